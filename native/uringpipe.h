@@ -1,0 +1,312 @@
+/* The whole C API. The Python bindings are generated from this file, so it holds declarations only.
+ *
+ * An engine reads a stream of extents and hands back batches in that order. No function prints or
+ * aborts. After fork(), a child may release pools, buffers and batches; its engines are inert. */
+#ifndef URINGPIPE_H
+#define URINGPIPE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* ---- Memory ---- */
+
+typedef struct up_pool up_pool;
+typedef struct up_buffer up_buffer;
+
+/* A pool keeps up to `keep_bytes` of released buffers. It lives until its last buffer returns. */
+up_pool *up_pool_new(uint64_t keep_bytes);
+void up_pool_release(up_pool *pool);
+
+/* Uninitialised and 64-byte aligned; NULL when memory is short. Release it on any thread. */
+up_buffer *up_buffer_new(up_pool *pool, size_t size);
+uint8_t *up_buffer_data(const up_buffer *buffer);
+void up_buffer_release(up_buffer *buffer);
+
+typedef struct {
+    const uint8_t *data;
+    uint64_t size;
+} up_span;
+
+/* ---- What to read ---- */
+
+typedef enum {
+    UP_FORMAT_AUTO,
+    UP_FORMAT_PLAIN,
+    UP_FORMAT_GZIP,
+    UP_FORMAT_ZLIB,
+    UP_FORMAT_WHOLE /* no framing: the file is one record, and its size is found by opening it */
+} up_format;
+
+typedef struct {
+    uint64_t file; /* the caller's name for the file; equal names share a descriptor */
+    uint64_t path; /* where its NUL-terminated path starts in the bytes fed with the extent */
+    uint64_t offset;
+    uint64_t length;
+    uint64_t file_bytes; /* a file whose size or time differs from these is UP_FAULT_CHANGED */
+    int64_t mtime_ns;
+    uint64_t first; /* the number, in its file, of the record at `offset` */
+    uint64_t skip;  /* records to pass over first */
+    int64_t count;  /* records to deliver after those, or -1 for all */
+    uint32_t format;
+    uint32_t thorough; /* in a scan: read every byte, and go on after damage */
+} up_extent;
+
+/* ---- What is read ---- */
+
+typedef enum {
+    UP_FAULT_NONE,
+    /* These three always end the pass. */
+    UP_FAULT_OS,
+    UP_FAULT_CHANGED,
+    UP_FAULT_INDEX,
+    /* Framing. */
+    UP_FAULT_LENGTH_CRC,
+    UP_FAULT_PAYLOAD_CRC,
+    UP_FAULT_CUT_HEADER,
+    UP_FAULT_CUT_PAYLOAD,
+    UP_FAULT_CUT_CRC,
+    UP_FAULT_TOO_LONG,
+    /* Compression. */
+    UP_FAULT_STREAM_HEADER,
+    UP_FAULT_STREAM_DATA,
+    UP_FAULT_STREAM_CHECKSUM,
+    UP_FAULT_STREAM_TRAILING,
+    UP_FAULT_CUT_STREAM,
+    UP_FAULT_CUT_TRAILER,
+    /* Parsing. */
+    UP_FAULT_NOT_EXAMPLE,
+    UP_FAULT_DEPTH,
+    UP_FAULT_MISSING,
+    UP_FAULT_KIND,
+    UP_FAULT_COUNT,
+    UP_FAULT_RAW_SIZE,
+    UP_FAULT_RANGE,
+    UP_FAULT_RAGGED,
+    UP_FAULT_MEMORY
+} up_fault_code;
+
+/* A record, or the stretch of damage that stands in a record's place. */
+typedef struct {
+    const uint8_t *data; /* NULL for damage, and in a scan */
+    up_buffer *buffer;
+    uint64_t size; /* of the payload; the errno for UP_FAULT_OS */
+    uint64_t file;
+    uint64_t offset; /* of the frame; in a compressed file, among the inflated bytes */
+    uint64_t number;
+    uint32_t slot; /* its place in the batch, counting skipped records */
+    uint16_t fault;
+    uint16_t format;
+} up_record;
+
+typedef struct {
+    up_record record;
+    int32_t column; /* -1 unless one column is at fault */
+    int64_t step;   /* -1 outside a feature list */
+    int64_t found;  /* the offending kind, count, size or value */
+} up_fault;
+
+/* ---- How to parse it ---- */
+
+/* The first three after NONE are the field numbers in tf.train.Feature. */
+typedef enum { UP_KIND_NONE, UP_KIND_BYTES, UP_KIND_FLOAT, UP_KIND_INT64 } up_kind;
+
+typedef enum {
+    UP_TYPE_SPAN, /* an up_span for each bytes value */
+    UP_TYPE_RAW,  /* the contents of each bytes value, which has `raw_bytes` of them */
+    UP_TYPE_BOOL,
+    UP_TYPE_UINT8,
+    UP_TYPE_INT8,
+    UP_TYPE_UINT16,
+    UP_TYPE_INT16,
+    UP_TYPE_UINT32,
+    UP_TYPE_INT32,
+    UP_TYPE_UINT64,
+    UP_TYPE_INT64,
+    UP_TYPE_FLOAT16,
+    UP_TYPE_BFLOAT16,
+    UP_TYPE_FLOAT32,
+    UP_TYPE_FLOAT64
+} up_type;
+
+typedef struct {
+    up_span key;
+    up_type type;
+    uint64_t item_values; /* values in one item; a list holds one item unless `varying` */
+    uint64_t raw_bytes;
+    bool varying;
+    bool sequence; /* read a feature list: one list for each step */
+    bool loose;    /* torchdata's rules: numbers of either kind, and steps joined into one list */
+    const void *fallback;  /* an item in the output type, for a missing feature; or NULL */
+    int32_t group;         /* a fixed-size column lies in this shared array; else -1 */
+    uint64_t group_offset; /* bytes in one row of all the columns before it in that array */
+} up_column;
+
+typedef struct {
+    const up_column *columns;
+    uint32_t column_count;
+    const uint64_t *group_row_bytes;
+    uint32_t group_count;
+    bool table; /* also list every feature, whatever its key */
+} up_schema;
+
+/* Whoever sets `buffer` to NULL takes over its reference. */
+typedef struct {
+    up_buffer *buffer;
+    uint8_t *data;
+    uint64_t size;
+    uint64_t capacity;
+} up_array;
+
+typedef struct {
+    up_array values;
+    up_array lists; /* int64 offsets of each list among the items, if `varying` */
+    up_array steps; /* int64 offsets of each record among the lists, if `sequence` */
+    up_array bytes; /* what spans point into; without a buffer, they point into the batch */
+    up_span reach;  /* from the lowest to the highest address of those spans */
+} up_output;
+
+/* The table's `lists` holds int64 pairs (token, count). A record is a run of keys closed by END.
+ * KEY is followed by one list, STEPS by `count` lists; a list's token is its up_kind. Keys and
+ * bytes values take the next spans of `values`. */
+typedef enum { UP_TOKEN_KEY = 4, UP_TOKEN_STEPS, UP_TOKEN_END } up_token;
+
+typedef struct {
+    uint32_t slots; /* records and skipped records */
+    uint32_t rows;
+    up_record *records; /* one for each row; of a record in several parts, the first */
+    up_fault *faults;
+    uint32_t fault_count;
+    bool failed;        /* the last fault ends the pass, and the rows are those before it */
+    up_output *outputs; /* one for each column; without a schema, one for each part */
+    up_array *groups;
+    up_output table;
+    up_array table_ints;
+    up_array table_floats;
+} up_batch;
+
+void up_batch_free(up_batch *batch);
+
+/* Parses one payload on this thread. It and the schema must outlive the batch. */
+up_batch *up_batch_parse_one(up_pool *pool, const up_schema *schema, const uint8_t *data,
+                             size_t size);
+
+/* ---- The engine ---- */
+
+typedef struct up_engine up_engine;
+
+typedef struct {
+    const up_schema *schema; /* NULL for payloads as they are; must outlive the engine's threads */
+    bool use_ring;
+    bool direct;
+    bool check_payloads;
+    bool skip_faults;
+    bool scan; /* deliver places without payloads, faults as rows, and files in any order */
+    uint32_t queue_depth;
+    uint32_t threads;
+    uint64_t max_record_bytes;
+    uint64_t chunk_bytes; /* the largest read, at least 16 */
+    uint64_t channel_bytes;
+    uint64_t channel_records; /* 0 for no bound */
+
+    uint32_t parts; /* consecutive extents that make one record */
+    uint32_t batch_records;
+    uint64_t batch_bytes;  /* if not 0, a batch also ends once it is this large */
+    uint64_t cut_at;       /* if not 0, a batch also ends after this many records of the pass */
+    uint64_t skip_records; /* dropped from the front of the final order */
+
+    uint32_t lanes;          /* extents that take turns; 1 reads them one after another */
+    uint64_t window_records; /* shuffle in windows of this many records, */
+    uint64_t window_bytes;   /* or this many bytes; both 0 for no shuffle */
+    uint64_t window_seed;
+    uint64_t first_window;
+
+    /* For tests: every nth read fails with this negative errno, or is cut to this many bytes. */
+    uint32_t inject_every;
+    int32_t inject_result;
+} up_config;
+
+typedef struct {
+    uint64_t bytes_read;
+    uint64_t max_reads_in_flight;
+    uint64_t max_channel_bytes;
+    uint64_t producer_wait_ns;
+    uint64_t consumer_wait_ns;
+} up_stats;
+
+typedef enum {
+    UP_NEXT_BATCH,
+    UP_NEXT_END,
+    UP_NEXT_HUNGRY,  /* feed it, then ask again */
+    UP_NEXT_WAITING, /* nothing yet: handle signals, then ask again */
+    UP_NEXT_STOPPED,
+    UP_NEXT_FORKED,
+    UP_NEXT_NO_MEMORY
+} up_next;
+
+/* Starts the threads. Returns 0, or a negative errno with nothing left to free: -ENOTSUP for a ring
+ * in a build without liburing. */
+int up_engine_new(const up_config *config, up_pool *pool, up_engine **engine);
+
+/* Copies a piece of the plan; an empty piece ends it. False when memory is short. */
+bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, const char *paths,
+                    size_t path_bytes);
+
+/* For one thread at a time. The caller owns the batch, which may outlive the engine. */
+up_next up_engine_next(up_engine *engine, up_batch **batch);
+
+void up_engine_stats(up_engine *engine, up_stats *stats);
+
+/* Ends every thread, read and descriptor. Any thread may call it, any number of times. */
+void up_engine_stop(up_engine *engine);
+void up_engine_free(up_engine *engine);
+
+/* ---- Pieces that the writer and the tests use ---- */
+
+uint32_t up_crc32c(const uint8_t *data, size_t size);
+uint32_t up_crc32c_masked(const uint8_t *data, size_t size);
+
+/* `out` has room for ten bytes a value. Returns the bytes written. */
+size_t up_varints_encode(const int64_t *values, size_t count, uint8_t *out);
+
+/* Each part with several implementations starts with the fastest that this build and CPU have.
+ * Selecting one (NULL for that first choice) is false if it is absent, and is not safe while an
+ * engine runs. */
+const char *up_crc32c_name(void);
+bool up_crc32c_select(const char *name);
+const char *up_varints_name(void);
+bool up_varints_select(const char *name);
+const char *up_inflate_name(void);
+bool up_inflate_select(const char *name);
+
+/* ---- JPEG ---- */
+
+typedef struct {
+    uint32_t width;
+    uint32_t height;
+    uint32_t components;
+    bool common;   /* 8 bits and Huffman or arithmetic DCT, which every libjpeg decodes */
+    bool complete; /* an end-of-image marker follows the first scan */
+} up_jpeg_header;
+
+/* False if no frame header and scan are found. Works in every build. */
+bool up_jpeg_read_header(const uint8_t *data, size_t size, up_jpeg_header *header);
+
+typedef struct {
+    uint32_t shrink;   /* 1, 2, 4 or 8; sizes are divided by it, rounding up */
+    uint32_t channels; /* 1 for gray, 3 for RGB */
+    uint32_t width;    /* of the shrunk image, and of the canvas */
+    uint32_t height;
+    uint32_t left; /* the region wanted, in shrunk pixels */
+    uint32_t top;
+    uint32_t right;
+    uint32_t bottom;
+    char error[200];
+} up_jpeg_job;
+
+bool up_jpeg_available(void);
+
+/* Fills at least the region, at its own place on the canvas. If false, `error` says why. */
+bool up_jpeg_decode(const uint8_t *data, size_t size, up_jpeg_job *job, uint8_t *canvas);
+
+#endif

@@ -1,0 +1,270 @@
+"""The columns of a batch that aren't plain tensors.
+
+Neither class is a registered Sequence, so a DataLoader passes them on whole.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from uringpipe import arguments
+
+__all__ = ["BytesColumn", "Ragged"]
+
+Ints = NDArray[np.int64]
+
+# Below this size, a pipe between processes is quicker than shared memory.
+_SHARED_MEMORY_BYTES = 128 << 10
+
+
+def offsets_of(lengths: Any) -> Ints:
+    """Where each of these lengths starts when they are laid end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+class BytesColumn:
+    """A batch of bytes values that stay in one place until they are asked for."""
+
+    __slots__ = ("_data", "_ends", "_starts")
+
+    def __init__(self, values: Iterable[bytes] = ()) -> None:
+        parts = list(values)
+        offsets = offsets_of([len(part) for part in parts])
+        self._data = memoryview(b"".join(parts))
+        self._starts, self._ends = offsets[:-1], offsets[1:]
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def view(self, index: SupportsIndex) -> memoryview:
+        """One value as a read-only memoryview, with no copy. It keeps the column's memory alive."""
+        row = operator.index(index)
+        return self._data[self._starts[row] : self._ends[row]]
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> bytes: ...
+    @overload
+    def __getitem__(self, index: slice) -> BytesColumn: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> bytes | BytesColumn:
+        if isinstance(index, slice):
+            return bytes_over(self._data, self._starts[index], self._ends[index])
+        return self.view(index).tobytes()
+
+    def _views(self) -> Iterator[memoryview]:
+        spans = map(slice, self._starts.tolist(), self._ends.tolist())
+        return map(self._data.__getitem__, spans)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(memoryview.tobytes, self._views())
+
+    def tolist(self) -> list[bytes]:
+        return list(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BytesColumn | list):
+            return NotImplemented
+        return self.tolist() == list(other)
+
+    def __repr__(self) -> str:
+        return f"BytesColumn({len(self)} values, {nbytes(self)} bytes)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack_bytes, (b"".join(self._views()), self._ends - self._starts)
+
+
+def bytes_over(data: Any, starts: Ints, ends: Ints) -> BytesColumn:
+    """A column of the given spans of a buffer."""
+    column = BytesColumn.__new__(BytesColumn)
+    column._data = memoryview(data).toreadonly()
+    column._starts, column._ends = starts, ends
+    return column
+
+
+def _unpack_bytes(data: bytes | torch.Tensor, lengths: Ints) -> BytesColumn:
+    offsets = offsets_of(lengths)
+    return bytes_over(data if isinstance(data, bytes) else data.numpy(), offsets[:-1], offsets[1:])
+
+
+def _reduce_for_another_process(column: BytesColumn) -> Any:
+    lengths = column._ends - column._starts
+    size = int(lengths.sum())
+    if size < _SHARED_MEMORY_BYTES:
+        return column.__reduce__()
+    # As torch's own collate does: share_memory_() would first copy the uninitialised bytes.
+    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    shared = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    target = shared.numpy().data
+    for view, (start, end) in zip(column._views(), pairwise(offsets_of(lengths)), strict=True):
+        target[start:end] = view
+    return _unpack_bytes, (shared, lengths)
+
+
+ForkingPickler.register(BytesColumn, _reduce_for_another_process)
+
+
+class Ragged:
+    """A batch of rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is a tensor, a BytesColumn, a list, or a Ragged where the steps vary too.
+    """
+
+    __slots__ = ("offsets", "values")
+
+    def __init__(self, values: Any, offsets: torch.Tensor) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> torch.Tensor:
+        return self.offsets.diff()
+
+    def _row(self, start: int, end: int) -> Any:
+        part = self.values[start:end]
+        return part if isinstance(part, torch.Tensor) else list(part)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            if step != 1:
+                return select(self, np.arange(start, stop, step))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return Ragged(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
+        row = range(len(self))[index]
+        return self._row(*self.offsets[row : row + 2].tolist())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._row(start, end) for start, end in pairwise(self.offsets.tolist()))
+
+    def padded(self, value: Any = 0, *, length: int | None = None) -> torch.Tensor:
+        """A `[B, length, ...]` tensor, by default as long as the longest row. Cuts longer rows."""
+        values = self.values.padded(value) if isinstance(self.values, Ragged) else self.values
+        if not isinstance(values, torch.Tensor):
+            raise TypeError("only a Ragged of numbers can be padded")
+        if length is None:
+            length = int(self.lengths.max()) if len(self) else 0
+        length = arguments.integer("length", length, 0)
+        filler = values.new_full((1, *values.shape[1:]), value)
+        places = self.offsets[:-1, None] + torch.arange(length, device=self.offsets.device)
+        places = places.masked_fill(places >= self.offsets[1:, None], len(values))
+        return torch.cat([values, filler])[places]
+
+    def to(self, device: Any, non_blocking: bool = False) -> Ragged:
+        """A copy with its tensors on the device. Bytes stay where they are."""
+        target = torch.device(device)
+        moved: Ragged = map_tensors(self, lambda t: t.to(target, non_blocking=non_blocking))
+        return moved
+
+    def pin_memory(self) -> Ragged:
+        pinned: Ragged = map_tensors(self, torch.Tensor.pin_memory)
+        return pinned
+
+    def __repr__(self) -> str:
+        return f"Ragged({len(self)} rows, {len(self.values)} values)"
+
+
+def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """Rebuild nested dicts, lists, tuples and Raggeds with each tensor changed."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, Ragged):
+        return Ragged(map_tensors(value.values, change), change(value.offsets))
+    if isinstance(value, dict):
+        changed = value.copy()
+        changed.update((key, map_tensors(item, change)) for key, item in value.items())
+        return changed
+    if isinstance(value, list | tuple):
+        items = [map_tensors(item, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+def nbytes(value: Any) -> int:
+    """The size of the data in a batch or a record."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return int(value.nbytes)
+    if isinstance(value, BytesColumn):
+        return int((value._ends - value._starts).sum())
+    if isinstance(value, Ragged):
+        return nbytes(value.values) + nbytes(value.offsets)
+    if isinstance(value, dict | list | tuple):
+        return sum(map(nbytes, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, bytes | str) else 0
+
+
+def select(batch: Any, rows: Ints) -> Any:
+    """These rows of a column, or of a dict or tuple of columns."""
+    if isinstance(batch, dict):
+        return {name: select(column, rows) for name, column in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(select(column, rows) for column in batch)
+    if isinstance(batch, torch.Tensor):
+        return batch[torch.from_numpy(rows)]
+    if isinstance(batch, BytesColumn):
+        return bytes_over(batch._data, batch._starts[rows], batch._ends[rows])
+    if isinstance(batch, Ragged):
+        starts, lengths = batch.offsets.cpu().numpy()[rows], batch.lengths.cpu().numpy()[rows]
+        offsets = offsets_of(lengths)
+        items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Ragged(
+            select(batch.values, items), torch.from_numpy(offsets).to(batch.offsets.device)
+        )
+    return [batch[row] for row in rows.tolist()]
+
+
+def cut_up(batch: Any, edges: list[int]) -> list[Any]:
+    """The rows between neighbouring edges, for a column or a dict of them, without copying.
+
+    Each part's tensors have storages of their own size, as a worker sends whole storages.
+    """
+    if isinstance(batch, dict):
+        parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
+        return [dict(zip(batch, part, strict=True)) for part in parts] or [{} for _ in edges[1:]]
+    if isinstance(batch, torch.Tensor):
+        array = batch.numpy()
+        return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
+    if isinstance(batch, Ragged):
+        offsets = batch.offsets.numpy()
+        values = cut_up(batch.values, offsets[edges].tolist())
+        return [
+            Ragged(part, torch.from_numpy(offsets[start : stop + 1] - offsets[start]))
+            for part, (start, stop) in zip(values, pairwise(edges), strict=True)
+        ]
+    return [batch[start:stop] for start, stop in pairwise(edges)]
+
+
+def _copies(tensor: torch.Tensor, parts: Iterable[Any]) -> list[torch.Tensor]:
+    try:
+        array = tensor.numpy()
+    except TypeError:  # NumPy lacks bfloat16
+        return [tensor[part].clone() for part in parts]
+    return [torch.from_numpy(array[part, ...].copy()) for part in parts]
+
+
+def split(batch: Any) -> list[Any]:
+    """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind."""
+    if isinstance(batch, dict):
+        return [dict(zip(batch, row, strict=True)) for row in split(tuple(batch.values()))]
+    if isinstance(batch, tuple):
+        return list(zip(*map(split, batch), strict=True))
+    if isinstance(batch, torch.Tensor):
+        return _copies(batch, range(len(batch)))
+    if isinstance(batch, Ragged):
+        parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
+        if isinstance(batch.values, torch.Tensor):
+            return _copies(batch.values, parts)
+        items = split(batch.values)
+        return [items[part] for part in parts]
+    return list(batch)

@@ -1,0 +1,1 @@
+"""The native engine. Private, and the only code that touches cffi."""

@@ -1,0 +1,79 @@
+"""A native batch, and the Python objects that take over its memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from uringpipe.columns import BytesColumn, bytes_over
+from uringpipe.engine.library import RECORD, ffi, lib
+from uringpipe.engine.pool import adopt, tensor_over
+
+
+@dataclass(frozen=True)
+class Fault:
+    """See `up_fault` and `up_record` in uringpipe.h."""
+
+    code: int
+    file: int
+    offset: int
+    number: int
+    slot: int
+    size: int
+    format: int
+    column: int
+    step: int
+    found: int
+    payload: bytes | None
+
+
+def _copy_fault(fault: Any) -> Fault:
+    record = fault.record
+    is_parse_fault = record.fault >= lib.UP_FAULT_NOT_EXAMPLE
+    return Fault(
+        *(record.fault, record.file, record.offset, record.number, record.slot, record.size),
+        *(record.format, fault.column, fault.step, fault.found),
+        payload=bytes(ffi.buffer(record.data, record.size)) if is_parse_fault else None,
+    )
+
+
+def take(array: Any) -> Any:
+    """Move an array's memory out of its batch, so that each is freed without the other."""
+    buffer, array.buffer = array.buffer, ffi.NULL
+    return adopt(buffer, array.size) if buffer else b""
+
+
+def take_tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:
+    return tensor_over(take(array), dtype)
+
+
+class Batch:
+    def __init__(self, handle: Any) -> None:
+        self.native = native = ffi.gc(handle, lib.up_batch_free)
+        self.rows: int = native.rows
+        self.slots: int = native.slots
+        self.failed: bool = native.failed
+        self.faults = [_copy_fault(native.faults[i]) for i in range(native.fault_count)]
+
+    def places(self) -> NDArray[Any]:
+        """An `up_record` for each row."""
+        memory = ffi.buffer(self.native.records, self.rows * RECORD.itemsize)
+        return np.frombuffer(bytes(memory), RECORD)
+
+    def take_bytes(self, output: Any) -> BytesColumn:
+        spans = np.frombuffer(take(output.values), np.int64)
+        starts = spans[::2] - int(ffi.cast("intptr_t", output.reach.data))
+        if output.bytes.buffer:
+            data = take(output.bytes)
+        else:
+            # One view reaches over all the read buffers. Only the spans within it are ever read.
+            data = ffi.buffer(
+                ffi.gc(output.reach.data, lambda _, keep=self.native: None), output.reach.size
+            )
+        return bytes_over(data, starts, starts + spans[1::2])
+
+    def take_payloads(self, part: int = 0) -> BytesColumn:
+        """The records of an engine that has no schema."""
+        return self.take_bytes(self.native.outputs[part])

@@ -1,0 +1,170 @@
+"""Words a native fault as an exception that names the file, the place and the cause."""
+
+import difflib
+import math
+import os
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from uringpipe.engine import sniff
+from uringpipe.engine.batch import Fault
+from uringpipe.engine.fields import Field
+from uringpipe.engine.library import FORMATS, WHOLE, lib
+from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
+from uringpipe.errors import CorruptRecordError, ParseError, printable
+
+_COMPRESSIONS = {FORMATS[name]: name for name in ("gzip", "zlib")}
+
+_DAMAGE = {
+    lib.UP_FAULT_CHANGED: "the file was changed, replaced or truncated while it was being read",
+    lib.UP_FAULT_LENGTH_CRC: "the CRC of the record's length doesn't match",
+    lib.UP_FAULT_PAYLOAD_CRC: "the CRC of the record's payload doesn't match",
+    lib.UP_FAULT_CUT_HEADER: "the file is truncated: it ends inside a record's header",
+    lib.UP_FAULT_CUT_PAYLOAD: "the file is truncated: it ends inside a payload of {size} bytes",
+    lib.UP_FAULT_CUT_CRC: "the file is truncated: it ends inside a payload's CRC",
+    lib.UP_FAULT_TOO_LONG: "its {size} bytes are more than max_record_bytes={limit}",
+    lib.UP_FAULT_STREAM_HEADER: "the file has no valid {format} header; try compression='auto'",
+    lib.UP_FAULT_STREAM_DATA: "the {format} stream is corrupt",
+    lib.UP_FAULT_STREAM_CHECKSUM: "the checksum in the {format} trailer doesn't match",
+    lib.UP_FAULT_STREAM_TRAILING: "other bytes follow the end of the {format} stream",
+    lib.UP_FAULT_CUT_STREAM: "the file is truncated: it ends inside the {format} stream",
+    lib.UP_FAULT_CUT_TRAILER: "the file is truncated: it ends inside the {format} trailer",
+}
+
+_KINDS = {lib.UP_KIND_BYTES: "bytes", lib.UP_KIND_FLOAT: "floats", lib.UP_KIND_INT64: "integers"}
+
+_FIRST_FRAME_FAULTS = (
+    lib.UP_FAULT_LENGTH_CRC,
+    lib.UP_FAULT_CUT_HEADER,
+    lib.UP_FAULT_STREAM_DATA,
+    lib.UP_FAULT_CUT_STREAM,
+)
+
+
+def place(path: str, format: int, number: int, offset: int) -> str:
+    if format == WHOLE:
+        return printable(path)
+    stream = f" of the inflated {_COMPRESSIONS[format]} stream" if format in _COMPRESSIONS else ""
+    return f"{printable(path)}: record {number} at byte offset {offset}{stream}"
+
+
+def _other_kind_of_file(path: str, fault: Fault) -> str | None:
+    with suppress(OSError, zlib.error), open(path, "rb") as file:
+        head = file.read(4096)
+        # Some text starts like a zlib stream.
+        if fault.format in _COMPRESSIONS and sniff.describe_file(head) != "a text file":
+            if fault.code not in (lib.UP_FAULT_LENGTH_CRC, lib.UP_FAULT_CUT_HEADER):
+                return None
+            head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 512)
+        return sniff.describe_file(head[:512])
+    return None
+
+
+def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
+    index = f"the index {printable(idx_path)}" if idx_path else "the cached index (touch the file)"
+    mismatch = f"the records here don't match {index}"
+    if fault.code == lib.UP_FAULT_INDEX:
+        return mismatch
+    cause = _DAMAGE[fault.code].format(
+        size=fault.size, limit=limit, format=_COMPRESSIONS.get(fault.format)
+    )
+    if fault.offset == 0 and fault.code in _FIRST_FRAME_FAULTS:
+        if other := _other_kind_of_file(path, fault):
+            return f"this is not a TFRecord file: it is {other}"
+        if fault.code == lib.UP_FAULT_LENGTH_CRC:
+            return f"{cause}, so this is not a TFRecord file, or its start is damaged"
+    if idx_path and fault.code == lib.UP_FAULT_LENGTH_CRC:
+        return f"{cause}: the file is damaged, or {mismatch}"
+    is_cut = lib.UP_FAULT_CUT_HEADER <= fault.code <= lib.UP_FAULT_CUT_CRC
+    if is_cut and fault.format not in _COMPRESSIONS:
+        with suppress(OSError):
+            # It was an extent that ended there, not the file.
+            if fault.offset + 16 + fault.size <= os.path.getsize(path):
+                return f"the record runs into the next one: it is damaged, or {mismatch}"
+    if fault.code == lib.UP_FAULT_CUT_PAYLOAD and fault.size > limit:
+        return f"{cause}, which is also more than max_record_bytes={limit}"
+    return cause
+
+
+def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None = None) -> str:
+    """Why a key wasn't found in this record. `sequence` says where it was looked for."""
+    if record is None or not all(name.isprintable() for name in record):
+        return NOT_AN_EXAMPLE
+    if key in record and sequence is not None and isinstance(record[key], Steps) != sequence:
+        if sequence:
+            return f"key {key!r} is a plain feature, not a feature list: leave SequenceFeature out"
+        return f"key {key!r} is a feature list: read it with SequenceFeature"
+    if key in record:
+        return f"key {key!r} has no value; a default_value would stand in for it"
+    names = sorted(record)
+    listed = ", ".join(map(repr, names[:60])) + ", ..." * (len(names) > 60)
+    guess = "".join(
+        f" (did you mean {name!r}?)" for name in difflib.get_close_matches(key, names, 1)
+    )
+    if not names:
+        return f"key {key!r} is missing, and the record has no keys; is it one for RecordPipe?"
+    return f"key {key!r} is missing{guess}; the record's keys are {listed}"
+
+
+def _wrong_kind(field: Field, found: int) -> str:
+    wanted = "bytes" if field.raw or field.dtype is bytes else str(field.dtype)
+    advice = {
+        lib.UP_KIND_BYTES: "RawFeature reads bytes as a tensor, and ImageFeature decodes an image",
+        lib.UP_KIND_FLOAT: "read it with FixedLenFeature or VarLenFeature and torch.float32",
+        lib.UP_KIND_INT64: "read it with FixedLenFeature or VarLenFeature and torch.int64",
+    }
+    return f"holds {_KINDS[found]}, but {wanted} was asked for; {advice[found]}"
+
+
+def _wrong_value(fault: Fault, field: Field) -> str:
+    elements = abs(math.prod(field.shape or ()))
+    if fault.code == lib.UP_FAULT_KIND:
+        return _wrong_kind(field, fault.found)
+    if fault.code == lib.UP_FAULT_RANGE:
+        return f"holds the value {fault.found}, which doesn't fit {field.dtype}"
+    if fault.code == lib.UP_FAULT_RAGGED:
+        return "has steps of different lengths; use SequenceFeature(VarLenFeature(...))"
+    if fault.code == lib.UP_FAULT_RAW_SIZE and isinstance(field.dtype, torch.dtype):
+        size = elements * field.dtype.itemsize
+        return f"holds {fault.found} bytes, but shape {field.shape} of {field.dtype} takes {size}"
+    if field.varying:
+        return f"holds {fault.found} values, which isn't a multiple of shape {field.shape}"
+    wanted = "one" if field.raw or field.image else f"shape {field.shape}"
+    return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
+
+
+def _parse_cause(fault: Fault, fields: Sequence[Field]) -> str:
+    field = fields[fault.column] if fault.column >= 0 else None
+    if fault.code == lib.UP_FAULT_DEPTH:
+        return "it nests unknown groups more than 100 deep"
+    if field is None:
+        return NOT_AN_EXAMPLE
+    subject = f"key {field.key!r}" + (f", step {fault.step}," if fault.step >= 0 else "")
+    if fault.code == lib.UP_FAULT_NOT_EXAMPLE:
+        return f"{subject} is malformed, so {NOT_AN_EXAMPLE}"
+    if fault.code != lib.UP_FAULT_MISSING:
+        return f"{subject} {_wrong_value(fault, field)}"
+    if fault.step >= 0:
+        return f"{subject} has no value; a default_value would stand in for it"
+    record = parse_one(fault.payload or b"")
+    return missing_key(field.key, record, None if field.loose else field.sequence)
+
+
+def to_error(
+    fault: Fault,
+    path: str,
+    limit: int,
+    fields: Sequence[Field] = (),
+    idx_path: str | None = None,
+) -> Exception:
+    if fault.code == lib.UP_FAULT_OS:
+        at = f" (at byte offset {fault.offset})" if fault.offset else ""
+        return OSError(fault.size, os.strerror(fault.size) + at, path)
+    where = place(path, fault.format, fault.number, fault.offset)
+    if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
+        return ParseError(f"{where}: {_parse_cause(fault, fields)}")
+    return CorruptRecordError(f"{where}: {_damage(fault, path, limit, idx_path)}")

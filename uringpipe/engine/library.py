@@ -1,0 +1,53 @@
+"""The compiled library, and the arrays that mirror its structs."""
+
+from typing import Any
+
+import numpy as np
+
+try:
+    from uringpipe.engine._native import ffi, lib
+except ModuleNotFoundError as error:
+    if error.name != "uringpipe.engine._native":
+        raise
+    raise ImportError(
+        "This copy of uringpipe has no compiled engine. If you are in its source folder, run "
+        "Python from another folder, or install it with `pip install -e .`"
+    ) from error
+
+__all__ = ["AUTO", "EXTENT", "FORMATS", "PLAIN", "RECORD", "WHOLE", "ffi", "implementations", "lib"]
+
+AUTO: int = lib.UP_FORMAT_AUTO
+PLAIN: int = lib.UP_FORMAT_PLAIN
+WHOLE: int = lib.UP_FORMAT_WHOLE
+FORMATS: dict[str | None, int] = {
+    "auto": AUTO,
+    None: PLAIN,
+    "gzip": lib.UP_FORMAT_GZIP,
+    "zlib": lib.UP_FORMAT_ZLIB,
+}
+
+
+def _mirror(struct: str) -> np.dtype[Any]:
+    fields = dict(ffi.typeof(struct).fields)
+    return np.dtype(
+        {
+            "names": list(fields),
+            "formats": [f"i{ffi.sizeof(field.type)}" for field in fields.values()],
+            "offsets": [field.offset for field in fields.values()],
+            "itemsize": ffi.sizeof(struct),
+        }
+    )
+
+
+EXTENT = _mirror("up_extent")
+RECORD = _mirror("up_record")
+
+
+def implementations() -> dict[str, str]:
+    """The code that this build runs on this CPU."""
+    return {
+        "crc": ffi.string(lib.up_crc32c_name()).decode(),
+        "varints": ffi.string(lib.up_varints_name()).decode(),
+        "inflate": ffi.string(lib.up_inflate_name()).decode(),
+        "jpeg": "libjpeg-turbo" if lib.up_jpeg_available() else "pillow",
+    }

@@ -1,0 +1,37 @@
+"""Recycled memory: faulting in fresh pages costs several times more than filling them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from uringpipe.engine.library import ffi, lib
+
+
+def adopt(buffer: Any, size: int) -> Any:
+    """A Python buffer that takes over a reference to a native one."""
+    data = ffi.gc(lib.up_buffer_data(buffer), lambda _, free=lib.up_buffer_release: free(buffer))
+    return ffi.buffer(data, size)
+
+
+def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
+    if not len(buffer):
+        return torch.empty(0, dtype=dtype, device="cpu")
+    return torch.frombuffer(buffer, dtype=dtype)
+
+
+class Pool:
+    def __init__(self, keep_bytes: int) -> None:
+        handle = lib.up_pool_new(keep_bytes)
+        if not handle:
+            raise MemoryError
+        self.handle = ffi.gc(handle, lib.up_pool_release)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """An uninitialised tensor whose memory returns here when it is no longer referenced."""
+        size = math.prod(shape) * dtype.itemsize
+        buffer = lib.up_buffer_new(self.handle, size)
+        if not buffer:
+            raise MemoryError(f"no memory for a batch of {size} bytes")
+        return tensor_over(adopt(buffer, size), dtype).view(tuple(shape))

@@ -1,0 +1,136 @@
+"""Runs a native engine over a plan."""
+
+import errno
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from uringpipe import arguments
+from uringpipe.engine.batch import Batch
+from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.pool import Pool
+from uringpipe.errors import UringpipeError
+
+BACKENDS = ("auto", "io_uring", "pread")
+
+LARGEST_CHUNK_BYTES = 1 << 20
+
+_REFUSALS = {
+    errno.EPERM: "it is forbidden here, as under Docker's default seccomp profile or "
+    "kernel.io_uring_disabled; allow io_uring_setup and io_uring_enter in the profile, or set "
+    "that sysctl to 0",
+    errno.ENOSYS: "this kernel lacks it; it needs Linux 5.6 or newer, outside gVisor",
+    errno.ENOMEM: "the limit on locked memory is too low; raise `ulimit -l`",
+    errno.ENOTSUP: "this build has no liburing; install liburing-dev (apt) or liburing-devel "
+    "(dnf), and reinstall uringpipe with pip's --no-cache-dir",
+}
+
+_warned_of_fallback = False
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Part of a plan: `up_extent`s, and the NUL-terminated paths that they point into."""
+
+    extents: NDArray[Any]
+    paths: bytes
+
+
+def _native_config(settings: dict[str, Any]) -> Any:
+    reads_bytes = settings["channel_bytes"] // 4 // settings["queue_depth"]
+    chunk_bytes = max(4096, min(LARGEST_CHUNK_BYTES, 1 << max(reads_bytes.bit_length() - 1, 0)))
+    return ffi.new("up_config *", {"chunk_bytes": chunk_bytes, "parts": 1, "lanes": 1, **settings})
+
+
+class Engine:
+    """One pass. `settings` are fields of `up_config`; `owner` keeps what they point at alive."""
+
+    def __init__(
+        self, plan: Iterator[Piece], pool: Pool, backend: str, owner: Any = None, **settings: Any
+    ) -> None:
+        self.fallback_reason: str | None = None
+        self.plan_error: Exception | None = None
+        self._plan = plan
+        self._next = ffi.new("up_batch **")
+        handle = self._start(_native_config(settings), pool, backend)
+        self._handle = ffi.gc(handle, lambda h, keep=owner, free=lib.up_engine_free: free(h))
+
+    def _start(self, config: Any, pool: Pool, backend: str) -> Any:
+        global _warned_of_fallback
+        if backend == "auto":
+            chosen = os.environ.get("URINGPIPE_BACKEND") or "auto"
+            backend = arguments.choice("URINGPIPE_BACKEND", chosen, *BACKENDS)
+        handle = ffi.new("up_engine **")
+        if backend != "pread":
+            config.use_ring = True
+            if not (code := -lib.up_engine_new(config, pool.handle, handle)):
+                self.backend = "io_uring"
+                return handle[0]
+            self.fallback_reason = _REFUSALS.get(code, os.strerror(code))
+            message = f"io_uring is unavailable ({errno.errorcode[code]}): {self.fallback_reason}."
+            if backend == "io_uring":
+                raise UringpipeError(f"{message} backend='pread' works without it.")
+            if not _warned_of_fallback:
+                _warned_of_fallback = True
+                advice = "Reading with pread instead; URINGPIPE_BACKEND=pread silences this."
+                warnings.warn(f"{message} {advice}", RuntimeWarning, stacklevel=2)
+        config.use_ring = False
+        if code := -lib.up_engine_new(config, pool.handle, handle):
+            raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
+        self.backend = "pread"
+        return handle[0]
+
+    def _feed(self) -> None:
+        try:
+            piece = next((piece for piece in self._plan if len(piece.extents)), None)
+        except Exception as error:
+            # The records planned so far come first.
+            self.plan_error, piece = error, None
+        if piece is None:
+            lib.up_engine_feed(self._handle, ffi.NULL, 0, ffi.NULL, 0)
+            return
+        extents = ffi.from_buffer("up_extent[]", piece.extents)
+        if not lib.up_engine_feed(
+            self._handle, extents, len(extents), piece.paths, len(piece.paths)
+        ):
+            raise MemoryError
+
+    def next(self) -> Batch | None:
+        """The next batch, or None at the end. An error in the plan takes that end's place."""
+        while True:
+            status = lib.up_engine_next(self._handle, self._next)
+            if status == lib.UP_NEXT_BATCH:
+                return Batch(self._next[0])
+            if status == lib.UP_NEXT_HUNGRY:
+                self._feed()
+            elif status == lib.UP_NEXT_END:
+                if self.plan_error:
+                    raise self.plan_error
+                return None
+            elif status == lib.UP_NEXT_NO_MEMORY:
+                raise MemoryError("uringpipe ran out of memory while reading")
+            elif status == lib.UP_NEXT_FORKED:
+                raise RuntimeError("this iterator belongs to the process that started it")
+            elif status == lib.UP_NEXT_STOPPED:
+                raise RuntimeError("this iterator was closed")
+
+    def stats(self) -> dict[str, Any]:
+        stats = ffi.new("up_stats *")
+        lib.up_engine_stats(self._handle, stats)
+        return {
+            "backend": self.backend,
+            "fallback_reason": self.fallback_reason,
+            "bytes_read": stats.bytes_read,
+            "max_reads_in_flight": stats.max_reads_in_flight,
+            "max_channel_bytes": stats.max_channel_bytes,
+            "producer_wait_s": stats.producer_wait_ns / 1e9,
+            "consumer_wait_s": stats.consumer_wait_ns / 1e9,
+        }
+
+    def close(self) -> None:
+        lib.up_engine_stop(self._handle)
+        self._plan = iter(())

@@ -1,0 +1,153 @@
+"""Tells the native parser which columns to fill, and wraps what it filled as tensors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from uringpipe.columns import Ragged
+from uringpipe.engine.batch import Batch, take_tensor
+from uringpipe.engine.fields import Field
+from uringpipe.engine.library import ffi, lib
+
+# Narrow columns of one dtype share a storage, as a worker sends each storage separately. Wider ones
+# have their own, so that keeping the labels of a batch doesn't keep its images.
+_SHARED_ROW_BYTES = 256
+
+
+def _item_elements(field: Field) -> int:
+    return abs(math.prod(field.shape or ()))
+
+
+def nest(values: list[bytes], shape: Sequence[int]) -> Any:
+    """Arrange a flat list as nested lists. One size may be -1."""
+    if not shape:
+        return values[0]
+    known = abs(math.prod(shape))
+    first, *rest = (len(values) // known if size == -1 else size for size in shape)
+    width = math.prod(rest)
+    return [nest(values[i * width : (i + 1) * width], rest) for i in range(first)]
+
+
+class _Group:
+    """Fixed-size columns that lie one after another in one array."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.names: list[str] = []
+        self.elements: list[int] = []
+        self.shaped: list[tuple[str, tuple[int, ...]]] = []
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(self.elements) * self.dtype.itemsize
+
+    def add(self, field: Field) -> None:
+        self.names.append(field.name)
+        self.elements.append(_item_elements(field))
+        if field.shape:
+            self.shaped.append((field.name, field.shape))
+
+    def fill(self, columns: dict[str, Any], array: Any, rows: int, slots: int) -> None:
+        whole = take_tensor(array, self.dtype)
+        # The unsafe split makes tensors that autograd treats as unrelated, which they are.
+        parts = whole.unsafe_split_with_sizes([slots * count for count in self.elements])
+        columns.update(zip(self.names, parts, strict=True))
+        for name, shape in self.shaped:
+            columns[name] = columns[name].view(slots, *shape)
+        if rows < slots:
+            columns.update({name: columns[name][:rows] for name in self.names})
+
+
+class Schema:
+    """With `table`, every feature is also listed as it is stored."""
+
+    def __init__(self, fields: Sequence[Field], table: bool) -> None:
+        self.fields = list(fields)
+        self._names = [field.name for field in fields]
+        self._varying = [(i, field) for i, field in enumerate(fields) if not field.fixed_size]
+        self._groups: list[_Group] = []
+        self._shared_groups: dict[torch.dtype, int] = {}
+        self._kept: list[Any] = []
+        columns = self._keep(ffi.new("up_column[]", [self._describe(field) for field in fields]))
+        row_bytes = self._keep(ffi.new("uint64_t[]", [group.row_bytes for group in self._groups]))
+        self.native = ffi.new(
+            "up_schema *", (columns, len(columns), row_bytes, len(row_bytes), table)
+        )
+
+    def _keep(self, memory: Any) -> Any:
+        self._kept.append(memory)
+        return memory
+
+    def _span(self, data: bytes) -> tuple[Any, int]:
+        return self._keep(ffi.new("uint8_t[]", data)), len(data)
+
+    def _fallback(self, default: torch.Tensor | list[bytes] | None) -> Any:
+        if default is None:
+            return ffi.NULL
+        if isinstance(default, list):
+            return self._keep(ffi.new("up_span[]", [self._span(value) for value in default]))
+        data = default.contiguous().view(torch.uint8).numpy().tobytes() if len(default) else b""
+        return self._span(data)[0]
+
+    def _place(self, field: Field, dtype: torch.dtype) -> dict[str, int]:
+        narrow = _item_elements(field) * dtype.itemsize <= _SHARED_ROW_BYTES
+        number = len(self._groups)
+        if narrow:
+            number = self._shared_groups.setdefault(dtype, number)
+        if number == len(self._groups):
+            self._groups.append(_Group(dtype))
+        group = self._groups[number]
+        place = {"group": number, "group_offset": group.row_bytes}
+        group.add(field)
+        return place
+
+    def _describe(self, field: Field) -> dict[str, Any]:
+        column = {
+            "key": self._span(field.key.encode()),
+            "type": lib.UP_TYPE_SPAN,
+            "item_values": 1 if field.raw else _item_elements(field),
+            "varying": field.varying,
+            "sequence": field.sequence,
+            "loose": field.loose,
+            "fallback": self._fallback(field.default),
+            "group": -1,
+        }
+        if isinstance(field.dtype, torch.dtype):
+            name = "RAW" if field.raw else str(field.dtype).removeprefix("torch.").upper()
+            column["type"] = getattr(lib, f"UP_TYPE_{name}")
+            column["raw_bytes"] = _item_elements(field) * field.dtype.itemsize
+            if field.fixed_size:
+                column.update(self._place(field, field.dtype))
+        return column
+
+    def take_columns(self, batch: Batch) -> dict[str, Any]:
+        """The batch's columns. Images are still encoded, and a shape with a -1 is a flat Ragged."""
+        columns: dict[str, Any] = dict.fromkeys(self._names)
+        native = batch.native
+        for number, group in enumerate(self._groups):
+            group.fill(columns, native.groups[number], batch.rows, batch.slots)
+        for number, field in self._varying:
+            columns[field.name] = _take_varying(batch, native.outputs[number], field)
+        return columns
+
+
+def _take_varying(batch: Batch, output: Any, field: Field) -> Any:
+    levels = [output.lists] * field.varying + [output.steps] * field.sequence
+    offsets = [take_tensor(level, torch.int64) for level in levels]
+    count = int(offsets[0][-1]) if offsets else batch.rows
+    shape, width = field.shape or (), _item_elements(field)
+    if -1 in shape:
+        shape, count, offsets = (), count * width, [offsets[0] * width]
+    column: Any
+    if isinstance(field.dtype, torch.dtype):
+        column = take_tensor(output.values, field.dtype).view(count, *shape)
+    else:
+        column = batch.take_bytes(output)
+        if shape:
+            values = column.tolist()
+            column = [nest(values[i * width : (i + 1) * width], shape) for i in range(count)]
+    for level in offsets:
+        column = Ragged(column, level)
+    return column

@@ -1,0 +1,38 @@
+"""The exceptions, and the wording that their messages share.
+
+Each takes a single message, as a DataLoader rebuilds a worker's exception from that alone.
+"""
+
+import importlib
+from types import ModuleType
+
+__all__ = ["CorruptRecordError", "ParseError", "UringpipeError"]
+
+
+class UringpipeError(Exception):
+    """The base of this package's own errors."""
+
+
+class CorruptRecordError(UringpipeError):
+    """A file's framing, checksums or compression are broken."""
+
+
+class ParseError(UringpipeError):
+    """A sound record doesn't hold what was asked of it."""
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, in text that came from a user's files."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {module}, which comes with uringpipe's {extra!r} extra: "
+            f"install uringpipe[{extra}].",
+            name=module,
+        ) from error

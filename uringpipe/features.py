@@ -1,0 +1,212 @@
+"""The specs that say what to read from each record."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+import torch
+
+from uringpipe import arguments
+
+__all__ = ["FixedLenFeature", "ImageFeature", "RawFeature", "SequenceFeature", "VarLenFeature"]
+
+DType: TypeAlias = torch.dtype | type[bytes]
+
+NUMBER_DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16),
+    *(torch.uint32, torch.int32, torch.uint64, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+
+MOST_VALUES = 2**40
+
+
+def checked_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
+    sizes = [shape] if isinstance(shape, int) else shape
+    if isinstance(sizes, str | bytes) or not hasattr(sizes, "__iter__"):
+        raise TypeError(f"shape must be a tuple of integers, not {shape!r}")
+    result = tuple(arguments.integer("each size in shape", size, -1) for size in sizes)
+    if min(result, default=lowest) < lowest:
+        raise ValueError(
+            f"shape {result} must have sizes of at least {lowest}; "
+            "VarLenFeature reads lists whose length varies"
+        )
+    if abs(math.prod(result)) > MOST_VALUES:
+        raise ValueError(f"shape {result} is larger than any record")
+    return result
+
+
+def check_dtype(dtype: Any) -> None:
+    if dtype is not bytes and not any(dtype is known for known in NUMBER_DTYPES):
+        raise TypeError(
+            f"dtype must be bytes, or a torch dtype for integers, floats or bool, not {dtype!r}"
+        )
+
+
+def _flatten_bytes(value: Any) -> list[bytes]:
+    if isinstance(value, str):
+        return [value.encode()]
+    if isinstance(value, bytes | bytearray | memoryview):
+        return [bytes(value)]
+    if not hasattr(value, "__iter__"):
+        raise TypeError(f"the default_value of a bytes feature must be bytes, not {value!r}")
+    return [item for part in value for item in _flatten_bytes(part)]
+
+
+def _default_numbers(value: Any, dtype: torch.dtype) -> torch.Tensor:
+    try:
+        exact = torch.as_tensor(value, dtype=torch.float64, device="cpu")
+        converted = torch.as_tensor(value, device="cpu").to(dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"default_value {value!r} is not of type {dtype}") from error
+    if dtype.is_floating_point:
+        return exact.to(dtype).flatten()
+    if not torch.equal(converted.to(torch.float64), exact):
+        raise ValueError(f"default_value {value!r} doesn't fit {dtype}")
+    return converted.flatten()
+
+
+class _Spec:
+    key: str | None
+
+    def _settle(self, **fields: Any) -> None:
+        if self.key is not None and not isinstance(self.key, str):
+            raise TypeError(f"key must be a string, not {self.key!r}")
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class FixedLenFeature(_Spec):
+    """A list of exactly `shape` numbers or bytes values.
+
+    `default_value`, one value or a whole shape of them, stands in for a missing feature.
+    """
+
+    shape: Sequence[int]
+    dtype: DType
+    default_value: Any = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        check_dtype(self.dtype)
+        self._settle(shape=checked_shape(self.shape))
+        self._default_values()
+
+    def _default_values(self) -> torch.Tensor | list[bytes] | None:
+        if self.default_value is None:
+            return None
+        values = (
+            _default_numbers(self.default_value, self.dtype)
+            if isinstance(self.dtype, torch.dtype)
+            else _flatten_bytes(self.default_value)
+        )
+        count = math.prod(self.shape)
+        if len(values) == count:
+            return values
+        if len(values) != 1:
+            raise ValueError(
+                f"default_value has {len(values)} values, but the shape is {self.shape}"
+            )
+        return values * count if isinstance(values, list) else values.repeat(count)
+
+
+@dataclass(frozen=True)
+class RawFeature(_Spec):
+    """One bytes value, seen as a little-endian tensor."""
+
+    shape: Sequence[int]
+    dtype: torch.dtype
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, torch.dtype):
+            raise TypeError(f"a RawFeature's dtype must be a torch dtype, not {self.dtype!r}")
+        self._settle(shape=checked_shape(self.shape))
+
+
+def _checked_range(name: str, bounds: Any, highest: float) -> tuple[float, float]:
+    try:
+        low, high = map(float, bounds)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a pair of numbers, not {bounds!r}") from None
+    if not 0 < low <= high <= highest:
+        raise ValueError(f"{name} must be (low, high) with 0 < low <= high <= {highest:g}")
+    return low, high
+
+
+@dataclass(frozen=True)
+class ImageFeature(_Spec):
+    """One encoded image, decoded and brought to `size`, which is (height, width).
+
+    `resize` sets the shorter side first. `crop` is None (stretch), "center", "random" or
+    "random_resized", the last within `scale` and `ratio`. `flip` mirrors half of the images.
+    """
+
+    size: tuple[int, int] | None = None
+    _: KW_ONLY
+    resize: int | None = None
+    crop: str | None = None
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: bool = False
+    interpolation: str = "linear"
+    mode: str = "rgb"
+    layout: str = "chw"
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        arguments.choice("crop", self.crop, None, "center", "random", "random_resized")
+        arguments.choice("interpolation", self.interpolation, "nearest", "linear", "cubic", "area")
+        arguments.choice("mode", self.mode, "rgb", "gray", "unchanged")
+        arguments.choice("layout", self.layout, "chw", "hwc")
+        if self.size is not None:
+            if not isinstance(self.size, tuple | list) or len(self.size) != 2:
+                raise TypeError(f"size must be (height, width), not {self.size!r}")
+            self._settle(size=tuple(arguments.integer("size", n, 1, 2**15) for n in self.size))
+        elif self.crop is not None:
+            raise ValueError(f"crop={self.crop!r} needs a size")
+        if self.resize is not None:
+            self._settle(resize=arguments.integer("resize", self.resize, 1, 2**15))
+        self._settle(
+            scale=_checked_range("scale", self.scale, 1),
+            ratio=_checked_range("ratio", self.ratio, 1e6),
+            flip=arguments.flag("flip", self.flip),
+        )
+
+
+Item: TypeAlias = FixedLenFeature | RawFeature | ImageFeature
+
+
+@dataclass(frozen=True)
+class VarLenFeature(_Spec):
+    """Any number of items, each a dtype or a spec. A missing feature has none."""
+
+    item: DType | Item
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._settle()
+        if not isinstance(self.item, Item):
+            check_dtype(self.item)
+        elif isinstance(self.item, FixedLenFeature):
+            checked_shape(self.item.shape, lowest=1)
+            if self.item.default_value is not None:
+                raise ValueError("a VarLenFeature's item takes no default: missing means no items")
+
+
+@dataclass(frozen=True)
+class SequenceFeature(_Spec):
+    """A feature list of a SequenceExample, where `item` is the spec of one step."""
+
+    item: DType | Item | VarLenFeature
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._settle()
+        if not isinstance(self.item, Item | VarLenFeature):
+            check_dtype(self.item)
+
+
+Feature: TypeAlias = Item | VarLenFeature | SequenceFeature | tuple[Any, Any] | None

@@ -1,0 +1,108 @@
+"""Writes TFRecord files."""
+
+import os
+import secrets
+import struct
+import weakref
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, BinaryIO
+
+from uringpipe import arguments
+from uringpipe.engine.encode import encode_example, masked_crc
+
+__all__ = ["RecordWriter"]
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+
+
+def _discard(file: BinaryIO, temporary: str, pid: int) -> None:
+    if os.getpid() == pid:
+        with suppress(OSError):
+            file.close()
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+class RecordWriter:
+    """Writes one file, which appears under its name only once it is complete.
+
+    Leaving the `with` block by an exception, or never closing the writer, leaves nothing behind.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], compression: str | None = None) -> None:
+        name = arguments.compression(compression)
+        self._compressor = zlib.compressobj(6, wbits=_WINDOW_BITS[name]) if name else None
+        self._path = os.path.realpath(os.path.expanduser(path))
+        if os.path.exists(self._path) and not os.path.isfile(self._path):
+            raise ValueError(f"{os.fspath(path)!r} exists and is not a regular file")
+        # The leading dot keeps it out of directory listings and globs.
+        self._temporary = os.path.join(os.path.dirname(self._path), f".{secrets.token_hex(8)}.tmp")
+        try:
+            # Unbuffered, so that a forked child has nothing to flush into it.
+            self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        self._pending = bytearray()
+        self._published = False
+        self._discard = weakref.finalize(self, _discard, self._file, self._temporary, os.getpid())
+
+    def write(self, record: bytes | bytearray | memoryview | Mapping[str, Any]) -> None:
+        """Add a payload, or a dict as a tf.Example."""
+        if not self._discard.alive:
+            raise ValueError("this RecordWriter is closed")
+        if isinstance(record, Mapping):
+            payload = encode_example(record)
+        elif isinstance(record, bytes | bytearray | memoryview):
+            payload = bytes(record)
+        else:
+            raise TypeError(f"a record must be bytes or a dict, not {type(record).__name__}")
+        length = struct.pack("<Q", len(payload))
+        frame = b"".join((length, masked_crc(length), payload, masked_crc(payload)))
+        try:
+            self._pending += self._compressor.compress(frame) if self._compressor else frame
+            if len(self._pending) >= 1 << 20:
+                self._flush()
+        except BaseException:
+            self._discard()
+            raise
+
+    def _flush(self) -> None:
+        while self._pending:
+            try:
+                del self._pending[: self._file.write(self._pending)]
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, self._path) from None
+
+    def close(self) -> None:
+        """Finish the file and give it its name."""
+        if self._published:
+            return
+        if not self._discard.alive:
+            raise ValueError(f"{self._path!r} was not written, because of an earlier error")
+        try:
+            if self._compressor:
+                self._pending += self._compressor.flush()
+            self._flush()
+            os.fsync(self._file)
+            self._file.close()
+            os.replace(self._temporary, self._path)
+            self._published = True
+        finally:
+            self._discard()
+
+    def __enter__(self) -> "RecordWriter":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._discard()

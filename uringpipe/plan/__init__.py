@@ -1,0 +1,1 @@
+"""What to read, and in which order. Private; no cffi and no tensors."""

@@ -1,0 +1,102 @@
+"""An epoch's order: which record stands at each position.
+
+Records are numbered through the whole data set. An order turns a range of positions into runs of
+record numbers, a piece at a time, so that nothing grows with the data set.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from uringpipe.columns import Ints, offsets_of
+from uringpipe.plan.keys import Permutation, key_of
+
+Range = tuple[int, int]
+
+
+class Runs(NamedTuple):
+    starts: Ints
+    counts: Ints
+
+
+class Order(Protocol):
+    def runs(self, start: int, stop: int) -> Iterator[Runs]: ...
+
+
+def pieces(start: int, stop: int) -> Iterator[Ints]:
+    """The range in arrays that start small, for a quick first batch, and grow."""
+    size = 512
+    while start < stop:
+        yield np.arange(start, min(stop, start + size))
+        start, size = start + size, min(2 * size, 16384)
+
+
+def cut(runs: Runs, bounds: Ints) -> tuple[Ints, Ints, Ints]:
+    """Split runs where they cross `bounds`: each part's unit, its start in it, and its count."""
+    ends = runs.starts + runs.counts
+    first = np.searchsorted(bounds, runs.starts, "right") - 1
+    spans = np.maximum(np.searchsorted(bounds, ends, "left") - first, 0)
+    run = np.repeat(np.arange(len(spans)), spans)
+    units = first[run] + np.arange(len(run)) - offsets_of(spans)[run]
+    starts = np.maximum(runs.starts[run], bounds[units])
+    counts = np.minimum(ends[run], bounds[units + 1]) - starts
+    filled = counts > 0
+    return units[filled], (starts - bounds[units])[filled], counts[filled]
+
+
+def _one_run(start: int, stop: int) -> Runs:
+    return Runs(np.array([start]), np.array([stop - start]))
+
+
+def _rotate(runs: Runs, shift: int, total: int) -> Runs:
+    shifted = Runs(runs.starts + shift, runs.counts)
+    return Runs(*cut(shifted, np.array([0, total, 2 * total]))[1:])
+
+
+class InOrder:
+    def runs(self, start: int, stop: int) -> Iterator[Runs]:
+        yield _one_run(start, stop)
+
+
+class Blocks:
+    """Blocks of `size` records in random order; with a size of 1, a full permutation."""
+
+    def __init__(self, total: int, size: int, key: int) -> None:
+        self._total, self._size = total, size
+        self._blocks = Permutation(total // size, key_of(key, 0))
+        # The shift moves the blocks' edges, and the short block at the end, in each epoch.
+        self._shift = key_of(key, 1) % max(total, 1)
+
+    def runs(self, start: int, stop: int) -> Iterator[Runs]:
+        size = self._size
+        for places in pieces(start // size, -(-stop // size)):
+            blocks, whole = places.copy(), places < self._total // size
+            blocks[whole] = self._blocks.at(places[whole])
+            first = np.maximum(places * size, start)
+            counts = np.minimum((places + 1) * size, stop) - first
+            yield _rotate(Runs(first + (blocks - places) * size, counts), self._shift, self._total)
+
+
+class Units:
+    """Files or row groups in random order, each read from its start.
+
+    `rotate` starts at a random record, so that even a single file's parts change hands.
+    """
+
+    def __init__(self, bounds: Ints, key: int, rotate: bool) -> None:
+        count, self._total = len(bounds) - 1, int(bounds[-1])
+        units = Permutation(count, key_of(key, 0)).at(np.arange(count))
+        self._starts = bounds[units]
+        self._bounds = offsets_of(np.diff(bounds)[units])
+        self._shift = key_of(key, 1) % max(self._total, 1) if rotate else 0
+
+    def runs(self, start: int, stop: int) -> Iterator[Runs]:
+        positions = _rotate(_one_run(start, stop), self._shift, self._total)
+        places, within, counts = cut(positions, self._bounds)
+        yield Runs(self._starts[places] + within, counts)
+
+
+def runs_over(order: Order, ranges: Iterable[Range]) -> Iterator[Runs]:
+    for start, stop in ranges:
+        yield from order.runs(start, stop)

@@ -1,0 +1,112 @@
+"""Finds where each record starts, in many files at once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uringpipe.columns import Ints
+from uringpipe.engine import faults
+from uringpipe.engine.library import FORMATS, PLAIN
+from uringpipe.engine.pool import Pool
+from uringpipe.engine.reader import Engine
+from uringpipe.plan.extents import file_extents
+from uringpipe.plan.files import Snapshot
+
+_GROUP_FILES = 128
+_CHANNEL_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Scanned:
+    """A file's records, each stretch of damage counting as one. Only plain files have offsets."""
+
+    format: int
+    count: int
+    offsets: Ints
+
+
+@dataclass(frozen=True)
+class Scanner:
+    compression: str | None
+    max_record_bytes: int
+    backend: str
+    queue_depth: int
+    threads: int
+
+    def _rows(self, snapshot: Snapshot, files: list[int], thorough: bool) -> Iterator[Any]:
+        """Arrays of `up_record`s, each from one file."""
+        piece = file_extents(
+            snapshot, np.array(files, np.int64), format=FORMATS[self.compression], thorough=thorough
+        )
+        engine = Engine(
+            iter([piece]),
+            Pool(_CHANNEL_BYTES),
+            self.backend,
+            scan=True,
+            queue_depth=self.queue_depth,
+            lanes=self.queue_depth,
+            threads=self.threads,
+            max_record_bytes=self.max_record_bytes,
+            channel_bytes=_CHANNEL_BYTES,
+            batch_records=16384,
+        )
+        try:
+            while batch := engine.next():
+                if batch.failed:
+                    fault = batch.faults[-1]
+                    raise faults.to_error(fault, snapshot.paths[fault.file], self.max_record_bytes)
+                rows = batch.places()
+                rows = rows[np.argsort(rows["file"], kind="stable")]
+                yield from np.split(rows, np.flatnonzero(np.diff(rows["file"])) + 1)
+        finally:
+            engine.close()
+
+    def _scan_group(
+        self,
+        snapshot: Snapshot,
+        files: list[int],
+        thorough: bool,
+        advance: Callable[[int, int], None],
+    ) -> dict[int, Scanned]:
+        offsets: dict[int, list[Ints]] = defaultdict(list)
+        formats, counts, damaged = dict.fromkeys(files, PLAIN), dict.fromkeys(files, 0), set()
+        for rows in self._rows(snapshot, files, thorough):
+            file = int(rows["file"][0])
+            formats[file] = int(rows["format"][0])
+            counts[file] += len(rows)
+            advance(file, int(rows["offset"][-1]))
+            if formats[file] == PLAIN:
+                offsets[file].append(rows["offset"].copy())
+                if not thorough and rows["fault"].any():
+                    damaged.add(file)
+        nothing = np.zeros(0, np.int64)
+        found = {
+            file: Scanned(
+                formats[file], counts[file], np.concatenate([nothing, *offsets.pop(file, [])])
+            )
+            for file in files
+        }
+        # Hopping from header to header stops at damage. Such a file is read as a pipe reads it.
+        if damaged:
+            found.update(self._scan_group(snapshot, sorted(damaged), True, advance))
+        return found
+
+    def scan(
+        self, snapshot: Snapshot, files: list[int], progress: Callable[[int], Any]
+    ) -> Iterator[tuple[int, Scanned]]:
+        """Each file's result, while `progress` is told of further bytes passed."""
+        passed = dict.fromkeys(files, 0)
+
+        def advance(file: int, offset: int) -> None:
+            offset = max(passed[file], min(offset, int(snapshot.sizes[file])))
+            progress(offset - passed[file])
+            passed[file] = offset
+
+        for start in range(0, len(files), _GROUP_FILES):
+            group = self._scan_group(snapshot, files[start : start + _GROUP_FILES], False, advance)
+            for file, scanned in group.items():
+                advance(file, int(snapshot.sizes[file]))
+                yield file, scanned

@@ -1,0 +1,196 @@
+"""Who reads which positions of an epoch's order, and what is left of them after some steps.
+
+A step is a batch, or a record where there are no batches.
+"""
+
+from dataclasses import dataclass
+
+from uringpipe.plan.order import Range
+
+
+@dataclass(frozen=True)
+class Consumer:
+    rank: int = 0
+    world_size: int = 1
+    worker: int = 0
+    workers: int = 1
+
+
+@dataclass(frozen=True)
+class Batching:
+    batch_size: int | None
+    drop_last: bool
+    even: bool
+
+    @property
+    def size(self) -> int:
+        return self.batch_size or 1
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far an epoch has come.
+
+    `history` has (world size, steps that each rank took) for each world that worked on it. A worker
+    counts its own steps after those.
+    """
+
+    history: tuple[tuple[int, int], ...] = ()
+    worker_steps: int = 0
+
+    def in_world(self, world_size: int) -> "Position":
+        """The same place, with this world as the last in its history."""
+        history = tuple(layer for layer in self.history if layer[1])
+        if not history or history[-1][0] != world_size:
+            history += ((world_size, 0),)
+        return Position(history, self.worker_steps)
+
+    @property
+    def started(self) -> bool:
+        return bool(self.worker_steps) or any(steps for _, steps in self.history)
+
+
+@dataclass(frozen=True)
+class Share:
+    """A rank's stretch of the records: `count` to deliver, then `spare` ones that are dropped."""
+
+    start: int
+    count: int
+    steps: int
+    size: int
+    spare: int = 0
+    cut: int = 0  # where the last batch starts, if the one before it is short too
+
+    def consumed(self, steps: int) -> int:
+        if self.cut and steps == self.steps - 1:
+            return self.cut
+        return min(steps * self.size, self.count)
+
+
+def _split(total: int, part: int, parts: int) -> Range:
+    size, larger = divmod(total, parts)
+    start = part * size + min(part, larger)
+    return start, start + size + (part < larger)
+
+
+def rank_share(total: int, rank: int, world_size: int, batching: Batching) -> Share:
+    size = batching.size
+    if batching.drop_last and batching.even:
+        steps = total // (world_size * size)
+        spare = total % (world_size * size) if rank == world_size - 1 else 0
+        return Share(rank * steps * size, steps * size, steps, size, spare)
+    start, stop = _split(total, rank, world_size)
+    count = stop - start
+    if batching.drop_last:
+        return Share(start, count - count % size, count // size, size, count % size)
+    if not batching.even or batching.batch_size is None:
+        return Share(start, count, -(-count // size), size)
+    steps = -(-total // (world_size * size))
+    if total // world_size < steps:
+        raise ValueError(
+            f"{total} records can't give each of {world_size} ranks {steps} batches of at most "
+            f"{size} with none empty. Use drop_last=True, or even_batches=False if the ranks "
+            "needn't keep in step."
+        )
+    # A rank that is one record short of a last batch makes two out of the one before.
+    one_short = count == (steps - 1) * size
+    return Share(start, count, steps, size, cut=count - size // 2 if one_short else 0)
+
+
+def take(ranges: list[Range], start: int, stop: int) -> list[Range]:
+    """Items `start` to `stop` of the ranges laid end to end."""
+    taken = []
+    for low, high in ranges:
+        if start < high - low and max(start, 0) < stop:
+            taken.append((low + max(start, 0), min(high, low + stop)))
+        start, stop = start - (high - low), stop - (high - low)
+    return taken
+
+
+def _length(ranges: list[Range]) -> int:
+    return sum(high - low for low, high in ranges)
+
+
+def _left_by(ranges: list[Range], world_size: int, steps: int, batching: Batching) -> list[Range]:
+    total, left = _length(ranges), []
+    for rank in range(world_size):
+        share = rank_share(total, rank, world_size, batching)
+        left.append((share.start + share.consumed(steps), share.start + share.count + share.spare))
+    # Both lists are in order, so one walk maps the second through the first.
+    result, passed, pending = [], 0, iter(ranges)
+    low = high = 0
+    for start, stop in left:
+        while start < stop:
+            while start >= passed + high - low:
+                passed += high - low
+                low, high = next(pending)
+            end = min(stop, passed + high - low)
+            result.append((low + start - passed, low + end - passed))
+            start = end
+    return result
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One consumer's positions. Of the first `count`, `done` were handed over before this pass.
+
+    The rest are dropped, but are still read, so that damage among them is reported.
+    """
+
+    ranges: list[Range]
+    count: int = 0
+    done: int = 0
+    cut: int = 0
+
+    @property
+    def length(self) -> int:
+        return _length(self.ranges)
+
+    @property
+    def limit(self) -> int:
+        return self.count - self.done
+
+    @property
+    def cut_at(self) -> int:
+        return max(self.cut - self.done, 0)
+
+    def ranges_from(self, start: int) -> list[Range]:
+        return take(self.ranges, start, self.length)
+
+
+def _worker_part(share: Share, done_steps: int, consumer: Consumer) -> list[Range]:
+    """Full batches are split into stretches. Short ones go to the workers that are asked last."""
+    left = max(share.steps - done_steps, 0)
+    short = min(left, 2 if share.cut else int(share.count % share.size > 0))
+    first, last = _split(left - short, consumer.worker, consumer.workers)
+    parts = [(first, last)] + [
+        (step, step + 1)
+        for step in range(left - short, left)
+        if step % consumer.workers == consumer.worker
+    ]
+    return [(share.consumed(done_steps + a), share.consumed(done_steps + b)) for a, b in parts]
+
+
+def assign(
+    total: int, consumer: Consumer, batching: Batching, position: Position, windowed: bool
+) -> Assignment:
+    """`windowed` says that positions are mixed further, so that a begun share can't be divided."""
+    *earlier, (_, steps) = position.in_world(consumer.world_size).history
+    ranges = [(0, total)]
+    for world_size, taken in earlier:
+        ranges = _left_by(ranges, world_size, taken, batching)
+    share = rank_share(_length(ranges), consumer.rank, consumer.world_size, batching)
+    ranges = take(ranges, share.start, share.start + share.count + share.spare)
+    if consumer.workers == 1 or (windowed and steps):
+        if consumer.worker:
+            return Assignment([])
+        return Assignment(
+            ranges, share.count, share.consumed(steps + position.worker_steps), share.cut
+        )
+
+    parts = _worker_part(share, steps, consumer)
+    count = _length(parts)
+    if consumer.worker == consumer.workers - 1:
+        parts.append((share.count, share.count + share.spare))
+    own = [piece for start, stop in parts for piece in take(ranges, start, stop)]
+    return Assignment(own, count, min(position.worker_steps * share.size, count))

@@ -1,0 +1,43 @@
+"""Feed TFRecord files to PyTorch through a native io_uring loop."""
+
+from uringpipe import vision
+from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
+from uringpipe.features import (
+    FixedLenFeature,
+    ImageFeature,
+    RawFeature,
+    SequenceFeature,
+    VarLenFeature,
+)
+from uringpipe.pipes.combine import mix, zip_cycle
+from uringpipe.pipes.device import to_device
+from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.pipes.file_pipe import FilePipe
+from uringpipe.pipes.infer import infer_features
+from uringpipe.pipes.parquet_pipe import ParquetPipe
+from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.writer import RecordWriter
+
+__all__ = [
+    "BytesColumn",
+    "CorruptRecordError",
+    "ExamplePipe",
+    "FilePipe",
+    "FixedLenFeature",
+    "ImageFeature",
+    "ParquetPipe",
+    "ParseError",
+    "Ragged",
+    "RawFeature",
+    "RecordPipe",
+    "RecordWriter",
+    "SequenceFeature",
+    "UringpipeError",
+    "VarLenFeature",
+    "infer_features",
+    "mix",
+    "to_device",
+    "vision",
+    "zip_cycle",
+]

@@ -1,0 +1,1 @@
+"""The datapipes. Their public names are on the uringpipe package."""

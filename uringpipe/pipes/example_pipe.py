@@ -1,0 +1,44 @@
+"""The pipe of parsed Examples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import functional_datapipe
+
+from uringpipe.engine.schema import Schema
+from uringpipe.features import Feature
+from uringpipe.pipes.images import image_decoder
+from uringpipe.pipes.layout import Layout, to_fields
+from uringpipe.pipes.native_source import Fill
+from uringpipe.pipes.passes import Shaper
+from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+from uringpipe.vision.opencv import require_vision
+
+
+@functional_datapipe("read_examples")
+class ExamplePipe(TFRecordPipe):
+    """Yields a dict for each tf.Example or SequenceExample; with a `batch_size`, a dict of columns.
+
+    `files` is a path, a directory, a glob, `name@N`, a list of these, or a datapipe of paths.
+    `features` maps names to specs. Without it a record gives every feature that it has, and a
+    batch is a list of records. docs/reference.md lists the options.
+    """
+
+    def __init__(
+        self, files: Any, features: Mapping[str, Feature] | None = None, **options: Any
+    ) -> None:
+        self._fields = None if features is None else to_fields(features)
+        if any(field.image for field in self._fields or ()):
+            require_vision()
+        super().__init__(files, options)
+
+    def _layout(self) -> Layout:
+        return Layout(self._fields, skip=self.options.on_error == "skip")
+
+    def _parsing(self) -> tuple[Fill, Schema]:
+        layout = self._layout()
+        return layout.fill, layout.schema
+
+    def _shaper(self) -> Shaper:
+        layout = self._layout()
+        return Shaper(image_decoder(self._fields or []), layout.as_records, layout.as_batch)

@@ -1,0 +1,140 @@
+"""The pipe of whole files."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch.utils.data import functional_datapipe
+
+from uringpipe.columns import Ints
+from uringpipe.engine.batch import Batch
+from uringpipe.engine.reader import Piece
+from uringpipe.pipes.native_source import NativeSource
+from uringpipe.pipes.passes import Context
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.rows import Rows, Source
+from uringpipe.pipes.streamed import StreamedPaths, in_groups
+from uringpipe.plan import order
+from uringpipe.plan.extents import loose_extents
+from uringpipe.plan.files import Expand, Lister, PathList, fingerprint
+from uringpipe.plan.keys import Permutation, Words, hashed, key_of
+from uringpipe.plan.reading import Plan, Request, planned
+
+_STREAMED_FILES = 256
+_STREAMED_SHUFFLE_FILES = 8192
+
+
+def _is_main_file(sidecars: tuple[str, ...], name: str) -> bool:
+    return not name.startswith(".") and not name.endswith(sidecars)
+
+
+class _Parts:
+    """Names the extents of a pass: each file is followed by its sidecars."""
+
+    def __init__(
+        self, paths: PathList | StreamedPaths, sidecars: tuple[str, ...], folder: str
+    ) -> None:
+        self.paths, self.sidecars, self._folder = paths, sidecars, folder
+        self.count = 1 + len(sidecars)
+
+    def _of(self, path: str) -> list[str]:
+        stem = os.path.splitext(path)[0] if self.sidecars else ""
+        return [path, *(stem + suffix for suffix in self.sidecars)]
+
+    def pick(self, files: Ints) -> list[str]:
+        if isinstance(self.paths, PathList):
+            return self.paths.pick(files)
+        return [self.paths[file] for file in files.tolist()]
+
+    def piece(self, files: Ints) -> Piece:
+        prefix = os.path.join(self._folder, "")
+        paths = (path if path[0] == "/" else prefix + path for path in self.pick(files))
+        parts = [part for path in paths for part in self._of(path)]
+        names = (files[:, None] * self.count + np.arange(self.count)).ravel()
+        return loose_extents(parts, names, np.repeat(files, self.count))
+
+    def path(self, file: int, number: int) -> str:
+        return self._of(self.paths[number])[file % self.count]
+
+    def keys(self, files: Ints, numbers: Ints) -> Words:
+        return (
+            self.paths.keys(numbers, 0)
+            if isinstance(self.paths, StreamedPaths)
+            else hashed(numbers)
+        )
+
+    def fill(self, rows: Rows, batch: Batch) -> None:
+        paths = self.pick(batch.places()["number"])
+        rows.columns = (paths, *map(batch.take_payloads, range(self.count)))
+
+
+def _listed_files(runs: Iterable[order.Runs]) -> Iterator[Ints]:
+    for starts, counts in runs:
+        if (counts == 1).all():
+            yield starts
+        else:
+            for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+                yield from order.pieces(start, start + count)
+
+
+def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
+    size = _STREAMED_SHUFFLE_FILES if request.shuffle else _STREAMED_FILES
+    for turn, group in enumerate(in_groups(paths, lambda _: 1 / size)):
+        files = np.array([file for file, _ in group], np.int64)
+        mixing = Permutation(len(files), key_of(request.window_key, turn))
+        yield files[mixing.at(np.arange(len(files)))] if request.shuffle else files
+
+
+@functional_datapipe("read_files")
+class FilePipe(ReadingPipe):
+    """Yields `(path, data, *sidecar_data)` for each file; with a `batch_size`, a tuple of columns.
+
+    A sidecar such as ".txt" replaces the file's last suffix. Directories are read with their
+    subdirectories, without hidden files and sidecars. docs/reference.md lists the options.
+    """
+
+    _KIND = "files"
+    _UNUSED_OPTIONS = ("index", "compression", "check_integrity")
+
+    def __init__(self, files: Any, *, sidecars: Sequence[str] = (), **options: Any) -> None:
+        self._sidecars = (sidecars,) if isinstance(sidecars, str) else tuple(sidecars)
+        for suffix in self._sidecars:
+            if not isinstance(suffix, str):
+                raise TypeError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
+            if "." not in suffix or "/" in suffix or "\0" in suffix:
+                raise ValueError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
+        super().__init__(files, options)
+
+    def _lister(self) -> Expand:
+        return Lister(partial(_is_main_file, self._sidecars), recursive=True).expand
+
+    @property
+    def _can_change_world(self) -> bool:
+        return True
+
+    def _count(self) -> int:
+        return len(self._paths or ())
+
+    def _fingerprint(self, paths: PathList) -> str:
+        return fingerprint(paths.absolute())
+
+    def _source(self, context: Context) -> Source:
+        request = context.request
+        if self._paths is None:
+            assert self._upstream is not None
+            paths = StreamedPaths(self._upstream, self._lister())
+            parts = _Parts(paths, self._sidecars, os.getcwd())
+            plan = Plan(map(parts.piece, _streamed_files(paths, request)))
+        else:
+            # Each file is its own read anyway, so either kind of shuffle is a full permutation.
+            total = len(self._paths)
+            chosen = (
+                order.Blocks(total, 1, request.order_key) if request.shuffle else order.InOrder()
+            )
+            assignment = request.assign(total, windowed=False)
+            runs = order.runs_over(chosen, assignment.ranges_from(assignment.done))
+            parts = _Parts(self._paths, self._sidecars, self._paths.folder)
+            plan = planned(map(parts.piece, _listed_files(runs)), assignment)
+        return NativeSource(plan, parts, context, parts.fill, parts=parts.count)

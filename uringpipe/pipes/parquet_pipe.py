@@ -1,0 +1,120 @@
+"""The pipe of Parquet rows."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch.utils.data import functional_datapipe
+
+from uringpipe.pipes.arrow import arrow
+from uringpipe.pipes.native_source import ListedNames
+from uringpipe.pipes.parquet_files import Catalog, Storage
+from uringpipe.pipes.parquet_rows import Part
+from uringpipe.pipes.parquet_source import ParquetPlan, ParquetSource
+from uringpipe.pipes.passes import Context
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.rows import Source
+from uringpipe.pipes.streamed import StreamedPaths
+from uringpipe.plan import order
+from uringpipe.plan.files import Expand, PathList, Snapshot, fingerprint, is_url
+from uringpipe.plan.reading import Request, windows
+
+
+def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part]:
+    for run in runs:
+        units, starts, counts = order.cut(run, catalog.bounds)
+        columns = (catalog.files[units], catalog.groups[units], starts, counts)
+        yield from map(Part, *(column.tolist() for column in columns))
+
+
+def _streamed_parts(paths: StreamedPaths, storage: Storage) -> Iterator[Part]:
+    for file, path in paths:
+        for group, (rows, _) in enumerate(storage.row_groups(path)):
+            if rows:
+                yield Part(file, group, 0, rows)
+
+
+def _plan(catalog: Catalog, request: Request) -> ParquetPlan:
+    assignment = request.assign(catalog.total, windowed=bool(request.shuffle))
+    chosen: order.Order = order.InOrder()
+    start = assignment.done
+    settings: dict[str, Any] = {}
+    if request.shuffle:
+        chosen = order.Units(catalog.bounds, request.order_key, request.consumer.world_size > 1)
+        start, settings = windows(assignment, catalog.row_bytes, request)
+    parts = _listed_parts(catalog, order.runs_over(chosen, assignment.ranges_from(start)))
+    return ParquetPlan(parts, assignment.limit, assignment.cut_at, **settings)
+
+
+@functional_datapipe("read_parquet")
+class ParquetPipe(ReadingPipe):
+    """Yields a dict for each row of Parquet files; with a `batch_size`, a dict of columns.
+
+    `files` may be fsspec URLs, opened with `storage_options`. A row with a null in a chosen column
+    is a ParseError, which `on_error="skip"` drops. docs/reference.md lists the options.
+    """
+
+    _KIND = "parquet"
+    _UNUSED_OPTIONS = (
+        *("index", "compression", "check_integrity", "max_record_bytes"),
+        *("queue_depth", "backend", "direct"),
+    )
+
+    def __init__(
+        self,
+        files: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        arrow()
+        names = (
+            None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+        )
+        if not all(isinstance(name, str) for name in names or ()):
+            raise TypeError(f"columns must be a list of names, not {columns!r}")
+        if names is not None and (not names or len(set(names)) < len(names)):
+            raise ValueError("columns must name at least one column, and each only once")
+        self._storage = Storage(dict(storage_options or {}), names)
+        super().__init__(files, options)
+
+    def _lister(self) -> Expand:
+        return self._storage.expand
+
+    def _accept_options(self) -> None:
+        if self.options.shuffle == "global":
+            raise ValueError("Parquet is decoded a row group at a time: use shuffle=True")
+        super()._accept_options()
+
+    def _catalog(self) -> Catalog:
+        assert self._paths is not None
+        runtime, folder = self._runtime, self._paths.folder
+        paths = [path if is_url(path) else os.path.join(folder, path) for path in self._paths.all()]
+        snapshot = Snapshot.take([path for path in paths if not is_url(path)])
+        if runtime.catalog is None or not snapshot.is_like(runtime.catalog[0]):
+            runtime.catalog, runtime.fingerprint = (
+                (snapshot, Catalog.read(self._storage, paths)),
+                None,
+            )
+        catalog: Catalog = runtime.catalog[1]
+        return catalog
+
+    def _count(self) -> int:
+        return self._catalog().total
+
+    def _fingerprint(self, paths: PathList) -> str:
+        catalog = self._catalog()
+        return fingerprint(catalog.paths, catalog.bounds.tobytes(), catalog.sizes.tobytes())
+
+    def _source(self, context: Context) -> Source:
+        request = context.request
+        if self._upstream is None:
+            catalog = self._catalog()
+            return ParquetSource(
+                _plan(catalog, request), self._storage, ListedNames(catalog.paths), context
+            )
+        paths = StreamedPaths(self._upstream, self._lister())
+        window_bytes = request.half_window_bytes if request.shuffle else 0
+        plan = ParquetPlan(_streamed_parts(paths, self._storage), window_bytes=window_bytes)
+        return ParquetSource(plan, self._storage, paths, context)

@@ -1,0 +1,194 @@
+"""One pass: takes batches from a source, has them decoded and transformed, and hands them over."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uringpipe.columns import nbytes, split
+from uringpipe.engine.pool import Pool
+from uringpipe.pipes.collate import collate
+from uringpipe.pipes.options import Options
+from uringpipe.pipes.rows import Rows, Source, Work
+from uringpipe.pipes.stage import Stage
+from uringpipe.plan.keys import hashed
+from uringpipe.plan.reading import Request
+from uringpipe.vision.opencv import use_one_thread
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts for the current or last pass in this process. docs/reference.md describes them."""
+
+    backend: str | None = None
+    records: int = 0
+    bytes_read: int = 0
+    skipped: int = 0
+    max_reads_in_flight: int = 0
+    max_channel_bytes: int = 0
+    producer_wait_s: float = 0.0
+    consumer_wait_s: float = 0.0
+    fallback_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one consumer's pass is given to work with."""
+
+    options: Options
+    request: Request
+    pool: Pool
+    threads: int
+    channel_bytes: int
+    staged: bool
+
+    @property
+    def source_bytes(self) -> int:
+        """Decoded batches are the large ones, so they get most of the channel."""
+        return max(1, self.channel_bytes // 4 if self.staged else self.channel_bytes)
+
+    @property
+    def skips(self) -> bool:
+        return self.options.on_error == "skip"
+
+    def record_keys(self, rows: Rows, purpose: int) -> Any:
+        return hashed(self.request.seed, self.request.epoch, purpose, rows.keys())
+
+
+@dataclass(frozen=True)
+class Shaper:
+    """What a kind of pipe does to a batch between its source and the transform."""
+
+    decode: Callable[[Rows, Context], Work] | None = None
+    as_records: Callable[[Any], list[Any]] = split
+    as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
+
+
+class Pass:
+    def __init__(self, source: Source, shaper: Shaper, context: Context) -> None:
+        self.request = context.request
+        self.steps = 0
+        self.open = True
+        self._source, self._shaper, self._context = source, shaper, context
+        self._records = self._skipped = 0
+        self._stage: Stage | None = None
+        if context.staged:
+            use_one_thread()
+            self._stage = Stage(
+                self._next_work,
+                interrupt=source.close,
+                threads=context.threads,
+                most_jobs=max(4, 2 * context.threads),
+                most_bytes=context.channel_bytes - context.source_bytes,
+                size_of=lambda rows: nbytes(rows.columns),
+            )
+
+    def _next_work(self) -> Work | None:
+        rows = self._source.next()
+        return None if rows is None else self._work(rows)
+
+    def _transform(self, rows: Rows, transform: Any) -> Work:
+        records, keys = rows.columns, self._context.record_keys(rows, 2).tolist()
+
+        def apply(row: int) -> None:
+            records[row] = transform(records[row], np.random.default_rng(keys[row]))
+
+        rows.reject((yield rows.count, apply), self._context.skips)
+
+    def _work(self, rows: Rows) -> Work:
+        options = self._context.options
+        if self._shaper.decode:
+            yield from self._shaper.decode(rows, self._context)
+        if options.transform is None and options.collate is None:
+            return self._shape(rows)
+        rows.columns = self._shaper.as_records(rows.columns)
+        if options.transform is not None:
+            yield from self._transform(rows, options.transform)
+        if options.batch_size and rows.count and not rows.error:
+            records = rows.columns
+            rows.columns = (
+                options.collate(records)
+                if options.collate
+                else collate(records, self._context.pool)
+            )
+        return rows
+
+    def _shape(self, rows: Rows) -> Rows:
+        if self._context.options.batch_size is None:
+            rows.columns = self._shaper.as_records(rows.columns)
+        elif rows.count and not rows.error:
+            rows.columns = self._shaper.as_batch(rows)
+        return rows
+
+    def _next_rows(self) -> Rows | None:
+        if self._stage:
+            ready: Rows | None = self._stage.next()
+            return ready
+        rows = self._source.next()
+        return None if rows is None else self._shape(rows)
+
+    def _report(self, error: Exception) -> None:
+        self._skipped += 1
+        warnings.warn(f"Skipped {error}", stacklevel=3)
+
+    def _hand_batch(self, rows: Rows, wanted: int) -> Iterator[Any]:
+        options = self._context.options
+        for _, error in rows.skipped:
+            self._report(error)
+        if rows.error or not wanted or (options.drop_last and rows.slots != options.batch_size):
+            return
+        self.steps += 1
+        self._records += rows.count
+        if rows.count:
+            yield rows.columns
+        elif self.request.consumer.world_size > 1 and options.even_batches:
+            error = rows.skipped[-1][1]
+            raise type(error)(
+                f"{error}. That leaves a batch empty, and omitting it would put ranks out of step"
+            )
+
+    def _hand_records(self, rows: Rows, wanted: int) -> Iterator[Any]:
+        first, skipped = self.steps, rows.skipped[::-1]
+        slots = rows.row_slots() if skipped else range(rows.count)
+        for slot, record in zip(slots, rows.columns, strict=True):
+            if slot >= wanted:
+                break
+            while skipped and skipped[-1][0] < slot:
+                self._report(skipped.pop()[1])
+            self.steps = first + slot + 1
+            self._records += 1
+            yield record
+        while skipped:
+            self._report(skipped.pop()[1])
+        if not rows.error:
+            self.steps = first + wanted
+
+    def run(self) -> Generator[Any, None, None]:
+        hand_over = self._hand_batch if self._context.options.batch_size else self._hand_records
+        left = self._source.limit
+        try:
+            if self._stage:
+                self._stage.start()
+            while (rows := self._next_rows()) is not None:
+                wanted = rows.slots if left is None else min(rows.slots, left)
+                left = None if left is None else left - wanted
+                yield from hand_over(rows, wanted)
+                if rows.error:
+                    raise rows.error
+                del rows  # or its memory would be held while the next batch is awaited
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self.open = False
+        (self._stage or self._source).close()
+
+    def stats(self) -> Stats:
+        figures = self._source.stats()
+        if self._stage:
+            read_bytes = figures["max_channel_bytes"]
+            figures.update(self._stage.stats())
+            figures["max_channel_bytes"] += read_bytes
+        return Stats(records=self._records, skipped=self._skipped, **figures)

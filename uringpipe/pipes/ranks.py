@@ -1,0 +1,54 @@
+"""Finds out which rank this process is."""
+
+import os
+import warnings
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from uringpipe.pipes.options import Options
+
+
+class RankFinder:
+    def __init__(self) -> None:
+        self._parent: tuple[int, int] | None = None
+        self._applied: dict[int, tuple[int, int]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group, so it is told its parent's place.
+        parent = self.in_group() if get_spawning_popen() else None
+        return {"_parent": parent, "_applied": dict(self._applied)}
+
+    def in_group(self) -> tuple[int, int] | None:
+        if dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        return self._parent if get_worker_info() else None
+
+    def apply(self, instances: int, instance: int, group: int) -> None:
+        """Take note of `apply_sharding`, whose count in a DataLoader includes the workers."""
+        if not 0 <= instance < instances:
+            raise ValueError(f"instance {instance} is not one of {instances}")
+        worker = get_worker_info()
+        ranks = instances // worker.num_workers if worker else instances
+        if worker and ranks * worker.num_workers != instances:
+            ranks = instances
+        self._applied[group] = instance % ranks, ranks
+
+    def find(self, options: Options) -> tuple[int, int]:
+        if options.rank is not None and options.world_size is not None:
+            return options.rank, options.world_size
+        rank, world_size = 0, 1
+        for _, (instance, instances) in sorted(self._applied.items(), reverse=True):
+            rank, world_size = rank + world_size * instance, world_size * instances
+        return (rank, world_size) if world_size > 1 else self.in_group() or (0, 1)
+
+    def warn_if_ungrouped(self, options: Options) -> None:
+        launched = os.environ.get("WORLD_SIZE", "1") not in ("", "1")
+        if launched and options.rank is None and self.find(options) == (0, 1):
+            warnings.warn(
+                "WORLD_SIZE is set but torch.distributed isn't initialised, so every rank will "
+                "read every record. Call init_process_group first, or pass rank and world_size.",
+                stacklevel=2,
+            )

@@ -1,0 +1,29 @@
+"""The pipe of raw payloads."""
+
+from typing import Any
+
+from torch.utils.data import functional_datapipe
+
+from uringpipe.engine.batch import Batch
+from uringpipe.pipes.native_source import Fill
+from uringpipe.pipes.rows import Rows
+from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+
+
+def _fill(rows: Rows, batch: Batch) -> None:
+    rows.columns = batch.take_payloads()
+
+
+@functional_datapipe("read_records")
+class RecordPipe(TFRecordPipe):
+    """Yields the payloads of TFRecord files as `bytes`; with a `batch_size`, as a `BytesColumn`.
+
+    `files` is a path, a directory, a glob, `name@N`, a list of these, or a datapipe of paths.
+    docs/reference.md lists the options.
+    """
+
+    def __init__(self, files: Any, **options: Any) -> None:
+        super().__init__(files, options)
+
+    def _parsing(self) -> tuple[Fill, None]:
+        return _fill, None

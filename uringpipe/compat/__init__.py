@@ -1,0 +1,1 @@
+"""Drop-in stand-ins for other TFRecord readers."""

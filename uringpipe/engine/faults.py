@@ -13,11 +13,9 @@ import torch
 from uringpipe.engine import sniff
 from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
-from uringpipe.engine.library import FORMATS, WHOLE, lib
+from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
 from uringpipe.errors import CorruptRecordError, ParseError, printable
-
-_COMPRESSIONS = {FORMATS[name]: name for name in ("gzip", "zlib")}
 
 _DAMAGE = {
     lib.UP_FAULT_CHANGED: "the file was changed, replaced or truncated while it was being read",
@@ -48,7 +46,7 @@ _FIRST_FRAME_FAULTS = (
 def place(path: str, format: int, number: int, offset: int) -> str:
     if format == WHOLE:
         return printable(path)
-    stream = f" of the inflated {_COMPRESSIONS[format]} stream" if format in _COMPRESSIONS else ""
+    stream = f" of the inflated {COMPRESSIONS[format]} stream" if format in COMPRESSIONS else ""
     return f"{printable(path)}: record {number} at byte offset {offset}{stream}"
 
 
@@ -56,7 +54,7 @@ def _other_kind_of_file(path: str, fault: Fault) -> str | None:
     with suppress(OSError, zlib.error), open(path, "rb") as file:
         head = file.read(4096)
         # Some text starts like a zlib stream.
-        if fault.format in _COMPRESSIONS and sniff.describe_file(head) != "a text file":
+        if fault.format in COMPRESSIONS and sniff.describe_file(head) != "a text file":
             if fault.code not in (lib.UP_FAULT_LENGTH_CRC, lib.UP_FAULT_CUT_HEADER):
                 return None
             head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 512)
@@ -70,7 +68,7 @@ def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
     if fault.code == lib.UP_FAULT_INDEX:
         return mismatch
     cause = _DAMAGE[fault.code].format(
-        size=fault.size, limit=limit, format=_COMPRESSIONS.get(fault.format)
+        size=fault.size, limit=limit, format=COMPRESSIONS.get(fault.format)
     )
     if fault.offset == 0 and fault.code in _FIRST_FRAME_FAULTS:
         if other := _other_kind_of_file(path, fault):
@@ -80,7 +78,7 @@ def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
     if idx_path and fault.code == lib.UP_FAULT_LENGTH_CRC:
         return f"{cause}: the file is damaged, or {mismatch}"
     is_cut = lib.UP_FAULT_CUT_HEADER <= fault.code <= lib.UP_FAULT_CUT_CRC
-    if is_cut and fault.format not in _COMPRESSIONS:
+    if is_cut and fault.format not in COMPRESSIONS:
         with suppress(OSError):
             # It was an extent that ended there, not the file.
             if fault.offset + 16 + fault.size <= os.path.getsize(path):

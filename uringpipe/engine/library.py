@@ -14,17 +14,27 @@ except ModuleNotFoundError as error:
         "Python from another folder, or install it with `pip install -e .`"
     ) from error
 
-__all__ = ["AUTO", "EXTENT", "FORMATS", "PLAIN", "RECORD", "WHOLE", "ffi", "implementations", "lib"]
+__all__ = [
+    "COMPRESSIONS",
+    "EXTENT",
+    "FORMATS",
+    "PLAIN",
+    "RECORD",
+    "WHOLE",
+    "ffi",
+    "implementations",
+    "lib",
+]
 
-AUTO: int = lib.UP_FORMAT_AUTO
 PLAIN: int = lib.UP_FORMAT_PLAIN
 WHOLE: int = lib.UP_FORMAT_WHOLE
 FORMATS: dict[str | None, int] = {
-    "auto": AUTO,
+    "auto": lib.UP_FORMAT_AUTO,
     None: PLAIN,
     "gzip": lib.UP_FORMAT_GZIP,
     "zlib": lib.UP_FORMAT_ZLIB,
 }
+COMPRESSIONS = {FORMATS[name]: name for name in ("gzip", "zlib")}
 
 
 def _mirror(struct: str) -> np.dtype[Any]:

@@ -90,6 +90,10 @@ class Pipe(IterDataPipe[Any]):
         """All that a saved position depends on."""
         raise NotImplementedError
 
+    def _length_range(self) -> tuple[int, int]:
+        """The least and the greatest length among the ranks."""
+        return (len(self),) * 2  # type: ignore[arg-type]
+
     def __bool__(self) -> bool:
         return True
 

@@ -4,13 +4,18 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from torch.utils.data import IterDataPipe
+from torch.utils.data.graph import traverse_dps
+
 from uringpipe.pipes.base import PassIterator, Pipe, PipeDataset
 from uringpipe.plan.state import count_in
 
 
-def length_of(iterable: Any) -> int | None:
+def length_range(iterable: Any) -> tuple[int, int] | None:
+    """The least and the greatest length among the ranks, if they are known."""
     try:
-        return len(iterable)
+        pipe = own_pipe(iterable)
+        return pipe._length_range() if pipe else (len(iterable), len(iterable))
     except TypeError:
         return None
 
@@ -25,20 +30,25 @@ def check_iterable(iterable: Any) -> None:
         raise TypeError(f"expected a pipe or another iterable, not {type(iterable).__name__}")
 
 
-def _holders(iterable: Any) -> list[Any]:
-    """It, and what in it may count epochs: a DataLoader's data set (unwrapped) and sampler."""
-    dataset = getattr(iterable, "dataset", None)
-    return [iterable, getattr(dataset, "_datapipe", dataset), getattr(iterable, "sampler", None)]
+def _counters(iterable: Any) -> list[Any]:
+    """What counts the iterable's epochs: itself, or what is in its DataLoader or its graph."""
+    if hasattr(iterable, "set_epoch"):
+        return [iterable]
+    if isinstance(iterable, IterDataPipe):
+        ((_, sources),) = traverse_dps(iterable).values()
+        parts = [source for source, _ in sources.values()]
+    else:
+        parts = [getattr(iterable, name, None) for name in ("dataset", "sampler")]
+    return [counter for part in parts if part is not None for counter in _counters(part)]
 
 
 def set_epoch(iterable: Any, epoch: int) -> None:
-    for holder in _holders(iterable):
-        if hasattr(holder, "set_epoch"):
-            holder.set_epoch(epoch)
+    for counter in _counters(iterable):
+        counter.set_epoch(epoch)
 
 
 def epoch_of(iterable: Any) -> int | None:
-    epochs = (getattr(holder, "epoch", None) for holder in _holders(iterable))
+    epochs = (getattr(counter, "epoch", None) for counter in _counters(iterable))
     return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
 
 
@@ -48,8 +58,8 @@ def has_state(iterable: Any) -> bool:
 
 
 def settings_of(iterable: Any) -> Any:
-    pipe = own_pipe(iterable)
-    return pipe._settings() if pipe and pipe._has_state else None
+    pipes = map(own_pipe, _counters(iterable))
+    return [pipe._settings() for pipe in pipes if pipe and pipe._has_state]
 
 
 def can_run_alone(iterable: Any) -> bool:

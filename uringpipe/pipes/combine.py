@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -18,6 +19,9 @@ from uringpipe.plan.order import pieces
 
 _END = object()
 
+# The position that set_epoch leaves: the start, with the pipes' epochs derived from this one's.
+_NUMBERED = "numbered"
+
 # How far apart set_epoch puts the epochs of an iterable whose length is unknown.
 _UNKNOWN_LAPS = 1 << 16
 
@@ -25,8 +29,8 @@ _UNKNOWN_LAPS = 1 << 16
 class _Cycle:
     """One iterable within a pass. Its laps have the epochs from `first` on."""
 
-    def __init__(self, iterable: Any, first: int, saved: Any) -> None:
-        self._iterable, self.first, self._saved = iterable, first, saved
+    def __init__(self, iterable: Any, first: int, reserved: int, saved: Any) -> None:
+        self.iterable, self.first, self.reserved, self._saved = iterable, first, reserved, saved
         self.laps = states.count_in(saved["laps"]) if saved else 0  # finished ones
         self.lap: children.Lap | None = None
 
@@ -34,12 +38,10 @@ class _Cycle:
         """The next item, or _END once at the end of each lap."""
         if self.lap is None:
             saved, self._saved = self._saved, None
-            children.set_epoch(self._iterable, self.first + self.laps)
+            children.set_epoch(self.iterable, self.first + self.laps)
             if saved and saved["inner"] is not None:
-                self._iterable.load_state_dict(saved["inner"])
-            self.lap = children.Lap(
-                self._iterable, alone=True, taken=saved["taken"] if saved else 0
-            )
+                self.iterable.load_state_dict(saved["inner"])
+            self.lap = children.Lap(self.iterable, alone=True, taken=saved["taken"] if saved else 0)
         item = next(self.lap, _END)
         if item is _END:
             if not self.lap.taken:
@@ -56,19 +58,17 @@ class _Cycle:
 
 
 class _Progress:
-    def __init__(self, epoch: int, cycles: list[_Cycle], saved: Any) -> None:
-        self.epoch, self.cycles = epoch, cycles
+    def __init__(self, epoch: int, round: Any, cycles: list[_Cycle], saved: Any) -> None:
+        self.epoch, self.round, self.cycles = epoch, round, cycles
         self.steps = states.count_in(saved["steps"]) if saved else 0
-        self.ended = bool(saved and saved["ended"])
         self.open = True
-        self.last_position: dict[str, Any] | None = None  # kept when its pipes move on
-        self.renumbered: int | None = None  # by a set_epoch in the midst of it
+        self.mark(ended=bool(saved and saved["ended"]))
 
-    def position(self) -> dict[str, Any]:
-        if self.last_position:
-            return self.last_position
-        places = [None if self.ended else cycle.place() for cycle in self.cycles]
-        return {"steps": self.steps, "ended": self.ended, "places": places}
+    def mark(self, ended: bool) -> None:
+        """Note the place between two steps: an error may leave the pipes in the midst of one."""
+        places = [None if ended else cycle.place() for cycle in self.cycles]
+        firsts = [cycle.first for cycle in self.cycles]
+        self.position = {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
 
 
 class _Combination(Pipe):
@@ -83,7 +83,7 @@ class _Combination(Pipe):
             raise ValueError(f"{self._KIND} needs at least one pipe")
         for number, pipe in enumerate(self._pipes):
             children.check_iterable(pipe)
-            if children.length_of(pipe) == 0:
+            if children.length_range(pipe) == (0, 0):
                 raise ValueError(f"pipe {number} is empty")
             if children.own_pipe(pipe) and any(pipe is other for other in self._pipes[:number]):
                 raise ValueError("a pipe has one iterator at a time: pass a copy from replace()")
@@ -100,9 +100,13 @@ class _Combination(Pipe):
     def _can_run_alone(self) -> bool:
         return all(map(children.can_run_alone, self._pipes))
 
-    def _laps(self) -> list[int | None]:
-        steps, lengths = children.length_of(self), map(children.length_of, self._pipes)
-        return [-(-steps // length) if steps and length else None for length in lengths]
+    def _laps(self) -> list[int]:
+        """The epochs to set aside for each pipe, alike on all ranks."""
+        steps, lengths = children.length_range(self), map(children.length_range, self._pipes)
+        return [
+            -(-steps[1] // max(length[0], 1)) if steps and length else _UNKNOWN_LAPS
+            for length in lengths
+        ]
 
     def _firsts(self) -> list[int]:
         return [children.epoch_of(pipe) or 0 for pipe in self._pipes]
@@ -119,24 +123,31 @@ class _Combination(Pipe):
             )
         return worker.id == 0
 
-    def _steps(self, alone: bool) -> Generator[Any, None, None]:
+    def _begin(self, alone: bool) -> _Progress:
         epoch, saved = self._epochs.begin()
         if not self._runs_here(alone):
-            self._progress.value = _Progress(epoch, [], {"steps": 0, "ended": True})
-            return
+            return _Progress(epoch, self._epochs.round(), [], {"steps": 0, "ended": True})
+        if saved == _NUMBERED:
+            self._number_pipes(epoch)
+            saved = None
         places = saved["places"] if saved else [None] * len(self._pipes)
-        cycles = list(map(_Cycle, self._pipes, self._firsts(), places))
-        self._progress.value = progress = _Progress(epoch, cycles, saved)
+        firsts = saved["firsts"] if saved else self._firsts()
+        cycles = list(map(_Cycle, self._pipes, firsts, self._laps(), places))
+        return _Progress(epoch, self._epochs.round(), cycles, saved)
+
+    def _steps(self, alone: bool) -> Generator[Any, None, None]:
+        self._progress.value = progress = self._begin(alone)
         try:
-            for item in () if progress.ended else self._items(progress):
+            for item in () if progress.position["ended"] else self._items(progress):
                 progress.steps += 1
+                progress.mark(ended=False)
                 yield item
                 if not progress.open:
                     raise RuntimeError("this iterator was closed")
-            progress.ended = True
+            progress.mark(ended=True)
         finally:
             self._close(progress)
-            for cycle in cycles:
+            for cycle in progress.cycles:
                 if cycle.lap:
                     cycle.lap.close()
         # A worker that has finished must stay in this epoch while the others finish theirs.
@@ -147,14 +158,11 @@ class _Combination(Pipe):
         if not progress.open:
             return
         progress.open = False
-        progress.last_position = progress.position()
-        for pipe, cycle, laps in zip(self._pipes, progress.cycles, self._laps(), strict=False):
+        for cycle in progress.cycles:
             if cycle.lap:
                 cycle.lap.interrupt()
             used = cycle.laps + (cycle.lap is not None)
-            children.set_epoch(pipe, cycle.first + max(used, laps or 0))
-        if progress.renumbered is not None:
-            self._number_pipes(progress.renumbered)
+            children.set_epoch(cycle.iterable, cycle.first + max(used, cycle.reserved))
 
     def _end_pass(self) -> None:
         if progress := self._progress.value:
@@ -169,39 +177,45 @@ class _Combination(Pipe):
         return self._epochs.upcoming()[0]
 
     def _set_epoch(self, epoch: int) -> None:
-        self._epochs.set_epoch(epoch)
-        progress = self._progress.value
-        if progress and progress.open:
-            progress.renumbered = epoch
-            return
-        self._forget_pass()
-        if self._epochs.upcoming()[1] is None:
-            self._number_pipes(epoch)
+        self._epochs.set_epoch(epoch, _NUMBERED)
+        if not (self._progress.value and self._progress.value.open):
+            self._forget_pass()
 
     def _number_pipes(self, epoch: int) -> None:
         for pipe, laps in zip(self._pipes, self._laps(), strict=True):
-            children.set_epoch(pipe, epoch * (laps or _UNKNOWN_LAPS))
+            children.set_epoch(pipe, epoch * laps)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after what was handed over, as small JSON."""
         self._epochs.refuse_state_after_workers()
-        if progress := self._progress.value:
-            epoch, position = progress.epoch, progress.position()
-            firsts = [cycle.first for cycle in progress.cycles]
+        progress = self._progress.value
+        if progress and progress.round == self._epochs.round():
+            epoch, position = progress.epoch, progress.position
         else:
-            (epoch, position), firsts = self._epochs.upcoming(), self._firsts()
-        fields = {"settings": self._settings(), "position": position, "first_epochs": firsts}
+            epoch, position = self._epochs.upcoming()
+            places = [None] * len(self._pipes)
+            position = position or {
+                "steps": 0,
+                "ended": False,
+                "firsts": self._firsts(),
+                "places": places,
+            }
+        fields = {"settings": self._settings(), "position": position}
         return states.new_state(self._KIND, epoch, **copy.deepcopy(fields))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch."""
-        epoch = states.check_state(state, self._KIND, self._settings(), "position", "first_epochs")
+        epoch = states.check_state(state, self._KIND, self._settings(), "position")
+        position = copy.deepcopy(state["position"])
         self._end_pass()
         self._forget_pass()
-        if self._runs_here(alone=False):
-            for pipe, first in zip(self._pipes, state["first_epochs"], strict=True):
-                children.set_epoch(pipe, states.count_in(first))
-        self._epochs.load(epoch, copy.deepcopy(state["position"]))
+        if position != _NUMBERED and position["ended"]:
+            # A loader may go on to the next epoch without running what is left of this one.
+            for pipe, first, laps in zip(
+                self._pipes, position["firsts"], self._laps(), strict=False
+            ):
+                children.set_epoch(pipe, first + laps)
+        self._epochs.load(epoch, position)
 
 
 class _ZipCycle(_Combination):
@@ -209,6 +223,10 @@ class _ZipCycle(_Combination):
 
     def __len__(self) -> int:
         return max(map(len, self._pipes))
+
+    def _length_range(self) -> tuple[int, int]:
+        lengths = [children.length_range(pipe) or (len(pipe),) * 2 for pipe in self._pipes]
+        return max(least for least, _ in lengths), max(most for _, most in lengths)
 
     def _items(self, progress: _Progress) -> Iterator[Any]:
         while True:
@@ -248,7 +266,20 @@ class _Mix(_Combination):
         own = {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
         return {**super()._settings(), **own}
 
+    def _warn_of_unread_ends(self) -> None:
+        for number, (pipe, weight) in enumerate(zip(self._pipes, self._weights, strict=True)):
+            in_order = getattr(getattr(pipe, "options", None), "shuffle", None) is False
+            length = children.length_range(pipe) or (0, 0)
+            if in_order and 0 < self._num_batches * weight / sum(self._weights) < length[0]:
+                warnings.warn(
+                    f"Each pass of mix starts pipe {number} anew and stops before its end, so it "
+                    "repeats the same records: give that pipe shuffle=True.",
+                    stacklevel=2,
+                )
+
     def _items(self, progress: _Progress) -> Iterator[Any]:
+        if progress.epoch:
+            self._warn_of_unread_ends()
         bounds = np.cumsum(self._weights)
         for steps in pieces(progress.steps, self._num_batches):
             draws = uniform(hashed(self._seed, progress.epoch, 4, steps))

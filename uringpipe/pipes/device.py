@@ -87,12 +87,15 @@ class _ToDevice(Pipe):
     def __len__(self) -> int:
         return len(self._iterable)
 
+    def _length_range(self) -> tuple[int, int]:
+        return children.length_range(self._iterable) or super()._length_range()
+
     @property
     def _can_run_alone(self) -> bool:
         return children.can_run_alone(self._iterable)
 
     def _settings(self) -> dict[str, Any]:
-        return {"pipes": [children.settings_of(self._iterable)]}
+        return {"pipes": children.settings_of(self._iterable)}
 
     @property
     def epoch(self) -> int:

@@ -15,6 +15,8 @@ from uringpipe.errors import CorruptRecordError, ParseError, import_extra, print
 from uringpipe.pipes.arrow import arrow, plain_type
 from uringpipe.plan.files import Lister, is_data, is_hidden, is_url, not_found
 
+UNREADABLE = -1
+
 
 def is_damage(error: Exception) -> bool:
     """Arrow reports a corrupt page as an OSError without an errno."""
@@ -22,6 +24,24 @@ def is_damage(error: Exception) -> bool:
         return False
     arrows = type(error) is OSError and error.errno is None
     return arrows or isinstance(error, arrow().ArrowException)
+
+
+class _StorageError(OSError):
+    """From a file system, and so never taken for damage."""
+
+
+class _RemoteFile:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> Any:
+        try:
+            return self._file.read(size)
+        except OSError as error:
+            raise _StorageError(*error.args) if is_damage(error) else error from error.__cause__
 
 
 @dataclass(frozen=True)
@@ -59,7 +79,7 @@ class Storage:
         parquet = import_extra("pyarrow.parquet", "parquet")
         if is_url(path):
             system, inner = self._file_system(path)
-            source = system.open(inner, "rb")
+            source = _RemoteFile(system.open(inner, "rb"))
         else:
             source = arrow().OSFile(path)
         try:
@@ -85,15 +105,15 @@ class Storage:
         except ParseError as error:
             raise ParseError(f"{printable(path)}: {error}") from None
 
-    def row_groups(self, path: str) -> list[tuple[int, int]]:
-        """Each row group's rows and bytes. A file that is no Parquet is one row, to fail at."""
+    def row_groups(self, path: str) -> list[tuple[int, int, int]]:
+        """Each one's number, rows and bytes. A file that is no Parquet is one row, to fail at."""
         try:
             file = self.open(path)
         except CorruptRecordError:
-            return [(1, 0)]
+            return [(UNREADABLE, 1, 0)]
         try:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            return [(group.num_rows, group.total_byte_size) for group in groups]
+            return [(i, group.num_rows, group.total_byte_size) for i, group in enumerate(groups)]
         finally:
             file.close(force=True)
 
@@ -112,9 +132,7 @@ class Catalog:
     def read(cls, storage: Storage, paths: list[str]) -> "Catalog":
         with ThreadPoolExecutor(min(16, len(paths))) as pool:
             found = list(pool.map(storage.row_groups, paths))
-        entries = [
-            (f, g, *group) for f, groups in enumerate(found) for g, group in enumerate(groups)
-        ]
+        entries = [(file, *group) for file, groups in enumerate(found) for group in groups]
         files, groups, rows, sizes = np.array(entries, np.int64).reshape(-1, 4).T
         return cls(paths, files, groups, offsets_of(rows), sizes)
 

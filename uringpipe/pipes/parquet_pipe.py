@@ -29,7 +29,7 @@ def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part
 
 def _streamed_parts(paths: StreamedPaths, storage: Storage) -> Iterator[Part]:
     for file, path in paths:
-        for group, (rows, _) in enumerate(storage.row_groups(path)):
+        for group, rows, _ in storage.row_groups(path):
             if rows:
                 yield Part(file, group, 0, rows)
 

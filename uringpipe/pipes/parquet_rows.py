@@ -1,5 +1,6 @@
 """Decodes Parquet row groups into stretches of rows, and regroups and shuffles those."""
 
+import errno
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from uringpipe.columns import Ints, offsets_of
 from uringpipe.errors import CorruptRecordError, ParseError, printable
 from uringpipe.pipes.arrow import arrow, null_rows
 from uringpipe.pipes.native_source import Names
-from uringpipe.pipes.parquet_files import Storage, is_damage
+from uringpipe.pipes.parquet_files import UNREADABLE, Storage, is_damage
 
 STRETCH_BYTES = 4 << 20
 
@@ -154,6 +155,10 @@ class Decoder:
         try:
             if part.file != self._file_number:
                 self._open(part.file)
+            if part.group == UNREADABLE:
+                raise OSError(
+                    errno.EIO, "It couldn't be read before", self._names.path(part.file, 0)
+                )
             first, passed = self._first_rows[part.group], 0
             for batch in self._batches(part):
                 if at < passed + len(batch):

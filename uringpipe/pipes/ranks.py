@@ -18,7 +18,7 @@ class RankFinder:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, so it is told its parent's place.
-        parent = self.in_group() if get_spawning_popen() else None
+        parent = self.in_group() if get_spawning_popen() or get_worker_info() else None
         return {"_parent": parent, "_applied": dict(self._applied)}
 
     def in_group(self) -> tuple[int, int] | None:

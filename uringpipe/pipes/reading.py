@@ -35,6 +35,7 @@ class _Runtime:
         self.pool = pool
         self.last: Pass | None = None
         self.in_progress = False  # whether the state is the last pass's place
+        self.round: list[int] | None = None
         self.worker: list[int] | None = None
         self.fingerprint: str | None = None
         self.catalog: Any = None
@@ -150,6 +151,12 @@ class ReadingPipe(Pipe):
 
     def set_shuffle(self: Self, shuffle: bool = True) -> Self:
         """What `DataLoader(shuffle=...)` calls."""
+        if self.options.shuffle and not shuffle:
+            warnings.warn(
+                "DataLoader(shuffle=False) turns this pipe's shuffling off; leave that argument "
+                "out to keep it.",
+                stacklevel=2,
+            )
         if bool(shuffle) != bool(self.options.shuffle):
             self.options = replace(self.options, shuffle=bool(shuffle))
             self._local = Local()
@@ -157,7 +164,7 @@ class ReadingPipe(Pipe):
 
     def set_seed(self: Self, seed: int) -> Self:
         """A DataLoader calls this in each epoch. The order depends on the `seed` option alone."""
-        self._epochs.begin_round()
+        self._epochs.count_seed_call()
         return self
 
     @property
@@ -168,6 +175,15 @@ class ReadingPipe(Pipe):
         if self._upstream is not None:
             raise TypeError(f"len() is unavailable: {_NEEDS_LIST}")
         return rank_share(self._count(), *self._rank(), self._batching).steps
+
+    def _length_range(self) -> tuple[int, int]:
+        most, world_size = len(self), self._rank()[1]
+        if world_size == 1:
+            return most, most
+        first, last = (
+            rank_share(self._count(), r, world_size, self._batching) for r in (0, world_size - 1)
+        )
+        return last.steps, first.steps
 
     # Passes.
 
@@ -198,7 +214,7 @@ class ReadingPipe(Pipe):
         runtime, shaper = self._runtime, self._shaper()
         context = self._context(alone, decodes=shaper.decode is not None)
         runtime.last = current = Pass(self._source(context), shaper, context)
-        runtime.in_progress = True
+        runtime.in_progress, runtime.round = True, self._epochs.round()
         yield from current.run()
         # A worker that has finished must stay in this epoch while the others finish theirs.
         if runtime.last is current and runtime.worker is None:
@@ -269,7 +285,7 @@ class ReadingPipe(Pipe):
         """The place after what was handed over, as small JSON."""
         settings, runtime = self._settings(), self._runtime
         self._epochs.refuse_state_after_workers()
-        if runtime.last and runtime.in_progress:
+        if runtime.last and runtime.in_progress and runtime.round == self._epochs.round():
             request = runtime.last.request
             epoch = request.epoch
             position = states.dump_position(request.position, runtime.last.steps, runtime.worker)

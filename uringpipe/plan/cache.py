@@ -18,12 +18,12 @@ import numpy as np
 from uringpipe.columns import Ints
 from uringpipe.engine.library import PLAIN
 from uringpipe.plan.keys import Words, hashed
-from uringpipe.plan.scan import Scanned
+from uringpipe.plan.scan import Scanned, Summary
 
 VERSION = 1
 _MAGIC = b"UPINDEX\0"
-_HEADER = struct.Struct("<8sIIqqq")
-_HEADER_BYTES = 48
+_HEADER = struct.Struct("<8sIIqqqq")
+_HEADER_BYTES = _HEADER.size + 8
 _OFFSET_BITS = np.uint64(48)
 _MAPPED_BYTES = 4096
 
@@ -39,6 +39,10 @@ _unwritten: dict[str, tuple[bytes, Words]] = {}
 
 def folder() -> str:
     return os.path.expanduser(os.environ.get("URINGPIPE_CACHE") or "~/.cache/uringpipe")
+
+
+def all_written() -> bool:
+    return not _unwritten
 
 
 def _digest(parts: Iterable[str]) -> str:
@@ -71,8 +75,7 @@ def _map_words(descriptor: int, count: int) -> Words:
 
 @dataclass(frozen=True)
 class Found:
-    format: int
-    count: int
+    summary: Summary
     words: Words | None
 
 
@@ -89,33 +92,31 @@ class Entry:
         name = f"{_digest([os.path.realpath(data_path), origin])}.v{VERSION}.index"
         return cls(os.path.join(folder(), name), data_bytes, mtime_ns)
 
-    def _header(self, format: int, count: int) -> bytes:
-        fields = _HEADER.pack(_MAGIC, VERSION, format, count, self.data_bytes, self.mtime_ns)
+    def _header(self, summary: Summary) -> bytes:
+        fields = _HEADER.pack(_MAGIC, VERSION, *summary, self.data_bytes, self.mtime_ns)
         return fields + struct.pack("<Q", zlib.crc32(fields))
 
-    def _parse(self, header: bytes) -> tuple[int, int]:
-        format, count = _HEADER.unpack_from(header)[2:4]
-        if header != self._header(format, count):
+    def _parse(self, header: bytes) -> Summary:
+        summary = Summary(*_HEADER.unpack_from(header)[2:5])
+        if header != self._header(summary):
             raise ValueError("stale or damaged")
-        return format, count
+        return summary
 
     def load(self, with_words: bool) -> Found | None:
         """None if the entry is missing, stale or damaged."""
         if self.path in _unwritten:
             header, words = _unwritten[self.path]
             with suppress(ValueError):
-                return Found(*self._parse(header), words)
+                return Found(self._parse(header), words)
         with suppress(OSError, ValueError, struct.error), open(self.path, "rb", 0) as file:
-            format, count = self._parse(file.read(_HEADER_BYTES))
-            stored = count if format == PLAIN else 0
+            summary = self._parse(file.read(_HEADER_BYTES))
+            stored = summary.records if summary.format == PLAIN else 0
             if os.fstat(file.fileno()).st_size == _HEADER_BYTES + 8 * stored:
-                return Found(
-                    format, count, _map_words(file.fileno(), stored) if with_words else None
-                )
+                return Found(summary, _map_words(file.fileno(), stored) if with_words else None)
         return None
 
     def store(self, scanned: Scanned) -> Words:
-        header = self._header(scanned.format, scanned.count)
+        header = self._header(scanned.summary)
         words = _seal(scanned.offsets, np.arange(len(scanned.offsets)))
         temporary = f"{self.path}.{secrets.token_hex(8)}.tmp"
         _unwritten.pop(self.path, None)

@@ -69,7 +69,7 @@ class Lister:
     wanted: Callable[[str], bool] = is_data
     recursive: bool = False
 
-    def _directory(self, path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    def in_directory(self, path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
         if (real := os.path.realpath(path)) in above:
             return
         with os.scandir(path) as scan:
@@ -77,7 +77,7 @@ class Lister:
         for entry in entries:
             if entry.is_dir():
                 if self.recursive and not is_hidden(entry.name):
-                    yield from self._directory(entry.path, above | {real})
+                    yield from self.in_directory(entry.path, above | {real})
             elif self.wanted(entry.name):
                 yield entry.path if entry.is_file() else _regular(entry.path)
 
@@ -93,7 +93,7 @@ class Lister:
                 if self.wanted(name):
                     yield _regular(path)
             elif "**" not in pattern and not is_hidden(name):
-                yield from self._directory(path)
+                yield from self.in_directory(path)
 
     def expand(self, name: str) -> list[str]:
         if is_url(name):
@@ -103,7 +103,7 @@ class Lister:
             )
         path = os.path.expanduser(name)
         if os.path.isdir(path):
-            found, cause = list(self._directory(path)), "No data files directly in this directory"
+            found, cause = list(self.in_directory(path)), "No data files directly in this directory"
         elif os.path.lexists(path):
             return [_regular(path)]
         elif shards := sharded_names(path):

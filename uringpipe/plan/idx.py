@@ -14,7 +14,7 @@ from uringpipe.columns import Ints
 from uringpipe.engine.library import PLAIN
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.plan.files import names_in, not_found
-from uringpipe.plan.scan import Scanned
+from uringpipe.plan.scan import Scanned, Summary
 
 _SUFFIXES = (".idx", ".index", ".tfindex")
 _LINE = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII)
@@ -90,7 +90,7 @@ def read_idx(path: str, data_path: str, data_bytes: int) -> Scanned:
         raise CorruptRecordError(
             f"the index {printable(path)} doesn't match {printable(data_path)}: {cause}"
         )
-    return Scanned(PLAIN, len(pairs), pairs[:, 0].copy())
+    return Scanned(Summary(PLAIN, len(pairs), 0), pairs[:, 0].copy())
 
 
 def write_idx(file: TextIO, bounds: Iterable[Ints]) -> None:

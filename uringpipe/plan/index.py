@@ -16,7 +16,7 @@ from uringpipe.plan.extents import file_extents
 from uringpipe.plan.files import Snapshot
 from uringpipe.plan.idx import read_idx
 from uringpipe.plan.keys import Words
-from uringpipe.plan.order import Runs, cut
+from uringpipe.plan.order import Runs, cut, pieces
 from uringpipe.plan.scan import Scanned, Scanner
 
 # Well below the kernel's usual limit of 65,530 maps for a process.
@@ -37,8 +37,8 @@ class Index:
             snapshot.paths, snapshot.sizes.tolist(), snapshot.mtimes_ns.tolist(), strict=True
         )
         self._entries = [cache.Entry.of(*fact, self._origin(i)) for i, fact in enumerate(facts)]
-        self.formats = np.zeros(len(self._entries), np.int64)
-        self.counts = np.zeros(len(self._entries), np.int64)
+        self._summaries = np.zeros((len(self._entries), 3), np.int64)
+        self.formats, self.counts, self.damaged = self._summaries.T
         if missing := self._load(list(range(len(self._entries)))):
             with cache.build_lock(self._entries):
                 self._build(self._load(missing))
@@ -57,7 +57,7 @@ class Index:
         missing = []
         for file in files:
             if found := self._entries[file].load(with_words=False):
-                self.formats[file], self.counts[file] = found.format, found.count
+                self._summaries[file] = found.summary
             else:
                 missing.append(file)
         return missing
@@ -78,7 +78,7 @@ class Index:
         with _Bar(total=total, desc="Indexing", unit="B", unit_scale=True, delay=1) as bar:
             for file, scanned in self._find(files, bar.update):
                 self._entries[file].store(scanned)
-                self.formats[file], self.counts[file] = scanned.format, scanned.count
+                self._summaries[file] = scanned.summary
 
     def _rebuild(self, file: int) -> Words:
         ((_, scanned),) = self._find([file], lambda _: None)
@@ -94,7 +94,7 @@ class Index:
             if len(self._maps) >= _MOST_MAPS:
                 del self._maps[next(iter(self._maps))]
             found = self._entries[file].load(with_words=True)
-            if found is None or found.words is None or found.count != self.counts[file]:
+            if found is None or found.words is None or found.summary.records != self.counts[file]:
                 return self._rebuild(file)
             self._maps[file] = found.words
         return self._maps[file]
@@ -115,6 +115,11 @@ class Index:
             found[own] = cache.unseal(self._rebuild(file)[numbers[own]], numbers[own])[0]
         result[inner] = found
         return result
+
+    def bounds_of(self, file: int) -> Iterator[Ints]:
+        """A plain file's offsets in pieces, each ending with the end of its last record."""
+        for numbers in pieces(0, int(self.counts[file])):
+            yield self.offsets(np.full(len(numbers) + 1, file), np.append(numbers, numbers[-1] + 1))
 
     def extents(self, runs: Runs) -> Piece:
         """A compressed file can't be entered midway, so it is read from its start."""

@@ -1,9 +1,8 @@
 """Finds where each record starts, in many files at once."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +18,15 @@ _GROUP_FILES = 128
 _CHANNEL_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
-class Scanned:
-    """A file's records, each stretch of damage counting as one. Only plain files have offsets."""
-
+class Summary(NamedTuple):
     format: int
-    count: int
-    offsets: Ints
+    records: int
+    damaged: int  # how many of those are stretches of damage that stand in a record's place
+
+
+class Scanned(NamedTuple):
+    summary: Summary
+    offsets: Ints  # empty for a compressed file
 
 
 @dataclass(frozen=True)
@@ -71,27 +72,21 @@ class Scanner:
         thorough: bool,
         advance: Callable[[int, int], None],
     ) -> dict[int, Scanned]:
-        offsets: dict[int, list[Ints]] = defaultdict(list)
-        formats, counts, damaged = dict.fromkeys(files, PLAIN), dict.fromkeys(files, 0), set()
+        offsets = {file: [np.zeros(0, np.int64)] for file in files}
+        summaries = dict.fromkeys(files, Summary(PLAIN, 0, 0))
         for rows in self._rows(snapshot, files, thorough):
-            file = int(rows["file"][0])
-            formats[file] = int(rows["format"][0])
-            counts[file] += len(rows)
+            file, format = int(rows["file"][0]), int(rows["format"][0])
+            _, count, damaged = summaries[file]
+            damaged += int(np.count_nonzero(rows["fault"]))
+            summaries[file] = Summary(format, count + len(rows), damaged)
             advance(file, int(rows["offset"][-1]))
-            if formats[file] == PLAIN:
+            if format == PLAIN:
                 offsets[file].append(rows["offset"].copy())
-                if not thorough and rows["fault"].any():
-                    damaged.add(file)
-        nothing = np.zeros(0, np.int64)
-        found = {
-            file: Scanned(
-                formats[file], counts[file], np.concatenate([nothing, *offsets.pop(file, [])])
-            )
-            for file in files
-        }
+        found = {f: Scanned(summaries[f], np.concatenate(offsets.pop(f))) for f in files}
         # Hopping from header to header stops at damage. Such a file is read as a pipe reads it.
-        if damaged:
-            found.update(self._scan_group(snapshot, sorted(damaged), True, advance))
+        again = [f for f in files if summaries[f].damaged and summaries[f].format == PLAIN]
+        if again and not thorough:
+            found.update(self._scan_group(snapshot, again, True, advance))
         return found
 
     def scan(

@@ -1,0 +1,76 @@
+"""Gives each epoch of a DataLoader a name that all its workers work out alike, without talking."""
+
+import itertools
+import os
+import sys
+import threading
+import weakref
+from types import FrameType
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+
+class _Launches(threading.local):
+    """Counts the processes that a thread starts. A DataLoader starts its workers in a row."""
+
+    _threads = itertools.count()
+
+    def __init__(self) -> None:
+        self.thread = next(self._threads)
+        self.count = 0
+        self.popen: weakref.ref[Any] | None = None
+
+
+class _Rounds:
+    """Counts a persistent worker's epochs, by the fetcher that its loader makes for each."""
+
+    def __init__(self) -> None:
+        self.launch = (0, 0)
+        self.count = 0
+        self.fetcher: weakref.ref[Any] | None = None
+
+
+_launches, _rounds = _Launches(), _Rounds()
+
+
+def of_spawn(popen: Any) -> tuple[int, int]:
+    """The name of the process that is being spawned, for `adopt` in that process."""
+    if _launches.popen is None or _launches.popen() is not popen:
+        _launches.popen, _launches.count = weakref.ref(popen), _launches.count + 1
+    return _launches.thread, _launches.count
+
+
+def adopt(launch: tuple[int, int]) -> None:
+    _rounds.launch, _rounds.count, _rounds.fetcher = launch, 0, None
+
+
+def _calling_fetcher() -> Any:
+    # A data set that wraps a pipe tells it nothing when an epoch starts, and may loop over it.
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code.co_name in ("fetch", "__init__", "_make_state_dict"):
+            for name in ("fetcher", "self"):
+                if type(frame.f_locals.get(name)).__name__ == "_IterableDatasetFetcher":
+                    return frame.f_locals[name]
+        frame = frame.f_back
+    return None
+
+
+def round_name(seed_calls: int) -> list[int]:
+    """`seed_calls` counts the epochs exactly where the loader sees a datapipe, and is else 0."""
+    worker = get_worker_info()
+    assert worker is not None
+    if fetcher := _calling_fetcher():
+        _rounds.count += _rounds.fetcher is not None and _rounds.fetcher() is not fetcher
+        _rounds.fetcher = weakref.ref(fetcher)
+    return [_rounds.launch[0], _rounds.launch[1] - worker.id, seed_calls or _rounds.count]
+
+
+def _count_fork() -> None:
+    _launches.count += 1
+
+
+os.register_at_fork(
+    before=_count_fork, after_in_child=lambda: adopt((_launches.thread, _launches.count))
+)

@@ -1,0 +1,206 @@
+"""Measure each stage of reading, and name the bottleneck.
+
+One pass reads and checks the records. Further passes of a few seconds also parse them and, where
+they hold images, decode those to 224x224 random crops. With no files, a sample is generated.
+"""
+
+import argparse
+import math
+import tempfile
+import warnings
+from dataclasses import asdict
+from typing import Any
+
+from uringpipe.cli import plot
+from uringpipe.cli.bottleneck import Diagnosis, Setting, diagnose
+from uringpipe.cli.measure import Measurement, evict, measure
+from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
+from uringpipe.cli.sample import write_sample
+from uringpipe.cli.survey import Survey
+from uringpipe.engine.library import implementations
+from uringpipe.engine.reader import BACKENDS
+from uringpipe.errors import ParseError
+from uringpipe.features import ImageFeature
+from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.pipes.machine import usable_cores
+from uringpipe.pipes.options import Options
+from uringpipe.pipes.record_pipe import RecordPipe
+
+_STAGE_S = 3.0
+_TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
+_SHUFFLES: dict[str | None, bool | str] = {
+    None: False,
+    "false": False,
+    "true": True,
+    "window": True,
+    "global": "global",
+}
+
+
+def _depths(text: str) -> list[int]:
+    return [positive(part) for part in text.rstrip(", ").split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, depth = parser.add_argument, Options().queue_depth
+    add("files", nargs="*", metavar="FILES", help=FILES_HELP)
+    add(
+        "--queue-depth",
+        type=positive,
+        default=depth,
+        metavar="N",
+        help=f"reads in flight (default: {depth})",
+    )
+    add("--backend", choices=BACKENDS, default="auto", help="how to read (default: auto)")
+    add(
+        "--batch-size",
+        type=positive,
+        default=256,
+        metavar="N",
+        help="records in a batch (default: 256)",
+    )
+    add(
+        "--workers",
+        type=not_negative,
+        default=0,
+        metavar="N",
+        help="DataLoader workers (default: 0)",
+    )
+    add(
+        "--shuffle",
+        nargs="?",
+        const="window",
+        metavar="global",
+        help="shuffle in a window, or globally",
+    )
+    add("--direct", action="store_true", help="read with O_DIRECT")
+    add("--cold", action="store_true", help="evict the files from the page cache before each pass")
+    add(
+        "--seconds",
+        type=positive,
+        default=math.inf,
+        metavar="N",
+        help="end each pass after N seconds",
+    )
+    add("--sweep", type=_depths, metavar="1,2,4,...", help="compare reading at these queue depths")
+    add("--plot", metavar="OUT.png", help="draw the sweep")
+
+
+class _Probe:
+    def __init__(self, files: Any, arguments: argparse.Namespace) -> None:
+        self._arguments = arguments
+        names = ("queue_depth", "backend", "batch_size", "direct")
+        self.options = {name: getattr(arguments, name) for name in names}
+        self.options.update(shuffle=arguments.shuffle, rank=0, world_size=1)
+        self.paths = RecordPipe(files, **self.options)._snapshot().paths
+
+    def _measure(self, pipe: Any, name: str, seconds: float) -> Measurement:
+        if self._arguments.cold:
+            if self._arguments.workers or self._arguments.shuffle:
+                len(pipe)  # building the index later would warm the files again
+            evict(self.paths)
+        return measure(pipe, name, self._arguments.workers, min(seconds, self._arguments.seconds))
+
+    def read(self, name: str = "read", **options: Any) -> Measurement:
+        return self._measure(RecordPipe(self.paths, **self.options | options), name, math.inf)
+
+    def _parse(self, name: str, survey: Survey, image: ImageFeature | None) -> Measurement:
+        def attempt(exact: bool) -> Measurement:
+            pipe = ExamplePipe(self.paths, survey.features(image, exact), **self.options)
+            return self._measure(pipe, name, _STAGE_S)
+
+        try:
+            return attempt(exact=True)
+        except ParseError:
+            return attempt(exact=False)
+
+    def stages(self) -> dict[str, Measurement]:
+        stages = {"read": self.read()}
+        try:
+            survey = Survey.of(self.paths, 100)
+            if survey.features(None):
+                stages["parse"] = self._parse("parse", survey, None)
+            if any(key.holds_images for key in survey.keys):
+                stages["decode"] = self._parse("decode", survey, _TRAINING_CROP)
+        except (ParseError, ModuleNotFoundError) as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            warnings.warn(f"the later stages weren't measured: {cause}", stacklevel=1)
+        return stages
+
+
+def _rates(stage: Measurement) -> tuple[str, ...]:
+    rates = f"{stage.records_per_s:,.0f}", f"{stage.bytes / stage.seconds / 1e6:,.0f}"
+    return *rates, f"{stage.busy_cores:.1f}"
+
+
+def _summary(
+    stages: dict[str, Measurement], diagnosis: Diagnosis | None, code: dict[str, str]
+) -> list[str]:
+    read = stages["read"]
+    lines = [
+        f"Read {counted(read.records, 'record')} ({size(read.bytes)}) in {read.seconds:.2f} s.",
+        f"Back end: {read.stats.backend}; " + "; ".join(f"{k}: {v}" for k, v in code.items()),
+    ]
+    if read.stats.fallback_reason:
+        lines.append(f"io_uring wasn't used: {read.stats.fallback_reason}.")
+    rows = [(name, *_rates(stage)) for name, stage in stages.items()]
+    lines += ["", *table(("stage", "records/s", "MB/s out", "busy cores"), rows)]
+    if diagnosis:
+        lines += [
+            "",
+            f"Bottleneck: {diagnosis.name} ({diagnosis.evidence}).",
+            f"What to try: {diagnosis.advice}.",
+        ]
+    return lines
+
+
+def _run_on(files: Any, arguments: argparse.Namespace) -> Outcome:
+    figure = plot.new_figure() if arguments.plot else None
+    probe, code = _Probe(files, arguments), implementations()
+    stages = probe.stages()
+    sweep = {
+        depth: probe.read(f"depth {depth}", queue_depth=depth) for depth in arguments.sweep or ()
+    }
+    random_reads = arguments.shuffle == "global"
+    setting = Setting(
+        usable_cores(), arguments.workers, arguments.direct, random_reads, code["inflate"]
+    )
+    diagnosis = diagnose(stages, setting) if stages["read"].records else None
+
+    lines = _summary(stages, diagnosis, code)
+    if sweep:
+        rows = [(str(depth), *_rates(stage)) for depth, stage in sweep.items()]
+        lines += ["", *table(("queue depth", "records/s", "MB/s", "busy cores"), rows, 0)]
+    sweep_report = [{"queue_depth": depth, **stage.report()} for depth, stage in sweep.items()]
+    if figure:
+        state = "O_DIRECT" if arguments.direct else "cold cache" if arguments.cold else "warm cache"
+        title = f"Reading with {stages['read'].stats.backend}, {state}"
+        plot.draw_sweep(figure, sweep_report, title, arguments.plot)
+    report = {
+        **stages["read"].report(),
+        **code,
+        **{
+            name: getattr(arguments, name)
+            for name in ("queue_depth", "batch_size", "workers", "shuffle")
+        },
+        "stages": {name: stage.report() for name, stage in stages.items()},
+        "bottleneck": asdict(diagnosis) if diagnosis else None,
+        "sweep": sweep_report,
+    }
+    return Outcome(report, lines)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.plot and not arguments.sweep:
+        raise ValueError("--plot draws a sweep: add --sweep 1,2,4,8,16,32,64")
+    word = arguments.shuffle and arguments.shuffle.lower()
+    if word not in _SHUFFLES:  # the flag stood alone, and took the first file for its value
+        arguments.files, word = [arguments.shuffle, *arguments.files], "window"
+    arguments.shuffle = _SHUFFLES[word]
+    if arguments.files:
+        return _run_on(arguments.files, arguments)
+    with tempfile.TemporaryDirectory(prefix="uringpipe-") as folder:
+        write_sample(folder)
+        outcome = _run_on(folder, arguments)
+    outcome.lines.insert(0, "No files were named, so this is a generated sample.")
+    return outcome

@@ -125,8 +125,10 @@ bool up_job_build(up_job *job, up_parser *parser) {
     if ((parser && !up_parser_begin(parser, batch)) || !add_rows(job, parser))
         return false;
 
-    /* A fault's record is kept, so that the error can say what is in it. */
-    bool shared = batch->fault_count > 0;
+    /* A record that didn't parse is kept, so that the error can say what is in it. */
+    bool shared = false;
+    for (uint32_t i = 0; i < batch->fault_count; i++)
+        shared |= batch->faults[i].record.fault >= UP_FAULT_NOT_EXAMPLE;
     if (schema && schema->table && !settle_spans(job, &batch->table, false, &shared))
         return false;
     uint64_t bytes =

@@ -54,25 +54,44 @@ static uint32_t zlib_adler32(uint32_t sum, const uint8_t *data, size_t size) {
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 
+typedef struct {
+    struct inflate_state stream;
+    bool failed;
+} isal_state;
+
 static void *isal_create(void) {
-    struct inflate_state *stream = calloc(1, sizeof *stream);
-    if (stream)
-        isal_inflate_init(stream);
-    return stream;
+    isal_state *state = calloc(1, sizeof *state);
+    if (state)
+        isal_inflate_init(&state->stream);
+    return state;
 }
 
-static void isal_reset(void *state) { isal_inflate_reset(state); }
+static void isal_reset(void *state) { isal_inflate_reset(&((isal_state *)state)->stream); }
 
-static up_deflate isal_run(void *state, up_deflate_call *call) {
-    struct inflate_state *stream = state;
+/* ISA-L reports bad data while it may still hold bytes from before it, which had no room. */
+static up_deflate isal_drain(struct inflate_state *stream, up_deflate_call *call) {
+    size_t held = (size_t)(stream->tmp_out_valid - stream->tmp_out_processed);
+    size_t count = held < call->room - call->produced ? held : call->room - call->produced;
+    memcpy(call->out + call->produced, stream->tmp_out_buffer + stream->tmp_out_processed, count);
+    stream->tmp_out_processed += (int32_t)count;
+    call->produced += count;
+    return count < held ? UP_DEFLATE_MORE : UP_DEFLATE_BAD;
+}
+
+static up_deflate isal_run(void *opaque, up_deflate_call *call) {
+    isal_state *state = opaque;
+    struct inflate_state *stream = &state->stream;
+    if (state->failed)
+        return isal_drain(stream, call);
     stream->next_in = (uint8_t *)call->input.data;
     stream->avail_in = (uint32_t)call->input.size;
     stream->next_out = call->out;
     stream->avail_out = (uint32_t)call->room;
-    int status = isal_inflate(stream);
-    took(call, stream->avail_in, stream->avail_out);
-    if (status < 0)
-        return UP_DEFLATE_BAD;
+    state->failed = isal_inflate(stream) < 0;
+    /* After bad data, its count of the input may have wrapped around. */
+    took(call, state->failed ? call->input.size : stream->avail_in, stream->avail_out);
+    if (state->failed)
+        return isal_drain(stream, call);
     if (stream->block_state != ISAL_BLOCK_FINISH)
         return UP_DEFLATE_MORE;
     /* ISA-L reads ahead into a bit buffer, and doesn't give those bytes back. */

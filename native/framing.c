@@ -48,9 +48,10 @@ static inline void emit(up_framer *framer, up_record record, up_records *out) {
             return;
         }
         if (!framer->remaining) {
-            framer->surplus = true;
+            framer->surplus |= !record.fault || !framer->delivered_fault;
             return;
         }
+        framer->delivered_fault |= record.fault != UP_FAULT_NONE;
         framer->remaining -= framer->remaining != UINT64_MAX;
     }
     framer->out_of_memory |= !up_records_add(out, framer->pool, &record);

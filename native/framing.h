@@ -19,7 +19,8 @@ typedef struct {
     uint64_t remaining; /* records still to deliver; UINT64_MAX for all */
     bool places_only;
 
-    bool surplus; /* a record came after `remaining` ran out */
+    bool surplus; /* a record, or the first damage, came after `remaining` ran out */
+    bool delivered_fault;
     bool out_of_memory;
     uint16_t last_fault; /* UP_FAULT_NONE until damage is met */
     uint16_t end_fault;  /* why the stream ends early, until that is reported */

@@ -23,12 +23,18 @@ typedef struct {
     pthread_t helpers[];
 } pread_queue;
 
+/* A plain open of a FIFO would wait for a writer for ever. Only a lease is worth waiting for. */
+static int open_file(const up_request *request) {
+    int fd = open(request->path, request->open_flags | O_NONBLOCK);
+    return fd < 0 && errno == EWOULDBLOCK ? open(request->path, request->open_flags) : fd;
+}
+
 static void perform(up_request *request) {
     ssize_t result;
     if (request->op == UP_OP_READ)
         result = pread(request->fd, request->data, request->size, (off_t)request->offset);
     else if (request->op == UP_OP_OPEN)
-        result = open(request->path, request->open_flags);
+        result = open_file(request);
     else
         result = close(request->fd);
     request->result = result < 0 ? -errno : (int)result;

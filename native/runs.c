@@ -71,7 +71,7 @@ static void publish(up_engine *engine, task *done) {
     if (run && up_records_count(&run->records)) {
         *(stream->runs ? &stream->last_run->next : &stream->runs) = run;
         stream->last_run = run;
-        run->charge = run->records.bytes;
+        run->charge = up_max(run->records.bytes, run->records.held_bytes);
         stream->run_bytes += run->charge;
         *account += run->charge;
     } else if (run) {

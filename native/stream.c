@@ -67,6 +67,10 @@ void up_stream_identify(up_stream *stream, const up_chunk *first) {
         stream->framer.end = UINT64_MAX;
 }
 
+static bool stops_at_count(const up_stream *stream) {
+    return stream->compressed && !stream->extent.thorough;
+}
+
 /* Holds an extent to the number of records that the plan expects of it. */
 static void settle_count(up_stream *stream, up_records *out) {
     up_framer *framer = &stream->framer;
@@ -75,7 +79,7 @@ static void settle_count(up_stream *stream, up_records *out) {
     /* Damage that came after the index was made may have swallowed several records. */
     while (framer->remaining && framer->last_fault && !framer->out_of_memory)
         up_framer_report(framer, framer->last_fault, 0, out);
-    if (framer->remaining || (framer->surplus && !stream->compressed))
+    if (framer->remaining || (framer->surplus && !stops_at_count(stream)))
         up_framer_report(framer, UP_FAULT_INDEX, 0, out);
 }
 
@@ -112,7 +116,8 @@ static up_stream_progress inflate_step(up_stream *stream, up_chunk *chunk, up_re
     up_stream_progress progress = {.chunk_used_up =
                                        chunk->unread.size == 0 && size < UP_INFLATE_STEP_BYTES,
                                    .out_of_memory = fault == UP_FAULT_MEMORY};
-    progress.ended = fault || (progress.chunk_used_up && chunk->last) || !framer->remaining;
+    progress.ended = fault || (progress.chunk_used_up && chunk->last) ||
+                     (!framer->remaining && stops_at_count(stream));
     if (progress.ended && !progress.out_of_memory)
         end_stream(stream, fault ? fault : up_inflater_finish(stream->inflater), out);
     if (progress.ended) {

@@ -49,7 +49,7 @@ typedef struct {
     uint64_t skip;  /* records to pass over first */
     int64_t count;  /* records to deliver after those, or -1 for all */
     uint32_t format;
-    uint32_t thorough; /* in a scan: read every byte, and go on after damage */
+    uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
 } up_extent;
 
 /* ---- What is read ---- */

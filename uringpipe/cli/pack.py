@@ -40,7 +40,7 @@ def _find_images(folder: Path) -> tuple[dict[str, list[str]], list[str]]:
     subfolders = sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
     with progress("Listing", None, " files") as bar:
         for subfolder in subfolders:
-            classes[subfolder.name] = images = []
+            images = classes.setdefault(subfolder.name, [])
             for path in lister.in_directory(str(subfolder)):
                 with open(path, "rb", 0) as file:
                     (images if image_format(file.read(16)) else others).append(path)

@@ -70,7 +70,8 @@ def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
     cause = _DAMAGE[fault.code].format(
         size=fault.size, limit=limit, format=COMPRESSIONS.get(fault.format)
     )
-    if fault.offset == 0 and fault.code in _FIRST_FRAME_FAULTS:
+    may_be_other_kind = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
+    if may_be_other_kind and fault.code in _FIRST_FRAME_FAULTS:
         if other := _other_kind_of_file(path, fault):
             return f"this is not a TFRecord file: it is {other}"
         if fault.code == lib.UP_FAULT_LENGTH_CRC:

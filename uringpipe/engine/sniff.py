@@ -20,7 +20,6 @@ _FILES = {
     rb"BZh[1-9]": "bzip2-compressed; only gzip and zlib are read, so run `bunzip2` first",
     rb"\xfd7zXZ\x00": "xz-compressed; only gzip and zlib are read, so run `unxz` first",
     rb"\x1f\x8b\x08": "gzip-compressed; compression='auto' reads one layer of that",
-    rb"\x78[\x01\x5e\x9c\xda].{,4}[^\x00]{2}": "zlib-compressed; compression='auto' reads that",
     rb"\x93NUMPY": "a NumPy array file",
     rb"\x89HDF": "an HDF5 file",
 }
@@ -38,7 +37,9 @@ def describe_file(head: bytes) -> str | None:
         if re.match(magic, head, re.DOTALL):
             return description
     # The last character may be cut in two.
-    text = head.decode("utf-8-sig", "replace").removesuffix("\ufffd")
-    if text and "\ufffd" not in text and "".join(text.split()).isprintable():
+    text = re.sub(r"[\t\r\n]|\ufffd$", "", head.decode("utf-8-sig", "replace"))
+    if len(text) > 1 and "\ufffd" not in text and text.isprintable():
         return "a text file"
+    if re.match(rb"\x78[\x01\x5e\x9c\xda].{,4}[^\x00]{2}", head, re.DOTALL):
+        return "zlib-compressed; compression='auto' reads that"
     return None

@@ -92,7 +92,7 @@ class Pipe(IterDataPipe[Any]):
 
     def _length_range(self) -> tuple[int, int]:
         """The least and the greatest length among the ranks."""
-        return (len(self),) * 2  # type: ignore[arg-type]
+        return (len(self),) * 2
 
     def __bool__(self) -> bool:
         return True

@@ -36,7 +36,7 @@ def _counters(iterable: Any) -> list[Any]:
         return [iterable]
     if isinstance(iterable, IterDataPipe):
         ((_, sources),) = traverse_dps(iterable).values()
-        parts = [source for source, _ in sources.values()]
+        parts: list[Any] = [source for source, _ in sources.values()]
     else:
         parts = [getattr(iterable, name, None) for name in ("dataset", "sampler")]
     return [counter for part in parts if part is not None for counter in _counters(part)]

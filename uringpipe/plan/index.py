@@ -137,4 +137,5 @@ class Index:
             first=begin,
             skip=first - begin,
             count=counts,
+            thorough=first + counts == self.counts[files],
         )

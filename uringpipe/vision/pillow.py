@@ -1,7 +1,6 @@
 """Decodes every image that the native JPEG path doesn't."""
 
 import io
-import warnings
 from functools import cache
 from typing import Any
 
@@ -22,7 +21,6 @@ _KEPT_MODES = ("L", "LA", "P", "RGB", "RGBA", "I", "F")
 def _pillow() -> tuple[Any, list[str]]:
     module = import_extra("PIL.Image", "vision")
     module.init()
-    warnings.filterwarnings("ignore", category=module.DecompressionBombWarning, module="PIL")
     return module, [name for name in _FORMATS if name in module.OPEN]
 
 

@@ -1,0 +1,48 @@
+/* Parses the input with a column that its first bytes describe. The short cut for scalars, and each
+ * varint decoder, must agree with the portable general path. */
+#include "check.h"
+#include "convert.h"
+
+static bool same(const up_array *a, const up_array *b) {
+    return a->size == b->size && (!a->size || !memcmp(a->data, b->data, a->size));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const uint64_t zeros[8];
+    if (size < 3)
+        return 0;
+    up_column column = {.key = {(const uint8_t *)"a", 1},
+                        .type = data[0] % (UP_TYPE_FLOAT64 + 1),
+                        .item_values = 1 + data[1] % 3,
+                        .raw_bytes = data[1] / 64,
+                        .varying = data[2] & 1,
+                        .sequence = data[2] & 2,
+                        .loose = (data[2] & 6) == 4,
+                        .group = -1};
+    column.fallback = data[2] & 8 && column.type != UP_TYPE_SPAN ? zeros : NULL;
+    up_column grouped = column;
+    bool fixed = !column.varying && !column.sequence && column.type != UP_TYPE_SPAN;
+    grouped.group = fixed ? 0 : -1;
+    uint64_t row_bytes = column.item_values * up_column_value_bytes(&column);
+    up_schema general = {&column, 1, NULL, 0, data[2] & 16};
+    up_schema fast = {&grouped, 1, &row_bytes, fixed, general.table};
+
+    up_pool *pool = up_pool_new(0);
+    up_varints_select("portable");
+    up_batch *a = up_batch_parse_one(pool, &general, data + 3, size - 3);
+    up_varints_select(data[2] & 32 ? "avx2" : NULL);
+    up_batch *b = up_batch_parse_one(pool, &fast, data + 3, size - 3);
+    CHECK(a && b && a->rows == b->rows && a->rows + a->fault_count == 1);
+    if (a->rows) {
+        CHECK(column.type == UP_TYPE_SPAN ||
+              same(&a->outputs->values, fixed ? b->groups : &b->outputs->values));
+        CHECK(same(&a->outputs->lists, &b->outputs->lists) && same(&a->table_ints, &b->table_ints));
+    }
+    up_batch_free(a);
+    up_batch_free(b);
+    up_pool_release(pool);
+
+    up_jpeg_header header;
+    up_jpeg_read_header(data, size, &header);
+    return 0;
+}

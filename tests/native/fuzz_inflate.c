@@ -1,0 +1,78 @@
+/* What is inflated must not depend on how input and output are cut, and what zlib accepts
+ * ISA-L must read alike. */
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "buffer.h"
+#include "check.h"
+#include "inflate.h"
+
+enum { MOST_BYTES = 1 << 18 };
+
+typedef struct {
+    up_fault_code fault;
+    size_t size;
+    uint8_t bytes[MOST_BYTES];
+} result;
+
+static void run(up_format format, up_span file, size_t step, size_t room, result *out) {
+    up_inflater *inflater = up_inflater_new(format);
+    out->size = out->fault = 0;
+    for (size_t at = 0; at < file.size && !out->fault && out->size < MOST_BYTES; at += step) {
+        size_t count = up_min(step, file.size - at), produced, capacity;
+        uint8_t *exact = memcpy(malloc(count), file.data + at, count);
+        up_span input = {exact, count};
+        do {
+            capacity = up_min(room, MOST_BYTES - out->size);
+            out->fault =
+                up_inflater_run(inflater, &input, out->bytes + out->size, capacity, &produced);
+            out->size += produced;
+        } while (!out->fault && capacity && (input.size || produced == capacity));
+        free(exact);
+    }
+    out->fault = out->fault ? out->fault : up_inflater_finish(inflater);
+    up_inflater_free(inflater);
+}
+
+/* Two members, since random bytes would seldom reach a trailer. */
+static size_t compress_twice(up_format format, int level, up_span plain, uint8_t *out) {
+    z_stream stream = {.next_in = plain.data,
+                       .avail_in = (uInt)plain.size,
+                       .next_out = out,
+                       .avail_out = MOST_BYTES / 2};
+    CHECK(deflateInit2(&stream, level, 8, format == UP_FORMAT_GZIP ? 25 : 9, 1, 0) == Z_OK);
+    CHECK(deflate(&stream, Z_FINISH) == Z_STREAM_END);
+    deflateEnd(&stream);
+    memcpy(out + stream.total_out, out, stream.total_out);
+    return 2 * stream.total_out;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static uint8_t made[MOST_BYTES];
+    static result whole[2], cut;
+    if (size < 5 || size > MOST_BYTES / 4)
+        return 0;
+    up_format format = data[0] & 1 ? UP_FORMAT_GZIP : UP_FORMAT_ZLIB;
+    up_span plain = {data + 5, size - 5}, file = plain;
+    bool sound = data[0] & 2 && !data[4];
+    if (data[0] & 2) {
+        file = (up_span){made, compress_twice(format, data[0] / 32, plain, made)};
+        made[file.size * data[3] / 256] ^= data[4];
+    }
+    for (int i = 0; i < 2; i++) {
+        up_inflate_select(i ? "zlib" : NULL);
+        run(format, file, MOST_BYTES, MOST_BYTES, &whole[i]);
+        run(format, file, data[1] + 1, 16 * data[2] + 1, &cut);
+        if (whole[i].size == MOST_BYTES)
+            return 0;
+        CHECK(!cut.fault == !whole[i].fault);
+        /* What ISA-L makes of invalid data before it refuses it varies; record CRCs catch that. */
+        bool invalid = i == 0 && cut.fault && whole[0].fault;
+        CHECK(invalid ||
+              (cut.size == whole[i].size && !memcmp(cut.bytes, whole[i].bytes, cut.size)));
+        CHECK(!sound || (!cut.fault && cut.size == 2 * plain.size));
+    }
+    CHECK(whole[1].fault || (!whole[0].fault && whole[0].size == whole[1].size &&
+                             !memcmp(whole[0].bytes, whole[1].bytes, whole[0].size)));
+    return 0;
+}

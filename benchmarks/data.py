@@ -1,0 +1,130 @@
+"""Generates the benchmarks' data sets, once."""
+
+import io
+import itertools
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+import uringpipe as up
+from uringpipe.cli import main as command
+from uringpipe.engine.encode import encode_example
+
+BUILD = Path(__file__).resolve().parent.parent / "build"
+FOLDER = BUILD / "bench-data"
+SHARDS, CHECK_RECORDS_IN_SHARD = 16, 64
+LOOSE_FILES = 50_000
+
+Maker = Callable[[np.random.Generator], dict[str, Any]]
+
+
+def _photograph(rng: np.random.Generator) -> dict[str, Any]:
+    import skimage.data
+
+    name = rng.choice(
+        ["astronaut", "coffee", "chelsea", "rocket", "immunohistochemistry", "hubble_deep_field"]
+    )
+    photo = Image.fromarray(getattr(skimage.data, name)())
+    width = int(min(photo.width, photo.height * 4 / 3) * rng.uniform(0.9, 1))
+    left, top = (
+        rng.integers(photo.width - width + 1),
+        rng.integers(photo.height - width * 3 // 4 + 1),
+    )
+    box = (int(left), int(top), int(left) + width, int(top) + width * 3 // 4)
+    encoded = io.BytesIO()
+    photo.resize((500, 375), Image.Resampling.LANCZOS, box).save(
+        encoded, "JPEG", quality=96, subsampling=0
+    )
+    return {"image": encoded.getvalue(), "label": rng.integers(1000)}
+
+
+def _array(rng: np.random.Generator) -> dict[str, Any]:
+    return {"image": rng.bytes(3 * 64 * 64), "label": rng.integers(1000)}
+
+
+def _tokens(rng: np.random.Generator) -> dict[str, Any]:
+    mask = np.arange(512) < rng.integers(256, 513)
+    return {"ids": rng.integers(30_522, size=512), "mask": mask, "label": rng.integers(2)}
+
+
+def _row(rng: np.random.Generator) -> dict[str, Any]:
+    floats = {f"float_{i}": rng.random() for i in range(13)}
+    return floats | {f"int_{i}": rng.integers(10 ** (1 + i % 7)) for i in range(27)}
+
+
+# For each: what makes a record, how many different ones there are, and the records in a shard.
+SETS: dict[str, tuple[Maker, int, int]] = {
+    "images": (_photograph, 127, 512),
+    "arrays": (_array, 1021, 4096),
+    "tokens": (_tokens, 4093, 16384),
+    "gzip": (_tokens, 4093, 8192),
+    "tabular": (_row, 4093, 32768),
+}
+
+
+def _once(name: str, write: Callable[[Path], None]) -> Path:
+    folder, partial = FOLDER / name, FOLDER / f"{name}.partial"
+    if not folder.exists():
+        print(f"Generating {name}", flush=True)
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        write(partial)
+        partial.rename(folder)
+    return folder
+
+
+def _write_shards(folder: Path, payloads: Iterator[bytes], count: int, compressed: bool) -> None:
+    folder.mkdir()
+    for shard in range(SHARDS):
+        with up.RecordWriter(
+            folder / f"{shard:02d}.tfrecord", "gzip" if compressed else None
+        ) as writer:
+            for payload in itertools.islice(payloads, count):
+                writer.write(payload)
+    if not compressed:
+        command(["index", str(folder), "--export", str(folder)])
+
+
+def shards(name: str, part: str = "timed") -> list[str]:
+    """`part` is "timed", or "check" for a small set that every reader reads whole."""
+    make, distinct, count = SETS[name]
+
+    def write(folder: Path) -> None:
+        rng = np.random.default_rng(0)
+        payloads = itertools.cycle([encode_example(make(rng)) for _ in range(distinct)])
+        _write_shards(folder / "timed", payloads, count, name == "gzip")
+        _write_shards(folder / "check", payloads, CHECK_RECORDS_IN_SHARD, name == "gzip")
+
+    return sorted(map(str, (_once(name, write) / part).glob("*.tfrecord")))
+
+
+def records_in(name: str) -> int:
+    return SHARDS * SETS[name][2]
+
+
+def loose_files() -> list[str]:
+    def write(folder: Path) -> None:
+        rng = np.random.default_rng(0)
+        for number in range(LOOSE_FILES):
+            (folder / f"{number // 1000:02d}").mkdir(exist_ok=True)
+            (folder / f"{number // 1000:02d}/{number}.bin").write_bytes(
+                rng.bytes(int(rng.integers(2000, 14_000)))
+            )
+
+    return sorted(map(str, _once("loose", write).glob("*/*.bin")))
+
+
+def parquet_files() -> list[str]:
+    def write(folder: Path) -> None:
+        rng = np.random.default_rng(0)
+        for shard in range(SHARDS):
+            table = pa.Table.from_pylist([_array(rng) for _ in range(2048)])
+            pq.write_table(table, folder / f"{shard:02d}.parquet", row_group_size=1024)
+
+    return sorted(map(str, _once("parquet", write).iterdir()))

@@ -1,0 +1,91 @@
+"""Runs one reader in its own environment, for the benchmark: serve.py MODULE.
+
+A reader module has WORKLOADS, and `variants(workload, files)`, which gives a function for each of
+its plausible settings. That function starts a pass, which yields (records, batch). `values(batch)`
+gives a batch's contents as lists of arrays or bytes, by key. Python 3.8 must be able to run this.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+BATCH_SIZE = 256
+CORES = len(os.sched_getaffinity(0))
+FLOAT_KEYS = [f"float_{i}" for i in range(13)]
+INT_KEYS = [f"int_{i}" for i in range(27)]
+DECODED = {"resize112": 112, "crop224": 224}
+
+
+def columns(workload: str) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Each key's type ("bytes", "uint8", "int" or "float") and shape."""
+    if workload == "tabular":
+        floats = dict.fromkeys(FLOAT_KEYS, ("float", ()))
+        return {**floats, **dict.fromkeys(INT_KEYS, ("int", ()))}
+    if workload in ("tokens", "gzip"):
+        return {"ids": ("int", (512,)), "mask": ("int", (512,)), "label": ("int", ())}
+    return {
+        "image": ("uint8", (3, 64, 64)) if workload == "arrays" else ("bytes", ()),
+        "label": ("int", ()),
+    }
+
+
+def rate(start_pass: Callable[[], Iterable[tuple[int, Any]]], seconds: float) -> float:
+    """Records a second over whole passes, or over part of one that takes over twice as long."""
+    records, start = 0, time.perf_counter()
+    while time.perf_counter() < start + seconds:
+        for count, _ in start_pass():
+            records += count
+            if time.perf_counter() > start + 2 * seconds:
+                return records / (time.perf_counter() - start)
+    return records / (time.perf_counter() - start)
+
+
+def digest(reader: Any, workload: str, start_pass: Any) -> list[int]:
+    """The records and a sum of their checksums, in any order. Decoded images count by size."""
+    records = total = 0
+    for count, batch in start_pass():
+        records += count
+        values = reader.values(workload, batch)
+        for row in zip(*(values[key] for key in sorted(values))):  # noqa: B905
+            parts = [v if isinstance(v, bytes) else np.ascontiguousarray(v).tobytes() for v in row]
+            if workload in DECODED:
+                parts[0] = b"%d" % len(parts[0])
+            total += zlib.crc32(b"".join(parts))
+    return [records, total]
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    reader = importlib.import_module(sys.argv[1])
+    print(json.dumps({"version": reader.VERSION, "workloads": reader.WORKLOADS}), file=answers)
+    best = None
+    for line in sys.stdin:
+        request = json.loads(line)
+        workload, seconds = request["workload"], request["seconds"]
+        answer: Any
+        if "files" in request:
+            variants = reader.variants(workload, request["files"])
+            rates = {name: rate(start_pass, seconds / 2) for name, start_pass in variants.items()}
+            name = max(rates, key=rates.__getitem__)
+            best = variants[name]
+            del variants
+            check = reader.variants(workload, request["check_files"])[name]
+            answer = {"variant": name, "digest": digest(reader, workload, check)}
+        else:
+            assert best is not None
+            answer = rate(best, seconds)
+        print(json.dumps(answer), file=answers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""dareblopy, which needs Python 3.8."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import dareblopy as db
+from serve import BATCH_SIZE, CORES, columns
+
+VERSION = version("dareblopy")
+WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single"]
+
+_DTYPES = {"bytes": db.string, "uint8": db.uint8, "int": db.int64, "float": db.float32}
+
+
+def _pass(workload: str, files: list[str], threads: int) -> Any:
+    features = {
+        key: db.FixedLenFeature(list(shape), _DTYPES[kind])
+        for key, (kind, shape) in columns(workload).items()
+    }
+    compression = db.Compression.GZIP if workload == "gzip" else db.Compression.NONE
+    size = 1 if workload == "single" else BATCH_SIZE
+    if workload == "raw":
+        batches = db.TFRecordsDatasetIterator(files, size, buffer_size=1)
+    else:
+        batches = db.ParsedTFRecordsDatasetIterator(
+            files, features, size, buffer_size=1, compression=compression
+        )
+    for batch in db.data_loader(batches, worker_count=threads) if threads else batches:
+        yield len(batch if workload == "raw" else batch[0]), batch
+
+
+def variants(workload: str, files: list[str]) -> dict[str, Any]:
+    return {
+        f"{threads} threads": partial(_pass, workload, files, threads) for threads in (0, CORES)
+    }
+
+
+def values(workload: str, batch: Any) -> Any:
+    return {"payload": batch} if workload == "raw" else dict(zip(columns(workload), batch))  # noqa: B905

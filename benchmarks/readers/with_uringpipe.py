@@ -1,0 +1,61 @@
+"""uringpipe, with default options."""
+
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from serve import BATCH_SIZE, columns
+
+import uringpipe as up
+
+VERSION = version("uringpipe")
+WORKLOADS = [
+    "raw",
+    "images",
+    "arrays",
+    "tokens",
+    "tabular",
+    "gzip",
+    "single",
+    "resize112",
+    "crop224",
+]
+
+_DTYPES: dict[str, Any] = {"bytes": bytes, "int": torch.int64, "float": torch.float32}
+_IMAGES = {
+    "resize112": up.ImageFeature((112, 112)),
+    "crop224": up.ImageFeature((224, 224), crop="random_resized", flip=True),
+}
+
+
+def make_pipe(workload: str, files: list[str], **options: Any) -> Any:
+    options = {"batch_size": None if workload == "single" else BATCH_SIZE, **options}
+    if workload == "raw":
+        return up.RecordPipe(files, **options)
+    features: dict[str, Any] = {
+        key: up.RawFeature(shape, torch.uint8)
+        if kind == "uint8"
+        else up.FixedLenFeature(shape, _DTYPES[kind])
+        for key, (kind, shape) in columns(workload).items()
+    }
+    if workload in _IMAGES:
+        features["image"] = _IMAGES[workload]
+    return up.ExamplePipe(files, features, **options)
+
+
+def counted(workload: str, batches: Any) -> Any:
+    if workload == "single":
+        return ((1, record) for record in batches)
+    key = next(iter(columns(workload)))
+    return ((len(batch if workload == "raw" else batch[key]), batch) for batch in batches)
+
+
+def variants(workload: str, files: list[str]) -> dict[str, Any]:
+    pipe = make_pipe(workload, files)
+    return {"defaults": lambda: counted(workload, pipe)}
+
+
+def values(workload: str, batch: Any) -> Any:
+    if workload == "single":
+        return {key: [value] for key, value in batch.items()}
+    return {"payload": batch} if workload == "raw" else batch

@@ -1,0 +1,51 @@
+"""Runs the benchmarks, and prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+from pathlib import Path
+
+import behaviour
+import chart
+import compare
+import data
+import peers
+import storage
+
+from uringpipe.engine.library import implementations
+from uringpipe.pipes.machine import usable_cores
+
+PARTS = (*compare.WORKLOADS, "warm", "cold")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--install", action="store_true", help="install the peers that are absent")
+    parser.add_argument("--chart", type=Path, help="where to draw the comparison")
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+
+    data.FOLDER.mkdir(parents=True, exist_ok=True)
+    os.environ["URINGPIPE_CACHE"] = str(data.FOLDER / "cache")
+    if arguments.install:
+        peers.install()
+    print(
+        f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
+        implementations(),
+    )
+    if workloads := [part for part in parts if part in compare.WORKLOADS]:
+        results = compare.run(workloads, arguments.rounds)
+        if arguments.chart:
+            chart.draw(results, arguments.chart)
+    if "warm" in parts:
+        behaviour.run(arguments.rounds)
+    if "cold" in parts:
+        storage.run(arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

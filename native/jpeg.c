@@ -9,12 +9,9 @@ static bool refuse(up_jpeg_job *job, const char *cause) {
 }
 
 #ifdef UP_HAVE_LIBJPEG
-#include <setjmp.h>
+#include "huffman.h"
 
-/* clang-format off */
-#include <jpeglib.h>
 #include <jerror.h>
-/* clang-format on */
 
 /* Each scan of a progressive file passes over the whole image; real ones have about ten. */
 enum { MOST_SCANS = 200 };
@@ -25,6 +22,7 @@ typedef struct {
     struct jpeg_progress_mgr progress;
     jmp_buf escape; /* libjpeg's only way to report an error is not to return */
     up_jpeg_job *job;
+    bool own_huffman;
 } decoder;
 
 static void on_error(j_common_ptr info) {
@@ -109,8 +107,22 @@ static bool decode(decoder *self, const uint8_t *data, size_t size, uint8_t *can
     if (info->output_width != job->width || info->output_height != job->height)
         return refuse(job, "its headers disagree about its size");
     jpeg_start_decompress(info);
+    if (self->own_huffman)
+        up_huffman_take_over(info, &self->escape);
     read_region(self, canvas);
     return true;
+}
+
+static bool attempt(const uint8_t *data, size_t size, up_jpeg_job *job, uint8_t *canvas,
+                    bool own_huffman) {
+    decoder self = {
+        .job = job, .own_huffman = own_huffman, .progress.progress_monitor = on_progress};
+    self.info.err = jpeg_std_error(&self.errors);
+    self.errors.error_exit = on_error;
+    self.errors.emit_message = on_message;
+    bool decoded = decode(&self, data, size, canvas);
+    jpeg_destroy_decompress(&self.info);
+    return decoded;
 }
 
 bool up_jpeg_available(void) { return true; }
@@ -119,13 +131,9 @@ bool up_jpeg_decode(const uint8_t *data, size_t size, up_jpeg_job *job, uint8_t 
     if (job->left >= job->right || job->right > job->width || job->top >= job->bottom ||
         job->bottom > job->height || (job->channels != 1 && job->channels != 3))
         return refuse(job, "the region lies outside it");
-    decoder self = {.job = job, .progress.progress_monitor = on_progress};
-    self.info.err = jpeg_std_error(&self.errors);
-    self.errors.error_exit = on_error;
-    self.errors.emit_message = on_message;
-    bool decoded = decode(&self, data, size, canvas);
-    jpeg_destroy_decompress(&self.info);
-    return decoded;
+    job->error[0] = 0;
+    return (!job->plain_huffman && attempt(data, size, job, canvas, true)) ||
+           (!job->error[0] && attempt(data, size, job, canvas, false));
 }
 #else
 bool up_jpeg_available(void) { return false; }

@@ -1,5 +1,7 @@
 #include "parser.h"
 
+#include <stddef.h>
+
 #include "convert.h"
 #include "keys.h"
 
@@ -17,12 +19,23 @@ typedef struct {
     uint64_t marks[3]; /* a varying column's sizes before the record in hand */
 } column_state;
 
+/* How an entry began in the last record: the key's field, and the tag of the value. */
+typedef struct {
+    uint64_t bytes[2], mask[2];
+    size_t size; /* 0 if nothing is expected */
+    sighting *target;
+} expectation;
+
+enum { EXPECTED_ENTRIES = 512 };
+
 struct up_parser {
     const up_schema *schema;
     up_keys keys;
     bool want_lists;
     uint64_t serial;
     sighting *sightings; /* two for each key: in the context, and in the feature lists */
+    sighting unwanted;
+    expectation expected[EXPECTED_ENTRIES + 1];
     up_values values;
     column_state columns[];
 };
@@ -91,15 +104,53 @@ bool up_parser_begin(up_parser *parser, up_batch *batch) {
     return true;
 }
 
+static void expect_again(expectation *next, up_span key, sighting *target) {
+    uint8_t bytes[sizeof next->bytes] = {UP_TAG(1, UP_WIRE_BYTES), (uint8_t)key.size};
+    uint8_t mask[sizeof bytes] = {0};
+    *next =
+        (expectation){.size = key.size + 3 <= sizeof bytes ? key.size + 3 : 0, .target = target};
+    if (next->size) {
+        memcpy(bytes + 2, key.data, key.size);
+        bytes[key.size + 2] = UP_TAG(2, UP_WIRE_BYTES);
+        memcpy(next->bytes, bytes, sizeof bytes);
+        memcpy(next->mask, memset(mask, 0xff, next->size), sizeof mask);
+    }
+}
+
+/* Passes the short entries that have the keys which the last record had in these places. */
+static inline expectation *take_expected(expectation *next, up_wire *map, uint64_t serial) {
+    const uint8_t *at = map->at;
+    for (; next->size && map->end - at > 2 + (ptrdiff_t)sizeof next->bytes; next++) {
+        size_t size = at[1], value_size = at[2 + next->size];
+        uint64_t differs = ((up_load64(at + 2) & next->mask[0]) ^ next->bytes[0]) |
+                           ((up_load64(at + 10) & next->mask[1]) ^ next->bytes[1]) |
+                           (at[0] ^ UP_TAG(1, UP_WIRE_BYTES)) | (size & 0x80) |
+                           (size ^ (next->size + 1 + value_size));
+        if (differs || size + 2 > (size_t)(map->end - at))
+            break;
+        *next->target = (sighting){{{at + 3 + next->size, value_size}, true}, serial};
+        at += 2 + size;
+    }
+    map->at = at;
+    return next;
+}
+
 static up_fault_code find_entries(up_parser *parser, up_span record) {
     up_entries entries = up_entries_over(record, parser->want_lists);
     up_span key;
     up_entry entry;
     uint64_t serial = ++parser->serial;
+    expectation *next = parser->expected;
     while (up_entries_next(&entries, &key, &entry)) {
         const up_key_slot *slot = up_keys_find(&parser->keys, key);
-        if (slot->key)
-            parser->sightings[2 * slot->number + entries.in_lists] = (sighting){entry, serial};
+        sighting *target =
+            slot->key ? &parser->sightings[2 * slot->number + entries.in_lists] : &parser->unwanted;
+        *target = (sighting){entry, serial};
+        if (entries.in_lists || next == parser->expected + EXPECTED_ENTRIES)
+            continue;
+        if (next->target != target || (!slot->key && entry.body.size < 0x80))
+            expect_again(next, key, target);
+        next = take_expected(next + 1, &entries.map, serial);
     }
     return entries.record.fault;
 }

@@ -301,6 +301,7 @@ typedef struct {
     uint32_t top;
     uint32_t right;
     uint32_t bottom;
+    bool plain_huffman; /* for tests: use only libjpeg's own entropy decoder */
     char error[200];
 } up_jpeg_job;
 

@@ -23,7 +23,7 @@ bool up_window_turn(up_window *window, const up_config *config, up_pool *pool) {
     up_records_free(&window->draining);
     window->draining = window->filling;
     window->filling = (up_records){0};
-    window->drawn = 0;
+    window->drawn = window->settled = 0;
     window->random = scramble(config->window_seed ^ scramble(config->first_window + window->turns));
     window->turns++;
     return true;
@@ -35,11 +35,17 @@ const up_record *up_window_draw(up_window *window) {
         up_records_free(&window->draining);
         return NULL;
     }
-    uint32_t *order = (uint32_t *)(void *)window->order.data + window->drawn;
-    uint32_t pick = random_below(window, count - window->drawn++);
-    uint32_t chosen = order[pick];
-    order[pick] = order[0];
-    return &up_records_items(&window->draining)[chosen];
+    uint32_t *order = (uint32_t *)(void *)window->order.data;
+    const up_record *records = up_records_items(&window->draining);
+    for (; window->settled < count && window->settled - window->drawn < 16; window->settled++) {
+        uint32_t *pick = &order[window->settled + random_below(window, count - window->settled)];
+        uint32_t chosen = *pick;
+        *pick = order[window->settled];
+        order[window->settled] = chosen;
+        __builtin_prefetch(&records[chosen]);
+        __builtin_prefetch(&records[chosen].format);
+    }
+    return &records[order[window->drawn++]];
 }
 
 void up_window_free(up_window *window) {

@@ -7,8 +7,9 @@
 typedef struct {
     up_records filling;
     up_records draining;
-    up_array order; /* of uint32_t: from `drawn` on, the records of `draining` that are left */
+    up_array order; /* of uint32_t: places in `draining`, shuffled a little ahead of `drawn` */
     uint32_t drawn;
+    uint32_t settled; /* how much of `order` is final */
     uint64_t turns;
     uint64_t random;
 } up_window;

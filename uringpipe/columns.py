@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, repeat
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, SupportsIndex, overload
 
@@ -245,26 +245,28 @@ def cut_up(batch: Any, edges: list[int]) -> list[Any]:
     return [batch[start:stop] for start, stop in pairwise(edges)]
 
 
-def _copies(tensor: torch.Tensor, parts: Iterable[Any]) -> list[torch.Tensor]:
+def _copies(tensor: torch.Tensor, parts: Iterable[Any]) -> Iterator[torch.Tensor]:
     try:
         array = tensor.numpy()
     except TypeError:  # NumPy lacks bfloat16
-        return [tensor[part].clone() for part in parts]
-    return [torch.from_numpy(array[part, ...].copy()) for part in parts]
+        return (tensor[part].clone() for part in parts)
+    return (torch.from_numpy(array[part, ...].copy()) for part in parts)
 
 
-def split(batch: Any) -> list[Any]:
-    """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind."""
+def split(batch: Any) -> Iterator[Any]:
+    """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind.
+
+    They are made as they are taken, which lets one reuse the cache lines of the last.
+    """
     if isinstance(batch, dict):
-        return [dict(zip(batch, row, strict=True)) for row in split(tuple(batch.values()))]
+        return map(dict, map(zip, repeat(list(batch)), split(tuple(batch.values()))))
     if isinstance(batch, tuple):
-        return list(zip(*map(split, batch), strict=True))
+        return zip(*map(split, batch), strict=True)
     if isinstance(batch, torch.Tensor):
         return _copies(batch, range(len(batch)))
     if isinstance(batch, Ragged):
         parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
         if isinstance(batch.values, torch.Tensor):
             return _copies(batch.values, parts)
-        items = split(batch.values)
-        return [items[part] for part in parts]
-    return list(batch)
+        return map(list(split(batch.values)).__getitem__, parts)
+    return iter(batch)

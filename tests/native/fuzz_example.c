@@ -1,10 +1,28 @@
-/* Parses the input with a column that its first bytes describe. The short cut for scalars, and each
+/* Parses the input with a column that its first bytes describe. The short cuts, and each
  * varint decoder, must agree with the portable general path. */
+#include "batch.h"
 #include "check.h"
 #include "convert.h"
 
 static bool same(const up_array *a, const up_array *b) {
     return a->size == b->size && (!a->size || !memcmp(a->data, b->data, a->size));
+}
+
+/* The record's batch from a parser that has just seen it, and so expects its keys. */
+static up_batch *parse_again(up_pool *pool, const up_schema *schema, up_span record) {
+    up_config config = {.schema = schema, .parts = 1};
+    up_parser *parser = up_parser_new(schema, pool);
+    up_job *job = NULL;
+    for (int i = 0; i < 2; i++) {
+        if (job)
+            up_batch_free(&job->batch);
+        job = up_job_new(&config, pool);
+        CHECK(up_records_add(&job->input, pool,
+                             &(up_record){.data = record.data, .size = record.size}));
+        CHECK(up_job_build(job, parser));
+    }
+    up_parser_free(parser);
+    return &job->batch;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -31,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     up_varints_select("portable");
     up_batch *a = up_batch_parse_one(pool, &general, data + 3, size - 3);
     up_varints_select(data[2] & 32 ? "avx2" : NULL);
-    up_batch *b = up_batch_parse_one(pool, &fast, data + 3, size - 3);
+    up_batch *b = parse_again(pool, &fast, (up_span){data + 3, size - 3});
     CHECK(a && b && a->rows == b->rows && a->rows + a->fault_count == 1);
     if (a->rows) {
         CHECK(column.type == UP_TYPE_SPAN ||
@@ -41,8 +59,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     up_batch_free(a);
     up_batch_free(b);
     up_pool_release(pool);
-
-    up_jpeg_header header;
-    up_jpeg_read_header(data, size, &header);
     return 0;
 }

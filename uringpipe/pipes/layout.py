@@ -1,6 +1,6 @@
 """Shapes parsed Examples as their specs ask: columns where it can, and records where it must."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -90,12 +90,11 @@ class Layout:
             return {k: list(v) if isinstance(v, Steps) else v for k, v in record.items()}
         return {field.name: _as_stored(record, field) for field in self._stored}
 
-    def as_records(self, columns: Any) -> list[Any]:
-        records = split(columns)
-        for field in self._open:
-            for record in records:
-                record[field.name] = _reshaped(record[field.name], field.shape or ())
-        return records
+    def _reshape_open(self, record: dict[str, Any]) -> dict[str, Any]:
+        return record | {f.name: _reshaped(record[f.name], f.shape or ()) for f in self._open}
+
+    def as_records(self, columns: Any) -> Iterator[Any]:
+        return map(self._reshape_open, split(columns)) if self._open else split(columns)
 
     def _stack_open(self, column: Ragged, field: Field, rows: Rows) -> Any:
         shape, lengths = field.shape or (), column.lengths

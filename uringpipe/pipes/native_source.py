@@ -19,7 +19,7 @@ from uringpipe.plan.reading import Plan
 
 # Single records cross from the engine in groups of up to this many, or this size.
 GROUP_RECORDS = 256
-_GROUP_BYTES = 1 << 20
+_GROUP_BYTES = 4 << 20
 
 
 # Sets the columns of new rows from their native batch.

@@ -62,7 +62,7 @@ class Shaper:
     """What a kind of pipe does to a batch between its source and the transform."""
 
     decode: Callable[[Rows, Context], Work] | None = None
-    as_records: Callable[[Any], list[Any]] = split
+    as_records: Callable[[Any], Iterator[Any]] = split
     as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
 
 
@@ -101,9 +101,9 @@ class Pass:
         options = self._context.options
         if self._shaper.decode:
             yield from self._shaper.decode(rows, self._context)
-        if options.transform is None and options.collate is None:
+        if options.batch_size and options.transform is None and options.collate is None:
             return self._shape(rows)
-        rows.columns = self._shaper.as_records(rows.columns)
+        rows.columns = list(self._shaper.as_records(rows.columns))
         if options.transform is not None:
             yield from self._transform(rows, options.transform)
         if options.batch_size and rows.count and not rows.error:

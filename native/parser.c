@@ -1,41 +1,19 @@
 #include "parser.h"
 
-#include <stddef.h>
-
 #include "convert.h"
-#include "keys.h"
-
-/* The last entry of a key, valid if `serial` is that of the record in hand. */
-typedef struct {
-    up_entry entry;
-    uint64_t serial;
-} sighting;
+#include "finder.h"
 
 typedef struct {
     const up_column *column;
-    const sighting *context, *lists;
+    const up_sighting *context, *lists;
     size_t item_bytes;
     uint8_t *rows;     /* a fixed-size column's place in its group */
     uint64_t marks[3]; /* a varying column's sizes before the record in hand */
 } column_state;
 
-/* How an entry began in the last record: the key's field, and the tag of the value. */
-typedef struct {
-    uint64_t bytes[2], mask[2];
-    size_t size; /* 0 if nothing is expected */
-    sighting *target;
-} expectation;
-
-enum { EXPECTED_ENTRIES = 512 };
-
 struct up_parser {
     const up_schema *schema;
-    up_keys keys;
-    bool want_lists;
-    uint64_t serial;
-    sighting *sightings; /* two for each key: in the context, and in the feature lists */
-    sighting unwanted;
-    expectation expected[EXPECTED_ENTRIES + 1];
+    up_finder finder;
     up_values values;
     column_state columns[];
 };
@@ -47,20 +25,19 @@ up_parser *up_parser_new(const up_schema *schema, up_pool *pool) {
         return NULL;
     parser->schema = schema;
     parser->values.pool = pool;
-    parser->sightings = calloc(2 * (size_t)count + 1, sizeof *parser->sightings);
-    if (!parser->sightings || !up_keys_init(&parser->keys, count)) {
+    if (!up_finder_init(&parser->finder, count)) {
         up_parser_free(parser);
         return NULL;
     }
     for (uint32_t i = 0; i < count; i++) {
         const up_column *column = &schema->columns[i];
-        const sighting *pair = &parser->sightings[2 * up_keys_add(&parser->keys, column->key)];
+        const up_sighting *pair = up_finder_want(&parser->finder, column->key);
         parser->columns[i] =
             (column_state){.column = column,
                            .context = pair,
                            .lists = pair + 1,
                            .item_bytes = column->item_values * up_column_value_bytes(column)};
-        parser->want_lists |= column->sequence || column->loose;
+        parser->finder.want_lists |= column->sequence || column->loose;
     }
     return parser;
 }
@@ -69,8 +46,7 @@ void up_parser_free(up_parser *parser) {
     if (!parser)
         return;
     up_array_free(&parser->values.scratch);
-    free(parser->keys.slots);
-    free(parser->sightings);
+    up_finder_free(&parser->finder);
     free(parser);
 }
 
@@ -102,57 +78,6 @@ bool up_parser_begin(up_parser *parser, up_batch *batch) {
             return false;
     }
     return true;
-}
-
-static void expect_again(expectation *next, up_span key, sighting *target) {
-    uint8_t bytes[sizeof next->bytes] = {UP_TAG(1, UP_WIRE_BYTES), (uint8_t)key.size};
-    uint8_t mask[sizeof bytes] = {0};
-    *next =
-        (expectation){.size = key.size + 3 <= sizeof bytes ? key.size + 3 : 0, .target = target};
-    if (next->size) {
-        memcpy(bytes + 2, key.data, key.size);
-        bytes[key.size + 2] = UP_TAG(2, UP_WIRE_BYTES);
-        memcpy(next->bytes, bytes, sizeof bytes);
-        memcpy(next->mask, memset(mask, 0xff, next->size), sizeof mask);
-    }
-}
-
-/* Passes the short entries that have the keys which the last record had in these places. */
-static inline expectation *take_expected(expectation *next, up_wire *map, uint64_t serial) {
-    const uint8_t *at = map->at;
-    for (; next->size && map->end - at > 2 + (ptrdiff_t)sizeof next->bytes; next++) {
-        size_t size = at[1], value_size = at[2 + next->size];
-        uint64_t differs = ((up_load64(at + 2) & next->mask[0]) ^ next->bytes[0]) |
-                           ((up_load64(at + 10) & next->mask[1]) ^ next->bytes[1]) |
-                           (at[0] ^ UP_TAG(1, UP_WIRE_BYTES)) | (size & 0x80) |
-                           (size ^ (next->size + 1 + value_size));
-        if (differs || size + 2 > (size_t)(map->end - at))
-            break;
-        *next->target = (sighting){{{at + 3 + next->size, value_size}, true}, serial};
-        at += 2 + size;
-    }
-    map->at = at;
-    return next;
-}
-
-static up_fault_code find_entries(up_parser *parser, up_span record) {
-    up_entries entries = up_entries_over(record, parser->want_lists);
-    up_span key;
-    up_entry entry;
-    uint64_t serial = ++parser->serial;
-    expectation *next = parser->expected;
-    while (up_entries_next(&entries, &key, &entry)) {
-        const up_key_slot *slot = up_keys_find(&parser->keys, key);
-        sighting *target =
-            slot->key ? &parser->sightings[2 * slot->number + entries.in_lists] : &parser->unwanted;
-        *target = (sighting){entry, serial};
-        if (entries.in_lists || next == parser->expected + EXPECTED_ENTRIES)
-            continue;
-        if (next->target != target || (!slot->key && entry.body.size < 0x80))
-            expect_again(next, key, target);
-        next = take_expected(next + 1, &entries.map, serial);
-    }
-    return entries.record.fault;
 }
 
 /* One number as protobuf writes it, which is all that a table's columns hold. */
@@ -276,8 +201,8 @@ static up_fault_code store_column(cell *cell) {
     const column_state *state = cell->state;
     const up_column *column = state->column;
     up_parser *parser = cell->parser;
-    bool in_context = state->context->serial == parser->serial;
-    bool in_lists = state->lists->serial == parser->serial;
+    bool in_context = state->context->serial == parser->finder.serial;
+    bool in_lists = state->lists->serial == parser->finder.serial;
     if (column->sequence || (column->loose && !in_context)) {
         static const uint8_t nothing[1];
         if (in_lists || (column->sequence && column->varying))
@@ -302,7 +227,7 @@ static void undo_columns(up_parser *parser, up_batch *batch, uint32_t count) {
 
 up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault) {
     uint32_t count = parser->schema->column_count, row = batch->rows, done = 0;
-    up_fault_code code = count ? find_entries(parser, record) : UP_FAULT_NONE;
+    up_fault_code code = count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
     for (; done < count && !code; done++) {
         column_state *state = &parser->columns[done];
         up_output *output = &batch->outputs[done];
@@ -310,8 +235,8 @@ up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, 
             state->marks[0] = output->values.size;
             state->marks[1] = output->lists.size;
             state->marks[2] = output->steps.size;
-        } else if (state->column->item_values == 1 && state->context->serial == parser->serial &&
-                   store_scalar(state, row)) {
+        } else if (state->column->item_values == 1 &&
+                   state->context->serial == parser->finder.serial && store_scalar(state, row)) {
             continue;
         }
         if ((code = store_column(&(cell){parser, state, output, fault, row, 0})))

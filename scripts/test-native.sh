@@ -8,9 +8,7 @@ build() {
   cmake --build "build/$1" | { grep -v '^\[' || true; }
 }
 
-# Older sanitizers crash at start-up under the address randomisation of newer kernels.
-fixed=(setarch "$(uname -m)" -R)
-"${fixed[@]}" true 2>/dev/null || fixed=(env)
+source scripts/fixed-addresses.sh
 
 build asan address,undefined
 "${fixed[@]}" build/asan/tests/native/kernel_test

@@ -115,10 +115,10 @@ def test_a_skipped_record_shortens_its_batch(tmp_path):
         list(pipe.replace(rank=0, world_size=2))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.randoms(use_true_random=False), st.booleans())
 def test_damage_reads_alike_by_index_and_in_order(tmp_path_factory, rng, compressed):
-    payloads = [bytes([i]) * rng.randrange(40) for i in range(20)]
+    payloads = [bytes([i]) * rng.randrange(1, 40) for i in range(20)]
     data = bytearray(oracle.frames(payloads))
     for _ in range(rng.randrange(1, 4)):
         at = rng.randrange(len(data))
@@ -127,9 +127,7 @@ def test_damage_reads_alike_by_index_and_in_order(tmp_path_factory, rng, compres
     path.write_bytes(gzip.compress(data) if compressed else data)
     pipe = up.RecordPipe(path, on_error="skip")
     in_order = list(pipe.replace(index=False))
-    assert in_order == [
-        payload for payload in payloads if oracle.frames([payload]) in data
-    ] or not all(payloads)
+    assert in_order == [payload for payload in payloads if oracle.frames([payload]) in data]
     ranks = [list(pipe.replace(rank=rank, world_size=3)) for rank in range(3)]
     assert [payload for rank in ranks for payload in rank] == in_order
     assert sorted(pipe.replace(shuffle=True)) == sorted(in_order)

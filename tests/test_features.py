@@ -153,16 +153,28 @@ def test_scalars_of_every_width(read, backend):
 
 
 def test_keys_that_move_between_records(read):
-    rng, keys = random.Random(0), ["", "a", "b", "thirteen_long", "fourteen_long!", *(f"k{i}" for i in range(600))]
+    rng, keys = (
+        random.Random(0),
+        ["", "a", "b", "thirteen_long", "fourteen_long!", *(f"k{i}" for i in range(600))],
+    )
     payloads = []
     for _ in range(60):
         first, second = rng.randrange(12), rng.randrange(12)
         keys[first], keys[second] = keys[second], keys[first]
-        entries = (oracle.example({key: [rng.randrange(999)] * rng.choice([1, 1, 70])}) for key in keys if rng.random() < 0.99)
+        entries = (
+            oracle.example({key: [rng.randrange(999)] * rng.choice([1, 1, 70])})
+            for key in keys
+            if rng.random() < 0.99
+        )
         merged = b"".join(entry[2 if entry[1] < 128 else 3 :] for entry in entries)
-        payloads.append(bytes([10, len(merged) & 127 | 128, len(merged) >> 7 & 127 | 128, len(merged) >> 14]) + merged)
+        payloads.append(
+            bytes([10, len(merged) & 127 | 128, len(merged) >> 7 & 127 | 128, len(merged) >> 14])
+            + merged
+        )
     features = dict.fromkeys(keys[::2], up.VarLenFeature(torch.int64))
-    expected = [{key: record.get(key, []) for key in features} for record in map(oracle.parse, payloads)]
+    expected = [
+        {key: record.get(key, []) for key in features} for record in map(oracle.parse, payloads)
+    ]
     assert plain(list(read(payloads, features))) == expected
 
 

@@ -81,7 +81,11 @@ ODD = {
     "4:2:0": encode(picture()),
     "4:2:2": encode(picture(), subsampling=1),
     "4:4:4": encode(picture(), subsampling=0),
-    "optimised": encode(np.random.default_rng(0).integers(0, 256, (150, 203, 3), np.uint8), quality=100, optimize=True),
+    "optimised": encode(
+        np.random.default_rng(0).integers(0, 256, (150, 203, 3), np.uint8),
+        quality=100,
+        optimize=True,
+    ),
     "restarts": encode(picture(), restart_marker_blocks=3),
     "progressive": encode(picture(), progressive=True),
     "gray": encode(picture(), mode="L"),

@@ -105,6 +105,7 @@ def test_forks_during_direct_reads(tmp_path, backend):
 
 
 def test_ctrl_c_while_waiting(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     release = threading.Event()
     pipe = up.RecordPipe(numbered(tmp_path, [5]), transform=lambda record, rng: release.wait(60))
     iterator = iter(pipe)

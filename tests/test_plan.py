@@ -1,5 +1,6 @@
 """Order, shards and state as pure functions."""
 
+import math
 import tracemalloc
 from collections import Counter
 from itertools import islice
@@ -58,7 +59,7 @@ def test_each_record_once_and_ranks_in_step(total, ranks, workers, batching):
         if batching.even and batching.drop_last:
             assert len(steps) == total // (ranks * size)
         elif batching.even and batching.batch_size:
-            assert len(steps) == -(-(-(-total // ranks)) // size)
+            assert len(steps) == math.ceil(math.ceil(total / ranks) / size)
     assert len(set(seen)) == len(seen) and set(seen) <= set(range(total))
     assert total - len(seen) < (ranks * size if batching.drop_last else 1)
 

@@ -170,7 +170,8 @@ def test_batches_are_the_users(tmp_path, backend):
 def test_keeping_small_columns_lets_the_rest_go(tmp_path):
     code = """
         import os, sys, torch, uringpipe as up
-        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
         features = {
             "id": up.FixedLenFeature((), torch.int64),
             "name": up.FixedLenFeature((), bytes),

@@ -159,9 +159,10 @@ import sys, torch, torch.distributed as dist, uringpipe as up
 from torch.utils.data import DataLoader
 
 if __name__ == "__main__":
-    pipe = up.ExamplePipe(sys.argv[1], {"id": up.FixedLenFeature((), torch.int64)}, batch_size=4, shuffle=True)
+    features = {"id": up.FixedLenFeature((), torch.int64)}
+    pipe = up.ExamplePipe(sys.argv[1], features, batch_size=4, shuffle=True)
     dist.init_process_group("gloo")
-    spawned = DataLoader(pipe.as_dataset(), batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    spawned = DataLoader(pipe.as_dataset(), None, num_workers=1, multiprocessing_context="spawn")
     for loader in (pipe, DataLoader(pipe, batch_size=None, num_workers=2), spawned):
         counts = torch.zeros(89, dtype=torch.int64)
         for batch in loader:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise, repeat
+from itertools import pairwise
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, SupportsIndex, overload
 
@@ -222,51 +222,3 @@ def select(batch: Any, rows: Ints) -> Any:
             select(batch.values, items), torch.from_numpy(offsets).to(batch.offsets.device)
         )
     return [batch[row] for row in rows.tolist()]
-
-
-def cut_up(batch: Any, edges: list[int]) -> list[Any]:
-    """The rows between neighbouring edges, for a column or a dict of them, without copying.
-
-    Each part's tensors have storages of their own size, as a worker sends whole storages.
-    """
-    if isinstance(batch, dict):
-        parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
-        return [dict(zip(batch, part, strict=True)) for part in parts] or [{} for _ in edges[1:]]
-    if isinstance(batch, torch.Tensor):
-        array = batch.numpy()
-        return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
-    if isinstance(batch, Ragged):
-        offsets = batch.offsets.numpy()
-        values = cut_up(batch.values, offsets[edges].tolist())
-        return [
-            Ragged(part, torch.from_numpy(offsets[start : stop + 1] - offsets[start]))
-            for part, (start, stop) in zip(values, pairwise(edges), strict=True)
-        ]
-    return [batch[start:stop] for start, stop in pairwise(edges)]
-
-
-def _copies(tensor: torch.Tensor, parts: Iterable[Any]) -> Iterator[torch.Tensor]:
-    try:
-        array = tensor.numpy()
-    except TypeError:  # NumPy lacks bfloat16
-        return (tensor[part].clone() for part in parts)
-    return (torch.from_numpy(array[part, ...].copy()) for part in parts)
-
-
-def split(batch: Any) -> Iterator[Any]:
-    """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind.
-
-    They are made as they are taken, which lets one reuse the cache lines of the last.
-    """
-    if isinstance(batch, dict):
-        return map(dict, map(zip, repeat(list(batch)), split(tuple(batch.values()))))
-    if isinstance(batch, tuple):
-        return zip(*map(split, batch), strict=True)
-    if isinstance(batch, torch.Tensor):
-        return _copies(batch, range(len(batch)))
-    if isinstance(batch, Ragged):
-        parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
-        if isinstance(batch.values, torch.Tensor):
-            return _copies(batch.values, parts)
-        return map(list(split(batch.values)).__getitem__, parts)
-    return iter(batch)

@@ -4,20 +4,10 @@ from functools import partial
 from typing import Any
 
 import tensorflow as tf
-from serve import BATCH_SIZE, CORES, DECODED, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, columns
 
 VERSION = tf.__version__
-WORKLOADS = [
-    "raw",
-    "images",
-    "arrays",
-    "tokens",
-    "tabular",
-    "gzip",
-    "single",
-    "resize112",
-    "crop224",
-]
+WORKLOADS = ALL_WORKLOADS
 
 _AUTO = tf.data.AUTOTUNE
 _DTYPES = {"bytes": tf.string, "uint8": tf.string, "int": tf.int64, "float": tf.float32}

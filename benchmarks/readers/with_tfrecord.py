@@ -9,21 +9,11 @@ import albumentations
 import cv2
 import numpy as np
 from python_loaders import loader_variants
-from serve import columns
+from serve import ALL_WORKLOADS, columns
 from tfrecord.reader import tfrecord_iterator, tfrecord_loader
 
 VERSION = version("tfrecord")
-WORKLOADS = [
-    "raw",
-    "images",
-    "arrays",
-    "tokens",
-    "tabular",
-    "gzip",
-    "single",
-    "resize112",
-    "crop224",
-]
+WORKLOADS = ALL_WORKLOADS
 
 _TYPES = {"bytes": "byte", "uint8": "byte", "int": "int", "float": "float"}
 _DECODING = {

@@ -4,22 +4,12 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from serve import BATCH_SIZE, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, columns
 
 import uringpipe as up
 
 VERSION = version("uringpipe")
-WORKLOADS = [
-    "raw",
-    "images",
-    "arrays",
-    "tokens",
-    "tabular",
-    "gzip",
-    "single",
-    "resize112",
-    "crop224",
-]
+WORKLOADS = ALL_WORKLOADS
 
 _DTYPES: dict[str, Any] = {"bytes": bytes, "int": torch.int64, "float": torch.float32}
 _IMAGES = {

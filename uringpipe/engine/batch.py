@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from uringpipe.columns import BytesColumn, bytes_over
 from uringpipe.engine.library import RECORD, ffi, lib
-from uringpipe.engine.pool import adopt, tensor_over
+from uringpipe.engine.pool import adopt, tensor_over, view_of
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,7 @@ class Batch:
             data = take(output.bytes)
         else:
             # One view reaches over all the read buffers. Only the spans within it are ever read.
-            data = ffi.buffer(
-                ffi.gc(output.reach.data, lambda _, keep=self.native: None), output.reach.size
-            )
+            data = view_of(output.reach.data, output.reach.size, self.native)
         return bytes_over(data, starts, starts + spans[1::2])
 
     def take_payloads(self, part: int = 0) -> BytesColumn:

@@ -1,7 +1,9 @@
 """Recycled memory: faulting in fresh pages costs several times more than filling them."""
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +11,15 @@ import torch
 from uringpipe.engine.library import ffi, lib
 
 
+def view_of(data: Any, size: int, owner: Any) -> Any:
+    """A Python buffer over native memory, which keeps the memory's owner alive."""
+    # No Python code runs in this destructor, as a Ctrl-C that landed there would be lost.
+    return ffi.buffer(ffi.gc(data, partial(operator.is_, owner)), size)
+
+
 def adopt(buffer: Any, size: int) -> Any:
     """A Python buffer that takes over a reference to a native one."""
-    data = ffi.gc(lib.up_buffer_data(buffer), lambda _, free=lib.up_buffer_release: free(buffer))
-    return ffi.buffer(data, size)
+    return view_of(lib.up_buffer_data(buffer), size, ffi.gc(buffer, lib.up_buffer_release))
 
 
 def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from uringpipe.columns import Ragged, split
+from uringpipe.columns import Ragged
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field, to_field
@@ -13,6 +13,7 @@ from uringpipe.engine.schema import Schema, nest
 from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
 from uringpipe.pipes.rows import Rows
+from uringpipe.pipes.splitting import split
 
 
 def to_fields(features: Any) -> list[Field]:

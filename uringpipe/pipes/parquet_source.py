@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.columns import Ints, cut_up, nbytes, select
+from uringpipe.columns import Ints, nbytes, select
 from uringpipe.errors import printable
 from uringpipe.pipes.arrow import to_column
 from uringpipe.pipes.native_source import GROUP_RECORDS, Names
@@ -14,6 +14,7 @@ from uringpipe.pipes.parquet_files import Storage
 from uringpipe.pipes.parquet_rows import STRETCH_BYTES, Decoder, Part, Stretch, join, regroup
 from uringpipe.pipes.passes import Context
 from uringpipe.pipes.rows import Rows, Work, ready
+from uringpipe.pipes.splitting import cut_up
 from uringpipe.pipes.stage import Stage
 from uringpipe.plan.keys import Permutation, Words, key_of
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.columns import nbytes, split
+from uringpipe.columns import nbytes
 from uringpipe.engine.pool import Pool
 from uringpipe.pipes.collate import collate
 from uringpipe.pipes.options import Options
 from uringpipe.pipes.rows import Rows, Source, Work
+from uringpipe.pipes.splitting import split
 from uringpipe.pipes.stage import Stage
 from uringpipe.plan.keys import hashed
 from uringpipe.plan.reading import Request

@@ -1,0 +1,74 @@
+# Each target does its own set-up: system packages, a virtual environment, and the build.
+
+PYTHON ?= python3
+VENV := .venv
+export PYTHON
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
+C_FILES := $(wildcard native/*.[ch] tests/native/*.[ch] benchmarks/*.c)
+
+.PHONY: demo test lint format wheel test-packaging fuzz soak bench setup clean
+
+demo: setup
+	$(VENV)/bin/uringpipe probe
+	$(VENV)/bin/python examples/imagenet_datapipe.py
+
+test: setup $(VENV)/torchdata-0.11
+	scripts/test-native.sh
+	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
+	$(VENV)/bin/pytest -q -n 2
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+
+format: setup
+	$(VENV)/bin/ruff format .
+	$(VENV)/bin/clang-format -i $(C_FILES)
+
+wheel: $(VENV)/tools
+	rm -rf dist build/wheel
+	$(VENV)/bin/python -m build --outdir build/wheel \
+		$(foreach name,LIBURING ISAL LIBJPEG,-Ccmake.define.URINGPIPE_$(name)=ON)
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
+
+test-packaging: wheel
+	scripts/test-packaging.sh $(WAYS)
+
+fuzz: $(VENV)/tools
+	scripts/system-packages.sh fuzz
+	scripts/fuzz.sh
+
+soak: setup
+	$(VENV)/bin/python tests/soak.py
+
+bench: setup
+	scripts/system-packages.sh bench
+	$(PIP) scikit-image
+	PYTHONPATH=benchmarks/readers $(VENV)/bin/python benchmarks/run.py --install \
+		$(or $(PARTS),--chart docs/benchmark.png)
+
+setup: $(VENV)/built
+
+$(VENV)/tools: constraints.txt requirements-dev.txt
+	scripts/system-packages.sh
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --requirement requirements-dev.txt
+	touch $@
+
+$(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(wildcard native/*.*)
+	$(PIP) --no-build-isolation --editable '.[vision,parquet,plot]' \
+		--config-settings=build-dir=build/python \
+		$(foreach name,LIBURING ISAL LIBJPEG WERROR,--config-settings=cmake.define.URINGPIPE_$(name)=ON)
+	touch $@
+
+# The tests also run against the torchdata that has nodes in place of datapipes.
+$(VENV)/torchdata-0.11: | $(VENV)/tools
+	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ torchdata==0.11.0
+
+clean:
+	rm -rf $(VENV) build dist

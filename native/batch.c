@@ -170,6 +170,11 @@ void up_batch_free(up_batch *batch) {
     free(job);
 }
 
+void up_batch_free_in(up_batch **slot) {
+    if (*slot)
+        up_batch_free(*slot);
+}
+
 up_batch *up_batch_parse_one(up_pool *pool, const up_schema *schema, const uint8_t *data,
                              size_t size) {
     up_config config = {.schema = schema, .parts = 1};

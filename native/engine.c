@@ -212,3 +212,8 @@ void up_engine_free(up_engine *engine) {
     free(engine->reads);
     free(engine);
 }
+
+void up_engine_free_in(up_engine **slot) {
+    if (*slot)
+        up_engine_free(*slot);
+}

@@ -187,6 +187,10 @@ typedef struct {
 
 void up_batch_free(up_batch *batch);
 
+/* The `_in` functions free what a slot holds, if anything. A caller that can be interrupted gives
+ * the slot its destructor before the call that fills it. */
+void up_batch_free_in(up_batch **slot);
+
 /* Parses one payload on this thread. It and the schema must outlive the batch. */
 up_batch *up_batch_parse_one(up_pool *pool, const up_schema *schema, const uint8_t *data,
                              size_t size);
@@ -260,6 +264,7 @@ void up_engine_stats(up_engine *engine, up_stats *stats);
 /* Ends every thread, read and descriptor. Any thread may call it, any number of times. */
 void up_engine_stop(up_engine *engine);
 void up_engine_free(up_engine *engine);
+void up_engine_free_in(up_engine **slot);
 
 /* ---- Pieces that the writer and the tests use ---- */
 

@@ -170,6 +170,7 @@ def main():
         os.environ["URINGPIPE_CACHE"] = str(folder / "cache")
         for kind in ("plain", "gzip"):
             numbered(folder / kind, [RECORDS // 4] * 4, kind, padding=2000)
+        idle = footprint()[1:]
         for os.environ["URINGPIPE_BACKEND"] in ("io_uring", "pread"):
             for trial in (
                 start_and_abandon,
@@ -181,6 +182,10 @@ def main():
                 full_disk,
             ):
                 outcome = trial(folder, random.Random(0))
+                # torch and multiprocessing keep a few of their own.
+                assert all(
+                    now <= then + 3 for now, then in zip(footprint()[1:], idle, strict=True)
+                ), footprint()
                 print(f"{os.environ['URINGPIPE_BACKEND']}, {trial.__name__}: {outcome}", flush=True)
 
 

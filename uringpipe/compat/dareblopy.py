@@ -206,7 +206,6 @@ def data_loader(
         works = map(collated, yielder)
         stage = Stage(lambda: next(works, None), threads=threads, most_jobs=most_jobs)
         try:
-            stage.start()
             while result := stage.next():
                 yield result[0]
         finally:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from uringpipe.columns import BytesColumn, bytes_over
 from uringpipe.engine.library import RECORD, ffi, lib
-from uringpipe.engine.pool import adopt, tensor_over, view_of
+from uringpipe.engine.pool import adopt, keeping, tensor_over
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,15 @@ def take_tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:
     return tensor_over(take(array), dtype)
 
 
+def new_slot() -> Any:
+    """A place for a native batch, which frees it."""
+    return ffi.gc(ffi.new("up_batch **"), lib.up_batch_free_in)
+
+
 class Batch:
-    def __init__(self, handle: Any) -> None:
-        self.native = native = ffi.gc(handle, lib.up_batch_free)
+    def __init__(self, slot: Any) -> None:
+        self._slot = slot
+        self.native = native = slot[0]
         self.rows: int = native.rows
         self.slots: int = native.slots
         self.failed: bool = native.failed
@@ -69,7 +75,7 @@ class Batch:
             data = take(output.bytes)
         else:
             # One view reaches over all the read buffers. Only the spans within it are ever read.
-            data = view_of(output.reach.data, output.reach.size, self.native)
+            data = ffi.buffer(keeping(output.reach.data, self._slot), output.reach.size)
         return bytes_over(data, starts, starts + spans[1::2])
 
     def take_payloads(self, part: int = 0) -> BytesColumn:

@@ -11,15 +11,16 @@ import torch
 from uringpipe.engine.library import ffi, lib
 
 
-def view_of(data: Any, size: int, owner: Any) -> Any:
-    """A Python buffer over native memory, which keeps the memory's owner alive."""
-    # No Python code runs in this destructor, as a Ctrl-C that landed there would be lost.
-    return ffi.buffer(ffi.gc(data, partial(operator.is_, owner)), size)
+def keeping(pointer: Any, owner: Any) -> Any:
+    """A copy of the pointer that keeps `owner` alive."""
+    # No Python code runs in any destructor here, as a Ctrl-C that landed in one would be lost.
+    return ffi.gc(pointer, partial(operator.is_, owner))
 
 
 def adopt(buffer: Any, size: int) -> Any:
     """A Python buffer that takes over a reference to a native one."""
-    return view_of(lib.up_buffer_data(buffer), size, ffi.gc(buffer, lib.up_buffer_release))
+    owner = ffi.gc(buffer, lib.up_buffer_release)
+    return ffi.buffer(keeping(lib.up_buffer_data(buffer), owner), size)
 
 
 def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:

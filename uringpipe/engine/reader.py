@@ -10,9 +10,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from uringpipe import arguments
-from uringpipe.engine.batch import Batch
+from uringpipe.engine.batch import Batch, new_slot
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.pool import Pool
+from uringpipe.engine.pool import Pool, keeping
 from uringpipe.errors import UringpipeError
 
 BACKENDS = ("auto", "io_uring", "pread")
@@ -55,21 +55,19 @@ class Engine:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
         self._plan = plan
-        self._next = ffi.new("up_batch **")
-        handle = self._start(_native_config(settings), pool, backend)
-        self._handle = ffi.gc(handle, lambda h, keep=owner, free=lib.up_engine_free: free(h))
+        self._slot = ffi.gc(keeping(ffi.new("up_engine **"), owner), lib.up_engine_free_in)
+        self.backend = self._start(_native_config(settings), pool, backend)
+        self._handle = self._slot[0]
 
-    def _start(self, config: Any, pool: Pool, backend: str) -> Any:
+    def _start(self, config: Any, pool: Pool, backend: str) -> str:
         global _warned_of_fallback
         if backend == "auto":
             chosen = os.environ.get("URINGPIPE_BACKEND") or "auto"
             backend = arguments.choice("URINGPIPE_BACKEND", chosen, *BACKENDS)
-        handle = ffi.new("up_engine **")
         if backend != "pread":
             config.use_ring = True
-            if not (code := -lib.up_engine_new(config, pool.handle, handle)):
-                self.backend = "io_uring"
-                return handle[0]
+            if not (code := -lib.up_engine_new(config, pool.handle, self._slot)):
+                return "io_uring"
             self.fallback_reason = _REFUSALS.get(code, os.strerror(code))
             message = f"io_uring is unavailable ({errno.errorcode[code]}): {self.fallback_reason}."
             if backend == "io_uring":
@@ -79,10 +77,9 @@ class Engine:
                 advice = "Reading with pread instead; URINGPIPE_BACKEND=pread silences this."
                 warnings.warn(f"{message} {advice}", RuntimeWarning, stacklevel=2)
         config.use_ring = False
-        if code := -lib.up_engine_new(config, pool.handle, handle):
+        if code := -lib.up_engine_new(config, pool.handle, self._slot):
             raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
-        self.backend = "pread"
-        return handle[0]
+        return "pread"
 
     def _feed(self) -> None:
         try:
@@ -101,10 +98,11 @@ class Engine:
 
     def next(self) -> Batch | None:
         """The next batch, or None at the end. An error in the plan takes that end's place."""
+        slot = new_slot()
         while True:
-            status = lib.up_engine_next(self._handle, self._next)
+            status = lib.up_engine_next(self._handle, slot)
             if status == lib.UP_NEXT_BATCH:
-                return Batch(self._next[0])
+                return Batch(slot)
             if status == lib.UP_NEXT_HUNGRY:
                 self._feed()
             elif status == lib.UP_NEXT_END:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from uringpipe.engine.batch import Batch, take
+from uringpipe.engine.batch import Batch, new_slot, take
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.pool import Pool
 from uringpipe.engine.schema import Schema
@@ -75,8 +75,9 @@ def parse_one(payload: bytes) -> dict[str, Any] | None:
     """Every feature of one payload, or None if it is no Example."""
     schema, pool = Schema([], table=True), Pool(0)
     data = ffi.from_buffer("uint8_t[]", payload)
-    handle = lib.up_batch_parse_one(pool.handle, schema.native, data, len(payload))
-    if not handle:
+    slot = new_slot()
+    slot[0] = lib.up_batch_parse_one(pool.handle, schema.native, data, len(payload))
+    if not slot[0]:
         raise MemoryError
-    rows = take_table(Batch(handle))
+    rows = take_table(Batch(slot))
     return rows[0] if rows and isinstance(rows[0], dict) else None

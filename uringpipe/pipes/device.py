@@ -129,7 +129,6 @@ class _ToDevice(Pipe):
         )
         self._progress.value = progress = _Progress(epoch, lap.place(), stage)
         try:
-            stage.start()
             while (fetched := stage.next()) is not None:
                 batch, progress.place = copier.receive(fetched[0]), fetched[1]
                 yield batch

@@ -92,7 +92,6 @@ class ParquetSource:
             most_bytes=context.source_bytes,
             size_of=lambda group: sum(nbytes(rows.columns) for rows in group[:1]) * len(group),
         )
-        self._stage.start()
 
     def _ordered(self) -> Iterator[Stretch]:
         plan, key = self._plan, self._context.request.window_key

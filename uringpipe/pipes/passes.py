@@ -170,8 +170,6 @@ class Pass:
         hand_over = self._hand_batch if self._context.options.batch_size else self._hand_records
         left = self._source.limit
         try:
-            if self._stage:
-                self._stage.start()
             while (rows := self._next_rows()) is not None:
                 wanted = rows.slots if left is None else min(rows.slots, left)
                 left = None if left is None else left - wanted

@@ -215,7 +215,10 @@ class ReadingPipe(Pipe):
         context = self._context(alone, decodes=shaper.decode is not None)
         runtime.last = current = Pass(self._source(context), shaper, context)
         runtime.in_progress, runtime.round = True, self._epochs.round()
-        yield from current.run()
+        try:
+            yield from current.run()
+        finally:
+            current.close()  # again, in case a Ctrl-C landed in the pass's own closing
         # A worker that has finished must stay in this epoch while the others finish theirs.
         if runtime.last is current and runtime.worker is None:
             runtime.in_progress = False

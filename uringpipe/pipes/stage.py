@@ -7,6 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 from uringpipe.pipes.rows import Work
@@ -56,14 +57,13 @@ class Stage:
         )
         self._most_jobs, self._most_bytes = most_jobs, most_bytes
         self._pid = os.getpid()
-        lock = threading.RLock()
-        self._work_arrived, self._job_finished = (
-            threading.Condition(lock),
-            threading.Condition(lock),
-        )
+        # The consumer touches only the lock and the queue, which a Ctrl-C can't leave half taken.
+        self._lock = threading.RLock()
+        self._work_arrived = threading.Condition(self._lock)
+        self._job_finished: SimpleQueue[None] = SimpleQueue()
         self._jobs: deque[_Job] = deque()
         self._job_bytes: int | None = None
-        self._pulling = self._ended = self._closed = False
+        self._started = self._pulling = self._ended = self._closed = False
         self._full_since: float | None = None
         self._max_bytes = 0
         self._producer_wait_s = self._consumer_wait_s = 0.0
@@ -72,7 +72,8 @@ class Stage:
             for _ in range(threads)
         ]
 
-    def start(self) -> None:
+    def _start(self) -> None:
+        self._started = True
         _stages.add(self)
         for thread in self._threads:
             thread.start()
@@ -87,7 +88,7 @@ class Stage:
 
     def _claim(self) -> tuple[_Job, range | None] | None:
         """Some calls of a job, or a new job to pull; None once closed."""
-        with self._work_arrived:
+        with self._lock:
             while not self._closed:
                 for job in self._jobs:
                     if job.claimed < job.count:
@@ -106,12 +107,13 @@ class Stage:
 
     def _finish(self, job: _Job, result: Any, error: BaseException | None) -> None:
         size = 0 if result is None else self._size_of(result)
-        with self._work_arrived:
+        with self._lock:
             job.result, job.error, job.done, job.work, job.step = result, error, True, None, None
             self._ended |= result is None
             self._job_bytes = size
             self._max_bytes = max(self._max_bytes, size * sum(job.done for job in self._jobs))
-            self._job_finished.notify()
+            if self._job_finished.empty():
+                self._job_finished.put(None)
             self._work_arrived.notify()
 
     def _advance(self, job: _Job, errors: Any) -> None:
@@ -124,14 +126,14 @@ class Stage:
         except StopIteration as end:
             self._finish(job, end.value, None)
             return
-        with self._work_arrived:
+        with self._lock:
             job.step, job.errors, job.claimed = step, {}, 0
             job.count = job.unfinished = count
             self._work_arrived.notify(count)
 
     def _begin(self, job: _Job) -> None:
         job.work = self._pull()
-        with self._work_arrived:
+        with self._lock:
             self._pulling = False
             self._ended |= job.work is None
         if job.work is None:
@@ -147,7 +149,7 @@ class Stage:
                 job.step(row)
             except Exception as error:
                 job.errors[row] = error
-        with self._work_arrived:
+        with self._lock:
             job.unfinished -= len(rows)
             last = job.unfinished == 0
         if last:
@@ -173,13 +175,20 @@ class Stage:
         # These refer back to this stage's owner, whose memory shouldn't wait for the collector.
         self._pull = self._on_exit = self._interrupt = lambda: None
 
+    def _is_pending(self) -> bool:
+        with self._lock:
+            return not (self._closed or (self._jobs and self._jobs[0].done))
+
     def next(self) -> Any:
-        """The next result, or None at the end."""
+        """The next result, or None at the end. The first call starts the threads."""
         if self._pid != os.getpid():
             raise RuntimeError("this iterator belongs to the process that started it")
+        if not self._started:
+            self._start()
         start = time.perf_counter()
-        with self._job_finished:
-            self._job_finished.wait_for(lambda: self._closed or (self._jobs and self._jobs[0].done))
+        while self._is_pending():
+            self._job_finished.get()
+        with self._lock:
             if self._closed:
                 raise RuntimeError("this iterator was closed")
             job = self._jobs.popleft()
@@ -203,11 +212,11 @@ class Stage:
         if self._pid != os.getpid():
             return
         interrupt = self._interrupt
-        with self._work_arrived:
+        with self._lock:
             self._closed = True
             self._jobs.clear()
             self._work_arrived.notify_all()
-            self._job_finished.notify_all()
+            self._job_finished.put(None)
         interrupt()
         # The garbage collector may get here on one of these threads, while it holds the lock.
         if threading.current_thread() not in self._threads:

@@ -42,7 +42,7 @@ def _copy_fault(fault: Any) -> Fault:
 def take(array: Any) -> Any:
     """Move an array's memory out of its batch, so that each is freed without the other."""
     buffer, array.buffer = array.buffer, ffi.NULL
-    return adopt(buffer, array.size) if buffer else b""
+    return adopt(buffer, array.data, array.size) if buffer else b""
 
 
 def take_tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:

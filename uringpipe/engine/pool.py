@@ -17,10 +17,10 @@ def keeping(pointer: Any, owner: Any) -> Any:
     return ffi.gc(pointer, partial(operator.is_, owner))
 
 
-def adopt(buffer: Any, size: int) -> Any:
+def adopt(buffer: Any, data: Any, size: int) -> Any:
     """A Python buffer that takes over a reference to a native one."""
     owner = ffi.gc(buffer, lib.up_buffer_release)
-    return ffi.buffer(keeping(lib.up_buffer_data(buffer), owner), size)
+    return ffi.buffer(keeping(data, owner), size)
 
 
 def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -42,4 +42,6 @@ class Pool:
         buffer = lib.up_buffer_new(self.handle, size)
         if not buffer:
             raise MemoryError(f"no memory for a batch of {size} bytes")
-        return tensor_over(adopt(buffer, size), dtype).view(tuple(shape))
+        return tensor_over(adopt(buffer, lib.up_buffer_data(buffer), size), dtype).view(
+            tuple(shape)
+        )

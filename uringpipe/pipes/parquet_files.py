@@ -83,7 +83,9 @@ class Storage:
         else:
             source = arrow().OSFile(path)
         try:
-            return parquet.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+            return parquet.ParquetFile(
+                source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+            )
         except Exception as error:
             source.close()
             if not is_damage(error):

@@ -87,9 +87,11 @@ def join(stretches: list[Stretch]) -> Stretch:
 class Decoder:
     """Reads parts in order, keeping one file open. Damage costs the rest of its row group."""
 
-    def __init__(self, storage: Storage, names: Names, threads: int, stretch_bytes: int) -> None:
+    def __init__(
+        self, storage: Storage, names: Names, threads: int, stretch_bytes: int, step: int
+    ) -> None:
         self._storage, self._names = storage, names
-        self._threads, self._stretch_bytes = threads, stretch_bytes
+        self._threads, self._stretch_bytes, self._step = threads, stretch_bytes, step
         self._file: Any = None
         self._file_number = -1
         self._first_rows: list[int] = []
@@ -121,13 +123,14 @@ class Decoder:
         chosen = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(roots)]
         self.bytes_read += sum(chunk.total_compressed_size for chunk in chosen)
         row_bytes = sum(chunk.total_uncompressed_size for chunk in chosen) // group.num_rows
+        rows = min(65536, self._stretch_bytes // max(row_bytes, 8 * len(chosen), 1))
         batches: Iterator[Any] = self._file.iter_batches(
-            batch_size=max(
-                1, min(65536, self._stretch_bytes // max(row_bytes, 8 * len(chosen), 1))
-            ),
+            # Batches that lie within one stretch need no copy.
+            batch_size=max(rows - rows % self._step, self._step),
             row_groups=[part.group],
             columns=self._schema.names,
-            use_threads=self._threads > 1,
+            # Arrow gives each column a thread, which costs more than it gains on a few.
+            use_threads=self._threads > 1 and len(chosen) >= 4,
         )
         return batches
 

@@ -80,7 +80,9 @@ class ParquetSource:
         self._size = context.options.batch_size or GROUP_RECORDS
         # Where windows are cut by bytes, the stretches must not depend on the channel.
         small = min(STRETCH_BYTES, plan.window_bytes or context.source_bytes // 4)
-        self._decoder = Decoder(storage, names, context.threads, small)
+        self._decoder = Decoder(
+            storage, names, context.threads, small, context.options.batch_size or 1
+        )
         self._decoded = self._decoder.read(plan.parts)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())

@@ -1,0 +1,79 @@
+"""Runs the manual's code. A block whose fence says `python title="..."` is another library's."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from datasets import ROOT, python
+from test_images import encode, picture
+
+import uringpipe as up
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def workplace(tmp_path):
+    """The files that the pages name."""
+    image = encode(picture())
+    corners = {
+        f"image/object/bbox/{n}": [x]
+        for n, x in (("xmin", 0.1), ("ymin", 0.1), ("xmax", 0.9), ("ymax", 0.9))
+    }
+    record = {"image": image, "label": 1, "image/encoded": image, "image/class/label": 1, **corners}
+    record |= {
+        "image/object/class/label": [1],
+        "mask": encode(picture(), "PNG", "P"),
+        "ids": np.arange(4),
+    }
+    for name in ("train-0", "train-1", "val-0"):
+        (tmp_path / "data").mkdir(exist_ok=True)
+        with up.RecordWriter(tmp_path / "data" / name) as writer:
+            for _ in range(8):
+                writer.write(record | {"data": bytes(3 * 32 * 32)})
+    (tmp_path / "photos/cat").mkdir(parents=True)
+    (tmp_path / "photos/cat/1.png").write_bytes(encode(picture(), "PNG"))
+    (tmp_path / "photos/cat/1.txt").write_text("0 0 1 1")
+    pq.write_table(pa.table({"text": ["a"], "label": [1]}), tmp_path / "rows.parquet")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
+)
+def test_code(page, workplace):
+    (workplace / "page.py").write_text("\n".join(blocks(page, "python")))
+    assert "Warning" not in python("page.py", cwd=workplace).stderr
+
+
+def test_commands(workplace):
+    text = "".join(blocks(ROOT / "docs/commands.md", "sh"))
+    commands = [shlex.split(line, comments=True) for line in text.splitlines()]
+    assert {command[1] for command in commands} == {"probe", "inspect", "verify", "index", "pack"}
+    for name, *arguments in commands:
+        subprocess.run(
+            [Path(sys.executable).with_name(name), *arguments], cwd=workplace, check=True
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_reference_names_everything(workplace):
+    text = (ROOT / "docs/reference.md").read_text()
+    pipe = up.RecordPipe(workplace / "data")
+    for name in (*up.__all__, *up.vision.__all__, *vars(pipe.options), *vars(pipe.stats())):
+        assert re.search(rf"`[\w.]*\b{name}\b", text), name

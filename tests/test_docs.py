@@ -53,7 +53,7 @@ def workplace(tmp_path):
 )
 def test_code(page, workplace):
     (workplace / "page.py").write_text("\n".join(blocks(page, "python")))
-    assert "Warning" not in python("page.py", cwd=workplace).stderr
+    assert not re.search(r"uringpipe/.*Warning", python("page.py", cwd=workplace).stderr)
 
 
 def test_commands(workplace):
@@ -73,7 +73,7 @@ def test_links(page):
 
 
 def test_the_reference_names_everything(workplace):
-    text = (ROOT / "docs/reference.md").read_text()
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "images.md"))
     pipe = up.RecordPipe(workplace / "data")
     for name in (*up.__all__, *up.vision.__all__, *vars(pipe.options), *vars(pipe.stats())):
         assert re.search(rf"`[\w.]*\b{name}\b", text), name

@@ -40,7 +40,7 @@ def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
         tries = ["a deeper queue (--sweep 1,4,16,64,256 compares them)"]
         tries += ["shuffle=True, which reads whole blocks"] * setting.random_reads
         tries += ["direct=True"] * (not setting.direct) + ["faster storage"]
-        return Diagnosis("storage", f"only {busy} while reading", "try " + ", or ".join(tries))
+        return Diagnosis("storage", f"only {busy} while reading", ", or ".join(tries))
     if read.bytes > 1.05 * stats.bytes_read:
         tries = [
             "store the files uncompressed",

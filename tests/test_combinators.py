@@ -81,6 +81,17 @@ def test_workers_change_nothing(pipes, persistent):
         assert plain(list(loader)) == plain(list(alone))
 
 
+@pytest.mark.parametrize("wrap", [up.zip_cycle, lambda pipe: up.to_device(pipe, "cpu")])
+def test_dropping_an_old_iterator_leaves_the_pipes_new_pass_alone(pipes, wrap):
+    pipe, _ = pipes()
+    old = iter(wrap(pipe))
+    next(old)
+    new = iter(pipe)
+    next(new)
+    del old
+    assert len(list(new)) == 9 and pipe.epoch == 2
+
+
 def test_zip_cycle(pipes):
     long, short = zip(*up.zip_cycle(*pipes()), strict=True)
     own_long, own_short = pipes()

@@ -54,11 +54,14 @@ class PassIterator:
 
 
 class Pipe(IterDataPipe[Any]):
+    _opened = 0  # counts iterators, so that an old one can tell that it was replaced
+
     def __iter__(self) -> Iterator[Any]:
         return self._open(alone=False)
 
     def _open(self, alone: bool) -> PassIterator:
         """Start a pass. `alone` reads a rank's whole share, even in a worker."""
+        self._opened += 1
         self._end_pass()
         self._forget_pass()
         return PassIterator(self._steps(alone))

@@ -79,6 +79,7 @@ class Lap:
         self.taken = count_in(taken)
         self._to_skip = 0 if has_state(iterable) else taken
         self._items: Iterator[Any] = self._pipe._open(alone) if self._pipe else iter(iterable)
+        self._number = self._pipe._opened if self._pipe else 0
 
     def __iter__(self) -> "Lap":
         return self
@@ -94,7 +95,7 @@ class Lap:
 
     def interrupt(self) -> None:
         """Any thread may call this."""
-        if self._pipe:
+        if self._pipe and self._pipe._opened == self._number:
             self._pipe._end_pass()
 
     def close(self) -> None:

@@ -156,7 +156,11 @@ class Combination(Pipe):
             if cycle.lap:
                 cycle.lap.interrupt()
             used = cycle.laps + (cycle.lap is not None)
-            children.set_epoch(cycle.iterable, cycle.first + max(used, cycle.reserved))
+            following = cycle.first + max(used, cycle.reserved)
+            # An abandoned pass may be collected after the pipe has gone on elsewhere.
+            children.set_epoch(
+                cycle.iterable, max(following, children.epoch_of(cycle.iterable) or 0)
+            )
 
     def _end_pass(self) -> None:
         if progress := self._progress.value:

@@ -14,7 +14,7 @@ from uringpipe.errors import ParseError
 
 NOT_AN_EXAMPLE = "it is not a tf.Example or SequenceExample; RecordPipe reads payloads as they are"
 
-_BYTES, _FLOAT, _INT64 = lib.UP_KIND_BYTES, lib.UP_KIND_FLOAT, lib.UP_KIND_INT64
+_FLOAT, _INT64 = lib.UP_KIND_FLOAT, lib.UP_KIND_INT64
 _STEPS, _END = lib.UP_TOKEN_STEPS, lib.UP_TOKEN_END
 
 

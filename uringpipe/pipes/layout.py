@@ -1,6 +1,7 @@
 """Shapes parsed Examples as their specs ask: columns where it can, and records where it must."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -60,8 +61,11 @@ class Layout:
         self._fields, self._skip = fields, skip
         self._stored = [field for field in fields or () if field.shape is None]
         self._open = [field for field in fields or () if -1 in (field.shape or ())]
-        parsed = [field for field in fields or () if field.shape is not None]
-        self.schema = Schema(parsed, table=fields is None or bool(self._stored))
+
+    @cached_property
+    def schema(self) -> Schema:
+        parsed = [field for field in self._fields or () if field.shape is not None]
+        return Schema(parsed, table=self._fields is None or bool(self._stored))
 
     def fill(self, rows: Rows, batch: Batch) -> None:
         if self._fields is not None and not self._stored:

@@ -65,6 +65,27 @@ static void convert_inks(const decoder *self, const uint8_t *inks, uint8_t *out)
     }
 }
 
+#if JPEG_LIB_VERSION >= 70
+#define BLOCK_WIDTH(component) ((component)->DCT_h_scaled_size)
+#define LEAST_BLOCK_WIDTH(info) ((info)->min_DCT_h_scaled_size)
+#else
+#define BLOCK_WIDTH(component) ((component)->DCT_scaled_size)
+#define LEAST_BLOCK_WIDTH(info) ((info)->min_DCT_scaled_size)
+#endif
+
+/* At a reduced scale, a subsampled component may be decoded into larger blocks than the others.
+ * Before 3.0, libjpeg-turbo forgets that when it crops, and then upsamples only part of each row.
+ * These are the widths that later versions work out themselves. */
+static void crop_columns(j_decompress_ptr info, JDIMENSION *left, JDIMENSION *width) {
+    jpeg_crop_scanline(info, left, width);
+    JDIMENSION unit_pixels = (JDIMENSION)(info->max_h_samp_factor * LEAST_BLOCK_WIDTH(info));
+    for (int i = 0; i < info->num_components; i++) {
+        jpeg_component_info *component = &info->comp_info[i];
+        JDIMENSION unit_samples = (JDIMENSION)(component->h_samp_factor * BLOCK_WIDTH(component));
+        component->downsampled_width = (*width * unit_samples + unit_pixels - 1) / unit_pixels;
+    }
+}
+
 static void read_region(decoder *self, uint8_t *canvas) {
     struct jpeg_decompress_struct *info = &self->info;
     const up_jpeg_job *job = self->job;
@@ -73,7 +94,7 @@ static void read_region(decoder *self, uint8_t *canvas) {
     JDIMENSION left = job->left > margin ? job->left - margin : 0;
     JDIMENSION width = (job->right + margin < job->width ? job->right + margin : job->width) - left;
     if (width < job->width)
-        jpeg_crop_scanline(info, &left, &width);
+        crop_columns(info, &left, &width);
     if (job->top)
         jpeg_skip_scanlines(info, job->top);
 

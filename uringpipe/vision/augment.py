@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.vision import records
+from uringpipe.vision.labels import BoxLabels
 from uringpipe.vision.mappers import decode_image
 from uringpipe.vision.opencv import opencv
 from uringpipe.vision.records import Key
@@ -56,17 +57,12 @@ def _keys(names: Key | Sequence[Key] | None) -> tuple[Key, ...]:
     return () if names is None else (names,) if isinstance(names, str | int) else tuple(names)
 
 
-def _pick(values: Any, rows: list[int]) -> Any:
-    return (
-        values[rows] if isinstance(values, torch.Tensor | np.ndarray) else [values[i] for i in rows]
-    )
-
-
 class Augment:
     """A mapper that runs an albumentations Compose on these fields of a dict or a tuple.
 
     `boxes` is one [N, 4] field or four fields, in the order of the Compose's box format. `masks`
     and each of `labels` have an entry for each box, and lose it when the box is dropped.
+    Transforms see the labels in the columns after a box's corners, and may change them.
     """
 
     def __init__(
@@ -89,6 +85,8 @@ class Augment:
             raise ValueError("boxes needs a Compose with bbox_params")
         if self._labels and not self._boxes:
             raise ValueError("labels go with boxes, and there are none")
+        params = compose.processors["bboxes"].params if self._boxes else None
+        self._label_fields = tuple(params.label_fields or ()) if params else ()
         self._copies = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,7 +103,7 @@ class Augment:
         self._copies.compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         return self._copies.compose
 
-    def _box_inputs(self, record: Any) -> dict[str, Any]:
+    def _corners(self, record: Any) -> NDArray[np.float32]:
         parts = [_array(records.get(record, key)) for key in self._boxes]
         corners = (
             np.stack([p.ravel() for p in parts], 1) if len(parts) == 4 else parts[0].reshape(-1, 4)
@@ -113,21 +111,14 @@ class Augment:
         for key in (*self._labels, *_keys(self._masks)):
             if (count := len(records.get(record, key))) != len(corners):
                 raise ValueError(f"field {key!r} has {count} entries for {len(corners)} boxes")
-        # A fifth column rides along, and tells which boxes are left.
-        rows = np.arange(len(corners))
-        label_fields = self._compose.processors["bboxes"].params.label_fields or ()
-        boxes = np.column_stack([corners, rows]).astype(np.float32)
-        return {"bboxes": boxes, **{name: rows.tolist() for name in label_fields}}
+        return corners.astype(np.float32)
 
-    def _box_outputs(self, record: Any, result: Any) -> tuple[dict[Key, Any], list[int]]:
-        boxes = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
-        kept = boxes[:, 4].round().astype(int).tolist()
-        parts = boxes.T[:4] if len(self._boxes) == 4 else [boxes[:, :4]]
-        changes = {
+    def _moved_boxes(self, record: Any, result: Any) -> dict[Key, Any]:
+        boxes = np.asarray(result["bboxes"], np.float32).reshape(-1, 4)
+        parts = boxes.T if len(self._boxes) == 4 else [boxes]
+        return {
             k: _like(records.get(record, k), p) for k, p in zip(self._boxes, parts, strict=True)
         }
-        changes.update({key: _pick(records.get(record, key), kept) for key in self._labels})
-        return changes, kept
 
     def _restore_masks(
         self, original: Any, pictures: list[_Picture], result: Any, kept: list[int]
@@ -152,14 +143,19 @@ class Augment:
         masks = [_Picture(mask, "unchanged") for mask in stored_masks]
         if masks:
             inputs["masks"] = np.stack([mask.pixels for mask in masks])
+        compose = self._seeded_compose(records.generator(rng))
         if self._boxes:
-            inputs.update(self._box_inputs(record))
+            inputs["bboxes"] = corners = self._corners(record)
+            fields = {key: records.get(record, key) for key in self._labels}
+            labels = BoxLabels(fields, self._label_fields, len(corners), bool(masks))
+            inputs.update(labels.declare_to(compose))
 
-        result = self._seeded_compose(records.generator(rng))(**inputs)
+        result = compose(**inputs)
 
-        changes, kept = (
-            self._box_outputs(record, result) if self._boxes else ({}, [*range(len(masks))])
-        )
+        changes, kept = {}, [*range(len(masks))]
+        if self._boxes:
+            changes = self._moved_boxes(record, result) | labels.restore(result)
+            kept = labels.kept_rows(result) if masks else []
         changes.update(
             {key: picture.restore(result[name]) for name, (key, picture) in pictures.items()}
         )

@@ -73,3 +73,59 @@ def test_a_failed_write_publishes_nothing(tmp_path):
     done = script(code, tmp_path / "a", check=False)
     assert done.stdout.strip() == str(tmp_path / "a") and "earlier error" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+STEPS = [
+    ([[1, 2], [3]], [[1, 2], [3]]),
+    ([1, 2], [[1], [2]]),
+    (["é", [b"a", b"b"]], [["é".encode()], [b"a", b"b"]]),
+    (torch.arange(8).view(2, 2, 2), [[0, 1, 2, 3], [4, 5, 6, 7]]),
+    (np.array([0.5, 1]), [[0.5], [1.0]]),
+    (np.array([b"a", b"bc"]), [[b"a"], [b"bc"]]),
+    ([range(2), [], [0.5], torch.tensor([3])], [[0.0, 1.0], (float, []), [0.5], [3.0]]),
+    ([[], [1]], [(int, []), [1]]),
+    (np.zeros((2, 0), np.float32), [(float, [])] * 2),
+    ([[]], [None]),
+    ([], []),
+]
+
+
+@pytest.mark.parametrize(("steps", "stored"), STEPS)
+@pytest.mark.parametrize("context", [{}, {"id": [7]}])
+def test_a_sequence_example_is_protobufs(tmp_path, context, steps, stored):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        writer.write(context, feature_lists={"steps": steps})
+        writer.write(context, {"steps": iter(steps)})
+    expected = oracle.example(context, {"steps": stored})
+    assert oracle.unframe((tmp_path / "a").read_bytes()) == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("record", "lists", "message"),
+    [
+        *(({}, {"k": v}, "list 'k'.*sequence of steps") for v in (1, "ab", b"a", np.array(1), {1})),
+        ({}, {"k": [[1], [b"a"]]}, "list 'k'.*numbers"),
+        ({}, {"k": [None]}, "list 'k'.*NoneType"),
+        ({}, {1: []}, "must be a string"),
+        ({}, [[1]], "feature_lists must be a dict"),
+        (b"raw", {}, "context"),
+        ({"k": (3, "int")}, None, r"'k'.*\(value, 'int'\) pair of the tfrecord package"),
+        ({"k": (np.ones(2), "float")}, None, r"\(value, 'float'\) pair"),
+        ({}, {"k": ([[1], [2]], "int")}, r"list 'k'.*\(value, 'int'\) pair"),
+    ],
+)
+def test_a_refused_record_is_left_out(tmp_path, record, lists, message):
+    with up.RecordWriter(tmp_path / "a") as writer, pytest.raises(TypeError, match=message):
+        writer.write(record, feature_lists=lists)
+    assert (tmp_path / "a").read_bytes() == b""
+
+
+def test_pairs_of_the_tfrecord_package_warn_and_are_stored_as_given(tmp_path, recwarn):
+    record = {"a": (b"x", "byte"), "b": ([], "int"), "c": [b"x", "byte"], "d": ("long", "int")}
+    with up.RecordWriter(tmp_path / "a") as writer:
+        writer.write(record)
+    (payload,) = oracle.unframe((tmp_path / "a").read_bytes())
+    stored = {"a": [b"x", b"byte"], "b": [b"int"], "c": [b"x", b"byte"], "d": [b"long", b"int"]}
+    assert oracle.parse(payload) == stored
+    assert [str(w.message).split()[1] for w in recwarn] == ["'a'", "'b'"]
+    assert all("tfrecord package" in str(w.message) and w.filename == __file__ for w in recwarn)

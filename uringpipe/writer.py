@@ -3,6 +3,7 @@
 import os
 import secrets
 import struct
+import warnings
 import weakref
 import zlib
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from types import TracebackType
 from typing import Any, BinaryIO
 
 from uringpipe import arguments
-from uringpipe.engine.encode import encode_example, masked_crc
+from uringpipe.engine.encode import encode_example, is_typed_pair, masked_crc, pair_advice
 
 __all__ = ["RecordWriter"]
 
@@ -24,6 +25,15 @@ def _discard(file: BinaryIO, temporary: str, pid: int) -> None:
             file.close()
         with suppress(FileNotFoundError):
             os.unlink(temporary)
+
+
+def _warn_of_pairs(values: Mapping[str, Any], noun: str) -> None:
+    """These values were encoded, so a pair among them holds strings or nothing."""
+    for key, value in values.items():
+        if is_typed_pair(value) and (value[1] == "byte" or not isinstance(value[0], str)):
+            stored = f"{noun} {key!r} is stored with {value[1]!r} as one more string"
+            advice = f"{pair_advice(value)}, or a list if that string is data"
+            warnings.warn(f"{stored}: {advice}", stacklevel=3)
 
 
 class RecordWriter:
@@ -49,12 +59,29 @@ class RecordWriter:
         self._published = False
         self._discard = weakref.finalize(self, _discard, self._file, self._temporary, os.getpid())
 
-    def write(self, record: bytes | bytearray | memoryview | Mapping[str, Any]) -> None:
-        """Add a payload, or a dict as a tf.Example."""
+    def write(
+        self,
+        record: bytes | bytearray | memoryview | Mapping[str, Any],
+        feature_lists: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add a payload, or a dict as a tf.Example.
+
+        With `feature_lists`, which maps each key to its steps, the dict is the context of a
+        tf.SequenceExample.
+        """
         if not self._discard.alive:
             raise ValueError("this RecordWriter is closed")
+        if feature_lists is not None and not isinstance(feature_lists, Mapping):
+            raise TypeError(f"feature_lists must be a dict, not {type(feature_lists).__name__}")
         if isinstance(record, Mapping):
-            payload = encode_example(record)
+            payload = encode_example(record, feature_lists)
+            _warn_of_pairs(record, "feature")
+            _warn_of_pairs(feature_lists or {}, "feature list")
+        elif feature_lists is not None:
+            raise TypeError(
+                "with feature_lists, the record is the context and must be a dict ({} for none), "
+                f"not {type(record).__name__}"
+            )
         elif isinstance(record, bytes | bytearray | memoryview):
             payload = bytes(record)
         else:

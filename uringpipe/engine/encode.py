@@ -1,7 +1,7 @@
-"""Encodes dicts as tf.Example messages."""
+"""Encodes dicts as tf.Example and tf.SequenceExample messages."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -80,15 +80,62 @@ def _encode_feature(value: Any) -> bytes:
     return _encode_array(value) if isinstance(value, np.ndarray) else _encode_items(_leaves(value))
 
 
-def encode_example(features: Mapping[str, Any]) -> bytes:
+def _kind_of(feature: bytes) -> int | None:
+    return feature[0] >> 3 if feature else None
+
+
+def _encode_steps(value: Any) -> bytes:
+    """A FeatureList. Readers want one kind in all its steps, the empty ones too."""
+    unordered = isinstance(value, Mapping | set | frozenset)
+    is_single = isinstance(value, _TEXT) or getattr(value, "ndim", 1) == 0
+    if unordered or is_single or not isinstance(value, Iterable):
+        raise TypeError(f"it must be a sequence of steps, not a single {type(value).__name__}")
+    # An iterator can be read only once, and a step of integers may be encoded again.
+    steps = [s if isinstance(s, torch.Tensor | np.ndarray) else _leaves(s) for s in value]
+    features = list(map(_encode_feature, steps))
+    kinds = {kind for kind in map(_kind_of, features) if kind is not None}
+    if len(kinds) > 1:
+        if lib.UP_KIND_BYTES in kinds:
+            raise TypeError("some steps hold numbers, and others bytes or strings")
+        kinds = {lib.UP_KIND_FLOAT}
+        features = [_encode_array(np.array(_leaves(step), np.float64)) for step in steps]
+    empty = _field(kinds.pop(), b"") if kinds else b""
+    return b"".join(_field(1, feature or empty) for feature in features)
+
+
+def is_typed_pair(value: Any) -> bool:
+    """Whether this is how the `tfrecord` package's writer is given a feature."""
+    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str)
+    return is_pair and value[1] in ("byte", "int", "float")
+
+
+def pair_advice(pair: tuple[Any, str]) -> str:
+    return (
+        f"this looks like a (value, {pair[1]!r}) pair of the tfrecord package, but RecordWriter "
+        "tells the type from the value: pass the value alone"
+    )
+
+
+def _encode_map(values: Mapping[str, Any], noun: str, encode: Callable[[Any], bytes]) -> bytes:
     entries = []
-    for key, value in features.items():
+    for key, value in values.items():
         if not isinstance(key, str):
-            raise TypeError(f"a feature's key must be a string, not {key!r}")
+            raise TypeError(f"a {noun}'s key must be a string, not {key!r}")
         try:
-            feature = _encode_feature(value)
+            encoded = encode(value)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"feature {key!r}: {error}") from None
-        entries.append(_field(1, _field(1, key.encode()) + _field(2, feature)))
-    return _field(1, b"".join(entries))
+            cause = pair_advice(value) if is_typed_pair(value) else error
+            raise kind(f"{noun} {key!r}: {cause}") from None
+        entries.append(_field(1, _field(1, key.encode()) + _field(2, encoded)))
+    return b"".join(entries)
+
+
+def encode_example(
+    features: Mapping[str, Any], feature_lists: Mapping[str, Any] | None = None
+) -> bytes:
+    """With feature lists it is a SequenceExample, whose context is encoded as an Example is."""
+    context = _field(1, _encode_map(features, "feature", _encode_feature))
+    if feature_lists is None:
+        return context
+    return context + _field(2, _encode_map(feature_lists, "feature list", _encode_steps))

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 
 from uringpipe.cli.measure import Measurement
+from uringpipe.cli.output import counted, size
+
+# Below these, starting threads or workers and touching new memory outweigh the work itself.
+_LEAST_RECORDS, _LEAST_BYTES = 1000, 32_000_000
+_LEAST_S, _LEAST_WITH_WORKERS_S = 0.25, 1.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,24 @@ def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
         f"{busy} copying and checking bytes, and no later stage costs more",
         "this is the speed of memory, so only more cores would raise it",
     )
+
+
+def why_too_small(stages: dict[str, Measurement], setting: Setting) -> str | None:
+    """Why these passes can't show a bottleneck, or None if they can."""
+    read = stages["read"]
+    if read.records < _LEAST_RECORDS and read.bytes < _LEAST_BYTES:
+        return (
+            f"it has {counted(read.records, 'record')} ({size(read.bytes)}), and at least "
+            f"{counted(_LEAST_RECORDS, 'record')} or {size(_LEAST_BYTES)} are needed"
+        )
+    longest_s = max(stage.seconds for stage in stages.values())
+    least_s = _LEAST_WITH_WORKERS_S if setting.workers else _LEAST_S
+    if longest_s < least_s:
+        return (
+            f"the longest pass took {longest_s:.3f} s, and starting up distorts a pass of "
+            f"under {least_s:g} s"
+        )
+    return None
 
 
 def diagnose(stages: dict[str, Measurement], setting: Setting) -> Diagnosis:

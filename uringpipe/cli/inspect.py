@@ -1,6 +1,6 @@
 """Show what files hold, and a features dict to paste.
 
-Counts cover all the files. Keys, types and lengths come from the first records.
+Counts cover all the files. Keys, types and lengths come from the first sound records.
 """
 
 import argparse
@@ -13,11 +13,11 @@ import torch
 from uringpipe.cli.index import damage_lines, describe_files
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, positive, size, table
 from uringpipe.cli.preview import draw_sheet
+from uringpipe.cli.sound_records import SoundRecords
 from uringpipe.cli.survey import Key, Survey
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import FixedLenFeature, ImageFeature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.infer import sample
 from uringpipe.pipes.record_pipe import RecordPipe
 
 _IMAGE = ImageFeature((224, 224))
@@ -44,12 +44,15 @@ def _code(spec: Any) -> str:
     if isinstance(spec, FixedLenFeature):
         return f"up.FixedLenFeature({spec.shape}, {_code(spec.dtype)})"
     if isinstance(spec, ImageFeature):
-        return f"up.ImageFeature({spec.size})"
+        changed = [n for n in ("mode", "interpolation") if getattr(spec, n) != getattr(_IMAGE, n)]
+        options = "".join(f', {name}="{getattr(spec, name)}"' for name in changed)
+        return f"up.ImageFeature({spec.size}{options})"
     return str(spec) if isinstance(spec, torch.dtype) else "bytes"
 
 
 def _features_code(survey: Survey) -> str:
-    entries = [f"    {name!r}: {_code(spec)}," for name, spec in survey.features(_IMAGE).items()]
+    features = survey.suggested_features(_IMAGE)
+    entries = [f"    {name!r}: {_code(spec)}," for name, spec in features.items()]
     return "\n".join(["features = {", *entries, "}"])
 
 
@@ -61,15 +64,16 @@ def _example(key: Key) -> str:
     return text if len(text) <= 40 else text[:37] + "..."
 
 
-def _describe_key(key: Key, records: int) -> dict[str, Any]:
+def _describe_key(key: Key, survey: Survey) -> dict[str, Any]:
     return {
         "type": key.type_name,
         "feature_list": True in key.in_lists,
         "length": key.lengths.as_list(),
         "steps": key.steps.as_list(),
         "value_bytes": key.value_bytes.as_list(),
-        "present": key.present / records,
+        "present": key.present / survey.records,
         "image": key.holds_images,
+        "mask": survey.holds_masks(key),
         "example": _example(key),
     }
 
@@ -95,7 +99,7 @@ def _key_lines(keys: dict[str, dict[str, Any]], records: int) -> list[str]:
 
 def _images(paths: list[str], survey: Survey) -> Iterator[tuple[str, bytes]]:
     names = [key.name for key in survey.keys if key.holds_images]
-    for number, record in enumerate(sample(paths, survey.records)):
+    for number, record in enumerate(SoundRecords(paths, survey.records)):
         for name in names:
             first = record.get(name)
             while isinstance(first, list):
@@ -104,33 +108,47 @@ def _images(paths: list[str], survey: Survey) -> Iterator[tuple[str, bytes]]:
                 yield f"{number} {name}" if len(names) > 1 else f"record {number}", first
 
 
-def _survey(paths: list[str], max_records: int) -> Survey | None:
+def _survey(sample: SoundRecords) -> Survey | None:
     try:
-        return Survey.of(paths, max_records)
+        return Survey.of(sample)
     except ParseError:
         return None
+
+
+def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
+    """The index doesn't check payloads, so the sample may have met damage that it missed."""
+    for file in files:
+        if damage := sample.damage.get(file["path"]):
+            missed = max(0, damage.records - file["damaged"])
+            file["damaged"] += missed
+            file["records"] = max(0, file["records"] - missed)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
     index = RecordPipe(arguments.files)._index()
     files, paths = describe_files(index), index.snapshot.paths
-    survey = _survey(paths, arguments.max_records)
+    sample = SoundRecords(paths, arguments.max_records)
+    survey = _survey(sample)
+    _add_damage(files, sample)
+    is_damaged = any(file["damaged"] for file in files)
+    faults = [damage.first_fault for damage in sample.damage.values()]
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
     compression = ", ".join(sorted({file["compression"] for file in files}))
-    keys = {key.name: _describe_key(key, survey.records) for key in survey.keys} if survey else {}
+    keys = {key.name: _describe_key(key, survey) for key in survey.keys} if survey else {}
     code = _features_code(survey) if survey and keys else None
     lines = [
         f"{counted(len(files), 'file')}, {size(total_bytes)}, compression: {compression}",
         counted(records, "record")
         + f", {size(total_bytes / max(records, 1))} each on disk" * bool(records),
         *damage_lines(files),
+        *(f"The sample skips damage, starting at {printable(fault)}." for fault in faults),
     ]
     if survey is None:
         lines += ["", f"A sampled record has no keys to show: {NOT_AN_EXAMPLE}."]
     elif code:
         lines += [
             "",
-            f"In the first {counted(survey.records, 'record')}:",
+            f"In the first {counted(survey.records, 'sound record' if faults else 'record')}:",
             *_key_lines(keys, survey.records),
         ]
         lines += ["", "# import torch, uringpipe as up", code]
@@ -140,16 +158,21 @@ def run(arguments: argparse.Namespace) -> Outcome:
             if survey and keys
             else []
         )
-        if not images:
-            raise ValueError("there is nothing to preview: no key in the sample holds images")
-        draw_sheet(images, arguments.preview)
+        nothing = "nothing to preview: no key in the sample holds images"
+        if images:
+            draw_sheet(images, arguments.preview)
+        elif is_damaged:
+            lines += ["", f"There is {nothing}."]
+        else:
+            raise ValueError(f"there is {nothing}")
     report = {
         "records": records,
         "bytes": total_bytes,
         "compression": compression,
         "files": files,
         "sampled": survey.records if survey else 0,
+        "faults": faults,
         "keys": keys,
         "features": code,
     }
-    return Outcome(report, lines, BAD_DATA if index.damaged.any() else 0)
+    return Outcome(report, lines, BAD_DATA if is_damaged else 0)

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from uringpipe.cli import plot
-from uringpipe.cli.bottleneck import Diagnosis, Setting, diagnose
+from uringpipe.cli.bottleneck import Diagnosis, Setting, diagnose, why_too_small
 from uringpipe.cli.measure import Measurement, evict, measure
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
 from uringpipe.cli.sample import write_sample
@@ -22,11 +22,14 @@ from uringpipe.engine.reader import BACKENDS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.pipes.infer import sample
 from uringpipe.pipes.machine import usable_cores
 from uringpipe.pipes.options import Options
 from uringpipe.pipes.record_pipe import RecordPipe
 
 _STAGE_S = 3.0
+# Many cores decode the generated sample too quickly to be timed, so they go over it again.
+_SAMPLE_DECODES = 16
 _TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
 _SHUFFLES: dict[str | None, bool | str] = {
     None: False,
@@ -104,9 +107,11 @@ class _Probe:
     def read(self, name: str = "read", **options: Any) -> Measurement:
         return self._measure(RecordPipe(self.paths, **self.options | options), name, math.inf)
 
-    def _parse(self, name: str, survey: Survey, image: ImageFeature | None) -> Measurement:
+    def _parse(
+        self, name: str, survey: Survey, image: ImageFeature | None, laps: int = 1
+    ) -> Measurement:
         def attempt(exact: bool) -> Measurement:
-            pipe = ExamplePipe(self.paths, survey.features(image, exact), **self.options)
+            pipe = ExamplePipe(self.paths * laps, survey.features(image, exact), **self.options)
             return self._measure(pipe, name, _STAGE_S)
 
         try:
@@ -114,14 +119,14 @@ class _Probe:
         except ParseError:
             return attempt(exact=False)
 
-    def stages(self) -> dict[str, Measurement]:
+    def stages(self, decodes: int) -> dict[str, Measurement]:
         stages = {"read": self.read()}
         try:
-            survey = Survey.of(self.paths, 100)
+            survey = Survey.of(sample(self.paths, 100))
             if survey.features(None):
                 stages["parse"] = self._parse("parse", survey, None)
             if any(key.holds_images for key in survey.keys):
-                stages["decode"] = self._parse("decode", survey, _TRAINING_CROP)
+                stages["decode"] = self._parse("decode", survey, _TRAINING_CROP, decodes)
         except (ParseError, ModuleNotFoundError) as error:
             cause = str(error).strip().rpartition("\n")[2]
             warnings.warn(f"the later stages weren't measured: {cause}", stacklevel=1)
@@ -154,10 +159,10 @@ def _summary(
     return lines
 
 
-def _run_on(files: Any, arguments: argparse.Namespace) -> Outcome:
+def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outcome:
     figure = plot.new_figure() if arguments.plot else None
     probe, code = _Probe(files, arguments), implementations()
-    stages = probe.stages()
+    stages = probe.stages(decodes)
     sweep = {
         depth: probe.read(f"depth {depth}", queue_depth=depth) for depth in arguments.sweep or ()
     }
@@ -165,9 +170,16 @@ def _run_on(files: Any, arguments: argparse.Namespace) -> Outcome:
     setting = Setting(
         usable_cores(), arguments.workers, arguments.direct, random_reads, code["inflate"]
     )
-    diagnosis = diagnose(stages, setting) if stages["read"].records else None
+    too_small = why_too_small(stages, setting)
+    diagnosis = None if too_small else diagnose(stages, setting)
 
     lines = _summary(stages, diagnosis, code)
+    if too_small:
+        lines += [
+            "",
+            f"The sample is too small to show a bottleneck: {too_small}.",
+            "What to try: name more files, or larger ones.",
+        ]
     if sweep:
         rows = [(str(depth), *_rates(stage)) for depth, stage in sweep.items()]
         lines += ["", *table(("queue depth", "records/s", "MB/s", "busy cores"), rows, 0)]
@@ -185,6 +197,7 @@ def _run_on(files: Any, arguments: argparse.Namespace) -> Outcome:
         },
         "stages": {name: stage.report() for name, stage in stages.items()},
         "bottleneck": asdict(diagnosis) if diagnosis else None,
+        "too_small": too_small,
         "sweep": sweep_report,
     }
     return Outcome(report, lines)
@@ -201,6 +214,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
         return _run_on(arguments.files, arguments)
     with tempfile.TemporaryDirectory(prefix="uringpipe-") as folder:
         write_sample(folder)
-        outcome = _run_on(folder, arguments)
+        outcome = _run_on(folder, arguments, 1 if arguments.cold else _SAMPLE_DECODES)
     outcome.lines.insert(0, "No files were named, so this is a generated sample.")
     return outcome

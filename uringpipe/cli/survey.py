@@ -1,7 +1,9 @@
 """What a sample of records shows about each key."""
 
 import math
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,9 +18,23 @@ from uringpipe.features import (
     SequenceFeature,
     VarLenFeature,
 )
-from uringpipe.pipes.infer import dtype_of, sample
+from uringpipe.pipes.infer import dtype_of
 
 _TYPE_NAMES = {bytes: "bytes", torch.int64: "int64", torch.float32: "float"}
+
+# The words of a key that say what its images are.
+_MASK_WORD = re.compile(r"(mask|seg|segmentation|label|annotation|trimap)(map|mask|id)?s?")
+_PICTURE_WORD = re.compile(r"(image|img|photo|picture|frame|input|encoded|raw|data|byte|png)s?")
+
+_PNG_COLOUR_TYPE_AT = 25
+_PNG_COLOURS = {b"\x00": "gray", b"\x03": "palette"}
+
+
+def _png_colours(data: bytes) -> str | None:
+    """None for a PNG in full colour, and for anything else."""
+    if not data.startswith(b"\x89PNG"):
+        return None
+    return _PNG_COLOURS.get(data[_PNG_COLOUR_TYPE_AT : _PNG_COLOUR_TYPE_AT + 1])
 
 
 @dataclass
@@ -43,6 +59,7 @@ class Key:
     steps: Span = field(default_factory=Span)
     value_bytes: Span = field(default_factory=Span)
     image_formats: set[str | None] = field(default_factory=set)
+    png_colours: set[str | None] = field(default_factory=set)
     example: Any = None
 
     def add(self, value: Any) -> None:
@@ -57,6 +74,7 @@ class Key:
             if dtype is bytes:
                 self.value_bytes.add(*map(len, values))
                 self.image_formats.update(sniff.image_format(item[:16]) for item in values)
+                self.png_colours.update(map(_png_colours, values))
             if self.example is None and len(values):
                 self.example = (
                     [item[:64] for item in values[:4]] if dtype is bytes else values[:4].tolist()
@@ -69,6 +87,15 @@ class Key:
     @property
     def holds_images(self) -> bool:
         return bool(self.image_formats) and None not in self.image_formats
+
+    @property
+    def words(self) -> list[str]:
+        return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.name)]
+
+    @property
+    def is_plainly_a_picture(self) -> bool:
+        named_so = bool(self.words) and all(map(_PICTURE_WORD.fullmatch, self.words))
+        return self.holds_images and (named_so or None in self.png_colours)
 
     def spec(self, records: int, image: ImageFeature | None, exact: bool = True) -> Feature:
         """With `exact`, a length that never varied is taken as fixed. None if no spec fits."""
@@ -92,14 +119,30 @@ class Survey:
     keys: list[Key]
 
     @classmethod
-    def of(cls, paths: list[str], max_records: int) -> "Survey":
+    def of(cls, records: Iterable[dict[str, Any]]) -> "Survey":
         keys: dict[str, Key] = {}
         count = 0
-        for record in sample(paths, max_records):
+        for record in records:
             count += 1
             for name, value in record.items():
                 (keys.get(name) or keys.setdefault(name, Key(name))).add(value)
         return cls(count, [keys[name] for name in sorted(keys)])
+
+    def holds_masks(self, key: Key) -> bool:
+        """Whether a key's images seem to be labels, whose values must not be blended."""
+        if not key.holds_images:
+            return False
+        if any(map(_MASK_WORD.fullmatch, key.words)):
+            return True
+        if key.is_plainly_a_picture:
+            return False
+        # Gray PNGs with nothing that they could label are pictures themselves.
+        return "palette" in key.png_colours or any(k.is_plainly_a_picture for k in self.keys)
+
+    def suggested_features(self, image: ImageFeature) -> dict[str, Feature]:
+        mask = replace(image, mode="unchanged", interpolation="nearest")
+        masks = {k.name: k.spec(self.records, mask) for k in self.keys if self.holds_masks(k)}
+        return {name: masks.get(name, spec) for name, spec in self.features(image).items()}
 
     def features(self, image: ImageFeature | None, exact: bool = True) -> dict[str, Feature]:
         specs = {key.name: key.spec(self.records, image, exact) for key in self.keys}

@@ -1,0 +1,57 @@
+"""Samples the first sound Examples, and notes the damage that it passes."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from uringpipe.engine.table import NOT_AN_EXAMPLE, parse_one
+from uringpipe.errors import CorruptRecordError, ParseError
+from uringpipe.pipes.record_pipe import RecordPipe
+
+_OPTIONS: dict[str, Any] = {"shard": False, "index": False, "channel_bytes": 16 << 20}
+
+
+@dataclass
+class Damage:
+    first_fault: str
+    records: int = 1
+
+
+class SoundRecords:
+    """Iterating fills `damage`, by path. A sound record that is no Example is a ParseError."""
+
+    def __init__(self, paths: list[str], max_records: int) -> None:
+        self._paths, self._max_records = paths, max_records
+        self.damage: dict[str, Damage] = {}
+
+    def _payloads(self, path: str) -> Iterator[bytes]:
+        delivered = 0
+        try:
+            for payload in RecordPipe(path, **_OPTIONS):
+                delivered += 1
+                yield payload
+            return
+        except CorruptRecordError as error:
+            damage = self.damage[path] = Damage(str(error))
+        pipe = RecordPipe(path, on_error="skip", **_OPTIONS)
+        rest = islice(pipe, delivered, None)
+        while True:
+            sound = None
+            # Even a skipping pass raises if the file has no sound record at all.
+            with warnings.catch_warnings(), suppress(CorruptRecordError):
+                warnings.filterwarnings("ignore", "Skipped")
+                sound = next(rest, None)
+            damage.records = max(damage.records, pipe.stats().skipped)
+            if sound is None:
+                return
+            yield sound
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        payloads = chain.from_iterable(map(self._payloads, self._paths))
+        for payload in islice(payloads, self._max_records):
+            if (record := parse_one(payload)) is None:
+                raise ParseError(NOT_AN_EXAMPLE)
+            yield record

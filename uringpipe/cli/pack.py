@@ -1,15 +1,19 @@
-"""Turn a folder with a subfolder of images for each class into shuffled shards.
+"""Turn a folder of images, with or without a subfolder for each class, into shuffled shards.
 
-Each record has image/encoded, image/class/label, image/class/text and image/filename. Labels count
-from 0 in the sorted order of the subfolders, which classes.json lists.
+Each record has image/encoded and image/filename. With classes it also has image/class/label and
+image/class/text. Labels count from 0 in the sorted order of the subfolders, which classes.json
+lists. The output appears only when it is complete.
 """
 
 import argparse
 import json
 import os
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from uringpipe.cli import staging
 from uringpipe.cli.output import Outcome, counted, positive, progress, size
 from uringpipe.engine.sniff import image_format
 from uringpipe.errors import printable
@@ -21,7 +25,9 @@ _SHARD_BYTES = 128 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", help="holds a subfolder for each class")
+    parser.add_argument(
+        "folder", metavar="FOLDER", help="holds images, or a subfolder of them for each class"
+    )
     parser.add_argument("out", metavar="OUT", help="a new or empty folder for the shards")
     parser.add_argument(
         "--shards",
@@ -32,68 +38,104 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for the shuffle (default: 0)")
 
 
-def _find_images(folder: Path) -> tuple[dict[str, list[str]], list[str]]:
-    """Each class's images, and the files that are none."""
-    lister = Lister(lambda name: not name.startswith("."), recursive=True)
-    classes: dict[str, list[str]] = {}
-    others: list[str] = []
-    subfolders = sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
+@dataclass
+class _Listing:
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    loose: list[str] = field(default_factory=list)  # the images that lie in no subfolder
+    others: list[str] = field(default_factory=list)  # the files that are no images
+
+
+def _is_image(path: str) -> bool:
+    with open(path, "rb", 0) as file:
+        return image_format(file.read(16)) is not None
+
+
+def _find_images(folder: Path, out: Path) -> _Listing:
+    lister, found = Lister(lambda name: not name.startswith("."), recursive=True), _Listing()
     with progress("Listing", None, " files") as bar:
-        for subfolder in subfolders:
-            images = classes.setdefault(subfolder.name, [])
-            for path in lister.in_directory(str(subfolder)):
-                with open(path, "rb", 0) as file:
-                    (images if image_format(file.read(16)) else others).append(path)
+        for entry in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
+            if not entry.is_dir():
+                # A stray file that can't be read needn't keep the classes from being packed.
+                is_image = entry.is_file() and os.access(entry, os.R_OK) and _is_image(str(entry))
+                (found.loose if is_image else found.others).append(str(entry))
                 bar.update()
-    return classes, others
+            elif entry.resolve() != out.resolve():
+                images = found.classes.setdefault(entry.name, [])
+                for path in lister.in_directory(str(entry)):
+                    (images if _is_image(path) else found.others).append(path)
+                    bar.update()
+    if not any(found.classes.values()):
+        found.classes.clear()
+    return found
+
+
+def _class_features(found: _Listing) -> dict[str, dict[str, Any]]:
+    """The images to pack, each with what its record says about its class."""
+    if not found.classes:
+        return {path: {} for path in found.loose}
+    images: dict[str, dict[str, Any]] = {}
+    for label, (name, paths) in enumerate(found.classes.items()):
+        features = {"image/class/label": label, "image/class/text": os.fsencode(name)}
+        images.update(dict.fromkeys(paths, features))
+    return images
+
+
+def _write_shards(
+    images: dict[str, dict[str, Any]], folder: Path, shards: list[Path], seed: int, total_bytes: int
+) -> None:
+    files = iter(FilePipe(list(images), shuffle=True, seed=seed, shard=False))
+    with progress("Packing", total_bytes, "B") as bar:
+        for number, shard in enumerate(shards):
+            with RecordWriter(shard) as writer:
+                for path, data in islice(files, len(range(number, len(images), len(shards)))):
+                    name = os.fsencode(os.path.relpath(path, folder))
+                    writer.write({"image/encoded": data, **images[path], "image/filename": name})
+                    bar.update(len(data))
+
+
+def _write_classes(path: Path, names: list[str]) -> None:
+    with path.open("w") as file:
+        print(json.dumps(names, indent=1), file=file, flush=True)
+        os.fsync(file)
+
+
+def _left_out(paths: list[str], noun: str, why: str = "") -> list[str]:
+    if not paths:
+        return []
+    return [f"Left out {counted(len(paths), noun)}{why}, such as {printable(paths[0])}."]
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
     folder, out = Path(arguments.folder).absolute(), Path(arguments.out)
-    if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty, and packing overwrites nothing: name another folder")
-    classes, others = _find_images(folder)
-    if out.absolute().parent == folder:
-        classes.pop(out.name, None)
-    names = list(classes)
-    labels = {path: label for label, name in enumerate(names) for path in classes[name]}
-    if not labels:
-        raise ValueError(f"{folder} has no subfolders with images in them")
-    total_bytes = sum(map(os.path.getsize, labels))
-    count = min(len(labels), arguments.shards or -(-total_bytes // _SHARD_BYTES))
-    shards = [out / f"data-{i:05d}-of-{count:05d}.tfrecord" for i in range(count)]
+    staging.check_empty(out)
+    found = _find_images(folder, out)
+    images, classes = _class_features(found), list(found.classes)
+    if not images:
+        raise ValueError(f"{folder} has no images, in itself or in its subfolders")
+    total_bytes = sum(map(os.path.getsize, images))
+    count = min(len(images), arguments.shards or -(-total_bytes // _SHARD_BYTES))
+    shards = [f"data-{i:05d}-of-{count:05d}.tfrecord" for i in range(count)]
 
-    images = iter(FilePipe(list(labels), shuffle=True, seed=arguments.seed, shard=False))
-    out.mkdir(parents=True, exist_ok=True)
-    with progress("Packing", total_bytes, "B") as bar:
-        for number, shard in enumerate(shards):
-            with RecordWriter(shard) as writer:
-                for path, data in islice(images, len(range(number, len(labels), count))):
-                    writer.write(
-                        {
-                            "image/encoded": data,
-                            "image/class/label": labels[path],
-                            "image/class/text": os.fsencode(names[labels[path]]),
-                            "image/filename": os.fsencode(os.path.relpath(path, folder)),
-                        }
-                    )
-                    bar.update(len(data))
-    (out / "classes.json").write_text(json.dumps(names, indent=1) + "\n")
+    with staging.staged(out, first_shard=shards[0]) as draft:
+        _write_shards(images, folder, [draft / s for s in shards], arguments.seed, total_bytes)
+        if classes:
+            _write_classes(draft / "classes.json", classes)
 
+    labelled = f"of {counted(len(classes), 'class')}" if classes else "without labels"
+    classless = found.loose if classes else []
     lines = [
-        f"Packed {counted(len(labels), 'image')} of {counted(len(names), 'class')} "
-        f"({size(total_bytes)}) into {counted(count, 'shard')} in {printable(str(out))}.",
-        *(f"Class {name!r} has no images." for name in names if not classes[name]),
+        f"Packed {counted(len(images), 'image')} {labelled} ({size(total_bytes)}) "
+        f"into {counted(count, 'shard')} in {printable(str(out))}.",
+        *(f"Class {name!r} has no images." for name in classes if not found.classes[name]),
+        *_left_out(classless, "image", " outside the class subfolders"),
+        *_left_out(found.others, "other file"),
     ]
-    if others:
-        lines.append(
-            f"Left out {counted(len(others), 'other file')}, such as {printable(others[0])}."
-        )
     report = {
-        "records": len(labels),
+        "records": len(images),
         "bytes": total_bytes,
-        "classes": names,
-        "shards": list(map(str, shards)),
-        "left_out": others,
+        "classes": classes,
+        "shards": [str(out / shard) for shard in shards],
+        "left_out": classless + found.others,
+        "images_without_class": classless,
     }
     return Outcome(report, lines)

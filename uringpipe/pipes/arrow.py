@@ -1,5 +1,6 @@
 """Turns Arrow arrays into this package's columns."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,39 +8,64 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.columns import Ragged, bytes_over
-from uringpipe.errors import ParseError, import_extra
+from uringpipe.errors import ParseError, import_extra, printable
 
 
 def arrow() -> Any:
-    return import_extra("pyarrow", "parquet")
+    return sys.modules.get("pyarrow") or import_extra("pyarrow", "parquet")
 
 
 def _is_list(kind: Any) -> bool:
     return bool(arrow().types.is_list(kind) or arrow().types.is_large_list(kind))
 
 
+def is_any_list(kind: Any) -> bool:
+    return _is_list(kind) or bool(arrow().types.is_fixed_size_list(kind))
+
+
+def list_like(kind: Any, items: Any) -> Any:
+    """The plain type of a list like `kind` that holds these items."""
+    return arrow().large_list(items) if _is_list(kind) else arrow().list_(items, kind.list_size)
+
+
+def with_values(lists: Any, values: Any) -> Any:
+    """The same lists over other `values`, which may have another type."""
+    pa, kind = arrow(), lists.type
+    kind = pa.list_(values.type) if pa.types.is_list(kind) else list_like(kind, values.type)
+    buffers = lists.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(lists), buffers, offset=lists.offset, children=[values])
+
+
+def concatenated(batches: list[Any]) -> Any:
+    """One RecordBatch of all these rows, of which there are some."""
+    (batch,) = arrow().Table.from_batches(batches).combine_chunks().to_batches()
+    return batch
+
+
+def unwrapped(kind: Any) -> Any:
+    """The type of the values behind an extension type or a dictionary."""
+    if isinstance(kind, arrow().BaseExtensionType):
+        return unwrapped(kind.storage_type)
+    return unwrapped(kind.value_type) if arrow().types.is_dictionary(kind) else kind
+
+
 def plain_type(kind: Any, name: str) -> Any:
     """The type that a column is read as: no dictionaries, dates or 32-bit offsets."""
-    pa = arrow()
+    pa, kind = arrow(), unwrapped(kind)
     types = pa.types
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type, name)
-    if types.is_dictionary(kind):
-        return plain_type(kind.value_type, name)
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         return kind
     if types.is_temporal(kind):
         return pa.int64() if kind.bit_width == 64 else pa.int32()
     if "binary" in str(kind).partition("<")[0] or "string" in str(kind).partition("<")[0]:
         return pa.large_binary()
-    if _is_list(kind):
-        return pa.large_list(plain_type(kind.value_type, name))
-    if types.is_fixed_size_list(kind):
-        return pa.list_(plain_type(kind.value_type, name), kind.list_size)
+    if is_any_list(kind):
+        return list_like(kind, plain_type(kind.value_type, name))
     if types.is_struct(kind):
         return pa.struct([(field.name, plain_type(field.type, name)) for field in kind])
     raise ParseError(
-        f"column {name!r} has the type {kind}, which isn't read; leave it out of columns"
+        f"column {name!r} has the type {printable(str(kind))}, which isn't read; "
+        "leave it out of columns"
     )
 
 
@@ -53,7 +79,7 @@ def null_rows(array: Any) -> NDArray[np.bool_] | None:
     found = [array.is_null().to_numpy(zero_copy_only=False)] if array.null_count else []
     if types.is_struct(kind):
         found += [null_rows(array.field(i)) for i in range(kind.num_fields)]
-    elif _is_list(kind) or types.is_fixed_size_list(kind):
+    elif is_any_list(kind):
         inner = null_rows(array.values)
         if inner is not None:
             rows = np.arange(array.offset, array.offset + len(array) + 1)

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from uringpipe.columns import Ints, offsets_of
-from uringpipe.errors import CorruptRecordError, ParseError, import_extra, printable
-from uringpipe.pipes.arrow import arrow, plain_type
+from uringpipe.errors import CorruptRecordError, import_extra, printable
+from uringpipe.pipes.arrow import arrow
 from uringpipe.plan.files import Lister, is_data, is_hidden, is_url, not_found
 
 UNREADABLE = -1
+
+READING = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
 
 
 def is_damage(error: Exception) -> bool:
@@ -47,7 +49,6 @@ class _RemoteFile:
 @dataclass(frozen=True)
 class Storage:
     options: dict[str, Any]
-    columns: tuple[str, ...] | None
 
     def _file_system(self, url: str) -> tuple[Any, str]:
         system, path = import_extra("fsspec.core", "parquet").url_to_fs(url, **self.options)
@@ -83,9 +84,7 @@ class Storage:
         else:
             source = arrow().OSFile(path)
         try:
-            return parquet.ParquetFile(
-                source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-            )
+            file = parquet.ParquetFile(source, **READING)
         except Exception as error:
             source.close()
             if not is_damage(error):
@@ -94,18 +93,8 @@ class Storage:
                 f"{printable(path)}: this is not a Parquet file, or it is truncated: "
                 f"{printable(str(error))}"
             ) from None
-
-    def schema_of(self, file: Any, path: str) -> Any:
-        """The chosen columns, with the types that they are read as."""
-        stored = file.schema_arrow
-        try:
-            for name in self.columns or ():
-                if name not in stored.names:
-                    raise ParseError(f"column {name!r} is missing; the columns are {stored.names}")
-            names = self.columns or stored.names
-            return arrow().schema([(n, plain_type(stored.field(n).type, n)) for n in names])
-        except ParseError as error:
-            raise ParseError(f"{printable(path)}: {error}") from None
+        file.source = source  # for a look at its dictionaries
+        return file
 
     def row_groups(self, path: str) -> list[tuple[int, int, int]]:
         """Each one's number, rows and bytes. A file that is no Parquet is one row, to fail at."""

@@ -8,6 +8,8 @@ from torch.utils.data import functional_datapipe
 
 from uringpipe.pipes.arrow import arrow
 from uringpipe.pipes.native_source import ListedNames
+from uringpipe.pipes.parquet_columns import Selection
+from uringpipe.pipes.parquet_decoder import Columns
 from uringpipe.pipes.parquet_files import Catalog, Storage
 from uringpipe.pipes.parquet_rows import Part
 from uringpipe.pipes.parquet_source import ParquetPlan, ParquetSource
@@ -42,6 +44,7 @@ def _plan(catalog: Catalog, request: Request) -> ParquetPlan:
     if request.shuffle:
         chosen = order.Units(catalog.bounds, request.order_key, request.consumer.world_size > 1)
         start, settings = windows(assignment, catalog.row_bytes, request)
+        settings["records"] = assignment.length - start
     parts = _listed_parts(catalog, order.runs_over(chosen, assignment.ranges_from(start)))
     return ParquetPlan(parts, assignment.limit, assignment.cut_at, **settings)
 
@@ -50,8 +53,10 @@ def _plan(catalog: Catalog, request: Request) -> ParquetPlan:
 class ParquetPipe(ReadingPipe):
     """Yields a dict for each row of Parquet files; with a `batch_size`, a dict of columns.
 
-    `files` may be fsspec URLs, opened with `storage_options`. A row with a null in a chosen column
-    is a ParseError, which `on_error="skip"` drops. docs/reference.md lists the options.
+    `files` may be fsspec URLs, opened with `storage_options`. `columns` may name fields of structs
+    (`"image.bytes"`) and Hive partition keys. `fill` maps such names to values that replace nulls.
+    A row with any other null in a chosen column is a ParseError, which `on_error="skip"` drops.
+    docs/reference.md lists the options.
     """
 
     _KIND = "parquet"
@@ -65,18 +70,13 @@ class ParquetPipe(ReadingPipe):
         files: Any,
         columns: Sequence[str] | None = None,
         *,
+        fill: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         arrow()
-        names = (
-            None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
-        )
-        if not all(isinstance(name, str) for name in names or ()):
-            raise TypeError(f"columns must be a list of names, not {columns!r}")
-        if names is not None and (not names or len(set(names)) < len(names)):
-            raise ValueError("columns must name at least one column, and each only once")
-        self._storage = Storage(dict(storage_options or {}), names)
+        self._selection = Selection.checked(columns, fill)
+        self._storage = Storage(dict(storage_options or {}))
         super().__init__(files, options)
 
     def _lister(self) -> Expand:
@@ -111,10 +111,11 @@ class ParquetPipe(ReadingPipe):
         request = context.request
         if self._upstream is None:
             catalog = self._catalog()
-            return ParquetSource(
-                _plan(catalog, request), self._storage, ListedNames(catalog.paths), context
-            )
+            columns = Columns(self._selection, self._storage, catalog.paths)
+            names = ListedNames(catalog.paths)
+            return ParquetSource(_plan(catalog, request), self._storage, columns, names, context)
         paths = StreamedPaths(self._upstream, self._lister())
         window_bytes = request.half_window_bytes if request.shuffle else 0
         plan = ParquetPlan(_streamed_parts(paths, self._storage), window_bytes=window_bytes)
-        return ParquetSource(plan, self._storage, paths, context)
+        columns = Columns(self._selection, self._storage, ())
+        return ParquetSource(plan, self._storage, columns, paths, context)

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from uringpipe.columns import Ints, nbytes, select
+from uringpipe.columns import Ints, select
 from uringpipe.errors import printable
 from uringpipe.pipes.arrow import to_column
 from uringpipe.pipes.native_source import GROUP_RECORDS, Names
+from uringpipe.pipes.parquet_decoder import Columns, Decoder, DecoderSettings
 from uringpipe.pipes.parquet_files import Storage
-from uringpipe.pipes.parquet_rows import STRETCH_BYTES, Decoder, Part, Stretch, join, regroup
+from uringpipe.pipes.parquet_rows import STRETCH_BYTES, Part, Stretch, regroup
+from uringpipe.pipes.parquet_windows import Shuffler, windows_by_bytes, windows_by_rows
 from uringpipe.pipes.passes import Context
 from uringpipe.pipes.rows import Rows, Work, ready
 from uringpipe.pipes.splitting import cut_up
 from uringpipe.pipes.stage import Stage
-from uringpipe.plan.keys import Permutation, Words, key_of
+from uringpipe.plan.keys import Words
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class ParquetPlan:
     window_bytes: int = 0
     first_window: int = 0
     skip_records: int = 0
+    records: int = 0  # in all the parts, if `window_records` is set
 
 
 @dataclass(frozen=True)
@@ -51,39 +56,29 @@ class _Origins:
         return f"{printable(self.names.path(file, number))}: row {number}"
 
 
-def _windows_by_bytes(stretches: Iterable[Stretch], window_bytes: int) -> Iterator[Stretch]:
-    held: list[Stretch] = []
-    size = 0
-    for stretch in stretches:
-        held.append(stretch)
-        size += sum(batch.nbytes for batch in stretch.data) + 16 * len(stretch)
-        if size >= window_bytes:
-            yield join(held)
-            held, size = [], 0
-    if held:
-        yield join(held)
+class _Group(NamedTuple):
+    """Batches that share their memory."""
 
-
-def _shuffled(windows: Iterable[Stretch], plan: ParquetPlan, key: int) -> Iterator[Stretch]:
-    skip = plan.skip_records
-    for number, window in enumerate(windows, plan.first_window):
-        rows = Permutation(len(window), key_of(key, number)).at(np.arange(skip, len(window)))
-        pieces = 1 + sum(batch.nbytes for batch in window.data) // STRETCH_BYTES
-        yield from map(window.take, np.array_split(rows, pieces))
-        skip = 0
+    batches: list[Rows]
+    nbytes: int
 
 
 class ParquetSource:
-    def __init__(self, plan: ParquetPlan, storage: Storage, names: Names, context: Context) -> None:
+    def __init__(
+        self, plan: ParquetPlan, storage: Storage, columns: Columns, names: Names, context: Context
+    ) -> None:
         self.limit = plan.limit
         self._plan, self._names, self._context = plan, names, context
         self._size = context.options.batch_size or GROUP_RECORDS
-        # Where windows are cut by bytes, the stretches must not depend on the channel.
-        small = min(STRETCH_BYTES, plan.window_bytes or context.source_bytes // 4)
-        self._decoder = Decoder(
-            storage, names, context.threads, small, context.options.batch_size or 1
+        settings = DecoderSettings(
+            *(storage, columns, names, context.threads),
+            frame_bytes=min(STRETCH_BYTES, plan.window_bytes or STRETCH_BYTES),
+            batch_rows=context.options.batch_size or 1,
+            exact_frames=bool(plan.window_bytes),
         )
-        self._decoded = self._decoder.read(plan.parts)
+        # The second reads a window again, while the first keeps its place after that window.
+        self._decoders = Decoder(settings), Decoder(settings)
+        self._decoded = self._decoders[0].read(plan.parts)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())
         self._stage = Stage(
@@ -92,25 +87,36 @@ class ParquetSource:
             threads=1,
             most_jobs=16,
             most_bytes=context.source_bytes,
-            size_of=lambda group: sum(nbytes(rows.columns) for rows in group[:1]) * len(group),
+            size_of=attrgetter("nbytes"),
         )
 
     def _ordered(self) -> Iterator[Stretch]:
-        plan, key = self._plan, self._context.request.window_key
-        if plan.window_records:
-            return _shuffled(regroup(self._decoded, plan.window_records, exact=True), plan, key)
+        plan, request = self._plan, self._context.request
+        # One window is held at a time, so it has the room of both halves.
+        room = 2 * request.half_window_bytes
+        shuffler = Shuffler(request.window_key, room, self._decoders[1].read)
+        if rows := plan.window_records:
+            members = windows_by_rows(self._decoded, rows, plan.records)
+            lengths = (min(rows, left) for left in range(plan.records, 0, -rows))
+            return shuffler.shuffled(members, lengths, plan.first_window, plan.skip_records)
         if plan.window_bytes:
-            return _shuffled(_windows_by_bytes(self._decoded, plan.window_bytes), plan, key)
-        return self._decoded
+            members = windows_by_bytes(self._decoded, plan.window_bytes)
+            return shuffler.shuffled(members, repeat(None), 0, 0)
+        return map(attrgetter("stretch"), self._decoded)
 
-    def _convert(self, stretches: Iterator[Stretch]) -> Iterator[list[Rows]]:
-        passed, cut_at = 0, self._plan.cut_at
-        for stretch in regroup(stretches, self._size, exact=False):
+    def _convert(self, stretches: Iterator[Stretch]) -> Iterator[_Group]:
+        passed, cut_at, context = 0, self._plan.cut_at, self._context
+        for stretch in regroup(
+            stretches, context.options.batch_size or 1, context.source_bytes // 4
+        ):
             edges = {*range(0, len(stretch), self._size), len(stretch)}
             if cut_at and passed < cut_at < passed + len(stretch):
                 edges.add(cut_at - passed)
             passed += len(stretch)
-            yield self._batches(stretch, sorted(edges))
+            group = _Group(self._batches(stretch, sorted(edges)), stretch.nbytes)
+            del stretch  # its numbers have been copied
+            yield group
+            del group
 
     def _batches(self, stretch: Stretch, edges: list[int]) -> list[Rows]:
         data = stretch.whole()
@@ -149,20 +155,23 @@ class ParquetSource:
 
     def _release(self) -> None:
         self._decoded.close()
+        for decoder in self._decoders:
+            decoder.close()
         self._groups = self._rows = iter(())
 
     def next(self) -> Rows | None:
         while (rows := next(self._rows, None)) is None:
             if (group := self._stage.next()) is None:
                 return None
-            self._rows = iter(group)
+            self._rows = iter(group.batches)
         return rows
 
     def stats(self) -> dict[str, Any]:
+        bytes_read = sum(decoder.bytes_read for decoder in self._decoders)
         return {
             "backend": "pyarrow",
-            "bytes_read": self._decoder.bytes_read,
-            "max_reads_in_flight": int(self._decoder.bytes_read > 0),
+            "bytes_read": bytes_read,
+            "max_reads_in_flight": int(bytes_read > 0),
             **self._stage.stats(),
         }
 

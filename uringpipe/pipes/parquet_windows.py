@@ -1,0 +1,131 @@
+"""Cuts decoded Parquet rows into windows, and shuffles each.
+
+Saved states fix which rows a window has, however large they turn out to be. A window that is too
+large to hold as it is gets packed.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from uringpipe.columns import Ints
+from uringpipe.pipes.parquet_decoder import Piece
+from uringpipe.pipes.parquet_frames import Scale
+from uringpipe.pipes.parquet_packing import packed_shuffle
+from uringpipe.pipes.parquet_rows import STRETCH_BYTES, Part, Stretch, join
+from uringpipe.plan.keys import Permutation, key_of
+
+# With less, a large window would be packed in so many runs that merging them took too long.
+_LEAST_ROOM_BYTES = 32 << 20
+
+
+class Member(NamedTuple):
+    """Neighbouring rows of one window."""
+
+    part: Part
+    stretch: Stretch
+    ends_window: bool
+
+
+def windows_by_rows(pieces: Iterable[Piece], rows: int, total: int) -> Iterator[Member]:
+    passed = 0
+    for part, stretch, *_ in pieces:
+        start = 0
+        while start < len(stretch):
+            count = min(len(stretch) - start, rows - passed % rows)
+            passed += count
+            yield Member(
+                part._replace(start=part.start + start, rows=count),
+                stretch if count == len(stretch) else stretch.slice(start, start + count),
+                passed % rows == 0 or passed == total,
+            )
+            start += count
+
+
+def windows_by_bytes(pieces: Iterable[Piece], window_bytes: int) -> Iterator[Member]:
+    size, scale, in_frame = 0, Scale(), False
+    for part, stretch, ends_frame, damaged in pieces:
+        size += 16 * len(stretch)
+        if ends_frame and not in_frame:
+            size += stretch.nbytes
+        elif not damaged:  # a frame with damage in it weighs as if it had no sound rows
+            scale.add(stretch.data[0])
+            size += scale.weight if ends_frame else 0
+        scale, in_frame = (Scale(), False) if ends_frame else (scale, True)
+        full = ends_frame and size >= window_bytes
+        yield Member(part, stretch, full)
+        size = 0 if full else size
+
+
+def _one_window(members: Iterator[Member], parts: list[Part]) -> Iterator[Stretch]:
+    """The next window's rows. Where they are stored is added to `parts`."""
+    for part, stretch, ends_window in members:
+        last = parts[-1] if parts else None
+        if last and (last.file, last.group, last.start + last.rows) == part[:3]:
+            parts[-1] = last._replace(rows=last.rows + part.rows)
+        elif part.rows:
+            parts.append(part)
+        yield stretch
+        if ends_window:
+            return
+
+
+def _emptied(held: deque[Stretch]) -> Iterator[Stretch]:
+    while held:
+        yield held.popleft()
+
+
+def _in_order(window: Stretch, order: Ints) -> Iterator[Stretch]:
+    yield from map(window.take, np.array_split(order, 1 + window.nbytes // STRETCH_BYTES))
+
+
+class Shuffler:
+    def __init__(
+        self, key: int, window_bytes: int, read: Callable[[list[Part]], Iterable[Piece]]
+    ) -> None:
+        self._key, self._read = key, read
+        self._room = max(window_bytes, _LEAST_ROOM_BYTES)
+
+    def _window(
+        self, members: Iterator[Member], number: int, rows: int | None, skip: int
+    ) -> Iterator[Stretch] | None:
+        """The next window, shuffled; None at the end. `rows` is its length if that is known."""
+        parts: list[Part] = []
+        held: deque[Stretch] = deque()
+        stretches, size = _one_window(members, parts), 0
+
+        def order(rows: int) -> Ints:
+            return Permutation(rows, key_of(self._key, number)).at(np.arange(skip, rows))
+
+        def read_again() -> Iterator[Stretch]:
+            return (piece.stretch for piece in self._read(parts))
+
+        for stretch in stretches:
+            held.append(stretch)
+            size += stretch.nbytes
+            if size > self._room:
+                break
+        else:
+            if not parts:
+                return None
+            window = join(list(held))
+            return _in_order(window, order(len(window)))
+        if rows is not None:
+            first = chain(_emptied(held), stretches)
+            return packed_shuffle(first, read_again, rows, order(rows), self._room)
+        # The order depends on the window's length, which only reading on to its end tells.
+        rows = sum(map(len, chain(_emptied(held), stretches)))
+        return packed_shuffle(read_again(), read_again, rows, order(rows), self._room)
+
+    def shuffled(
+        self, members: Iterator[Member], lengths: Iterable[int | None], first: int, skip: int
+    ) -> Iterator[Stretch]:
+        """The windows from number `first` on, less that one's first `skip` rows."""
+        for number, rows in enumerate(lengths, first):
+            if (window := self._window(members, number, rows, skip)) is None:
+                return
+            yield from window
+            skip = 0

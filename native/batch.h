@@ -17,6 +17,7 @@ typedef struct up_job {
 
     /* The channel's. */
     uint64_t charge;
+    uint64_t extents_retired; /* when it was sealed */
     bool built;
     struct up_job *next;
 } up_job;

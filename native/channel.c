@@ -45,6 +45,7 @@ static void seal(up_engine *engine) {
         return;
     }
     job->charge = up_job_expected_bytes(job);
+    job->extents_retired = engine->extents_retired;
     *(engine->jobs ? &engine->last_job->next : &engine->jobs) = job;
     engine->last_job = job;
     if (!engine->unparsed)
@@ -67,6 +68,12 @@ static bool job_is_full(const up_engine *engine) {
     return config->batch_bytes && input->bytes >= config->batch_bytes && count % config->parts == 0;
 }
 
+/* Where a batch may be of any size, the records in hand go out before more is asked for. */
+static bool waits_for_plan(const up_engine *engine) {
+    return engine->config.extents_ahead && engine->config.batch_bytes &&
+           engine->extents_retired == engine->extents_fed;
+}
+
 static void close_channel(up_engine *engine) {
     seal(engine);
     engine->closed = true;
@@ -81,6 +88,8 @@ void up_channel_gather(up_engine *engine) {
         if (!record) {
             if (ended)
                 close_channel(engine);
+            else if (waits_for_plan(engine))
+                seal(engine);
             break;
         }
         if (++engine->gathered <= config->skip_records * config->parts &&
@@ -134,6 +143,7 @@ up_job *up_channel_take(up_engine *engine) {
         return NULL;
     engine->jobs = job->next;
     engine->job_count--;
+    engine->extents_handed_over = job->extents_retired;
     engine->job_records -= up_records_count(&job->input);
     engine->job_bytes -= job->charge;
     up_channel_gather(engine);

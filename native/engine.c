@@ -37,7 +37,8 @@ static bool is_inherited(const up_engine *engine) {
 
 static bool config_is_valid(const up_config *config) {
     return config->queue_depth && config->threads && config->chunk_bytes >= 16 && config->parts &&
-           config->batch_records && config->lanes && (config->parts == 1 || !config->schema);
+           config->batch_records && config->lanes && (config->parts == 1 || !config->schema) &&
+           (config->lanes == 1 || !config->extents_ahead);
 }
 
 static int start_workers(up_engine *engine) {
@@ -126,6 +127,7 @@ bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, c
             engine->admitting = piece;
     }
     engine->plan_ended |= count == 0;
+    engine->extents_fed += count;
     up_channel_gather(engine);
     up_workers_nudge(engine);
     pthread_mutex_unlock(&engine->lock);

@@ -42,7 +42,7 @@ typedef struct {
     up_chunk *chunk; /* NULL if only the file's size is wanted */
     up_file *file;
     uint64_t done;
-    uint64_t size; /* these two come from the open */
+    uint64_t size; /* these two are the file's, just after the last request */
     int64_t mtime_ns;
 } up_read;
 
@@ -81,6 +81,9 @@ struct up_engine {
 
     up_piece *pieces, *last_piece, *admitting;
     bool plan_ended;
+    uint64_t extents_fed;
+    uint64_t extents_retired;
+    uint64_t extents_handed_over;
     up_stream *streams, *last_stream;
     up_stream *unissued; /* no stream before it has anything left to read */
     uint32_t stream_count;
@@ -140,8 +143,8 @@ up_file *up_files_find(up_engine *engine, uint64_t name);
  */
 bool up_files_acquire(up_engine *engine, up_read *read, up_file *file);
 void up_files_request_open(up_engine *engine, up_read *read);
-/* Looks at a descriptor that was just opened. Called without the lock. */
-void up_files_examine(up_read *read);
+/* Looks at the files that these completed requests opened or read. Called without the lock. */
+void up_files_examine(up_request *completed);
 void up_files_finish_open(up_read *read);
 /* Turns O_DIRECT off for a read's file; false if it was off already. */
 bool up_files_make_buffered(up_read *read);

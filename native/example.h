@@ -18,10 +18,12 @@ typedef struct {
     bool in_lists; /* the last entry came from the feature lists */
     bool met_map;
     bool met_other;
+    bool met_key;
+    up_span whole;
 } up_entries;
 
 static inline up_entries up_entries_over(up_span record, bool want_lists) {
-    return (up_entries){.record = up_wire_over(record), .want_lists = want_lists};
+    return (up_entries){.record = up_wire_over(record), .want_lists = want_lists, .whole = record};
 }
 
 bool up_entries_next_map(up_entries *entries);
@@ -45,7 +47,7 @@ static inline bool up_entries_next(up_entries *entries, up_span *key, up_entry *
         wire.at == wire.end) {
         *key = name.bytes;
         *entry = (up_entry){value.bytes, true};
-        return true;
+        return entries->met_key = true;
     }
     *entry = (up_entry){field.bytes, false};
     return !(entries->record.fault = up_entry_find_key(field.bytes, key));

@@ -43,7 +43,12 @@ bool up_files_acquire(up_engine *engine, up_read *read, up_file *file) {
     return false;
 }
 
-void up_files_examine(up_read *read) {
+static void note_status(up_read *read, const struct stat *status) {
+    read->size = (uint64_t)status->st_size;
+    read->mtime_ns = (int64_t)status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec;
+}
+
+static void examine_opened(up_read *read) {
     int fd = read->request.result;
     struct stat status;
     int error = fstat(fd, &status) ? errno : 0;
@@ -55,8 +60,32 @@ void up_files_examine(up_read *read) {
         return;
     }
     up_descriptor_track(fd);
-    read->size = (uint64_t)status.st_size;
-    read->mtime_ns = (int64_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+    note_status(read, &status);
+}
+
+/* A write changes a file's time before its bytes. So a read holds nothing newer than the time that
+ * is seen after it, and one look serves all the reads of that file that have completed. */
+void up_files_examine(up_request *completed) {
+    enum { REMEMBERED = 64 };
+    const up_read *examined[REMEMBERED] = {0};
+    for (up_request *request = completed; request; request = request->next) {
+        up_read *read = (up_read *)request;
+        if (request->op == UP_OP_OPEN && request->result >= 0)
+            examine_opened(read);
+        if (request->op != UP_OP_READ || request->result <= 0)
+            continue;
+        const up_read **earlier = &examined[request->fd % REMEMBERED];
+        struct stat status;
+        if (*earlier && (*earlier)->request.fd == request->fd) {
+            read->size = (*earlier)->size;
+            read->mtime_ns = (*earlier)->mtime_ns;
+        } else if (fstat(request->fd, &status)) {
+            request->result = -errno;
+        } else {
+            note_status(read, &status);
+            *earlier = read;
+        }
+    }
 }
 
 void up_files_finish_open(up_read *read) {

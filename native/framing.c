@@ -57,8 +57,18 @@ static inline void emit(up_framer *framer, up_record record, up_records *out) {
     framer->out_of_memory |= !up_records_add(out, framer->pool, &record);
 }
 
+/* Whatever is found next starts where the damage before it ends. */
+static inline void end_damage(up_framer *framer, up_records *out) {
+    if (!framer->damage.fault)
+        return;
+    framer->damage.lost_bytes = framer->next.offset - framer->damage.offset;
+    emit(framer, framer->damage, out);
+    framer->damage.fault = UP_FAULT_NONE;
+}
+
 static inline void emit_record(up_framer *framer, up_buffer *buffer, const uint8_t *payload,
                                uint64_t size, up_records *out) {
+    end_damage(framer, out);
     up_record record = framer->next;
     record.size = size;
     if (!framer->places_only) {
@@ -68,11 +78,24 @@ static inline void emit_record(up_framer *framer, up_buffer *buffer, const uint8
     emit(framer, record, out);
 }
 
-void up_framer_report(up_framer *framer, up_fault_code fault, uint64_t size, up_records *out) {
+static up_record new_fault(up_framer *framer, up_fault_code fault, uint64_t size, up_records *out) {
+    end_damage(framer, out);
     up_record record = framer->next;
     record.fault = framer->last_fault = (uint16_t)fault;
     record.size = size;
-    emit(framer, record, out);
+    return record;
+}
+
+void up_framer_report(up_framer *framer, up_fault_code fault, uint64_t size, up_records *out) {
+    emit(framer, new_fault(framer, fault, size, out), out);
+}
+
+/* Damage that starts at the current place, and goes on for bytes that are still to be passed. */
+static void begin_damage(up_framer *framer, up_fault_code fault, uint64_t size, up_records *out) {
+    if (framer->measures_damage)
+        framer->damage = new_fault(framer, fault, size, out);
+    else
+        up_framer_report(framer, fault, size, out);
 }
 
 /* Starts a stretch of damage, unless one is open. */
@@ -84,7 +107,7 @@ static void lose_track(up_framer *framer, up_fault_code fault, uint64_t size, up
         fault = framer->end_fault;
         framer->end_fault = UP_FAULT_NONE;
     }
-    up_framer_report(framer, fault, size, out);
+    begin_damage(framer, fault, size, out);
     framer->searching = true;
 }
 
@@ -105,7 +128,7 @@ static size_t pass_bad_header(up_framer *framer, const uint8_t *data, size_t siz
     uint64_t length;
     /* Knowing the true length keeps frames nested in the payload from passing as records. */
     if (!framer->searching && repair_header(data, &length) && frame_fits(length, room)) {
-        up_framer_report(framer, UP_FAULT_LENGTH_CRC, 0, out);
+        begin_damage(framer, UP_FAULT_LENGTH_CRC, 0, out);
         framer->discard = length + UP_FRAME_OVERHEAD_BYTES - UP_HEADER_BYTES;
         return UP_HEADER_BYTES;
     }
@@ -116,7 +139,7 @@ static size_t pass_bad_header(up_framer *framer, const uint8_t *data, size_t siz
 static size_t pass_bad_payload(up_framer *framer, uint64_t length, bool followed, up_records *out) {
     uint64_t frame = length + UP_FRAME_OVERHEAD_BYTES;
     if (followed) {
-        up_framer_report(framer, UP_FAULT_PAYLOAD_CRC, length, out);
+        begin_damage(framer, UP_FAULT_PAYLOAD_CRC, length, out);
         framer->searching = false;
         return frame;
     }
@@ -160,7 +183,7 @@ static inline size_t step(up_framer *framer, up_buffer *buffer, const uint8_t *d
     uint64_t frame = length + UP_FRAME_OVERHEAD_BYTES;
     if (length > framer->max_record_bytes) {
         if (!framer->searching) {
-            up_framer_report(framer, UP_FAULT_TOO_LONG, length, out);
+            begin_damage(framer, UP_FAULT_TOO_LONG, length, out);
             framer->discard = frame - UP_HEADER_BYTES;
         }
         return UP_HEADER_BYTES;
@@ -256,6 +279,7 @@ void up_framer_finish(up_framer *framer, up_fault_code fault, up_records *out) {
     if (framer->carry)
         split_carry(framer, out);
     up_framer_free(framer);
+    end_damage(framer, out);
     if (framer->end_fault)
         up_framer_report(framer, framer->end_fault, 0, out);
 }

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t skip;      /* records still to pass over */
     uint64_t remaining; /* records still to deliver; UINT64_MAX for all */
     bool places_only;
+    bool measures_damage; /* report damage only once its end is found, with `lost_bytes` */
 
     bool surplus; /* a record, or the first damage, came after `remaining` ran out */
     bool delivered_fault;
@@ -25,6 +26,7 @@ typedef struct {
     uint16_t last_fault; /* UP_FAULT_NONE until damage is met */
     uint16_t end_fault;  /* why the stream ends early, until that is reported */
     bool searching;
+    up_record damage; /* while `fault` is set, it is still to be reported */
     uint64_t discard;
     uint64_t passed_bytes;
     uint64_t wasted_bytes;

@@ -36,7 +36,12 @@ up_stream *up_order_admit(up_engine *engine) {
 
 bool up_order_is_hungry(const up_engine *engine) {
     const up_piece *piece = engine->admitting;
-    return !engine->plan_ended && !engine->closed && (!piece || (piece->admitted && !piece->next));
+    if (engine->plan_ended || engine->closed)
+        return false;
+    if (!engine->config.extents_ahead)
+        return !piece || (piece->admitted && !piece->next);
+    return engine->extents_fed - engine->extents_handed_over < engine->config.extents_ahead ||
+           (engine->extents_fed == engine->extents_retired && !engine->jobs);
 }
 
 static bool piece_has_path(const up_piece *piece, const char *path) {
@@ -70,6 +75,8 @@ static void retire(up_engine *engine, up_stream *stream) {
     engine->turn_bytes = 0;
     up_stream_free(stream);
     free_spent_pieces(engine);
+    if (++engine->extents_retired == engine->extents_fed)
+        pthread_cond_broadcast(&engine->deliverable);
 }
 
 /* Finds the stream whose turn it is; NULL until the plan says which that is. */

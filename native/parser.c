@@ -203,6 +203,7 @@ static up_fault_code store_column(cell *cell) {
     up_parser *parser = cell->parser;
     bool in_context = state->context->serial == parser->finder.serial;
     bool in_lists = state->lists->serial == parser->finder.serial;
+    cell->output->absences += !(column->sequence ? in_lists : in_context);
     if (column->sequence || (column->loose && !in_context)) {
         static const uint8_t nothing[1];
         if (in_lists || (column->sequence && column->varying))

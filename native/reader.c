@@ -170,6 +170,10 @@ static void request_rest(up_worker *worker, up_read *read) {
     up_request_push(&worker->follow_ups, &read->request);
 }
 
+static bool has_changed(const up_extent *extent, uint64_t size, int64_t mtime_ns) {
+    return size != extent->file_bytes || mtime_ns != extent->mtime_ns;
+}
+
 static void use_open_file(up_worker *worker, up_read *read) {
     up_stream *stream = read->stream;
     up_extent *extent = &stream->extent;
@@ -181,7 +185,7 @@ static void use_open_file(up_worker *worker, up_read *read) {
         extent->mtime_ns = file->mtime_ns;
         extent->length = too_long ? 0 : file->size;
         finish(worker, read, too_long ? UP_FAULT_TOO_LONG : UP_FAULT_NONE, file->size);
-    } else if (file->size != extent->file_bytes || file->mtime_ns != extent->mtime_ns) {
+    } else if (has_changed(extent, file->size, file->mtime_ns)) {
         finish(worker, read, UP_FAULT_CHANGED, 0);
     } else {
         request_rest(worker, read);
@@ -243,6 +247,8 @@ static void take_result(up_worker *worker, up_read *read) {
             use_open_file(worker, read);
     } else if (result <= 0) {
         finish(worker, read, result ? UP_FAULT_OS : UP_FAULT_CHANGED, (uint64_t)-result);
+    } else if (has_changed(&read->stream->extent, read->size, read->mtime_ns)) {
+        finish(worker, read, UP_FAULT_CHANGED, 0);
     } else {
         read->done += (uint64_t)result;
         engine->stats.bytes_read += (uint64_t)result;
@@ -263,11 +269,9 @@ static up_request *exchange(up_worker *worker, up_request *newest_first, bool wa
         worker->inside_gate = true;
     }
     up_request *completed = worker->queue->exchange(worker->queue, requests, wait);
-    for (up_request *request = completed; request; request = request->next) {
+    for (up_request *request = completed; request; request = request->next)
         worker->outstanding--;
-        if (request->op == UP_OP_OPEN && request->result >= 0)
-            up_files_examine((up_read *)request);
-    }
+    up_files_examine(completed);
     if (worker->inside_gate && !worker->outstanding) {
         up_direct_gate_leave();
         worker->inside_gate = false;

@@ -28,7 +28,8 @@ up_stream *up_stream_new(const up_extent *extent, const char *path, const up_con
                    .max_record_bytes = config->max_record_bytes,
                    .skip = extent->skip,
                    .remaining = (uint64_t)extent->count,
-                   .places_only = config->scan},
+                   .places_only = config->scan,
+                   .measures_damage = config->skip_faults},
     };
     return stream;
 }
@@ -157,7 +158,9 @@ void up_run_check_payloads(up_run *run) {
     for (size_t left = up_records_count(&run->records); left > 0; left--, record++) {
         /* The payload stays attached, so that a window is cut at the same place either way. */
         if (record->data && record->format != UP_FORMAT_WHOLE &&
-            !up_payload_is_sound(record->data, record->size))
+            !up_payload_is_sound(record->data, record->size)) {
             record->fault = UP_FAULT_PAYLOAD_CRC;
+            record->lost_bytes = record->size + UP_FRAME_OVERHEAD_BYTES;
+        }
     }
 }

@@ -94,7 +94,8 @@ typedef struct {
     uint64_t file;
     uint64_t offset; /* of the frame; in a compressed file, among the inflated bytes */
     uint64_t number;
-    uint32_t slot; /* its place in the batch, counting skipped records */
+    uint64_t lost_bytes; /* for damage under `skip_faults`: how far it reaches from `offset` */
+    uint32_t slot;       /* its place in the batch, counting skipped records */
     uint16_t fault;
     uint16_t format;
 } up_record;
@@ -160,10 +161,11 @@ typedef struct {
 
 typedef struct {
     up_array values;
-    up_array lists; /* int64 offsets of each list among the items, if `varying` */
-    up_array steps; /* int64 offsets of each record among the lists, if `sequence` */
-    up_array bytes; /* what spans point into; without a buffer, they point into the batch */
-    up_span reach;  /* from the lowest to the highest address of those spans */
+    up_array lists;    /* int64 offsets of each list among the items, if `varying` */
+    up_array steps;    /* int64 offsets of each record among the lists, if `sequence` */
+    up_array bytes;    /* what spans point into; without a buffer, they point into the batch */
+    up_span reach;     /* from the lowest to the highest address of those spans */
+    uint32_t absences; /* records that lack the column's key */
 } up_output;
 
 /* The table's `lists` holds int64 pairs (token, count). A record is a run of keys closed by END.
@@ -212,6 +214,9 @@ typedef struct {
     uint64_t chunk_bytes; /* the largest read, at least 16 */
     uint64_t channel_bytes;
     uint64_t channel_records; /* 0 for no bound */
+    uint32_t
+        extents_ahead; /* if not 0, ask for more only below this many extents that are fed
+                          and not handed over, or with nothing left to hand over; one lane only */
 
     uint32_t parts; /* consecutive extents that make one record */
     uint32_t batch_records;
@@ -266,7 +271,12 @@ void up_engine_stop(up_engine *engine);
 void up_engine_free(up_engine *engine);
 void up_engine_free_in(up_engine **slot);
 
-/* ---- Pieces that the writer and the tests use ---- */
+/* ---- Pieces that the writer, the index and the tests use ---- */
+
+/* Copies the eight bytes at each address, which may lie in the mapping of a file that has since
+ * been truncated. Those, and perhaps their neighbours, read as zero. Returns 0 or a negative errno.
+ */
+int up_read_mapped_words(const uint64_t *addresses, size_t count, uint64_t *words);
 
 uint32_t up_crc32c(const uint8_t *data, size_t size);
 uint32_t up_crc32c_masked(const uint8_t *data, size_t size);

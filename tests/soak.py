@@ -14,7 +14,7 @@ import warnings
 from itertools import islice
 from pathlib import Path
 
-from datasets import ID, ids, numbered, until_error
+from data_sets import ID, ids, numbered, until_error
 from torch.utils.data import DataLoader
 
 import uringpipe as up

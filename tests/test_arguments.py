@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from datasets import until_error, write
+from data_sets import until_error, write
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up

@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from datasets import ID, flip, ids, numbered, plain, python, script, write
+from data_sets import ID, flip, ids, numbered, plain, python, script, write
 from PIL import Image
 
 import uringpipe as up
@@ -361,3 +361,21 @@ def test_exit_statuses(run, tmp_path, command):
     run(command, write(tmp_path / "empty", []))
     with pytest.raises(SystemExit, match="2"):
         main([command, "--nonsense"])
+
+
+def test_verify_counts_a_missing_shard_and_the_bytes_lost(run, tmp_path):
+    def damaged(data):
+        return data[:17] + b"\xff" * 51 + data[68:]
+
+    first = write(tmp_path / "data/a-0-of-3", [b"x"] * 9)
+    write(tmp_path / "data/a-2-of-3", [b"x"] * 9, damaged)
+    for name in ("classes.json", "README.md", "a-0-of-3.idx"):
+        (tmp_path / "data" / name).write_text("[]")
+    text = run("verify", tmp_path / "data", "--salvage", tmp_path / "out", status=1)
+    for part in ("a-1-of-3", "15 sound records and 2 faults", "At least 1 record and 51 bytes"):
+        assert part in text
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        *("a-0-of-3", "a-2-of-3", "classes.json", "README.md")
+    }
+    assert "0 faults" in run("verify", first, "--salvage", tmp_path / "one")
+    assert (tmp_path / "one/classes.json").read_text() == "[]"

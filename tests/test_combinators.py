@@ -2,11 +2,12 @@
 
 import collections
 import json
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 import torch
-from datasets import ID, batches, flat, ids, numbered, plain, until_error, wait_until
+from data_sets import ID, batches, flat, ids, numbered, plain, until_error, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -222,3 +223,16 @@ def test_pin_memory_reaches_a_ragged(tmp_path):
         [2],
         [3],
     ]
+
+
+def test_to_devices_thread_alone_has_one_torch_thread():
+    before = torch.get_num_threads()
+    assert list(up.to_device((torch.get_num_threads() for _ in range(2)), "cpu")) == [1, 1]
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before
+
+
+@needs_cuda
+def test_to_devices_thread_is_on_its_device():
+    last = torch.cuda.device_count() - 1
+    assert list(up.to_device((torch.cuda.current_device() for _ in "a"), last)) == [last]

@@ -3,7 +3,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from datasets import flat, flip, ids, numbered, plain, wait_until
+from data_sets import flat, flip, ids, numbered, plain, wait_until
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import FileLister, ShardingFilter
 

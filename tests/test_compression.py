@@ -5,7 +5,7 @@ import zlib
 
 import oracle
 import pytest
-from datasets import flip, until_error, write
+from data_sets import flip, until_error, write
 
 import uringpipe as up
 

@@ -5,7 +5,7 @@ import json
 import struct
 
 import pytest
-from datasets import plain
+from data_sets import plain
 
 import uringpipe as up
 

@@ -11,7 +11,7 @@ import zlib
 
 import oracle
 import pytest
-from datasets import ID, batches, flip, numbered, script, until_error, write
+from data_sets import ID, batches, flip, numbered, script, until_error, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -115,6 +115,23 @@ def test_a_skipped_record_shortens_its_batch(tmp_path):
         list(pipe.replace(rank=0, world_size=2))
 
 
+def is_swallowed(data, frame):
+    """Whether a cut made an earlier frame's length lead past this one, to a header or the end."""
+    at = data.index(frame)
+    ends = (
+        start + size + 16
+        for start in range(at)
+        if data.startswith(
+            oracle.header(size := int.from_bytes(data[start : start + 8], "little")), start
+        )
+    )
+    return any(
+        end > at and (end == len(data) or data.startswith(oracle.header(data[end]), end))
+        for end in ends
+        if end <= len(data)
+    )
+
+
 @settings(max_examples=80)
 @given(st.randoms(use_true_random=False), st.booleans())
 def test_damage_reads_alike_by_index_and_in_order(tmp_path_factory, rng, compressed):
@@ -127,7 +144,10 @@ def test_damage_reads_alike_by_index_and_in_order(tmp_path_factory, rng, compres
     path.write_bytes(gzip.compress(data) if compressed else data)
     pipe = up.RecordPipe(path, on_error="skip")
     in_order = list(pipe.replace(index=False))
-    assert in_order == [payload for payload in payloads if oracle.frames([payload]) in data]
+    frames = {payload: oracle.frames([payload]) for payload in payloads}
+    assert in_order == [
+        p for p in payloads if frames[p] in data and not is_swallowed(data, frames[p])
+    ]
     ranks = [list(pipe.replace(rank=rank, world_size=3)) for rank in range(3)]
     assert [payload for rank in ranks for payload in rank] == in_order
     assert sorted(pipe.replace(shuffle=True)) == sorted(in_order)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import ROOT, python
+from data_sets import ROOT, python
 from test_images import encode, picture
 
 import uringpipe as up

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from datasets import ROOT, python
+from data_sets import ROOT, python
 
 EXAMPLES = ROOT / "examples"
 

@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from datasets import plain, until_error, write
+from data_sets import plain, until_error, write
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st

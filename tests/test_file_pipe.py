@@ -2,7 +2,7 @@ import os
 import random
 
 import pytest
-from datasets import plain, until_error
+from data_sets import plain, until_error
 
 import uringpipe as up
 

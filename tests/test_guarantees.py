@@ -7,7 +7,7 @@ import shutil
 from itertools import islice
 
 import pytest
-from datasets import KINDS, batches, flat, ids, ids_in, numbered, pipe_over
+from data_sets import KINDS, batches, flat, ids, ids_in, numbered, pipe_over
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.datapipes.iter import IterableWrapper
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from datasets import until_error
+from data_sets import until_error
 from PIL import Image
 from torch.utils.data import DataLoader
 

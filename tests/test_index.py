@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import oracle
 import pytest
-from datasets import ID, flip, ids, numbered, script, write
+from data_sets import ID, flip, ids, numbered, script, write
 
 import uringpipe as up
 from uringpipe.plan.scan import Scanner

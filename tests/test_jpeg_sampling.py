@@ -5,7 +5,7 @@ import jpegs
 import numpy as np
 import oracle
 import pytest
-from datasets import write
+from data_sets import write
 
 import uringpipe as up
 from uringpipe.engine import jpeg

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from datasets import ID, ids, numbered, pipe_over, script, wait_until
+from data_sets import ID, ids, numbered, pipe_over, script, wait_until
 
 import uringpipe as up
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from datasets import batches, flip, ids, numbered, plain, until_error
+from data_sets import batches, flip, ids, numbered, plain, until_error
 from fsspec.implementations.memory import MemoryFile
 
 import uringpipe as up

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from datasets import plain, until_error
+from data_sets import plain, until_error
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import flat, flip, ids, ids_in, script
+from data_sets import flat, flip, ids, ids_in, script
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up

@@ -8,7 +8,7 @@ import random
 import oracle
 import pytest
 import torch
-from datasets import ID, ids, numbered, script, until_error, wait_until, write
+from data_sets import ID, ids, numbered, script, until_error, wait_until, write
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 

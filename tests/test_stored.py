@@ -8,7 +8,7 @@ from pathlib import Path
 
 import oracle
 import pytest
-from datasets import ID, ids, numbered, pipe_over, plain
+from data_sets import ID, ids, numbered, pipe_over, plain
 
 import uringpipe as up
 from uringpipe.plan.scan import Scanner

@@ -2,13 +2,14 @@
 
 import ast
 
-from datasets import ROOT
+from data_sets import ROOT
 
 LAYERS = [
     {"arguments", "errors", "features", "columns"},
     {"engine"},
     {"plan", "vision", "writer"},
-    {"pipes"},
+    {"distributed"},
+    {"pipes", "runtime"},
     {"cli", "compat"},
 ]
 
@@ -28,6 +29,8 @@ def test_imports_go_one_way():
         for name in imports(path) if part in level else ():
             top, other, *rest = [*name.split("."), ""]
             if top == "uringpipe" and other != part:
-                assert level[other] < level[part] or level[other] == 0, (path, name)
+                assert (
+                    level[other] < level[part] or {other, part} == LAYERS[4] or level[other] == 0
+                ), (path, name)
             assert part == "engine" or not {"ffi", "lib", "_native"} & set(rest), (path, name)
             assert part != "plan" or top != "torch", (path, name)

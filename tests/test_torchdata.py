@@ -4,7 +4,7 @@ import pickle
 from itertools import islice
 
 import pytest
-from datasets import ID, KINDS, ROOT, batches, numbered, pipe_over, python
+from data_sets import ID, KINDS, ROOT, batches, flat, numbered, pipe_over, python
 from test_guarantees import Wrapper
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -90,3 +90,25 @@ def test_nodes(tmp_path):
 def test_the_parquet_graph():
     pytest.importorskip("torchdata.datapipes")
     assert python(ROOT / "examples/parquet_fsspec.py").stdout == "256 rows in 16 batches\n"
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_dataloader2_with_explicit_ranks(tmp_path, workers):
+    module = pytest.importorskip("torchdata.dataloader2")
+    shares = []
+    for rank in range(2):
+        pipe = up.ExamplePipe(numbered(tmp_path, [96]), ID, batch_size=10, rank=rank, world_size=2)
+        service = module.MultiProcessingReadingService(workers)
+        with module.DataLoader2(pipe, reading_service=service) as loader:
+            shares.append(batches(loader))
+        assert len(shares[-1]) == len(pipe)
+    assert sorted(flat(flat(shares))) == list(range(96))
+
+
+def test_a_loader_that_cant_see_the_state_says_so(tmp_path):
+    pipe = up.ExamplePipe(numbered(tmp_path, [9]), ID, shuffle=True)
+    loader, resumed = StatefulDataLoader(pipe), StatefulDataLoader(pipe.replace())
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.warns(UserWarning, match="as_dataset"):
+        assert len(list(resumed)) == 8

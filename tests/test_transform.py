@@ -1,9 +1,11 @@
 import threading
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
-from datasets import ID, numbered, plain, until_error, wait_until
+from data_sets import ID, ids, numbered, plain, until_error, wait_until
+from test_images import encode, picture
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -89,3 +91,63 @@ def test_results_are_held_to_the_channel(tmp_path):
     iterator = iter(pipe)
     next(iterator)
     assert wait_until(lambda: len(made) == 8) and not wait_until(lambda: len(made) > 8, 0.2)
+
+
+def kinds(value):
+    if isinstance(value, dict):
+        return {key: kinds(item) for key, item in value.items()}
+    return type(value), kinds(value.values) if isinstance(value, up.Ragged) else None
+
+
+VARYING = {
+    "ids": up.VarLenFeature(torch.int32),
+    "pairs": up.VarLenFeature(up.FixedLenFeature((2,), torch.int64), key="even"),
+    "words": up.VarLenFeature(bytes),
+    "text": up.FixedLenFeature((), bytes),
+    "steps": up.SequenceFeature(up.VarLenFeature(torch.int64)),
+    "image": up.ImageFeature(),
+}
+
+
+@pytest.mark.parametrize("features", [VARYING, None])
+def test_an_identity_transform_gives_the_same_batch(tmp_path, features):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for n in range(4):
+            record = {"ids": np.arange(n), "even": [n, n], "words": [b"w"] * n, "text": "t"}
+            image = encode(picture()[: 8 + n], "PNG")
+            writer.write(record | {"image": image}, feature_lists={"steps": [[1] * n] * n})
+    pipe = up.ExamplePipe(tmp_path, features, batch_size=4)
+    (expected,), (batch,) = pipe, pipe.replace(transform=lambda record, rng: record)
+    assert plain(batch) == plain(expected) and kinds(batch) == kinds(expected)
+
+
+def test_a_column_that_a_transform_pads_is_stacked(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for n in range(3):
+            writer.write({"ids": np.arange(n)})
+    features = {name: up.VarLenFeature(torch.int64, key="ids") for name in "ab"}
+    (batch,) = up.ExamplePipe(
+        tmp_path, features, batch_size=3, transform=lambda r, rng: r | {"a": torch.ones(5)}
+    )
+    assert batch["a"].shape == (3, 5) and batch["b"].lengths.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("id", [0, 2])
+def test_a_transform_that_returns_none_is_told_so(pipe, id):
+    with pytest.raises(TypeError, match=f"record {id} .*returned None"):
+        list(pipe.replace(transform=lambda record, rng: None if record["id"] == id else record))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("feature", [up.ImageFeature((512, 512)), up.ImageFeature(resize=512)])
+def test_single_images_are_held_to_the_channel(tmp_path, feature):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for id in range(300):
+            writer.write({"id": id, "image": encode(picture()[:8, :8]) if id % 7 else 0})
+    pipe = up.ExamplePipe(
+        tmp_path, {"image": feature, **ID}, channel_bytes=16 << 20, on_error="skip"
+    )
+    rest = [id for id in range(300) if id % 7]
+    assert ids(islice(pipe, 100)) == rest[:100] and pipe.stats().max_channel_bytes <= 16 << 20
+    pipe.load_state_dict(pipe.state_dict())
+    assert ids(pipe) == rest[100:]

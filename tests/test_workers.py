@@ -1,17 +1,22 @@
 """DataLoader workers, ranks, and how well a shuffle mixes."""
 
 import multiprocessing
+import os
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 import torch
-from datasets import ID, flat, ids, numbered, python, script
+from data_sets import ID, flat, ids, numbered, on_two_ranks, script
 from test_guarantees import Wrapper
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data.datapipes.iter import FileLister
 
 import uringpipe as up
+from uringpipe.distributed import agreement
+from uringpipe.pipes import machine
 
 ALL = list(range(90))
 
@@ -156,7 +161,9 @@ def test_2000_shards_under_a_low_descriptor_limit(tmp_path, backend):
 
 RANKS = """
 import sys, torch, torch.distributed as dist, uringpipe as up
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from uringpipe.distributed import agreement
+from uringpipe.pipes import machine
 
 if __name__ == "__main__":
     features = {"id": up.FixedLenFeature((), torch.int64)}
@@ -178,14 +185,73 @@ if __name__ == "__main__":
 
 def test_ranks_from_torch_distributed(tmp_path):
     (tmp_path / "ranks.py").write_text(RANKS)
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    assert (
-        python(*launch, tmp_path / "ranks.py", numbered(tmp_path / "data", [80, 9])).stdout
-        == "23\n"
-    )
+    assert on_two_ranks(tmp_path / "ranks.py", numbered(tmp_path / "data", [80, 9])) == "23\n"
+
+
+class MadeInWorker(IterableDataset):
+    """Each worker makes a pipe for each of its entries in `files`."""
+
+    def __init__(self, files, **options):
+        self.files, self.options = files, options
+
+    def __iter__(self):
+        for files in self.files[get_worker_info().id]:
+            yield from up.ExamplePipe(files, ID, **self.options)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_pipes_made_in_workers_are_right_or_raise(tmp_path, method):
+    def loader(*files, **options):
+        dataset = MadeInWorker(files, **options)
+        return loader_over(dataset, multiprocessing_context=method, persistent_workers=True)
+
+    a, b = sorted(numbered(tmp_path, [50, 40]).iterdir())
+    same = loader([a, b], [a, b])
+    assert sorted(ids(same)) == sorted(ids(same)) == ALL
+    with pytest.raises(ValueError, match="shard=False"):
+        next(iter(loader([a], [b])))
+    if method == "fork":
+        assert sorted(ids(loader([a], [b], shard=False))) == ALL
+        with pytest.raises(ValueError, match="shard=False"):
+            list(loader([a, a], [a, b]))
+
+
+def test_a_worker_without_a_pipe_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(agreement, "_PATIENCE_S", 0.2)
+    with pytest.raises(ValueError, match="has made no pipe"):
+        list(loader_over(MadeInWorker([[numbered(tmp_path, [9])], []])))
+
+
+class Threaded(IterableDataset):
+    def __init__(self, pipe, eager):
+        self.pipe, self.eager = pipe, eager
+
+    def __iter__(self):
+        pool = ThreadPoolExecutor(1)
+        if self.eager:
+            return iter(pool.submit(list, self.pipe).result())
+        return (item for _ in range(1) for item in pool.submit(list, self.pipe).result())
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_set_epoch_reaches_a_pipe_on_a_workers_thread(pipe, eager):
+    loader = loader_over(Threaded(pipe, eager), persistent_workers=True)
+    for epoch in (4, 4, 0, 9):
+        pipe.set_epoch(epoch)
+        assert ids(loader) == epoch_by_workers(pipe, epoch)
+    assert ids(loader) == epoch_by_workers(pipe, 10)
+
+
+@pytest.mark.parametrize(
+    ("bound", "ranks", "threads"),
+    [(range(64), 8, 8), (range(8), 8, 8), (range(32), 8, 8), ([3], 2, 1)],
+)
+def test_a_rank_gets_its_part_of_the_cores(pipe, monkeypatch, bound, ranks, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(bound))
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(machine, "_quotas", list)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    before = set(threading.enumerate())
+    running = iter(pipe.replace(collate=list))
+    next(running)
+    assert len(set(threading.enumerate()) - before) == threads

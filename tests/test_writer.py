@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from datasets import script
+from data_sets import script
 
 import uringpipe as up
 

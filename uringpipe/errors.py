@@ -8,6 +8,8 @@ from types import ModuleType
 
 __all__ = ["CorruptRecordError", "ParseError", "UringpipeError"]
 
+CHANGED = "the file was changed, replaced or truncated while it was being read"
+
 
 class UringpipeError(Exception):
     """The base of this package's own errors."""

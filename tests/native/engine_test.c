@@ -67,6 +67,8 @@ static void vary(up_config *config, uint64_t *random) {
     config->chunk_bytes = PICK(random, 509, 4096, 65536, 1 << 20);
     config->channel_bytes = PICK(random, 1, 20000, 1 << 20, 1 << 26);
     config->batch_records = PICK(random, 1, 5, 64, 5000);
+    config->extents_ahead = config->lanes == 1 ? PICK(random, 0, 0, 1, 3) : 0;
+    config->batch_bytes = PICK(random, 0, 0, 50000);
     config->inject_every = PICK(random, 0, 0, 2, 5);
     config->inject_result = (int32_t)PICK(random, -EINTR, -EAGAIN, 1, 333);
 }

@@ -44,12 +44,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     up_framer framer = {.pool = up_pool_new(0),
                         .end = data[0] & 1 ? end : UINT64_MAX,
                         .max_record_bytes = data[0] & 2 ? 30 : 1u << 31,
+                        .measures_damage = data[0] & 4,
                         .remaining = UINT64_MAX};
     up_records whole = split(framer, file, end, end), cut = split(framer, file, end, data[1] + 1);
     CHECK(up_records_count(&whole) == up_records_count(&cut));
     for (size_t i = 0; i < up_records_count(&cut); i++) {
         const up_record *a = &up_records_items(&whole)[i], *b = &up_records_items(&cut)[i];
         CHECK(a->offset == b->offset && a->size == b->size && a->fault == b->fault);
+        uint64_t next = i + 1 < up_records_count(&cut) ? b[1].offset : end;
+        CHECK(b->lost_bytes == (b->fault && framer.measures_damage ? next - b->offset : 0));
         CHECK(b->offset < end && (!i || b->offset > b[-1].offset));
         CHECK(b->fault || !memcmp(b->data, file + b->offset + 12, b->size + 4));
     }

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -40,8 +39,7 @@ class SoundRecords:
         rest = islice(pipe, delivered, None)
         while True:
             sound = None
-            # Even a skipping pass raises if the file has no sound record at all.
-            with warnings.catch_warnings(), suppress(CorruptRecordError):
+            with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Skipped")
                 sound = next(rest, None)
             damage.records = max(damage.records, pipe.stats().skipped)

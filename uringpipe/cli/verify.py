@@ -1,10 +1,13 @@
 """Check every CRC, and list each fault with its file and offset.
 
-With --salvage, the sound records go to new files. The originals are only read.
+A folder with a missing shard, or with two generations of shards, has a fault too. With --salvage,
+the sound records go to new files. The originals are only read.
 """
 
 import argparse
 import os
+import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import groupby
@@ -24,7 +27,8 @@ from uringpipe.pipes.machine import usable_cores
 from uringpipe.pipes.options import Options
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.plan.extents import file_extents
-from uringpipe.plan.files import Snapshot
+from uringpipe.plan.files import Snapshot, is_note, siblings
+from uringpipe.plan.shard_names import find_gaps
 from uringpipe.writer import RecordWriter
 
 _DEFAULTS = Options()
@@ -95,11 +99,38 @@ class _Salvage(ExitStack):
 def _describe(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
     path = snapshot.paths[fault.file]
     message = str(faults.to_error(fault, path, _DEFAULTS.max_record_bytes))
-    return {"file": path, "offset": fault.offset, "record": fault.number, "message": message}
+    place = {"file": path, "offset": fault.offset, "record": fault.number}
+    return {**place, "message": message, "bytes_lost": fault.lost_bytes}
+
+
+def _gaps(names: list[str], paths: list[str]) -> list[dict[str, Any]]:
+    """The faults of whole folders. Files that are named one by one are checked as they are."""
+    listed = set(paths) - {os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names}
+    gaps = find_gaps(sorted(listed), siblings)
+    return [
+        {"file": None, "offset": None, "record": None, "message": gap, "bytes_lost": 0}
+        for gap in gaps
+    ]
+
+
+def _copy_notes(names: list[str], paths: list[str], target: str) -> list[str]:
+    """What describes the data goes with it: all of that from a folder, and else its class names."""
+    whole = {os.path.abspath(os.path.expanduser(name)) for name in names}
+    copied = []
+    for folder in dict.fromkeys(os.path.dirname(os.path.abspath(path)) for path in paths):
+        for name in filter(
+            is_note, sorted(os.listdir(folder)) if folder in whole else ["classes.json"]
+        ):
+            source, copy = os.path.join(folder, name), os.path.join(target, name)
+            if os.path.isfile(source) and not os.path.lexists(copy):
+                copied.append(shutil.copyfile(source, copy))
+    return copied
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    snapshot = RecordPipe(arguments.files)._snapshot()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of gaps, which are listed below
+        snapshot = RecordPipe(arguments.files)._snapshot()
     starts, total_bytes = np.cumsum(snapshot.sizes) - snapshot.sizes, int(snapshot.sizes.sum())
     salvage = _Salvage(arguments.salvage, snapshot.paths) if arguments.salvage else None
     records, found = 0, []
@@ -114,20 +145,35 @@ def run(arguments: argparse.Namespace) -> Outcome:
                 salvage.add(batch)
         bar.update(total_bytes - bar.n)
 
-    lines = [printable(fault["message"]) for fault in found]
+    bytes_lost = sum(fault["bytes_lost"] for fault in found)
+    found += _gaps(arguments.files, snapshot.paths)
+    copied = _copy_notes(arguments.files, snapshot.paths, arguments.salvage) if salvage else []
+    lines = [
+        printable(fault["message"])
+        + f" ({fault['bytes_lost']:,} bytes)" * bool(fault["bytes_lost"])
+        for fault in found
+    ]
     lines.append(
         f"{counted(records, 'sound record')} and {counted(len(found), 'fault')} in "
         f"{counted(len(snapshot.paths), 'file')} ({size(total_bytes)})."
     )
+    if bytes_lost:
+        lines.append(
+            f"At least {counted(sum(bool(f['bytes_lost']) for f in found), 'record')} and "
+            f"{counted(bytes_lost, 'byte')} are lost; damaged neighbours count as one record."
+        )
     if salvage:
         lines.append(
-            f"Wrote {counted(len(salvage.written), 'file')} to {printable(arguments.salvage)}."
+            f"Wrote {counted(len(salvage.written + copied), 'file')} to "
+            f"{printable(arguments.salvage)}."
         )
     report = {
         "files": len(snapshot.paths),
         "bytes": total_bytes,
         "records": records,
         "faults": found,
+        "bytes_lost": bytes_lost,
         "salvaged": salvage.written if salvage else [],
+        "copied": copied,
     }
     return Outcome(report, lines, BAD_DATA if found else 0)

@@ -26,6 +26,7 @@ class Fault:
     column: int
     step: int
     found: int
+    lost_bytes: int
     payload: bytes | None
 
 
@@ -34,7 +35,7 @@ def _copy_fault(fault: Any) -> Fault:
     is_parse_fault = record.fault >= lib.UP_FAULT_NOT_EXAMPLE
     return Fault(
         *(record.fault, record.file, record.offset, record.number, record.slot, record.size),
-        *(record.format, fault.column, fault.step, fault.found),
+        *(record.format, fault.column, fault.step, fault.found, record.lost_bytes),
         payload=bytes(ffi.buffer(record.data, record.size)) if is_parse_fault else None,
     )
 
@@ -67,6 +68,10 @@ class Batch:
         """An `up_record` for each row."""
         memory = ffi.buffer(self.native.records, self.rows * RECORD.itemsize)
         return np.frombuffer(bytes(memory), RECORD)
+
+    def lacks(self, column: int) -> bool:
+        """Whether no record had this column's key."""
+        return bool(self.native.outputs[column].absences >= self.rows > 0)
 
     def take_bytes(self, output: Any) -> BytesColumn:
         spans = np.frombuffer(take(output.values), np.int64)

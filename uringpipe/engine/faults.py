@@ -4,21 +4,21 @@ import difflib
 import math
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from uringpipe.engine import sniff
+from uringpipe.engine import mangling, sniff
 from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
-from uringpipe.errors import CorruptRecordError, ParseError, printable
+from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
 
 _DAMAGE = {
-    lib.UP_FAULT_CHANGED: "the file was changed, replaced or truncated while it was being read",
+    lib.UP_FAULT_CHANGED: CHANGED,
     lib.UP_FAULT_LENGTH_CRC: "the CRC of the record's length doesn't match",
     lib.UP_FAULT_PAYLOAD_CRC: "the CRC of the record's payload doesn't match",
     lib.UP_FAULT_CUT_HEADER: "the file is truncated: it ends inside a record's header",
@@ -42,6 +42,14 @@ _FIRST_FRAME_FAULTS = (
     lib.UP_FAULT_CUT_STREAM,
 )
 
+# What a frame gives when the place that it is read from, or to, is wrong.
+MISPLACED = (lib.UP_FAULT_LENGTH_CRC, *range(lib.UP_FAULT_CUT_HEADER, lib.UP_FAULT_CUT_CRC + 1))
+
+_TEXT_COPY = (
+    "the file was damaged by line-ending conversion, as in a text-mode transfer or by Git's "
+    "autocrlf; copy the original again as binary"
+)
+
 
 def place(path: str, format: int, number: int, offset: int) -> str:
     if format == WHOLE:
@@ -62,31 +70,61 @@ def _other_kind_of_file(path: str, fault: Fault) -> str | None:
     return None
 
 
+def _was_copied_as_text(path: str, fault: Fault) -> bool:
+    if fault.code in (lib.UP_FAULT_CHANGED, lib.UP_FAULT_TOO_LONG):
+        return False
+    with suppress(OSError), open(path, "rb", 0) as file:
+        if fault.format in COMPRESSIONS:
+            return mangling.is_text_copy_of_binary(file.read(1 << 16))
+        head = os.pread(file.fileno(), 24, fault.offset)
+        size = mangling.frame_bytes(head) or mangling.frame_bytes(head.replace(b"\r\n", b"\n"))
+        if size or b"\n" in head or b"\r" in head:
+            wanted = min(2 * (size or 1 << 16) + 24, mangling.WINDOW_BYTES)
+            return mangling.has_converted_line_endings(
+                os.pread(file.fileno(), wanted, fault.offset)
+            )
+    return False
+
+
+def index_mismatch(idx_path: str | None) -> str:
+    if idx_path is None:
+        return "the records here don't match the cached index, which is stale: touch the file"
+    return (
+        f"the records here don't match the index {printable(idx_path)}, which is stale or for "
+        "another file: make it again, or leave index= out"
+    )
+
+
 def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
-    index = f"the index {printable(idx_path)}" if idx_path else "the cached index (touch the file)"
-    mismatch = f"the records here don't match {index}"
     if fault.code == lib.UP_FAULT_INDEX:
-        return mismatch
+        return index_mismatch(idx_path)
     cause = _DAMAGE[fault.code].format(
         size=fault.size, limit=limit, format=COMPRESSIONS.get(fault.format)
     )
-    may_be_other_kind = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
-    if may_be_other_kind and fault.code in _FIRST_FRAME_FAULTS:
-        if other := _other_kind_of_file(path, fault):
-            return f"this is not a TFRecord file: it is {other}"
-        if fault.code == lib.UP_FAULT_LENGTH_CRC:
-            return f"{cause}, so this is not a TFRecord file, or its start is damaged"
-    if idx_path and fault.code == lib.UP_FAULT_LENGTH_CRC:
-        return f"{cause}: the file is damaged, or {mismatch}"
+    at_start = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
+    may_be_other_kind = at_start and fault.code in _FIRST_FRAME_FAULTS
+    if may_be_other_kind and (other := _other_kind_of_file(path, fault)):
+        return f"this is not a TFRecord file: it is {other}"
+    if _was_copied_as_text(path, fault):
+        return _TEXT_COPY
+    if fault.offset == 0 and fault.code == lib.UP_FAULT_LENGTH_CRC:
+        return f"{cause}, so this is not a TFRecord file, or its start is damaged"
     is_cut = lib.UP_FAULT_CUT_HEADER <= fault.code <= lib.UP_FAULT_CUT_CRC
     if is_cut and fault.format not in COMPRESSIONS:
         with suppress(OSError):
             # It was an extent that ended there, not the file.
             if fault.offset + 16 + fault.size <= os.path.getsize(path):
+                mismatch = index_mismatch(idx_path)
                 return f"the record runs into the next one: it is damaged, or {mismatch}"
     if fault.code == lib.UP_FAULT_CUT_PAYLOAD and fault.size > limit:
         return f"{cause}, which is also more than max_record_bytes={limit}"
     return cause
+
+
+def nearest(key: str, names: Collection[str]) -> list[str]:
+    """The names that look most like this one, the closest first."""
+    recased = [name for name in names if name.casefold() == key.casefold()]
+    return list(dict.fromkeys(recased + difflib.get_close_matches(key, names)))
 
 
 def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None = None) -> str:
@@ -101,9 +139,7 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
         return f"key {key!r} has no value; a default_value would stand in for it"
     names = sorted(record)
     listed = ", ".join(map(repr, names[:60])) + ", ..." * (len(names) > 60)
-    guess = "".join(
-        f" (did you mean {name!r}?)" for name in difflib.get_close_matches(key, names, 1)
-    )
+    guess = "".join(f" (did you mean {name!r}?)" for name in nearest(key, names)[:1])
     if not names:
         return f"key {key!r} is missing, and the record has no keys; is it one for RecordPipe?"
     return f"key {key!r} is missing{guess}; the record's keys are {listed}"

@@ -2,6 +2,10 @@
 
 import re
 
+from uringpipe.engine.mangling import is_snappy_of_records
+
+_SNAPPY = "Snappy-compressed; only gzip and zlib are read, so decompress it first"
+
 _IMAGES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -14,6 +18,8 @@ _IMAGES = {
 _FILES = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
     rb"PAR1": "a Parquet file; ParquetPipe reads those",
+    rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "an ArrayRecord or Riegeli file; write it as TFRecord",
+    rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00": _SNAPPY,
     rb"PK\x03\x04|PK\x05\x06": "a zip archive; unpack it first",
     rb".{257}ustar": "a tar archive; unpack it first",
     rb"\x28\xb5\x2f\xfd": "zstd-compressed; only gzip and zlib are read, so run `zstd -d` first",
@@ -36,6 +42,8 @@ def describe_file(head: bytes) -> str | None:
     for magic, description in _FILES.items():
         if re.match(magic, head, re.DOTALL):
             return description
+    if is_snappy_of_records(head):
+        return _SNAPPY
     # The last character may be cut in two.
     text = re.sub(r"[\t\r\n]|\ufffd$", "", head.decode("utf-8-sig", "replace"))
     if len(text) > 1 and "\ufffd" not in text and text.isprintable():

@@ -1,11 +1,18 @@
 """What every pipe has: numbered passes, a state, and one live iterator."""
 
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, TypeVar
+import copy
+from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
 
-from torch.utils.data import IterableDataset, IterDataPipe
+from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from uringpipe import arguments
+from uringpipe.distributed import frameworks
+from uringpipe.distributed.frameworks import Host
+from uringpipe.pipes.epochs import Start
+from uringpipe.plan import state as states
+from uringpipe.runtime.cursor import Cursor, Pass, ReadAhead
 
 T = TypeVar("T")
 
@@ -54,68 +61,160 @@ class PassIterator:
 
 
 class Pipe(IterDataPipe[Any]):
+    """A new kind of pipe supplies `_KIND`, `_start` and `_length`. The rest have defaults."""
+
+    _KIND: ClassVar[str]  # names the kind in its states
+    _START: ClassVar[Any] = None  # the position that numbering an epoch leaves
+    _STATE_FIELDS: ClassVar[tuple[str, ...]] = ("position",)
+
     _opened = 0  # counts iterators, so that an old one can tell that it was replaced
+    _followed: Any = None  # the host's turn when this process last followed it
 
-    def __iter__(self) -> Iterator[Any]:
-        return self._open(alone=False)
+    def __init__(self) -> None:
+        self._cursor = Cursor()
 
-    def _open(self, alone: bool) -> PassIterator:
-        """Start a pass. `alone` reads a rank's whole share, even in a worker."""
-        self._opened += 1
-        self._end_pass()
-        self._forget_pass()
-        return PassIterator(self._steps(alone))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_cursor" not in state:  # pickled by a release in which each kind kept its own count
+            self._cursor = Cursor(vars(self).pop("_epochs", None))
 
-    def _steps(self, alone: bool) -> Generator[Any, None, None]:
+    # What each kind supplies.
+
+    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> Pass:
+        """Make a pass. `alone` reads a rank's whole share, even in a worker."""
         raise NotImplementedError
 
-    def _end_pass(self) -> None:
-        """Stop the live pass's threads, from any thread."""
+    def _length(self) -> int:
         raise NotImplementedError
-
-    def _forget_pass(self) -> None:
-        """Make the state describe the next pass, not the last."""
-        raise NotImplementedError
-
-    def _set_epoch(self, epoch: int) -> None:
-        raise NotImplementedError
-
-    @property
-    def _can_run_alone(self) -> bool:
-        """Whether one worker gets all of a rank's data from `_open(alone=True)`."""
-        raise NotImplementedError
-
-    @property
-    def _has_state(self) -> bool:
-        return True
 
     def _settings(self) -> dict[str, Any]:
         """All that a saved position depends on."""
-        raise NotImplementedError
+        return {}
+
+    def _accept_settings(self, saved: Mapping[str, Any]) -> None:
+        """Raise ValueError unless a state with these settings can be loaded."""
+        states.check_settings(saved, self._settings())
+
+    def _position_in(self, state: Mapping[str, Any]) -> Any:
+        """The position that a state holds. Raise ValueError if it can't be loaded here."""
+        return state["position"]
+
+    def _state_fields(self, position: Any) -> dict[str, Any]:
+        return {"position": position}
+
+    def _place_after(self, batches: int, host: Host) -> Any:
+        """The position after the host has taken this many batches, if that can be worked out."""
+        return None
 
     def _length_range(self) -> tuple[int, int]:
         """The least and the greatest length among the ranks."""
         return (len(self),) * 2
 
+    def _splits_ranks(self) -> bool:
+        return False
+
+    @property
+    def _can_run_alone(self) -> bool:
+        """Whether one worker gets all of a rank's data from `_open(alone=True)`."""
+        return False
+
+    @property
+    def _has_state(self) -> bool:
+        return True
+
+    # Passes.
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._open(alone=False)
+
+    def _open(self, alone: bool) -> PassIterator:
+        self._opened += 1
+        self._cursor.leave_pass()
+        return PassIterator(self._steps(alone))
+
+    def _steps(self, alone: bool) -> Generator[Any, None, None]:
+        host = frameworks.find_host()
+        frameworks.refuse_second_split(host, self._splits_ranks)
+        holds_items = frameworks.read_ahead(host)
+        step_size = host.step_size if host.takes_each_item_of(self) else None
+        yield from self._cursor.run(
+            partial(self._start, alone=alone, host=host),
+            partial(self._follow, host),
+            holds_items and ReadAhead(step_size, holds_items),
+            # A worker that has finished must stay in this epoch while the others finish theirs.
+            stays=not alone and get_worker_info() is not None,
+        )
+
+    def _follow(self, host: Host, start: Start, marks: dict[str, Any]) -> Start:
+        frameworks.check_saving(host, loading=False)
+        frameworks.warn_of_replay(host, marks.get("numbered", False))
+        if (host.fit is None and host.iteration is None) or (
+            host.turn and self._followed == host.turn
+        ):
+            return start
+        plain = start[0], None if start[1] == self._START else start[1]
+        if host.fit:
+            place_after = partial(self._place_after, host=host) if self._has_state else None
+            epoch, position = frameworks.follow_lightning(host, plain, marks, place_after)
+        else:
+            epoch, position = frameworks.follow_accelerate(host, plain, marks)
+        self._followed = host.turn
+        return epoch, position or (self._START if start != (epoch, None) else None)
+
+    def __len__(self) -> int:
+        frameworks.before_length()
+        return self._length()
+
     def __bool__(self) -> bool:
         return True
+
+    # Epochs and states.
 
     @property
     def epoch(self) -> int:
         """The number of the next pass. Starting a pass advances it."""
-        raise NotImplementedError
+        return self._upcoming()[0]
+
+    def _upcoming(self) -> Start:
+        return self._cursor.epochs.upcoming()
+
+    def _set_epoch(self, epoch: int) -> None:
+        self._cursor.set_epoch(epoch, self._START)
 
     def set_epoch(self, epoch: int) -> None:
         """Number the next pass. A position that was loaded for this epoch is kept."""
-        self._set_epoch(arguments.integer("epoch", epoch, 0))
+        epoch, caller = arguments.integer("epoch", epoch, 0), frameworks.caller_of_set_epoch()
+        if caller == "accelerate":
+            # The pass follows Accelerate's count itself. Unlike the pass, this runs on every rank.
+            frameworks.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+            return
+        if caller == "loader":
+            start = self._upcoming()
+            with self._cursor.epochs.marks() as marks:
+                frameworks.refuse_discarding(epoch, start, marks)
+        self._set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after what was handed over, as small JSON."""
-        raise NotImplementedError
+        settings = self._cursor.settings(self._settings)
+        epoch, position = self._cursor.place()
+        fields = {"settings": settings, **self._state_fields(position)}
+        return states.new_state(self._KIND, epoch, **copy.deepcopy(fields))
+
+    def _checked_state(self, state: Any) -> Start:
+        epoch = states.check_state(state, self._KIND, *self._STATE_FIELDS)
+        self._accept_settings(state["settings"])
+        return epoch, copy.deepcopy(self._position_in(state))
+
+    def _load(self, epoch: int, position: Any) -> None:
+        self._cursor.epochs.load(epoch, position)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch."""
-        raise NotImplementedError
+        frameworks.check_saving(frameworks.find_host(), loading=True)
+        start = self._checked_state(state)
+        self._cursor.leave_pass()
+        self._load(*start)
 
     def as_dataset(self) -> "PipeDataset":
         """A plain IterableDataset over this pipe, as StatefulDataLoader needs."""

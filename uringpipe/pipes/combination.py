@@ -1,14 +1,13 @@
 """The epochs and the state of a pipe that steps through several others."""
 
-import copy
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from uringpipe.distributed.frameworks import Host
 from uringpipe.pipes import children
-from uringpipe.pipes.base import Local, Pipe
-from uringpipe.pipes.epochs import Epochs
+from uringpipe.pipes.base import Pipe
 from uringpipe.plan import state as states
 
 END = object()
@@ -25,7 +24,7 @@ class _Cycle:
 
     def __init__(self, iterable: Any, first: int, reserved: int, saved: Any) -> None:
         self.iterable, self.first, self.reserved, self._saved = iterable, first, reserved, saved
-        self.laps = states.count_in(saved["laps"]) if saved else 0  # finished ones
+        self.laps = saved["laps"] if saved else 0  # finished ones
         self.lap: children.Lap | None = None
 
     def next(self) -> Any:
@@ -52,24 +51,60 @@ class _Cycle:
 
 
 class Progress:
-    def __init__(self, epoch: int, round: Any, cycles: list[_Cycle], saved: Any) -> None:
-        self.epoch, self.round, self.cycles = epoch, round, cycles
-        self.steps = states.count_in(saved["steps"]) if saved else 0
-        self.open = True
-        self.mark(ended=bool(saved and saved["ended"]))
+    """One pass of a combination. `combine` gives its items, from its cycles."""
 
-    def mark(self, ended: bool) -> None:
+    def __init__(
+        self, epoch: int, cycles: list[_Cycle], saved: Any, combine: "Callable[[Progress], Any]"
+    ) -> None:
+        self.epoch, self.cycles, self._combine = epoch, cycles, combine
+        self.steps: int = saved["steps"] if saved else 0
+        self.open = True
+        self._mark(ended=bool(saved and saved["ended"]))
+
+    def _mark(self, ended: bool) -> None:
         """Note the place between two steps: an error may leave the pipes in the midst of one."""
         places = [None if ended else cycle.place() for cycle in self.cycles]
         firsts = [cycle.first for cycle in self.cycles]
-        self.position = {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
+        self._position = {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
+
+    def position(self) -> Any:
+        return self._position
+
+    def items(self) -> Generator[Any, None, None]:
+        try:
+            for item in () if self._position["ended"] else self._combine(self):
+                self.steps += 1
+                self._mark(ended=False)
+                yield item
+                if not self.open:
+                    raise RuntimeError("this iterator was closed")
+            self._mark(ended=True)
+        finally:
+            self.close()
+            for cycle in self.cycles:
+                if cycle.lap:
+                    cycle.lap.close()
+
+    def close(self) -> None:
+        if not self.open:
+            return
+        self.open = False
+        for cycle in self.cycles:
+            if cycle.lap:
+                cycle.lap.interrupt()
+            used = cycle.laps + (cycle.lap is not None)
+            following = cycle.first + max(used, cycle.reserved)
+            # An abandoned pass may be collected after the pipe has gone on elsewhere.
+            children.set_epoch(
+                cycle.iterable, max(following, children.epoch_of(cycle.iterable) or 0)
+            )
 
 
 class Combination(Pipe):
     """Each pass sets aside as many epochs of each pipe as it could use, so that `set_epoch(n)`
     leads to the same batches as n passes do."""
 
-    _KIND: ClassVar[str]
+    _START = _NUMBERED
 
     def __init__(self, pipes: Iterable[Any]) -> None:
         self._pipes = list(pipes)
@@ -81,14 +116,24 @@ class Combination(Pipe):
                 raise ValueError(f"pipe {number} is empty")
             if children.own_pipe(pipe) and any(pipe is other for other in self._pipes[:number]):
                 raise ValueError("a pipe has one iterator at a time: pass a copy from replace()")
-        self._epochs = Epochs()
-        self._progress: Local[Progress] = Local()
+        super().__init__()
 
     def _items(self, progress: Progress) -> Iterator[Any]:
         raise NotImplementedError
 
+    def _own_settings(self) -> dict[str, Any]:
+        return {}
+
     def _settings(self) -> dict[str, Any]:
-        return {"pipes": list(map(children.settings_of, self._pipes))}
+        return {"pipes": list(map(children.settings_of, self._pipes)), **self._own_settings()}
+
+    def _accept_settings(self, saved: Mapping[str, Any]) -> None:
+        states.check_settings(saved, self._own_settings())
+        for pipe, settings in children.one_for_each(saved.get("pipes"), self._pipes):
+            children.accept_settings(pipe, settings)
+
+    def _splits_ranks(self) -> bool:
+        return any(map(children.splits_ranks, self._pipes))
 
     @property
     def _can_run_alone(self) -> bool:
@@ -117,100 +162,47 @@ class Combination(Pipe):
             )
         return worker.id == 0
 
-    def _begin(self, alone: bool) -> Progress:
-        epoch, saved = self._epochs.begin()
+    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> Progress:
         if not self._runs_here(alone):
-            return Progress(epoch, self._epochs.round(), [], {"steps": 0, "ended": True})
-        if saved == _NUMBERED:
-            self._number_pipes(epoch)
-            saved = None
-        places = saved["places"] if saved else [None] * len(self._pipes)
-        firsts = saved["firsts"] if saved else self._firsts()
-        cycles = list(map(_Cycle, self._pipes, firsts, self._laps(), places))
-        return Progress(epoch, self._epochs.round(), cycles, saved)
+            return Progress(epoch, [], {"steps": 0, "ended": True}, self._items)
+        laps = self._laps()
+        if position == _NUMBERED:
+            for pipe, count in zip(self._pipes, laps, strict=True):
+                children.set_epoch(pipe, epoch * count)
+            position = None
+        position = position or self._first_position()
+        cycles = list(map(_Cycle, self._pipes, position["firsts"], laps, position["places"]))
+        return Progress(epoch, cycles, position, self._items)
 
-    def _steps(self, alone: bool) -> Generator[Any, None, None]:
-        self._progress.value = progress = self._begin(alone)
-        try:
-            for item in () if progress.position["ended"] else self._items(progress):
-                progress.steps += 1
-                progress.mark(ended=False)
-                yield item
-                if not progress.open:
-                    raise RuntimeError("this iterator was closed")
-            progress.mark(ended=True)
-        finally:
-            self._close(progress)
-            for cycle in progress.cycles:
-                if cycle.lap:
-                    cycle.lap.close()
-        # A worker that has finished must stay in this epoch while the others finish theirs.
-        if alone or not get_worker_info():
-            self._forget_pass()
+    def _first_position(self) -> dict[str, Any]:
+        places = [None] * len(self._pipes)
+        return {"steps": 0, "ended": False, "firsts": self._firsts(), "places": places}
 
-    def _close(self, progress: Progress) -> None:
-        if not progress.open:
-            return
-        progress.open = False
-        for cycle in progress.cycles:
-            if cycle.lap:
-                cycle.lap.interrupt()
-            used = cycle.laps + (cycle.lap is not None)
-            following = cycle.first + max(used, cycle.reserved)
-            # An abandoned pass may be collected after the pipe has gone on elsewhere.
-            children.set_epoch(
-                cycle.iterable, max(following, children.epoch_of(cycle.iterable) or 0)
-            )
+    def _state_fields(self, position: Any) -> dict[str, Any]:
+        return {"position": position or self._first_position()}
 
-    def _end_pass(self) -> None:
-        if progress := self._progress.value:
-            self._close(progress)
+    def _position_in(self, state: Mapping[str, Any]) -> Any:
+        position = state["position"]
+        if position == _NUMBERED:
+            return position
+        if not isinstance(position, Mapping) or not isinstance(position.get("ended"), bool):
+            raise states.damaged()
+        states.count_in(position.get("steps"))
+        # A worker that had no part in the pass saves no pipes.
+        pipes = [] if position["ended"] and position.get("firsts") == [] else self._pipes
+        for _, first in children.one_for_each(position.get("firsts"), pipes):
+            states.count_in(first)
+        for pipe, place in children.one_for_each(position.get("places"), pipes):
+            if place is not None:
+                children.check_place(pipe, place)
+                states.count_in(place.get("laps"))
+        return position
 
-    def _forget_pass(self) -> None:
-        self._progress.value = None
-
-    @property
-    def epoch(self) -> int:
-        """The number of the next pass. Starting a pass advances it."""
-        return self._epochs.upcoming()[0]
-
-    def _set_epoch(self, epoch: int) -> None:
-        self._epochs.set_epoch(epoch, _NUMBERED)
-        if not (self._progress.value and self._progress.value.open):
-            self._forget_pass()
-
-    def _number_pipes(self, epoch: int) -> None:
-        for pipe, laps in zip(self._pipes, self._laps(), strict=True):
-            children.set_epoch(pipe, epoch * laps)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The place after what was handed over, as small JSON."""
-        self._epochs.refuse_state_after_workers()
-        progress = self._progress.value
-        if progress and progress.round == self._epochs.round():
-            epoch, position = progress.epoch, progress.position
-        else:
-            epoch, position = self._epochs.upcoming()
-            places = [None] * len(self._pipes)
-            position = position or {
-                "steps": 0,
-                "ended": False,
-                "firsts": self._firsts(),
-                "places": places,
-            }
-        fields = {"settings": self._settings(), "position": position}
-        return states.new_state(self._KIND, epoch, **copy.deepcopy(fields))
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass the rest of the saved epoch."""
-        epoch = states.check_state(state, self._KIND, self._settings(), "position")
-        position = copy.deepcopy(state["position"])
-        self._end_pass()
-        self._forget_pass()
+    def _load(self, epoch: int, position: Any) -> None:
         if position != _NUMBERED and position["ended"]:
             # A loader may go on to the next epoch without running what is left of this one.
             for pipe, first, laps in zip(
                 self._pipes, position["firsts"], self._laps(), strict=False
             ):
                 children.set_epoch(pipe, first + laps)
-        self._epochs.load(epoch, position)
+        super()._load(epoch, position)

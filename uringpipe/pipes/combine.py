@@ -18,7 +18,7 @@ from uringpipe.plan.order import pieces
 class _ZipCycle(Combination):
     _KIND = "zip_cycle"
 
-    def __len__(self) -> int:
+    def _length(self) -> int:
         return max(map(len, self._pipes))
 
     def _length_range(self) -> tuple[int, int]:
@@ -56,12 +56,11 @@ class _Mix(Combination):
         self._num_batches = arguments.integer("num_batches", num_batches, 0)
         self._seed = arguments.seed(seed)
 
-    def __len__(self) -> int:
+    def _length(self) -> int:
         return self._num_batches
 
-    def _settings(self) -> dict[str, Any]:
-        own = {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
-        return {**super()._settings(), **own}
+    def _own_settings(self) -> dict[str, Any]:
+        return {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
 
     def _warn_of_unread_ends(self) -> None:
         for number, (pipe, weight) in enumerate(zip(self._pipes, self._weights, strict=True)):

@@ -1,24 +1,38 @@
 """Copies batches to a device ahead of the consumer."""
 
-import copy
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+import threading
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from uringpipe import arguments
 from uringpipe.columns import map_tensors
+from uringpipe.distributed.frameworks import Host
 from uringpipe.pipes import children
 from uringpipe.pipes.base import Local, Pipe
+from uringpipe.pipes.epochs import Start
 from uringpipe.pipes.rows import Work, ready
 from uringpipe.pipes.stage import Stage
-from uringpipe.plan import state as states
+
+
+def _use_one_torch_thread() -> None:
+    """Or each copy on this thread would start a team of threads as large as the machine."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # That also became the default for threads that haven't used torch yet, so it is put back.
+    restorer = threading.Thread(target=torch.set_num_threads, args=(usual,))
+    restorer.start()
+    restorer.join()
 
 
 class _PlainCopier:
     def __init__(self, device: torch.device) -> None:
         self._device = device
+
+    def prepare_thread(self) -> None:
+        """Called first on the prefetching thread, which also runs the iterable's own code."""
+        _use_one_torch_thread()
 
     def send(self, batch: Any) -> Any:
         """Start the copy, on the prefetching thread."""
@@ -36,6 +50,11 @@ class _CudaCopier(_PlainCopier):
         super().__init__(torch.device("cuda", index))
         self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
 
+    def prepare_thread(self) -> None:
+        super().prepare_thread()
+        # A new thread starts on GPU 0, where every rank would otherwise make a context.
+        torch.cuda.set_device(self._device)
+
     def send(self, batch: Any) -> Any:
         made_on = torch.cuda.current_stream(self._device)
 
@@ -47,7 +66,7 @@ class _CudaCopier(_PlainCopier):
                 self._stream.wait_stream(made_on)
             return tensor.to(self._device, non_blocking=True)
 
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream):
             return map_tensors(batch, copy_tensor), self._stream.record_event()
 
     def receive(self, sent: Any) -> Any:
@@ -59,16 +78,43 @@ class _CudaCopier(_PlainCopier):
         return batch
 
 
-@dataclass
-class _Progress:
-    epoch: int
-    place: dict[str, Any]  # of the iterable, just after the last batch that was handed over
-    stage: Stage
-    open: bool = True
+class _Prefetch:
+    """One pass. Only its thread touches the iterable, and sends each place with its batch."""
+
+    def __init__(self, lap: children.Lap, copier: _PlainCopier, most_batches: int) -> None:
+        self.open = True
+        self._copier, self._place = copier, lap.place()
+        unprepared = [copier]
+
+        def pull() -> Work | None:
+            if unprepared:
+                unprepared.pop().prepare_thread()
+            for batch in lap:
+                return ready((copier.send(batch), lap.place()))
+            return None
+
+        self._stage = Stage(
+            pull, interrupt=lap.interrupt, on_exit=lap.close, threads=1, most_jobs=most_batches
+        )
+
+    def items(self) -> Generator[Any, None, None]:
+        while (fetched := self._stage.next()) is not None:
+            batch, self._place = self._copier.receive(fetched[0]), fetched[1]
+            yield batch
+
+    def position(self) -> Any:
+        return self._place
+
+    def close(self) -> None:
+        self.open = False
+        self._stage.close()
 
 
 class _ToDevice(Pipe):
     """The epochs are those of the iterable, where it counts any."""
+
+    _KIND = "to_device"
+    _STATE_FIELDS = ("taken", "inner")
 
     def __init__(self, iterable: Iterable[Any], device: Any, prefetch: int) -> None:
         children.check_iterable(iterable)
@@ -80,12 +126,34 @@ class _ToDevice(Pipe):
             raise ValueError(f"device is {device!r}, but CUDA is not available")
         self._iterable: Any = iterable
         self._prefetch = arguments.integer("prefetch", prefetch, 1)
-        self._own_epoch = 0
-        self._loaded = (0, 0)  # an epoch, and the batches of it that were handed over
-        self._progress: Local[_Progress] = Local()
+        self._counters: Local[list[Any]] = Local()
+        super().__init__()
 
-    def __len__(self) -> int:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_counters": Local(), **state})
+        if "_own_epoch" in state:  # as in Pipe
+            epoch, taken = state["_loaded"]
+            self._cursor.epochs.load(state["_own_epoch"], None)
+            if taken:
+                self._cursor.epochs.load(epoch, {"taken": taken, "inner": None})
+            del self._own_epoch, self._loaded, self._progress
+
+    def _inner_epoch(self) -> int | None:
+        # Finding the counters walks a graph, which must not happen while the thread runs it.
+        return children.first_epoch(self._counters.get(lambda: children.counters(self._iterable)))
+
+    def _upcoming(self) -> Start:
+        """This also takes note of passes and calls that reached the iterable directly."""
+        epochs, inner = self._cursor.epochs, self._inner_epoch()
+        if inner is not None and inner != epochs.upcoming()[0]:
+            epochs.set_epoch(inner)
+        return epochs.upcoming()
+
+    def _length(self) -> int:
         return len(self._iterable)
+
+    def _splits_ranks(self) -> bool:
+        return children.splits_ranks(self._iterable)
 
     def _length_range(self) -> tuple[int, int]:
         return children.length_range(self._iterable) or super()._length_range()
@@ -97,72 +165,49 @@ class _ToDevice(Pipe):
     def _settings(self) -> dict[str, Any]:
         return {"pipes": children.settings_of(self._iterable)}
 
-    @property
-    def epoch(self) -> int:
-        """The number of the next pass. Starting a pass advances it."""
-        epoch = children.epoch_of(self._iterable)
-        return self._own_epoch if epoch is None else epoch
+    def _accept_settings(self, saved: Mapping[str, Any]) -> None:
+        children.accept_settings(self._iterable, saved.get("pipes"))
 
     def _set_epoch(self, epoch: int) -> None:
         children.set_epoch(self._iterable, epoch)
-        self._own_epoch = epoch
-        if not (self._progress.value and self._progress.value.open):
-            self._forget_pass()
-
-    def _upcoming(self) -> tuple[int, int]:
-        epoch = self.epoch
-        return epoch, self._loaded[1] if self._loaded[0] == epoch else 0
+        super()._set_epoch(epoch)
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
-        epoch, taken = self._upcoming()
-        self._own_epoch, self._loaded = epoch + 1, (0, 0)
+        self._upcoming()
+        yield from super()._steps(alone)
+
+    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> _Prefetch:
+        if self._inner_epoch() not in (None, epoch):
+            children.set_epoch(self._iterable, epoch)
+        self._cursor.settings(self._settings)  # now, while no other thread uses the iterable
+        torch.get_num_threads()  # settles this thread's own number, before the other sets one
         copier = (_CudaCopier if self._device.type == "cuda" else _PlainCopier)(self._device)
-        lap = children.Lap(self._iterable, alone, taken)
-
-        def pull() -> Work | None:
-            for batch in lap:
-                return ready((copier.send(batch), lap.place()))
-            return None
-
-        stage = Stage(
-            pull, interrupt=lap.interrupt, on_exit=lap.close, threads=1, most_jobs=self._prefetch
-        )
-        self._progress.value = progress = _Progress(epoch, lap.place(), stage)
-        try:
-            while (fetched := stage.next()) is not None:
-                batch, progress.place = copier.receive(fetched[0]), fetched[1]
-                yield batch
-        finally:
-            progress.open = False
-            stage.close()
-        if self._progress.value is progress:
-            self._forget_pass()
-
-    def _end_pass(self) -> None:
-        if (progress := self._progress.value) and progress.open:
-            progress.open = False
-            progress.stage.close()
-
-    def _forget_pass(self) -> None:
-        self._progress.value = None
+        lap = children.Lap(self._iterable, alone, position["taken"] if position else 0)
+        return _Prefetch(lap, copier, self._prefetch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after what was handed over, as small JSON."""
-        if progress := self._progress.value:
-            epoch, place = progress.epoch, copy.deepcopy(progress.place)
-        else:
-            epoch, taken = self._upcoming()
-            place = children.place_of(self._iterable, taken)
-        return states.new_state("to_device", epoch, settings=self._settings(), **place)
+        if not self._cursor.in_pass:
+            self._upcoming()
+        return super().state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass the rest of the saved epoch."""
-        epoch = states.check_state(state, "to_device", self._settings(), "taken", "inner")
-        self._end_pass()
-        self._set_epoch(epoch)
-        if state["inner"] is not None:
-            self._iterable.load_state_dict(state["inner"])
-        self._loaded = epoch, states.count_in(state["taken"])
+    def _state_fields(self, position: Any) -> dict[str, Any]:
+        if position and (position["inner"] is not None or not children.has_state(self._iterable)):
+            return dict(position)
+        return children.place_of(self._iterable, position["taken"] if position else 0)
+
+    def _position_in(self, state: Mapping[str, Any]) -> Any:
+        place = {name: state[name] for name in self._STATE_FIELDS}
+        children.check_place(self._iterable, place)
+        return place
+
+    def _load(self, epoch: int, position: Any) -> None:
+        children.set_epoch(self._iterable, epoch)
+        if position["inner"] is not None:
+            self._iterable.load_state_dict(position["inner"])
+        # The iterable keeps its own state from here, which needn't be JSON as a position is.
+        taken = position["taken"]
+        super()._load(epoch, {"taken": taken, "inner": None} if taken else None)
 
 
 def to_device(iterable: Iterable[Any], device: torch.device | str | int, prefetch: int = 2) -> Pipe:

@@ -12,13 +12,14 @@ import copy
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from uringpipe.distributed import frameworks
 from uringpipe.pipes import launches
 from uringpipe.pipes.board import Board
 
@@ -26,23 +27,29 @@ _KEPT_NOTES = 16
 
 Start = tuple[int, Any]  # an epoch, and a position in it or None
 
+# May change where a pass starts. It is given the marks, and may change those too.
+Adjust = Callable[[Start, dict[str, Any]], Start]
+
 _lock = threading.RLock()
 _counters: "weakref.WeakSet[Epochs]" = weakref.WeakSet()
 _boards: "weakref.WeakValueDictionary[int, Board]" = weakref.WeakValueDictionary()
 
 
 class Epochs:
-    """A position is JSON, and applies once: to the next pass, if that is of its epoch."""
+    """A position is JSON, and applies once: to the next pass, if that is of its epoch.
+
+    Marks are small JSON values that are shared with the workers as the count is. "given" says what
+    the user set last, "epoch" or "state", and "numbered" that they ever did.
+    """
 
     def __init__(self, epoch: int = 0, position: Any = None) -> None:
         # "round" names the workers that last took the count, and that may advance it.
-        self._value = {"next": epoch, "position": position, "round": None, "notes": []}
+        self._value = {"next": epoch, "position": position, "round": None, "notes": [], "marks": {}}
         self._pid = os.getpid()
         self._shared: tuple[Board, int] | None = None
         self._seed_calls = 0
         self._round: list[int] | None = None
         self._own: Start | None = None  # this worker's next pass in this round
-        self.numbered = False
         with _lock:
             _counters.add(self)
 
@@ -51,7 +58,8 @@ class Epochs:
         if popen is None or get_worker_info():
             return Epochs, self.upcoming()
         self._share()
-        return _inherit, (self._value, self._pid, self._shared, launches.of_spawn(popen))
+        launch, host = launches.of_spawn(popen), frameworks.for_worker()
+        return _inherit, (self._value, self._pid, self._shared, launch, host)
 
     @property
     def in_worker(self) -> bool:
@@ -105,25 +113,50 @@ class Epochs:
         with self._edit() as value:
             return self._noted(value) or (value["next"], value["position"])
 
-    def begin(self) -> Start:
+    @contextmanager
+    def marks(self) -> Iterator[dict[str, Any]]:
         with self._edit() as value:
+            yield value["marks"]
+
+    def is_news(self, name: str, fact: Any = True) -> bool:
+        """Mark a fact, and tell whether no process that shares this count had done so."""
+        with self.marks() as marks:
+            known, marks[name] = marks.get(name), fact
+            return bool(known != fact)
+
+    def begin(self, adjust: Adjust) -> Start:
+        with self._edit() as value:
+            start = (
+                self._join_round(value) if self.in_worker else (value["next"], value["position"])
+            )
+            epoch, position = adjust(start, value["marks"])
             if not self.in_worker:
-                epoch, position = value["next"], value["position"]
                 value.update(next=epoch + 1, position=None, round=None)
                 return epoch, position
-            epoch, position = self._join_round(value)
+            if epoch != start[0] and self._own is None:  # for the workers that come later
+                value["notes"] = [note for note in value["notes"] if note[0] != self._round]
+                value["notes"].append([self._round, epoch, None])
             self._own = epoch + 1, None
             if value["round"] == self._round:
-                value["next"] = max(value["next"], epoch + 1)
+                value["next"] = max(value["next"] if epoch == start[0] else 0, epoch + 1)
             return epoch, position
+
+    def take_back(self, start: Start) -> bool:
+        """Undo `begin` for a pass that couldn't start. A worker can't: others may have started."""
+        with self._edit() as value:
+            if not self.in_worker and value["next"] == start[0] + 1 and value["position"] is None:
+                value["next"], value["position"] = start
+            return not self.in_worker
 
     def set_epoch(self, epoch: int, position: Any = None) -> None:
         """`position` applies unless one is loaded for this epoch."""
-        self.numbered = True
         with self._edit() as value:
             before = (
                 self._join_round(value) if self.in_worker else (value["next"], value["position"])
             )
+            marks = value["marks"]
+            if not (before[0] == epoch and marks.get("given") == "state"):
+                marks.update(given="epoch", numbered=True)
             position = before[1] if before[0] == epoch and before[1] is not None else position
             if not self.in_worker:
                 value.update(next=epoch, position=position, round=None)
@@ -133,8 +166,8 @@ class Epochs:
                 value["next"] = epoch
 
     def load(self, epoch: int, position: Any) -> None:
-        self.numbered = True
         with self._edit() as value:
+            value["marks"].update(given="state", numbered=True)
             if not self.in_worker:
                 value.update(next=epoch, position=position, round=None)
                 return
@@ -150,11 +183,15 @@ class Epochs:
                 raise RuntimeError(
                     "DataLoader workers made this pipe's last pass, so this process doesn't know "
                     "its place. Use torchdata's StatefulDataLoader(pipe.as_dataset(), ...) and "
-                    "save the loader's state_dict(), or save pipe.epoch between epochs."
+                    "save the loader's state_dict(), or save pipe.epoch between epochs. Accelerate "
+                    "makes such a loader when it is given use_stateful_dataloader=True."
                 )
 
 
-def _inherit(value: Any, pid: int, shared: tuple[Board, int], launch: tuple[int, int]) -> Epochs:
+def _inherit(
+    value: Any, pid: int, shared: tuple[Board, int], launch: tuple[int, int], host: frameworks.Host
+) -> Epochs:
+    frameworks.inherit(host)
     launches.adopt(launch)
     epochs = Epochs()
     epochs._value, epochs._pid, epochs._shared = value, pid, shared

@@ -8,8 +8,9 @@ from torch.utils.data import functional_datapipe
 from uringpipe.engine.schema import Schema
 from uringpipe.features import Feature
 from uringpipe.pipes.images import image_decoder
+from uringpipe.pipes.key_check import KeyCheck
 from uringpipe.pipes.layout import Layout, to_fields
-from uringpipe.pipes.native_source import Fill
+from uringpipe.pipes.native_source import Fill, Names
 from uringpipe.pipes.passes import Shaper
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.vision.opencv import require_vision
@@ -35,9 +36,12 @@ class ExamplePipe(TFRecordPipe):
     def _layout(self) -> Layout:
         return Layout(self._fields, skip=self.options.on_error == "skip")
 
-    def _parsing(self) -> tuple[Fill, Schema]:
+    def _parsing(self, names: Names) -> tuple[Fill, Schema]:
         layout = self._layout()
-        return layout.fill, layout.schema
+        if not self._checks_itself:
+            return layout.fill, layout.schema
+        check = KeyCheck(layout.schema.fields, self._cursor.epochs, names, self._paths)
+        return check.around(layout.fill), layout.schema
 
     def _shaper(self) -> Shaper:
         layout = self._layout()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,9 +19,20 @@ from uringpipe.pipes.rows import Rows, Source
 from uringpipe.pipes.streamed import StreamedPaths, in_groups
 from uringpipe.plan import order
 from uringpipe.plan.extents import loose_extents
-from uringpipe.plan.files import Expand, Lister, PathList, fingerprint
+from uringpipe.plan.files import (
+    Expand,
+    Lister,
+    PathList,
+    fingerprint,
+    is_hidden_from_arrow,
+    sample_contents,
+    spread,
+)
 from uringpipe.plan.keys import Permutation, Words, hashed, key_of
 from uringpipe.plan.reading import Plan, Request, planned
+
+# A state holds the sizes of this many files, and the two ends of this many.
+_SIZED_FILES, _SAMPLED_FILES = 1024, 64
 
 _STREAMED_FILES = 256
 _STREAMED_SHUFFLE_FILES = 8192
@@ -96,6 +108,7 @@ class FilePipe(ReadingPipe):
     """
 
     _KIND = "files"
+    _HAS_SHARDS = False
     _UNUSED_OPTIONS = ("index", "compression", "check_integrity")
 
     def __init__(self, files: Any, *, sidecars: Sequence[str] = (), **options: Any) -> None:
@@ -107,8 +120,9 @@ class FilePipe(ReadingPipe):
                 raise ValueError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
         super().__init__(files, options)
 
-    def _lister(self) -> Expand:
-        return Lister(partial(_is_main_file, self._sidecars), recursive=True).expand
+    def _lister(self, former: bool = False) -> Expand:
+        rule = (is_hidden_from_arrow, False) if former else ()
+        return Lister(partial(_is_main_file, self._sidecars), True, *rule).expand
 
     @property
     def _can_change_world(self) -> bool:
@@ -117,8 +131,13 @@ class FilePipe(ReadingPipe):
     def _count(self) -> int:
         return len(self._paths or ())
 
-    def _fingerprint(self, paths: PathList) -> str:
-        return fingerprint(paths.absolute())
+    def _identify(self) -> dict[str, Any]:
+        paths, contents = self._local_paths(), None
+        # A missing file is the pass's to report, and a state must still be had after that.
+        with suppress(OSError):
+            sizes = [os.path.getsize(path) for path in spread(paths, _SIZED_FILES)]
+            contents = fingerprint([], repr(sizes).encode(), sample_contents(paths, _SAMPLED_FILES))
+        return {"files": fingerprint(paths), "contents": contents}
 
     def _source(self, context: Context) -> Source:
         request = context.request

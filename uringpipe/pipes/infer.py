@@ -12,7 +12,8 @@ from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
 from uringpipe.features import DType, Feature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.native_source import Fill
+from uringpipe.pipes.children import Lap
+from uringpipe.pipes.native_source import Fill, Names
 from uringpipe.pipes.rows import Rows
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 
@@ -25,14 +26,16 @@ def _fill(rows: Rows, batch: Batch) -> None:
 class _StoredPipe(TFRecordPipe):
     """Yields every feature, with feature lists still marked as `Steps`."""
 
-    def _parsing(self) -> tuple[Fill, Schema]:
+    _checks_itself = False
+
+    def _parsing(self, names: Names) -> tuple[Fill, Schema]:
         return _fill, Schema([], table=True)
 
 
 def sample(files: Any, max_records: int) -> Iterator[dict[str, Any]]:
     """The first records, whichever rank or worker asks."""
     pipe = _StoredPipe(files, {"shard": False, "index": False, "channel_bytes": 16 << 20})
-    return islice(pipe, arguments.integer("max_records", max_records, 1))
+    return islice(Lap(pipe, alone=True), arguments.integer("max_records", max_records, 1))
 
 
 def dtype_of(values: Any) -> DType | None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 import weakref
 from types import FrameType
 from typing import Any
@@ -45,14 +46,29 @@ def adopt(launch: tuple[int, int]) -> None:
     _rounds.launch, _rounds.count, _rounds.fetcher = launch, 0, None
 
 
-def _calling_fetcher() -> Any:
-    # A data set that wraps a pipe tells it nothing when an epoch starts, and may loop over it.
-    frame: FrameType | None = sys._getframe()
+def _current_fetcher() -> Any:
+    """The object through which the worker's main thread takes this round's items.
+
+    A data set that wraps a pipe tells it nothing when a round starts. It may also loop over the
+    pipe, or iterate over it on a thread, so the calls that the pipe gets can't be counted.
+    """
+    main = threading.main_thread()
+    frame: FrameType | None = (
+        sys._getframe()
+        if threading.current_thread() is main
+        else sys._current_frames().get(main.ident or 0)
+    )
     while frame:
-        if frame.f_code.co_name in ("fetch", "__init__", "_make_state_dict"):
+        function = frame.f_code.co_name
+        if function in ("fetch", "__init__", "_worker_loop"):
             for name in ("fetcher", "self"):
-                if type(frame.f_locals.get(name)).__name__ == "_IterableDatasetFetcher":
-                    return frame.f_locals[name]
+                if type(found := frame.f_locals.get(name)).__name__ == "_IterableDatasetFetcher":
+                    return found
+        if function == "create_fetcher":  # the new one is on its way to the worker's loop
+            time.sleep(0.001)
+            return _current_fetcher()
+        if function == "_worker_loop":
+            break
         frame = frame.f_back
     return None
 
@@ -61,7 +77,7 @@ def round_name(seed_calls: int) -> list[int]:
     """`seed_calls` counts the epochs exactly where the loader sees a datapipe, and is else 0."""
     worker = get_worker_info()
     assert worker is not None
-    if fetcher := _calling_fetcher():
+    if fetcher := _current_fetcher():
         _rounds.count += _rounds.fetcher is not None and _rounds.fetcher() is not fetcher
         _rounds.fetcher = weakref.ref(fetcher)
     return [_rounds.launch[0], _rounds.launch[1] - worker.id, seed_calls or _rounds.count]

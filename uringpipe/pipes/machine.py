@@ -25,11 +25,31 @@ def _quotas() -> list[float]:
     return [quota for quota in quotas if quota > 0]
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0))
+def _quota() -> float:
     with suppress(OSError, ValueError):
-        cores = min([cores, *map(math.ceil, _quotas())])
-    return cores
+        return min(_quotas(), default=math.inf)
+    return math.inf
+
+
+def usable_cores() -> int:
+    return math.ceil(min(len(os.sched_getaffinity(0)), _quota()))
+
+
+def _is_confined_with_launcher(cores: set[int]) -> bool:
+    """Whether these cores are a container's, which all the ranks in it share."""
+    with suppress(OSError, ValueError):
+        for name in ("cpuset.cpus.effective", "cpuset/cpuset.effective_cpus"):
+            if (path := Path("/sys/fs/cgroup", name)).exists():
+                spans = [[*map(int, span.split("-"))] for span in path.read_text().split(",")]
+                return cores == {core for span in spans for core in range(span[0], span[-1] + 1)}
+    return False
+
+
+def cores_for_rank(world_size: int) -> int:
+    """This rank's part of the machine. Cores that a launcher bound it to are its own already."""
+    cores, ranks = os.sched_getaffinity(0), ranks_here(world_size)
+    shared = len(cores) if _is_confined_with_launcher(cores) else os.cpu_count() or len(cores)
+    return max(1, min(len(cores), math.ceil(min(shared, _quota())) // ranks))
 
 
 def ranks_here(world_size: int) -> int:

@@ -12,6 +12,7 @@ from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.fields import Field
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.schema import Schema
+from uringpipe.errors import CorruptRecordError
 from uringpipe.pipes.passes import Context
 from uringpipe.pipes.rows import Rows
 from uringpipe.plan.keys import Words, hashed
@@ -75,11 +76,13 @@ class NativeSource:
         fill: Fill,
         schema: Schema | None = None,
         idx_path: Callable[[int], str | None] = lambda _: None,
+        is_indexed_right: Callable[[int], bool] = lambda _: True,
         **settings: Any,
     ) -> None:
         options = context.options
         self.limit = plan.limit
         self._names, self._fill, self._options, self._idx_path = names, fill, options, idx_path
+        self._is_indexed_right = is_indexed_right
         self._fields: Sequence[Field] = schema.fields if schema else ()
         group_bytes = max(1, min(_GROUP_BYTES, context.source_bytes // 8))
         settings = {
@@ -109,18 +112,29 @@ class NativeSource:
         limit = self._options.max_record_bytes
         return faults.to_error(fault, path, limit, self._fields, self._idx_path(fault.file))
 
+    def _blame_wrong_index(self, rows: Rows, batch: Batch) -> None:
+        for fault in batch.faults:
+            if fault.code in faults.MISPLACED and not self._is_indexed_right(fault.file):
+                path = self._names.path(fault.file, fault.number)
+                where = faults.place(path, fault.format, fault.number, fault.offset)
+                cause = faults.index_mismatch(self._idx_path(fault.file))
+                rows.end_at(fault.slot, CorruptRecordError(f"{where}: {cause}"))
+                return
+
     def next(self) -> Rows | None:
         batch = self._engine.next()
         if batch is None:
             return None
         rows = Rows(None, batch.rows, batch.slots, NativeOrigins(batch, self._names))
         rows.skipped = [(fault.slot, self._error(fault)) for fault in batch.faults]
+        rows.lost_bytes = {fault.slot: fault.lost_bytes for fault in batch.faults}
         if batch.failed:
             rows.error = rows.skipped.pop()[1]
         elif batch.slots < (self._options.batch_size or 0):
             # If the plan broke off, this is no last batch but the start of one that never came.
             rows.error = self._engine.plan_error
         self._fill(rows, batch)
+        self._blame_wrong_index(rows, batch)
         return rows
 
     def stats(self) -> dict[str, Any]:

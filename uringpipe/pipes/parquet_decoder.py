@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from uringpipe.errors import CorruptRecordError, ParseError, printable
 from uringpipe.pipes.arrow import arrow, null_rows
 from uringpipe.pipes.native_source import Names
 from uringpipe.pipes.parquet_columns import FileColumns, Selection
-from uringpipe.pipes.parquet_files import UNREADABLE, Storage, is_damage
+from uringpipe.pipes.parquet_files import UNREADABLE, Storage, Watch, is_damage
 from uringpipe.pipes.parquet_frames import Overflows, frame_rows
 from uringpipe.pipes.parquet_rows import Part, Stretch
 from uringpipe.pipes.parquet_steps import Steps, safe_rows
@@ -88,6 +89,7 @@ class DecoderSettings:
     storage: Storage
     columns: Columns
     names: Names
+    watch: Watch
     threads: int
     frame_bytes: int
     batch_rows: int
@@ -219,6 +221,11 @@ class Decoder:
     def read(self, parts: Iterable[Part]) -> Generator[Piece, None, None]:
         try:
             for part in parts:
-                yield from self._read(part)
+                confirm = partial(self._settings.watch.confirm, part.file, self._path(part.file))
+                confirm()
+                for piece in self._read(part):
+                    confirm()
+                    yield piece
+                    del piece
         finally:
             self.close()

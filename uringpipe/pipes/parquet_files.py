@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,9 +12,17 @@ from typing import Any
 import numpy as np
 
 from uringpipe.columns import Ints, offsets_of
-from uringpipe.errors import CorruptRecordError, import_extra, printable
+from uringpipe.errors import CHANGED, CorruptRecordError, import_extra, printable
 from uringpipe.pipes.arrow import arrow
-from uringpipe.plan.files import Lister, is_data, is_hidden, is_url, not_found
+from uringpipe.plan.files import (
+    Lister,
+    Snapshot,
+    is_hidden_from_arrow,
+    is_parquet_data,
+    is_url,
+    not_found,
+    was_data,
+)
 
 UNREADABLE = -1
 
@@ -54,22 +63,23 @@ class Storage:
         system, path = import_extra("fsspec.core", "parquet").url_to_fs(url, **self.options)
         return system, path
 
-    def expand(self, name: str) -> list[str]:
+    def expand(self, name: str, former: bool = False) -> list[str]:
+        wanted = was_data if former else is_parquet_data
         if not is_url(name):
-            return Lister(recursive=True).expand(name)
+            return Lister(wanted, True, is_hidden_from_arrow, not former).expand(name)
         system, path = self._file_system(name)
         if system.isfile(path):
             return [name]
         found = system.glob(path) if glob.has_magic(path) else system.find(path)
         depth = len(list(takewhile(lambda part: not glob.has_magic(part), Path(path).parts)))
-        found = [p for p in found if not any(map(is_hidden, Path(p).parts[depth:]))]
+        found = [p for p in found if not any(map(is_hidden_from_arrow, Path(p).parts[depth:]))]
         # What follows "::" says where an archive or a cache gets its bytes.
         head, separator, chain = name.partition("::")
         join = (lambda p: f"{head.partition('://')[0]}://{p}::{chain}") if separator else None
         names = [
             join(p) if join else system.unstrip_protocol(p)
             for p in sorted(found)
-            if is_data(os.path.basename(p)) and system.isfile(p)
+            if wanted(os.path.basename(p)) and system.isfile(p)
         ]
         if not names:
             raise not_found(name, "No data files at this URL")
@@ -107,6 +117,26 @@ class Storage:
             return [(i, group.num_rows, group.total_byte_size) for i, group in enumerate(groups)]
         finally:
             file.close(force=True)
+
+
+class Watch:
+    """Notices a local file that changes during a pass, by its size and time."""
+
+    def __init__(self, snapshot: Snapshot | None, paths: Sequence[str] = ()) -> None:
+        facts = (
+            zip(snapshot.sizes.tolist(), snapshot.mtimes_ns.tolist(), strict=True)
+            if snapshot
+            else ()
+        )
+        local = (file for file, path in enumerate(paths) if not is_url(path))
+        self._known = dict(zip(local, facts, strict=True))
+
+    def confirm(self, file: int, path: str) -> None:
+        if not is_url(path):
+            status = os.stat(path)
+            facts = status.st_size, status.st_mtime_ns
+            if self._known.setdefault(file, facts) != facts:
+                raise CorruptRecordError(f"{printable(path)}: {CHANGED}")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The pipe of Parquet rows."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch.utils.data import functional_datapipe
@@ -10,7 +10,7 @@ from uringpipe.pipes.arrow import arrow
 from uringpipe.pipes.native_source import ListedNames
 from uringpipe.pipes.parquet_columns import Selection
 from uringpipe.pipes.parquet_decoder import Columns
-from uringpipe.pipes.parquet_files import Catalog, Storage
+from uringpipe.pipes.parquet_files import Catalog, Storage, Watch
 from uringpipe.pipes.parquet_rows import Part
 from uringpipe.pipes.parquet_source import ParquetPlan, ParquetSource
 from uringpipe.pipes.passes import Context
@@ -18,7 +18,7 @@ from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.pipes.rows import Source
 from uringpipe.pipes.streamed import StreamedPaths
 from uringpipe.plan import order
-from uringpipe.plan.files import Expand, PathList, Snapshot, fingerprint, is_url
+from uringpipe.plan.files import Expand, fingerprint, sample_contents
 from uringpipe.plan.reading import Request, windows
 
 
@@ -79,8 +79,13 @@ class ParquetPipe(ReadingPipe):
         self._storage = Storage(dict(storage_options or {}))
         super().__init__(files, options)
 
-    def _lister(self) -> Expand:
-        return self._storage.expand
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_selection" not in state:  # pickled by a release whose storage held the columns
+            self._selection = Selection.checked(vars(self._storage)["columns"], None)
+
+    def _lister(self, former: bool = False) -> Expand:
+        return partial(self._storage.expand, former=former)
 
     def _accept_options(self) -> None:
         if self.options.shuffle == "global":
@@ -88,34 +93,35 @@ class ParquetPipe(ReadingPipe):
         super()._accept_options()
 
     def _catalog(self) -> Catalog:
+        """For the files as they were last looked at."""
         assert self._paths is not None
-        runtime, folder = self._runtime, self._paths.folder
-        paths = [path if is_url(path) else os.path.join(folder, path) for path in self._paths.all()]
-        snapshot = Snapshot.take([path for path in paths if not is_url(path)])
-        if runtime.catalog is None or not snapshot.is_like(runtime.catalog[0]):
-            runtime.catalog, runtime.fingerprint = (
-                (snapshot, Catalog.read(self._storage, paths)),
-                None,
-            )
-        catalog: Catalog = runtime.catalog[1]
+        runtime = self._runtime
+        runtime.catalog = runtime.catalog or Catalog.read(self._storage, self._paths.absolute())
+        catalog: Catalog = runtime.catalog
         return catalog
 
     def _count(self) -> int:
+        self._snapshot()
         return self._catalog().total
 
-    def _fingerprint(self, paths: PathList) -> str:
-        catalog = self._catalog()
-        return fingerprint(catalog.paths, catalog.bounds.tobytes(), catalog.sizes.tobytes())
+    def _identify(self) -> dict[str, Any]:
+        catalog, local = self._catalog(), self._local_paths()
+        return {
+            "files": fingerprint(catalog.paths, catalog.bounds.tobytes(), catalog.sizes.tobytes()),
+            "contents": fingerprint([], sample_contents(local)) if local == catalog.paths else None,
+        }
 
     def _source(self, context: Context) -> Source:
         request = context.request
         if self._upstream is None:
             catalog = self._catalog()
             columns = Columns(self._selection, self._storage, catalog.paths)
-            names = ListedNames(catalog.paths)
-            return ParquetSource(_plan(catalog, request), self._storage, columns, names, context)
+            names, watch = ListedNames(catalog.paths), Watch(self._runtime.snapshot, catalog.paths)
+            return ParquetSource(
+                _plan(catalog, request), self._storage, columns, names, watch, context
+            )
         paths = StreamedPaths(self._upstream, self._lister())
         window_bytes = request.half_window_bytes if request.shuffle else 0
         plan = ParquetPlan(_streamed_parts(paths, self._storage), window_bytes=window_bytes)
         columns = Columns(self._selection, self._storage, ())
-        return ParquetSource(plan, self._storage, columns, paths, context)
+        return ParquetSource(plan, self._storage, columns, paths, Watch(None), context)

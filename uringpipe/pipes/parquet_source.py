@@ -13,7 +13,7 @@ from uringpipe.errors import printable
 from uringpipe.pipes.arrow import to_column
 from uringpipe.pipes.native_source import GROUP_RECORDS, Names
 from uringpipe.pipes.parquet_decoder import Columns, Decoder, DecoderSettings
-from uringpipe.pipes.parquet_files import Storage
+from uringpipe.pipes.parquet_files import Storage, Watch
 from uringpipe.pipes.parquet_rows import STRETCH_BYTES, Part, Stretch, regroup
 from uringpipe.pipes.parquet_windows import Shuffler, windows_by_bytes, windows_by_rows
 from uringpipe.pipes.passes import Context
@@ -65,13 +65,19 @@ class _Group(NamedTuple):
 
 class ParquetSource:
     def __init__(
-        self, plan: ParquetPlan, storage: Storage, columns: Columns, names: Names, context: Context
+        self,
+        plan: ParquetPlan,
+        storage: Storage,
+        columns: Columns,
+        names: Names,
+        watch: Watch,
+        context: Context,
     ) -> None:
         self.limit = plan.limit
         self._plan, self._names, self._context = plan, names, context
         self._size = context.options.batch_size or GROUP_RECORDS
         settings = DecoderSettings(
-            *(storage, columns, names, context.threads),
+            *(storage, columns, names, watch, context.threads),
             frame_bytes=min(STRETCH_BYTES, plan.window_bytes or STRETCH_BYTES),
             batch_rows=context.options.batch_size or 1,
             exact_frames=bool(plan.window_bytes),

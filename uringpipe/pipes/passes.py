@@ -1,5 +1,6 @@
 """One pass: takes batches from a source, has them decoded and transformed, and hands them over."""
 
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -7,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.columns import nbytes
 from uringpipe.engine.pool import Pool
-from uringpipe.pipes.collate import collate
+from uringpipe.errors import ParseError
+from uringpipe.pipes.collate import collate_transformed
 from uringpipe.pipes.options import Options
+from uringpipe.pipes.pieces import Pieces
 from uringpipe.pipes.rows import Rows, Source, Work
 from uringpipe.pipes.splitting import split
 from uringpipe.pipes.stage import Stage
+from uringpipe.plan import state as states
 from uringpipe.plan.keys import hashed
 from uringpipe.plan.reading import Request
 from uringpipe.vision.opencv import use_one_thread
@@ -32,6 +35,7 @@ class Stats:
     producer_wait_s: float = 0.0
     consumer_wait_s: float = 0.0
     fallback_reason: str | None = None
+    bytes_lost: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,12 @@ class Context:
     options: Options
     request: Request
     pool: Pool
+    worker: list[int] | None  # its number, and how many there are
     threads: int
     channel_bytes: int
     staged: bool
+    # Asked when every record was skipped. None makes a pass that neither warns nor raises of skips.
+    any_record_parses: Callable[[], bool] | None
 
     @property
     def source_bytes(self) -> int:
@@ -67,13 +74,24 @@ class Shaper:
     as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
 
 
+def _warn_each_time(message: str) -> None:
+    """`warnings.warn` would keep every message for ever, to show each only once."""
+    caller = sys._getframe(1)
+    warnings.warn_explicit(
+        message, UserWarning, caller.f_code.co_filename, caller.f_lineno, __name__
+    )
+
+
 class Pass:
     def __init__(self, source: Source, shaper: Shaper, context: Context) -> None:
         self.request = context.request
         self.steps = 0
         self.open = True
         self._source, self._shaper, self._context = source, shaper, context
-        self._records = self._skipped = 0
+        self._records = self._skipped = self._bytes_lost = 0
+        self._parsed = False
+        self._first_parse_error: Exception | None = None
+        self._pieces = Pieces(source, context.channel_bytes // 16)
         self._stage: Stage | None = None
         if context.staged:
             use_one_thread()
@@ -83,11 +101,11 @@ class Pass:
                 threads=context.threads,
                 most_jobs=max(4, 2 * context.threads),
                 most_bytes=context.channel_bytes - context.source_bytes,
-                size_of=lambda rows: nbytes(rows.columns),
+                size_of=self._pieces.weigh,
             )
 
     def _next_work(self) -> Work | None:
-        rows = self._source.next()
+        rows = self._source.next() if self._context.options.batch_size else self._pieces.next()
         return None if rows is None else self._work(rows)
 
     def _transform(self, rows: Rows, transform: Any) -> Work:
@@ -104,7 +122,7 @@ class Pass:
             yield from self._shaper.decode(rows, self._context)
         if options.batch_size and options.transform is None and options.collate is None:
             return self._shape(rows)
-        rows.columns = list(self._shaper.as_records(rows.columns))
+        columns, rows.columns = rows.columns, list(self._shaper.as_records(rows.columns))
         if options.transform is not None:
             yield from self._transform(rows, options.transform)
         if options.batch_size and rows.count and not rows.error:
@@ -112,7 +130,7 @@ class Pass:
             rows.columns = (
                 options.collate(records)
                 if options.collate
-                else collate(records, self._context.pool)
+                else collate_transformed(rows, columns, self._context.pool)
             )
         return rows
 
@@ -130,14 +148,28 @@ class Pass:
         rows = self._source.next()
         return None if rows is None else self._shape(rows)
 
-    def _report(self, error: Exception) -> None:
+    def _report(self, rows: Rows, slot: int, error: Exception) -> None:
+        lost = rows.lost_bytes.get(slot, 0)
         self._skipped += 1
-        warnings.warn(f"Skipped {error}", stacklevel=3)
+        self._bytes_lost += lost
+        if isinstance(error, ParseError):
+            self._first_parse_error = self._first_parse_error or error
+        if self._context.any_record_parses:
+            _warn_each_time(
+                f"Skipped {error}" + f" ({lost:,} bytes, at least 1 record)" * bool(lost)
+            )
+
+    def _refuse_empty_pass(self) -> None:
+        error, check = self._first_parse_error, self._context.any_record_parses
+        if error and not self._parsed and check and not check():
+            raise ParseError(
+                f"no record could be parsed, so the epoch is empty. The first: {error}"
+            )
 
     def _hand_batch(self, rows: Rows, wanted: int) -> Iterator[Any]:
         options = self._context.options
-        for _, error in rows.skipped:
-            self._report(error)
+        for slot, error in rows.skipped:
+            self._report(rows, slot, error)
         if rows.error or not wanted or (options.drop_last and rows.slots != options.batch_size):
             return
         self.steps += 1
@@ -157,26 +189,31 @@ class Pass:
             if slot >= wanted:
                 break
             while skipped and skipped[-1][0] < slot:
-                self._report(skipped.pop()[1])
+                self._report(rows, *skipped.pop())
             self.steps = first + slot + 1
             self._records += 1
             yield record
         while skipped:
-            self._report(skipped.pop()[1])
+            self._report(rows, *skipped.pop())
         if not rows.error:
             self.steps = first + wanted
 
-    def run(self) -> Generator[Any, None, None]:
+    def position(self) -> Any:
+        return states.dump_position(self.request.position, self.steps, self._context.worker)
+
+    def items(self) -> Generator[Any, None, None]:
         hand_over = self._hand_batch if self._context.options.batch_size else self._hand_records
         left = self._source.limit
         try:
             while (rows := self._next_rows()) is not None:
                 wanted = rows.slots if left is None else min(rows.slots, left)
                 left = None if left is None else left - wanted
+                self._parsed |= rows.count > 0
                 yield from hand_over(rows, wanted)
                 if rows.error:
                     raise rows.error
                 del rows  # or its memory would be held while the next batch is awaited
+            self._refuse_empty_pass()
         finally:
             self.close()
 
@@ -190,4 +227,6 @@ class Pass:
             read_bytes = figures["max_channel_bytes"]
             figures.update(self._stage.stats())
             figures["max_channel_bytes"] += read_bytes
-        return Stats(records=self._records, skipped=self._skipped, **figures)
+        return Stats(
+            records=self._records, skipped=self._skipped, bytes_lost=self._bytes_lost, **figures
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 from torch.utils.data import get_worker_info
+from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from uringpipe.pipes.options import Options
 
@@ -36,12 +37,20 @@ class RankFinder:
             ranks = instances
         self._applied[group] = instance % ranks, ranks
 
+    def worker(self) -> tuple[int, int] | None:
+        """This process's number among its loader's workers, and how many those are."""
+        if worker := get_worker_info():
+            return worker.id, worker.num_workers
+        # torchdata's DataLoader2 tells its workers only through apply_sharding.
+        return self._applied.get(SHARDING_PRIORITIES.MULTIPROCESSING)
+
     def find(self, options: Options) -> tuple[int, int]:
         if options.rank is not None and options.world_size is not None:
             return options.rank, options.world_size
         rank, world_size = 0, 1
-        for _, (instance, instances) in sorted(self._applied.items(), reverse=True):
-            rank, world_size = rank + world_size * instance, world_size * instances
+        for group, (instance, instances) in sorted(self._applied.items(), reverse=True):
+            if group != SHARDING_PRIORITIES.MULTIPROCESSING:
+                rank, world_size = rank + world_size * instance, world_size * instances
         return (rank, world_size) if world_size > 1 else self.in_group() or (0, 1)
 
     def warn_if_ungrouped(self, options: Options) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils.data import functional_datapipe
 
 from uringpipe.engine.batch import Batch
-from uringpipe.pipes.native_source import Fill
+from uringpipe.pipes.native_source import Fill, Names
 from uringpipe.pipes.rows import Rows
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 
@@ -25,5 +25,5 @@ class RecordPipe(TFRecordPipe):
     def __init__(self, files: Any, **options: Any) -> None:
         super().__init__(files, options)
 
-    def _parsing(self) -> tuple[Fill, None]:
+    def _parsing(self, names: Names) -> tuple[Fill, None]:
         return _fill, None

@@ -1,7 +1,7 @@
 """A batch on its way from a source to the user, with the faults met in it."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -31,20 +31,52 @@ class Rows:
     origins: Origins
     skipped: list[tuple[int, Exception]] = field(default_factory=list)  # by slot
     error: Exception | None = None  # ends the pass after these rows
-    kept: Ints | None = None  # of the source's rows, once some were rejected
+    kept: Ints | None = None  # of the source's rows, once some were rejected or cut off
+    first_slot: int = 0  # of the source's slots, once some were cut off
+    lost_bytes: dict[int, int] = field(default_factory=dict)  # to damage, by slot
 
     def _of_kept(self, values: Any) -> Any:
         return values if self.kept is None else values[self.kept]
 
     def row_slots(self) -> list[int]:
-        return list(self._of_kept(self.origins.slots()).tolist())
+        return list((self._of_kept(self.origins.slots()) - self.first_slot).tolist())
 
     def keys(self) -> Words:
         keys: Words = self._of_kept(self.origins.keys())
         return keys
 
+    def describe(self, row: int) -> str:
+        return self.origins.describe(row if self.kept is None else int(self.kept[row]))
+
+    def cut(self, count: int) -> "tuple[Rows, Rows]":
+        """The first rows, and the rest with any error that follows them."""
+        rows, edge = np.arange(self.count), self.row_slots()[count]
+        kept = rows if self.kept is None else self.kept
+        head, rest = (
+            replace(self, columns=select(self.columns, part), count=len(part), kept=kept[part])
+            for part in (rows[:count], rows[count:])
+        )
+        head.slots, head.error = edge, None
+        head.skipped = [pair for pair in self.skipped if pair[0] < edge]
+        rest.slots, rest.first_slot = self.slots - edge, self.first_slot + edge
+        rest.skipped = [(slot - edge, error) for slot, error in self.skipped if slot >= edge]
+        rest.lost_bytes = {slot - edge: size for slot, size in self.lost_bytes.items()}
+        return head, rest
+
+    def end_at(self, slot: int, error: Exception) -> None:
+        """End the pass with this error, unless one comes before that slot."""
+        rows = np.flatnonzero(np.array(self.row_slots(), np.int64) < slot)
+        self.skipped = [pair for pair in self.skipped if pair[0] < slot]
+        if len(rows) + len(self.skipped) == slot:
+            self.error = error
+            self._keep(rows)
+
+    def _keep(self, rows: Ints) -> None:
+        self.columns, self.count = select(self.columns, rows), len(rows)
+        self.kept = rows if self.kept is None else self.kept[rows]
+
     def _locate(self, row: int, error: Exception) -> Exception:
-        where = self.origins.describe(row if self.kept is None else int(self.kept[row]))
+        where = self.describe(row)
         if isinstance(error, UringpipeError):
             located = type(error)(f"{where}: {error}")
             located.__cause__ = error.__cause__
@@ -67,9 +99,7 @@ class Rows:
             keep[row] = False
             self.skipped.append((slots[row], self._locate(row, error)))
         self.skipped.sort(key=lambda pair: pair[0])
-        rows = np.flatnonzero(keep)
-        self.columns, self.count = select(self.columns, rows), len(rows)
-        self.kept = rows if self.kept is None else self.kept[rows]
+        self._keep(np.flatnonzero(keep))
 
 
 class Source(Protocol):

@@ -14,38 +14,43 @@ from uringpipe.pipes.native_source import Fill, ListedNames, Names, NativeSource
 from uringpipe.pipes.passes import Context
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.pipes.rows import Source
-from uringpipe.pipes.streamed import StreamedPaths, in_groups
+from uringpipe.pipes.streamed import StreamedPaths
 from uringpipe.plan import reading
 from uringpipe.plan.extents import file_extents
-from uringpipe.plan.files import Expand, Lister, PathList, Snapshot, fingerprint, sample_contents
+from uringpipe.plan.files import (
+    Expand,
+    Lister,
+    Snapshot,
+    fingerprint,
+    is_hidden_from_arrow,
+    sample_contents,
+    was_data,
+)
 from uringpipe.plan.idx import match_files
 from uringpipe.plan.index import Index
 from uringpipe.plan.scan import Scanner
 from uringpipe.plan.shards import Consumer
 
-# Paths are taken from a datapipe until they stand for this much to read.
-_STREAMED_BYTES = 64 << 20
-_STREAMED_FILES = 64
+# Paths are taken from a datapipe as far ahead as files can be inflated side by side.
+_MOST_STREAMED_AHEAD = 8
 
 
 def _streamed_pieces(paths: StreamedPaths, format: int) -> Iterator[Piece]:
-    sized = ((file, path, os.path.getsize(path)) for file, path in paths)
-    for group in in_groups(sized, lambda item: max(item[2] / _STREAMED_BYTES, 1 / _STREAMED_FILES)):
-        snapshot = Snapshot.take([os.path.abspath(path) for _, path, _ in group])
-        files = [file for file, _, _ in group]
-        yield file_extents(snapshot, np.arange(len(group)), format=format, file=files)
+    for file, path in paths:
+        snapshot = Snapshot.take([os.path.abspath(path)])
+        yield file_extents(snapshot, np.zeros(1, np.int64), format=format, file=file)
 
 
 class TFRecordPipe(ReadingPipe):
     _KIND = "tfrecord"
     _engine_settings: dict[str, Any] | None = None
 
-    def _parsing(self) -> tuple[Fill, Schema | None]:
+    def _parsing(self, names: Names) -> tuple[Fill, Schema | None]:
         """How native batches become columns. It must not refer to the pipe, which holds it."""
         raise NotImplementedError
 
-    def _lister(self) -> Expand:
-        return Lister().expand
+    def _lister(self, former: bool = False) -> Expand:
+        return (Lister(was_data, False, is_hidden_from_arrow, False) if former else Lister()).expand
 
     def _accept_options(self) -> None:
         super()._accept_options()
@@ -59,19 +64,16 @@ class TFRecordPipe(ReadingPipe):
     def _can_change_world(self) -> bool:
         return super()._can_change_world and self.options.index is not False
 
-    def _snapshot(self) -> Snapshot:
-        assert self._paths is not None
-        return Snapshot.take(self._paths.absolute())
+    def _identify(self) -> dict[str, Any]:
+        snapshot = self._runtime.snapshot
+        assert snapshot is not None
+        facts = snapshot.sizes.tobytes(), sample_contents(snapshot.paths)
+        return {"files": fingerprint(snapshot.paths, *facts)}
 
-    def _fingerprint(self, paths: PathList) -> str:
-        snapshot = self._snapshot()
-        return fingerprint(
-            snapshot.paths, snapshot.sizes.tobytes(), sample_contents(snapshot.paths)
-        )
-
-    def _index(self) -> Index:
-        options, runtime, snapshot = self.options, self._runtime, self._snapshot()
-        if runtime.catalog is None or not snapshot.is_like(runtime.catalog.snapshot):
+    def _index(self, snapshot: Snapshot | None = None) -> Index:
+        snapshot = snapshot or self._snapshot()
+        options, runtime = self.options, self._runtime
+        if runtime.catalog is None:
             # The other processes of this machine wait for a scan, so it may have their cores.
             threads = options.threads or machine.usable_cores()
             scanner = Scanner(
@@ -82,7 +84,6 @@ class TFRecordPipe(ReadingPipe):
                 threads,
             )
             runtime.catalog = Index(snapshot, scanner, self._idx_paths)
-            runtime.fingerprint = None
         index: Index = runtime.catalog
         return index
 
@@ -91,28 +92,32 @@ class TFRecordPipe(ReadingPipe):
             raise TypeError("len() is unavailable with index=False")
         return self._index().total
 
-    def _plan(self, request: reading.Request) -> tuple[reading.Plan, Names]:
-        format = FORMATS[self.options.compression]
+    def _plan(self, context: Context) -> tuple[reading.Plan, Names, Index | None]:
+        request, format = context.request, FORMATS[self.options.compression]
         if self._upstream is not None:
             paths = StreamedPaths(self._upstream, self._lister())
-            return reading.Plan(
-                _streamed_pieces(paths, format), reading.interleaving(request)
-            ), paths
+            ahead = {"extents_ahead": 1 + min(context.threads, _MOST_STREAMED_AHEAD)}
+            settings = reading.interleaving(request) or ahead
+            return reading.Plan(_streamed_pieces(paths, format), settings), paths, None
+        snapshot = self._runtime.snapshot
+        assert snapshot is not None
         simple = request.consumer == Consumer() and not (
             request.shuffle or request.position.started or self._idx_paths
         )
         if simple or self.options.index is False:
-            snapshot = self._snapshot()
-            return reading.plan_whole_files(snapshot, format, request), ListedNames(snapshot.paths)
-        index = self._index()
-        return reading.plan_indexed(index, request), ListedNames(index.snapshot.paths)
+            plan = reading.plan_whole_files(snapshot, format, request)
+            return plan, ListedNames(snapshot.paths), None
+        index = self._index(snapshot)
+        return reading.plan_indexed(index, request), ListedNames(snapshot.paths), index
 
     def _source(self, context: Context) -> Source:
-        idx_paths = self._idx_paths
+        (plan, names, index), idx_paths = self._plan(context), self._idx_paths
         return NativeSource(
-            *self._plan(context.request),
+            plan,
+            names,
             context,
-            *self._parsing(),
+            *self._parsing(names),
             lambda file: idx_paths[file] if idx_paths else None,
+            lambda file: index is None or index.is_right_about(file),
             **(self._engine_settings or {}),
         )

@@ -58,7 +58,7 @@ def _seal(offsets: Ints, numbers: Ints) -> Words:
 def unseal(words: Words, numbers: Ints) -> tuple[Ints, Ints]:
     """The offsets in these words, and which of the words are damaged."""
     offsets = (words & np.uint64((1 << int(_OFFSET_BITS)) - 1)).astype(np.int64)
-    return offsets, np.flatnonzero(_seal(offsets, numbers) != words)
+    return offsets, np.flatnonzero((_seal(offsets, numbers) != words) | (offsets < numbers))
 
 
 def _map_words(descriptor: int, count: int) -> Words:

@@ -6,30 +6,60 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import PurePath
+from typing import Any, TypeVar
 
 import numpy as np
 
 from uringpipe.columns import Ints, offsets_of
+from uringpipe.plan.shard_names import braced_names, sharded_names
+
+T = TypeVar("T")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
-_SHARDED = re.compile(r"(.+)@(\d+)(\.[^/]*)?")
-_NOT_DATA = (".crc", ".idx", ".index", ".tfindex", ".json", ".txt", ".md", ".csv", ".pbtxt")
+_NOTES = (".json", ".txt", ".md", ".csv", ".pbtxt")
+_INDEXES = (".crc", ".idx", ".index", ".tfindex")
+
+# What Spark, Hadoop, Hive and Delta Lake leave beside their output: markers, and work folders.
+_JOB_LEFTOVERS = re.compile(
+    r"_(SUCCESS|FAILURE|temporary|logs|metadata|common_metadata|spark_metadata|delta_log|_magic"
+    r"|(started|committed)_(vacuum)?\d+|(task_)?tmp\..*|distcp_logs.*)|.*(_\$folder\$|\._COPYING_)",
+    re.DOTALL,
+)
 
 # Gives the files that one path, directory or pattern stands for.
 Expand = Callable[[str], list[str]]
 
 
 def is_hidden(name: str) -> bool:
+    return name.startswith(".") or bool(_JOB_LEFTOVERS.fullmatch(name))
+
+
+def is_hidden_from_arrow(name: str) -> bool:
     return name.startswith((".", "_"))
+
+
+def is_note(name: str) -> bool:
+    """Whether this is a file that describes a data set, and holds none of it."""
+    return name.startswith(("README", "LICENSE")) or name.endswith((*_NOTES, ".spec"))
 
 
 def is_data(name: str) -> bool:
     """Whether a directory or a glob should include this name among its shards."""
+    return not (is_hidden(name) or is_note(name) or name.endswith((*_INDEXES, ".tfidx")))
+
+
+def is_parquet_data(name: str) -> bool:
+    return is_data(name) and not is_hidden_from_arrow(name)
+
+
+def was_data(name: str) -> bool:
+    """The rule that some saved states were made under, in place of the two above."""
     return not (
-        is_hidden(name) or name.startswith(("README", "LICENSE")) or name.endswith(_NOT_DATA)
+        name.startswith((".", "_", "README", "LICENSE")) or name.endswith(_NOTES + _INDEXES)
     )
 
 
@@ -45,21 +75,17 @@ def names_in(files: Any) -> Iterator[str]:
     """The strings in a path or a collection of paths."""
     if isinstance(files, str | bytes | os.PathLike):
         yield os.fsdecode(files)
+    elif hasattr(files, "read") and hasattr(files, "close"):
+        raise TypeError("files must be paths, not an open file: pass its name")
     elif isinstance(files, Iterable):
         for item in sorted(files) if isinstance(files, set | frozenset) else files:
             if not isinstance(item, str | bytes | os.PathLike):
                 raise TypeError(f"files must hold paths, not {type(item).__name__}")
+            if "\0" in os.fsdecode(item):
+                raise TypeError(f"files must hold paths, not a file's contents: {item!r:.40}")
             yield os.fsdecode(item)
     else:
         raise TypeError(f"files must be a path, a list or a datapipe, not {type(files).__name__}")
-
-
-def sharded_names(name: str) -> list[str] | None:
-    """The files that `name@N` stands for."""
-    if not (match := _SHARDED.fullmatch(name)) or not 0 < int(match[2]) <= 10**6:
-        return None
-    count = int(match[2])
-    return [f"{match[1]}-{i:05d}-of-{count:05d}{match[3] or ''}" for i in range(count)]
 
 
 @dataclass(frozen=True)
@@ -68,6 +94,8 @@ class Lister:
 
     wanted: Callable[[str], bool] = is_data
     recursive: bool = False
+    hides: Callable[[str], bool] = is_hidden  # a folder
+    hides_in_globs: bool = True  # whether a wildcard also passes over such folders on its way
 
     def in_directory(self, path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
         if (real := os.path.realpath(path)) in above:
@@ -76,7 +104,7 @@ class Lister:
             entries = sorted(scan, key=lambda entry: entry.name)
         for entry in entries:
             if entry.is_dir():
-                if self.recursive and not is_hidden(entry.name):
+                if self.recursive and not self.hides(entry.name):
                     yield from self.in_directory(entry.path, above | {real})
             elif self.wanted(entry.name):
                 yield entry.path if entry.is_file() else _regular(entry.path)
@@ -87,12 +115,15 @@ class Lister:
         while folder and not os.path.isdir(folder):
             folder = os.path.dirname(folder)
         escaped = glob.escape(folder) + pattern[len(folder) :]
+        spelt_out = PurePath(pattern).parts
         for path in sorted(glob.glob(escaped, recursive=True)):
-            name = os.path.basename(path)
+            *passed, name = PurePath(path[len(folder) :].lstrip("/")).parts or ("",)
+            if self.hides_in_globs and any(self.hides(p) and p not in spelt_out for p in passed):
+                continue
             if not os.path.isdir(path):
                 if self.wanted(name):
                     yield _regular(path)
-            elif "**" not in pattern and not is_hidden(name):
+            elif "**" not in pattern and not self.hides(name):
                 yield from self.in_directory(path)
 
     def expand(self, name: str) -> list[str]:
@@ -106,15 +137,27 @@ class Lister:
             found, cause = list(self.in_directory(path)), "No data files directly in this directory"
         elif os.path.lexists(path):
             return [_regular(path)]
-        elif shards := sharded_names(path):
+        elif (shards := sharded_names(path)) and (os.path.lexists(shards[0]) or "{" not in path):
             return list(map(_regular, shards))
         elif glob.has_magic(path):
             found, cause = list(self._glob(path)), "No data files match this pattern"
+        elif braced_names(path):
+            found, cause = [], ""
         else:
             return [_regular(path)]
+        if not found and (names := braced_names(path)):
+            return [file for each in names for file in self.expand(each)]
         if not found:
             raise not_found(name, cause)
         return found
+
+
+def siblings(path: str) -> list[str]:
+    """The paths in this one's folder, spelt as it is."""
+    folder, slash, _ = path.rpartition("/")
+    with suppress(OSError):
+        return [folder + slash + name for name in os.listdir(folder + slash or ".")]
+    return []
 
 
 def _regular(path: str) -> str:
@@ -126,13 +169,13 @@ def _regular(path: str) -> str:
 class PathList:
     """Millions of paths in two allocations, which forked workers share without copying."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str], folder: str | None = None) -> None:
         encoded = [os.fsencode(path) for path in paths]
         if not encoded:
             raise ValueError("files is empty")
         self._joined = b"".join(encoded)
         self._offsets = offsets_of([len(path) for path in encoded])
-        self.folder = os.getcwd()
+        self.folder = folder or os.getcwd()
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -150,7 +193,7 @@ class PathList:
 
     def absolute(self) -> list[str]:
         """The paths, whatever the working directory has become since they were listed."""
-        return [os.path.join(self.folder, path) for path in self.all()]
+        return [path if is_url(path) else os.path.join(self.folder, path) for path in self.all()]
 
 
 def fingerprint(paths: list[str], *facts: bytes) -> str:
@@ -162,10 +205,15 @@ def fingerprint(paths: list[str], *facts: bytes) -> str:
     return digest.hexdigest()[:32]
 
 
-def sample_contents(paths: list[str]) -> bytes:
+def spread(items: Sequence[T], count: int) -> Sequence[T]:
+    """At most this many of the items, from all over."""
+    return items[:: max(1, -(-len(items) // count))]
+
+
+def sample_contents(paths: Sequence[str], count: int = 8) -> bytes:
     """The two ends of a few files, for sets whose names and sizes are alike."""
     samples = []
-    for path in paths[:: -(-len(paths) // 8)]:
+    for path in spread(paths, count):
         with open(path, "rb") as file:
             samples.append(file.read(1024))
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1024))

@@ -88,7 +88,8 @@ def read_idx(path: str, data_path: str, data_bytes: int) -> Scanned:
     pairs = _read_pairs(path)
     if cause := _mismatch(pairs, data_path, data_bytes):
         raise CorruptRecordError(
-            f"the index {printable(path)} doesn't match {printable(data_path)}: {cause}"
+            f"the index {printable(path)} doesn't match {printable(data_path)}: {cause}. The "
+            "index is stale, or for another file: make it again, or leave index= out"
         )
     return Scanned(Summary(PLAIN, len(pairs), 0), pairs[:, 0].copy())
 

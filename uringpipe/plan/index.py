@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from uringpipe.columns import Ints, offsets_of
 from uringpipe.engine.library import PLAIN
+from uringpipe.engine.mapped import read_words
 from uringpipe.engine.reader import Piece
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.plan import cache
@@ -33,6 +34,7 @@ class Index:
         self._scanner = scanner
         self._idx_paths = idx_paths
         self._maps: dict[int, Words] = {}
+        self._confirmed: dict[int, bool] = {}
         facts = zip(
             snapshot.paths, snapshot.sizes.tolist(), snapshot.mtimes_ns.tolist(), strict=True
         )
@@ -99,20 +101,52 @@ class Index:
             self._maps[file] = found.words
         return self._maps[file]
 
+    def _mended(self, file: int, numbers: Ints) -> Ints:
+        """Offsets that were read as damaged, perhaps only for being beside a truncated entry's."""
+        self._maps.pop(file, None)
+        words = self._words(file)
+        found, damaged = cache.unseal(read_words(words.ctypes.data + 8 * numbers), numbers)
+        return cache.unseal(self._rebuild(file)[numbers], numbers)[0] if len(damaged) else found
+
+    def is_right_about(self, file: int) -> bool:
+        """Whether the file's records start where this index says, as far as damage lets one see.
+
+        A wrong offset looks like damage, and skipping it would lose sound records. So a file that
+        seems damaged is scanned, once.
+        """
+        if self.formats[file] != PLAIN or self.damaged[file]:
+            return True
+        if file not in self._confirmed:
+            ((_, scanned),) = self._scanner.scan(self.snapshot, [file], lambda _: None)
+            numbers = np.arange(self.counts[file])
+            own = self.offsets(np.full(len(numbers), file), numbers)
+            places = np.searchsorted(own, scanned.offsets)
+            # Damage may stand for several records, and a sound record stands for one.
+            joined = np.count_nonzero(np.diff(places, append=len(own)) != 1)
+            self._confirmed[file] = bool(
+                np.isin(scanned.offsets, own).all() and joined <= scanned.summary.damaged
+            )
+        return self._confirmed[file]
+
     def offsets(self, files: Ints, numbers: Ints) -> Ints:
         """Where these records of plain files start. One past the last stands for the file's end."""
         result = np.where(numbers > 0, self.snapshot.sizes[files], 0)
         inner = np.flatnonzero((numbers > 0) & (numbers < self.counts[files]))
         inner = inner[np.argsort(files[inner], kind="stable")]
         files, numbers = files[inner], numbers[inner]
+        distinct, counts = np.unique(files, return_counts=True)
         words = np.empty(len(inner), np.uint64)
-        starts = np.flatnonzero(np.diff(files, prepend=-1)).tolist()
-        for start, stop in zip(starts, [*starts[1:], len(files)], strict=False):
-            words[start:stop] = self._words(int(files[start]))[numbers[start:stop]]
+        edges = offsets_of(counts)
+        for first in range(0, len(distinct), _MOST_MAPS):
+            part = slice(first, first + _MOST_MAPS)
+            maps = list(map(self._words, distinct[part].tolist()))
+            bases = np.repeat([mapped.ctypes.data for mapped in maps], counts[part])
+            rows = slice(edges[first], edges[first] + len(bases))
+            words[rows] = read_words(bases + 8 * numbers[rows])
         found, damaged = cache.unseal(words, numbers)
         for file in set(files[damaged].tolist()):
             own = files == file
-            found[own] = cache.unseal(self._rebuild(file)[numbers[own]], numbers[own])[0]
+            found[own] = self._mended(file, numbers[own])
         result[inner] = found
         return result
 

@@ -32,18 +32,19 @@ class Position:
     """How far an epoch has come.
 
     `history` has (world size, steps that each rank took) for each world that worked on it. A worker
-    counts its own steps after those.
+    counts its own steps after those. Workers divide a rank's steps in multiples of `grain`.
     """
 
     history: tuple[tuple[int, int], ...] = ()
     worker_steps: int = 0
+    grain: int = 1
 
     def in_world(self, world_size: int) -> "Position":
         """The same place, with this world as the last in its history."""
         history = tuple(layer for layer in self.history if layer[1])
         if not history or history[-1][0] != world_size:
             history += ((world_size, 0),)
-        return Position(history, self.worker_steps)
+        return Position(history, self.worker_steps, self.grain)
 
     @property
     def started(self) -> bool:
@@ -158,11 +159,20 @@ class Assignment:
         return take(self.ranges, start, self.length)
 
 
-def _worker_part(share: Share, done_steps: int, consumer: Consumer) -> list[Range]:
+def is_miscounted(records: int, workers: int, batch_size: int, drop_last: bool) -> bool:
+    """Whether a loader that batches each worker's even part has another length than it says."""
+    parts = (_split(records, worker, workers) for worker in range(workers))
+    spare = 0 if drop_last else batch_size - 1
+    batches = sum((stop - start + spare) // batch_size for start, stop in parts)
+    return batches != (records + spare) // batch_size
+
+
+def _worker_part(share: Share, done_steps: int, consumer: Consumer, grain: int) -> list[Range]:
     """Full batches are split into stretches. Short ones go to the workers that are asked last."""
     left = max(share.steps - done_steps, 0)
     short = min(left, 2 if share.cut else int(share.count % share.size > 0))
-    first, last = _split(left - short, consumer.worker, consumer.workers)
+    edges = _split(-((short - left) // grain), consumer.worker, consumer.workers)
+    first, last = (min(edge * grain, left - short) for edge in edges)
     parts = [(first, last)] + [
         (step, step + 1)
         for step in range(left - short, left)
@@ -188,7 +198,7 @@ def assign(
             ranges, share.count, share.consumed(steps + position.worker_steps), share.cut
         )
 
-    parts = _worker_part(share, steps, consumer)
+    parts = _worker_part(share, steps, consumer, position.grain)
     count = _length(parts)
     if consumer.worker == consumer.workers - 1:
         parts.append((share.count, share.count + share.spare))

@@ -18,8 +18,8 @@ def count_in(value: Any, lowest: int = 0) -> int:
     return value
 
 
-def check_state(state: Any, kind: str, settings: Mapping[str, Any], *fields: str) -> int:
-    """Refuse a state that another kind of pipe, or other settings, made. Returns its epoch."""
+def check_state(state: Any, kind: str, *fields: str) -> int:
+    """Refuse a state that another kind of pipe made, or that lacks a field. Returns its epoch."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError("this is not a state from a uringpipe state_dict()")
     if state["version"] != VERSION:
@@ -32,26 +32,41 @@ def check_state(state: Any, kind: str, settings: Mapping[str, Any], *fields: str
     saved = state.get("settings")
     if not isinstance(saved, Mapping) or any(name not in state for name in ("epoch", *fields)):
         raise ValueError("this state is damaged: a field is missing")
+    return count_in(state["epoch"])
+
+
+def damaged() -> ValueError:
+    return ValueError("this state is damaged: its position can't be read")
+
+
+def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
+    if not isinstance(saved, Mapping):
+        raise ValueError("this state is damaged: its settings can't be read")
     for name, value in settings.items():
+        # Not every release, and not every kind of storage, samples the files' contents.
+        if name == "contents" and None in (value, saved.get(name)):
+            continue
         if saved.get(name) != value:
             difference = (
-                "other files" if name == "files" else f"{name}={saved.get(name)!r}, not {value!r}"
+                "other files"
+                if name in ("files", "contents")
+                else f"{name}={saved.get(name)!r}, not {value!r}"
             )
             raise ValueError(
                 f"this state was saved for {difference}. To go on from the start of an epoch "
                 "instead, call set_epoch()."
             )
-    return count_in(state["epoch"])
 
 
 def dump_position(start: Position, steps: int, worker: list[int] | None) -> dict[str, Any]:
     """The place `steps` after `start`, for a rank, or for the worker [id, count] within it."""
     *earlier, (world_size, taken) = start.history
     history = [*earlier, (world_size, taken if worker else taken + steps)]
-    return {
+    position = {
         "history": [list(layer) for layer in history if layer[1]],
         "worker": [*worker, world_size, start.worker_steps + steps] if worker else None,
     }
+    return position if start.grain == 1 else {**position, "grain": start.grain}
 
 
 def load_position(saved: Any) -> Position:
@@ -60,6 +75,6 @@ def load_position(saved: Any) -> Position:
     try:
         history = tuple((count_in(world, 1), count_in(steps)) for world, steps in saved["history"])
         _, _, _, worker_steps = map(count_in, saved["worker"] or (0, 0, 0, 0))
-    except (KeyError, TypeError, ValueError):
-        raise ValueError("this state is damaged: its position can't be read") from None
-    return Position(history, worker_steps)
+        return Position(history, worker_steps, count_in(saved.get("grain", 1), 1))
+    except (KeyError, IndexError, TypeError, ValueError):
+        raise damaged() from None

@@ -120,3 +120,8 @@ def python(*arguments, check=True, env=(), **options):
 
 def script(code, *arguments, **options):
     return python("-c", textwrap.dedent(code), *arguments, **options)
+
+
+def on_two_ranks(*arguments):
+    launch = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+    return python(*launch, "--nproc-per-node=2", *arguments).stdout

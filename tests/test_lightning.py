@@ -1,0 +1,96 @@
+"""Lightning, restored from a checkpoint at every step."""
+
+import pytest
+import torch
+from data_sets import ROOT, flat, numbered, on_two_ranks
+from jobs.lightning_job import EPOCHS, LOADERS, Model, check_restores, fit
+from lightning.pytorch.utilities.data import extract_batch_size
+from torch.utils.data import DataLoader
+
+import uringpipe as up
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture
+def data(tmp_path):
+    return numbered(tmp_path / "data", [7, 3])
+
+
+@pytest.mark.parametrize("numbers_epoch", [False, True])
+@pytest.mark.parametrize("name", sorted(set(LOADERS) - {"unindexed"}))
+def test_every_checkpoint_restores_exactly(data, tmp_path, name, numbers_epoch):
+    seen = check_restores(data, tmp_path, LOADERS[name], numbers_epoch)
+    epochs = [flat(seen[first : first + 3]) for first in range(0, 3 * EPOCHS, 3)]
+    assert epochs[0] != epochs[1] != epochs[2]
+    assert name == "mix" or [sorted(epoch) for epoch in epochs] == [[*range(10)]] * EPOCHS
+
+
+@pytest.mark.parametrize("name", ["dataset", "workers", "persistent", "stateful workers"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_steps": 9},
+        {"limit_train_batches": 2},
+        {"limit_val_batches": 0},
+        {"val_check_interval": 1},
+        {"reload_dataloaders_every_n_epochs": 1},
+    ],
+    ids=str,
+)
+def test_other_ways_to_run(data, tmp_path, name, options):
+    seen = check_restores(data, tmp_path, LOADERS[name], **options)
+    assert len({tuple(batch) for batch in seen[:: len(seen) // EPOCHS]}) == EPOCHS
+
+
+def test_a_pipe_without_a_length_is_read_ahead(data, tmp_path):
+    check_restores(data, tmp_path, LOADERS["unindexed"], max_steps=9)
+
+
+def test_a_batch_that_was_looked_at_before_the_fit(data, tmp_path):
+    def peeked(pipe):
+        next(iter(pipe))
+        return DataLoader(pipe, batch_size=None)
+
+    check_restores(data, tmp_path, peeked)
+
+
+def test_spawned_workers(data, tmp_path):
+    def spawned(pipe):
+        options = {"multiprocessing_context": "spawn", "persistent_workers": True}
+        return DataLoader(pipe, batch_size=None, num_workers=1, **options)
+
+    whole = Model(data, LOADERS["workers"], saves_in=tmp_path)
+    fit(whole)
+    expected = fit(Model(data, LOADERS["dataset"]))[4:]
+    assert fit(Model(data, spawned), whole.checkpoints[0][0]) == expected
+
+
+def test_a_place_that_cant_be_worked_out_is_refused(data, tmp_path):
+    def filtered(pipe):
+        return DataLoader(pipe.filter(bool), batch_size=None)
+
+    def restarted(pipe):
+        pipe.load_state_dict(pipe.state_dict())
+        return DataLoader(pipe.filter(bool), batch_size=None)
+
+    whole = Model(data, filtered, saves_in=tmp_path)
+    fit(whole)
+    (first, _), *_, (last, done) = whole.checkpoints
+    with pytest.raises(ValueError, match=r"as_dataset.*load_state_dict"):
+        fit(Model(data, filtered), first)
+    assert fit(Model(data, filtered), last) == whole.seen[done:]
+    assert fit(Model(data, restarted, numbers_epoch=True), first)[:3] == whole.seen[3:6]
+
+
+def test_two_ranks(tmp_path):
+    job, data = ROOT / "tests/jobs/lightning_job.py", numbered(tmp_path / "data", [12, 7])
+    assert on_two_ranks(job, data, tmp_path).count("True") == 2
+
+
+def test_the_size_of_a_batch_is_guessed_right(recwarn):
+    ragged = up.Ragged(torch.arange(9), torch.tensor([0, 7, 8, 9]))
+    texts = up.BytesColumn([b"ab", b"c", b""])
+    for batch in (ragged, texts, {"r": ragged, "t": texts, "label": torch.ones(3)}):
+        assert extract_batch_size(batch) == 3
+    assert not recwarn and list(texts) == [b"ab", b"c", b""]

@@ -1,0 +1,127 @@
+"""Which files a name stands for, and what is said when they aren't one whole data set."""
+
+import io
+import json
+import tempfile
+import warnings
+from itertools import islice
+
+import pytest
+from data_sets import ID, ROOT, ids, numbered, pipe_over
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import uringpipe as up
+
+
+def shards(folder, *names):
+    """Each holds its own place in `names`."""
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with up.RecordWriter(folder / name) as writer:
+            writer.write({"id": number})
+    return folder
+
+
+def test_only_a_jobs_own_leftovers_are_left_out(tmp_path):
+    kept = ["_0.tfrecord", "__.tfrecord", "_started_x", "_x/a", "a/_1"]
+    markers = ["_SUCCESS", "_started_17", "_committed_17", "_metadata", "a_$folder$", "b._COPYING_"]
+    folders = ["_temporary/0/part-0", "a/_temporary/part-0", "_delta_log/0", "_logs/history"]
+    shards(tmp_path, *kept, *markers, *folders, "a.tfidx", "a.spec")
+    assert ids(up.ExamplePipe(tmp_path, ID)) == [0, 1, 2]
+    for pattern in ("**/*", "*"):
+        assert ids(up.ExamplePipe(f"{tmp_path}/{pattern}", ID)) == [0, 1, 2, 3, 4]
+    assert ids(up.ExamplePipe(f"{tmp_path}/*/_temporary/*", ID)) == [12]
+    assert f"{tmp_path}/_x/a" in [path for path, _ in up.FilePipe(tmp_path)]
+
+
+def test_parquet_keeps_arrows_rule(tmp_path):
+    for folder in ("a", "_b"):
+        numbered(tmp_path / folder, [2, 3], "parquet")
+    (tmp_path / "a/part-00001").rename(tmp_path / "a/_part")
+    assert ids(up.ParquetPipe(tmp_path)) == ids(up.ParquetPipe(f"{tmp_path}/**/*")) == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["plain", "files"])
+@pytest.mark.parametrize(
+    "wrap", [lambda pipe: pipe, lambda pipe: up.mix([pipe], [1], num_batches=5)]
+)
+def test_a_state_for_the_list_without_underscores_goes_on(tmp_path, monkeypatch, kind, wrap):
+    monkeypatch.chdir(tmp_path)
+    numbered(tmp_path / "data", [9, 11], kind)
+
+    def make():
+        return wrap(pipe_over("data", kind, batch_size=4, shuffle=True))
+
+    saved = make()
+    list(islice(saved, 2))
+    state, whole = saved.state_dict(), make()
+    expected = [ids(whole)[8:], ids(whole)]
+    extra = next(numbered(tmp_path / "new", [1], kind).iterdir())
+    (extra.parent if kind == "files" else extra).rename(tmp_path / "data/_new")
+    resumed = make()
+    monkeypatch.chdir(ROOT)
+    with pytest.warns(UserWarning, match="goes on with the list.*_new"):
+        resumed.load_state_dict(json.loads(json.dumps(state)))
+    assert [ids(resumed), ids(resumed)] == expected
+
+
+@pytest.mark.filterwarnings("ignore:This state was saved when")
+def test_workers_keep_to_the_list_of_their_state(tmp_path):
+    def make():
+        pipe = up.ExamplePipe(tmp_path, ID, batch_size=4)
+        return StatefulDataLoader(pipe.as_dataset(), batch_size=None, num_workers=2)
+
+    numbered(tmp_path, [20])
+    loader = make()
+    seen = ids(islice(loader, 2))
+    shards(tmp_path, "_new")
+    resumed = make()
+    resumed.load_state_dict(loader.state_dict())
+    assert sorted(seen + ids(resumed)) == sorted(ids(resumed)) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([f"a-{n:05}-of-00004" for n in (0, 1, 3)], "1 of 4 shards is missing.*a-00002-of-00004"),
+        (["a-1-of-3.gz", "a-3-of-3.gz"], r": a-2-of-3\.gz\.$"),
+        (["a-00000-of-01024"], "1,023 of 1,024 shards are.* and 1,015 more"),
+        (["a-0-of-1", "a-0-of-2", "a-1-of-2"], r"a-\*-of-1 and .*a-\*-of-2 are different"),
+        (["\x1b-0-of-2"], r"\\x1b-1-of-2"),
+    ],
+)
+def test_an_incomplete_set_warns_once(tmp_path, names, message):
+    for files in (shards(tmp_path, *names), f"{tmp_path}/*"):
+        with pytest.warns(UserWarning, match=message) as caught:
+            pipe = up.ExamplePipe(files, ID)
+            assert ids(pipe) == ids(pipe.replace()) == list(range(len(names)))
+        assert len(caught) == 1
+
+
+def test_whole_sets_and_chosen_shards_dont_warn(tmp_path):
+    names = ["a-0-of-3", "a-1-of-3", "a-2-of-3", "b-1-of-2", "b-2-of-2"]
+    shards(tmp_path, *names, f"c-0-of-2-{'a' * 16}", f"c-1-of-2-{'b' * 16}", "lone/d-5-of-9")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert ids(up.ExamplePipe(tmp_path, ID)) == list(range(7))
+        assert ids(up.ExamplePipe(f"{tmp_path}/a-[01]*", ID)) == [0, 1]
+        assert ids(up.ExamplePipe(tmp_path / "lone/d-5-of-9", ID)) == [7]
+
+
+def test_braces(tmp_path):
+    shards(tmp_path, "a08", "a09", "a10", "b9", "b10", "c{1..2}")
+    patterns = {"a{08..10}": [0, 1, 2], "b{10..9}": [4, 3], "{b,a}1{0..0}": [4, 2], "c{1..2}": [5]}
+    for pattern, expected in (patterns | {"{b,a}*9": [3, 1]}).items():
+        assert ids(up.ExamplePipe(f"{tmp_path}/{pattern}", ID)) == expected
+    with pytest.raises(FileNotFoundError, match="a11"):
+        up.RecordPipe(f"{tmp_path}/a{{09..11}}")
+    with pytest.raises(ValueError, match="more than"):
+        up.RecordPipe(f"{tmp_path}/a{{0..9999999999}}")
+
+
+@pytest.mark.parametrize("make", [up.RecordPipe, up.FilePipe, up.ParquetPipe, up.infer_features])
+def test_an_open_file_is_no_list_of_paths(make):
+    with tempfile.NamedTemporaryFile() as file:
+        for files in (file, [file], io.BytesIO(b"a\0"), io.StringIO("a\n"), [b"a\0"]):
+            with pytest.raises(TypeError, match="paths, not"):
+                make(files)

@@ -30,7 +30,7 @@ if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "zlib's headers are missing: install zlib1g-dev (apt) or zlib-devel (dnf).")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+file(GLOB sources CONFIGURE_DEPENDS native/*/*.c)
 add_library(engine STATIC ${sources})
 target_include_directories(engine PUBLIC native)
 target_compile_definitions(engine PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64)

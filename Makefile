@@ -6,7 +6,7 @@ export PYTHON
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
-C_FILES := $(wildcard native/*.[ch] tests/native/*.[ch] benchmarks/*.c)
+C_FILES := $(wildcard native/*.h native/*/*.[ch] tests/native/*.[ch] benchmarks/*.c)
 
 .PHONY: demo test lint format wheel test-packaging fuzz soak bench setup clean
 
@@ -60,7 +60,7 @@ $(VENV)/tools: constraints.txt requirements-dev.txt
 	$(PIP) --requirement requirements-dev.txt
 	touch $@
 
-$(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(wildcard native/*.*)
+$(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.*)
 	$(PIP) --no-build-isolation --editable '.[vision,parquet,plot]' \
 		--config-settings=build-dir=build/python \
 		$(foreach name,LIBURING ISAL LIBJPEG WERROR,--config-settings=cmake.define.URINGPIPE_$(name)=ON)

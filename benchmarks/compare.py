@@ -10,7 +10,7 @@ import limits
 import peers
 from timing import medians, print_table, short
 
-from uringpipe.pipes.machine import usable_cores
+from uringpipe.distributed.cores import usable_cores
 
 # Each workload's data set, and its target as a ratio to the fastest peer.
 WORKLOADS = {

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "inflate.h"
+#include "codec/inflate.h"
 
 enum { BUFFER_BYTES = 256 << 10, MOST_THREADS = 1024 };
 
@@ -23,8 +23,8 @@ static bool read_file(const char *path, uint8_t *buffer, uint8_t *inflated) {
     ssize_t size;
     for (off_t at = 0; (size = pread(fd, buffer, BUFFER_BYTES, at)) > 0; at += size) {
         up_span input = {buffer, (size_t)size};
-        if (at == 0 && up_inflate_sniff(buffer, input.size) == UP_FORMAT_GZIP)
-            inflater = up_inflater_new(UP_FORMAT_GZIP);
+        if (at == 0 && up_inflate_sniff(buffer, input.size) == UP_CODEC_GZIP)
+            inflater = up_inflater_new(UP_CODEC_GZIP);
         if (!inflater)
             checksum ^= up_crc32c(buffer, input.size);
         for (size_t made = BUFFER_BYTES; inflater && (input.size || made == BUFFER_BYTES);) {

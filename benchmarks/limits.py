@@ -10,8 +10,8 @@ import data
 import numpy as np
 
 import uringpipe as up
+from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine import jpeg
-from uringpipe.pipes.machine import usable_cores
 
 
 @cache

@@ -12,8 +12,8 @@ import data
 import peers
 import storage
 
+from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
-from uringpipe.pipes.machine import usable_cores
 
 PARTS = (*compare.WORKLOADS, "warm", "cold")
 

@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, Dataset
 from with_uringpipe import counted, make_pipe
 
 import uringpipe as up
-from uringpipe.cli.measure import evict
-from uringpipe.pipes.machine import usable_cores
-from uringpipe.pipes.options import Options
+from uringpipe.cli.probing.measure import evict
+from uringpipe.distributed.cores import usable_cores
+from uringpipe.runtime.options import Options
 
 _MOST_S = 3.0
 _DEPTH = Options().queue_depth

@@ -30,13 +30,14 @@ typedef struct {
 
 /* ---- What to read ---- */
 
+/* How a file's bytes, once they are decompressed, divide into records. */
 typedef enum {
-    UP_FORMAT_AUTO,
-    UP_FORMAT_PLAIN,
-    UP_FORMAT_GZIP,
-    UP_FORMAT_ZLIB,
-    UP_FORMAT_WHOLE /* no framing: the file is one record, and its size is found by opening it */
-} up_format;
+    UP_CONTAINER_FRAMES, /* TFRecord */
+    UP_CONTAINER_WHOLE   /* the file is one record, and its size is found by opening it */
+} up_container;
+
+/* How a file is compressed. The index cache stores these numbers. */
+typedef enum { UP_CODEC_AUTO, UP_CODEC_NONE, UP_CODEC_GZIP, UP_CODEC_ZLIB } up_codec;
 
 typedef struct {
     uint64_t file; /* the caller's name for the file; equal names share a descriptor */
@@ -48,7 +49,8 @@ typedef struct {
     uint64_t first; /* the number, in its file, of the record at `offset` */
     uint64_t skip;  /* records to pass over first */
     int64_t count;  /* records to deliver after those, or -1 for all */
-    uint32_t format;
+    uint16_t container;
+    uint16_t codec;    /* UP_CODEC_NONE for a whole file */
     uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
 } up_extent;
 
@@ -86,7 +88,7 @@ typedef enum {
     UP_FAULT_MEMORY
 } up_fault_code;
 
-/* A record, or the stretch of damage that stands in a record's place. */
+/* A record. Damaged bytes between two sound records count as one record too, with `fault` set. */
 typedef struct {
     const uint8_t *data; /* NULL for damage, and in a scan */
     up_buffer *buffer;
@@ -97,7 +99,8 @@ typedef struct {
     uint64_t lost_bytes; /* for damage under `skip_faults`: how far it reaches from `offset` */
     uint32_t slot;       /* its place in the batch, counting skipped records */
     uint16_t fault;
-    uint16_t format;
+    uint8_t container;
+    uint8_t codec;
 } up_record;
 
 typedef struct {
@@ -189,9 +192,9 @@ typedef struct {
 
 void up_batch_free(up_batch *batch);
 
-/* The `_in` functions free what a slot holds, if anything. A caller that can be interrupted gives
- * the slot its destructor before the call that fills it. */
-void up_batch_free_in(up_batch **slot);
+/* The `_in` functions free what a holder points at, if anything. A caller that can be interrupted
+ * gives the holder its destructor before the call that fills it. */
+void up_batch_free_in(up_batch **holder);
 
 /* Parses one payload on this thread. It and the schema must outlive the batch. */
 up_batch *up_batch_parse_one(up_pool *pool, const up_schema *schema, const uint8_t *data,
@@ -269,7 +272,7 @@ void up_engine_stats(up_engine *engine, up_stats *stats);
 /* Ends every thread, read and descriptor. Any thread may call it, any number of times. */
 void up_engine_stop(up_engine *engine);
 void up_engine_free(up_engine *engine);
-void up_engine_free_in(up_engine **slot);
+void up_engine_free_in(up_engine **holder);
 
 /* ---- Pieces that the writer, the index and the tests use ---- */
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import uringpipe as up
-from uringpipe.engine import reader
 from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.settings import Settings
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -52,8 +52,15 @@ def backend(request, monkeypatch):
 @pytest.fixture
 def engine_config(monkeypatch):
     """Fields of `up_config` to force, for tiny buffers and injected faults."""
-    forced, original = {}, reader._native_config
-    monkeypatch.setattr(reader, "_native_config", lambda given: original(given | forced))
+    forced, original = {}, Settings.native
+
+    def native(settings):
+        config = original(settings)
+        for name, value in forced.items():
+            setattr(config, name, value)
+        return config
+
+    monkeypatch.setattr(Settings, "native", native)
     return forced
 
 

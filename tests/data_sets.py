@@ -11,6 +11,7 @@ import oracle
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from torch.utils.data import IterableDataset
 
 import uringpipe as up
 
@@ -60,6 +61,15 @@ def pipe_over(folder, kind="plain", **options):
         if kind == "parquet"
         else up.ExamplePipe(folder, ID, **options)
     )
+
+
+class Wrapper(IterableDataset):
+    def __init__(self, pipe, laps=1):
+        self.pipe, self.laps = pipe, laps
+
+    def __iter__(self):
+        for _ in range(self.laps):
+            yield from self.pipe
 
 
 def ids_in(item):

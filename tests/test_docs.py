@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from data_sets import ROOT, python
-from test_images import encode, picture
+from pictures import encode, picture
 
 import uringpipe as up
 

@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import pickle
 import shutil
+import zlib
 from pathlib import Path
 
 import oracle
@@ -11,7 +13,7 @@ import pytest
 from data_sets import ID, ids, numbered, pipe_over, plain
 
 import uringpipe as up
-from uringpipe.plan.scan import Scanner
+from uringpipe.index.scan import Scanner
 
 SAMPLES = Path(__file__).parent / "samples"
 COMBINED = {
@@ -60,3 +62,12 @@ def test_written_records():
         path = SAMPLES / kind / "part-00000"
         stored = list(map(oracle.parse, oracle.unframe(decode(path.read_bytes()))))
         assert plain(list(up.ExamplePipe(path))) == stored and len(stored) == 40
+
+
+def test_pickled_objects(monkeypatch):
+    monkeypatch.chdir(SAMPLES)
+    pipes, values = pickle.loads((SAMPLES / "objects-0.1.pickle").read_bytes())
+    digests = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
+    assert digests == json.loads((SAMPLES / "objects-0.1.json").read_text())
+    assert pipes["examples"].state_dict()["epoch"] == 1 and values["column"] == [b"a", b"bc"]
+    assert values["stats"].records == 18 and values["options"].batch_size == 6

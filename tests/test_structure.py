@@ -1,17 +1,40 @@
-"""Imports go one way."""
+"""A file's path says what it may import."""
 
 import ast
+import re
+from collections import Counter
+from graphlib import TopologicalSorter
 
-from data_sets import ROOT
+from data_sets import ROOT, script
 
-LAYERS = [
-    {"arguments", "errors", "features", "columns"},
+PACKAGE, NATIVE = ROOT / "uringpipe", ROOT / "native"
+
+# A part may import itself, and the parts on the lines above its own.
+PYTHON_LAYERS = [
+    {"arguments", "arrays", "errors"},
+    {"columns", "features", "plan"},
+    {"storage"},
     {"engine"},
-    {"plan", "vision", "writer"},
-    {"distributed"},
-    {"pipes", "runtime"},
-    {"cli", "compat"},
+    {"distributed", "index", "vision", "writer"},
+    {"runtime"},
+    {"formats"},
+    {"pipes"},
+    {"combine"},
+    {"cli", "compat", "former_names"},
+    {"__init__", "__main__"},
 ]
+NATIVE_LAYERS = [
+    {"base"},
+    {"codec", "example", "image", "io"},
+    {"container"},
+    {"batch"},
+    {"engine"},
+]
+
+
+def may_use(layers, part, other):
+    level = {name: number for number, layer in enumerate(layers) for name in layer}
+    return other == part or level[other] < level[part]
 
 
 def imports(path):
@@ -23,14 +46,43 @@ def imports(path):
 
 
 def test_imports_go_one_way():
-    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in (ROOT / "uringpipe").rglob("*.py"):
-        part = path.relative_to(ROOT / "uringpipe").parts[0].removesuffix(".py")
-        for name in imports(path) if part in level else ():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for name in imports(path):
             top, other, *rest = [*name.split("."), ""]
-            if top == "uringpipe" and other != part:
-                assert (
-                    level[other] < level[part] or {other, part} == LAYERS[4] or level[other] == 0
-                ), (path, name)
+            assert top != "uringpipe" or may_use(PYTHON_LAYERS, part, other), (path, name)
             assert part == "engine" or not {"ffi", "lib", "_native"} & set(rest), (path, name)
-            assert part != "plan" or top != "torch", (path, name)
+
+
+def test_planning_and_storage_need_neither_torch_nor_the_engine():
+    # The package's own __init__ imports torch to register the datapipes, so it is left out.
+    code = """
+        import importlib, pkgutil, sys, types
+        sys.meta_path = [finder for finder in sys.meta_path if "editable" not in finder.__module__]
+        sys.modules.update(dict.fromkeys(["torch", "cffi", "uringpipe.engine"]))
+        sys.modules["uringpipe"] = package = types.ModuleType("uringpipe")
+        package.__path__ = [sys.argv[1]]
+        for module in pkgutil.iter_modules([f"{sys.argv[1]}/{sys.argv[2]}"]):
+            importlib.import_module(f"uringpipe.{sys.argv[2]}.{module.name}")
+    """
+    for part in ("plan", "storage"):
+        script(code, PACKAGE, part)
+    assert "import of torch halted" in script(code, PACKAGE, "vision", check=False).stderr
+
+
+def test_includes_go_one_way():
+    # A source file and its header are one unit, so calls can't go round in a circle either.
+    uses = {}
+    for path in NATIVE.glob("*/*.[ch]"):
+        folder, unit = path.parent.name, f"{path.parent.name}/{path.stem}"
+        included = set(re.findall(r'#include "(\w+/\w+)\.h"', path.read_text())) - {unit}
+        uses.setdefault(unit, set()).update(included)
+        assert all(may_use(NATIVE_LAYERS, folder, name.split("/")[0]) for name in included), path
+    assert "engine/order" in uses["engine/channel"]
+    TopologicalSorter(uses).prepare()
+
+
+def test_no_folder_is_crowded():
+    sources = [*PACKAGE.rglob("*.py"), *NATIVE.rglob("*.[ch]"), *(ROOT / "tests").rglob("*.py")]
+    sizes = Counter(path.parent for path in sources if path.name != "__init__.py")
+    assert max(sizes.values()) <= 15, sizes.most_common(1)

@@ -1,7 +1,10 @@
 """Feed TFRecord files to PyTorch through a native io_uring loop."""
 
-from uringpipe import vision
+from uringpipe import former_names, vision
 from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.combine.mix import mix
+from uringpipe.combine.to_device import to_device
+from uringpipe.combine.zip_cycle import zip_cycle
 from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
 from uringpipe.features import (
     FixedLenFeature,
@@ -10,8 +13,6 @@ from uringpipe.features import (
     SequenceFeature,
     VarLenFeature,
 )
-from uringpipe.pipes.combine import mix, zip_cycle
-from uringpipe.pipes.device import to_device
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.pipes.infer import infer_features
@@ -41,3 +42,5 @@ __all__ = [
     "vision",
     "zip_cycle",
 ]
+
+former_names.register()

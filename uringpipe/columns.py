@@ -15,13 +15,11 @@ from typing import Any, SupportsIndex, overload
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from uringpipe import arguments
+from uringpipe.arrays import Ints, offsets_of
 
 __all__ = ["BytesColumn", "Ragged"]
-
-Ints = NDArray[np.int64]
 
 # Below this size, a pipe between processes is quicker than shared memory.
 _SHARED_MEMORY_BYTES = 128 << 10
@@ -29,13 +27,6 @@ _SHARED_MEMORY_BYTES = 128 << 10
 # Given the frame that iterates over a column, and its length: what to give that caller in place of
 # the rows, if anything. distributed/frameworks.py sets it.
 stand_in: Callable[[FrameType, int], list[Any] | None] = lambda caller, rows: None  # noqa: E731
-
-
-def offsets_of(lengths: Any) -> Ints:
-    """Where each of these lengths starts when they are laid end to end, and where the last ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 class BytesColumn:

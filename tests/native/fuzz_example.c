@@ -1,8 +1,8 @@
 /* Parses the input with a column that its first bytes describe. The short cuts, and each
  * varint decoder, must agree with the portable general path. */
-#include "batch.h"
+#include "batch/batch.h"
 #include "check.h"
-#include "convert.h"
+#include "example/convert.h"
 
 static bool same(const up_array *a, const up_array *b) {
     return a->size == b->size && (!a->size || !memcmp(a->data, b->data, a->size));

@@ -1,6 +1,6 @@
 /* Frames and damage, as the input directs, must give the same records however they are cut. */
 #include "check.h"
-#include "framing.h"
+#include "container/framing.h"
 
 /* Random bytes would never pass a CRC, so the input is a script that writes the file. */
 static size_t build(const uint8_t *script, size_t size, uint8_t *file) {

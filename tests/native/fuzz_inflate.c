@@ -3,9 +3,9 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "buffer.h"
+#include "base/buffer.h"
 #include "check.h"
-#include "inflate.h"
+#include "codec/inflate.h"
 
 enum { MOST_BYTES = 1 << 18 };
 
@@ -15,8 +15,8 @@ typedef struct {
     uint8_t bytes[MOST_BYTES];
 } result;
 
-static void run(up_format format, up_span file, size_t step, size_t room, result *out) {
-    up_inflater *inflater = up_inflater_new(format);
+static void run(up_codec codec, up_span file, size_t step, size_t room, result *out) {
+    up_inflater *inflater = up_inflater_new(codec);
     out->size = out->fault = 0;
     for (size_t at = 0; at < file.size && !out->fault && out->size < MOST_BYTES; at += step) {
         size_t count = up_min(step, file.size - at), produced, capacity;
@@ -35,12 +35,12 @@ static void run(up_format format, up_span file, size_t step, size_t room, result
 }
 
 /* Two members, since random bytes would seldom reach a trailer. */
-static size_t compress_twice(up_format format, int level, up_span plain, uint8_t *out) {
+static size_t compress_twice(up_codec codec, int level, up_span plain, uint8_t *out) {
     z_stream stream = {.next_in = plain.data,
                        .avail_in = (uInt)plain.size,
                        .next_out = out,
                        .avail_out = MOST_BYTES / 2};
-    CHECK(deflateInit2(&stream, level, 8, format == UP_FORMAT_GZIP ? 25 : 9, 1, 0) == Z_OK);
+    CHECK(deflateInit2(&stream, level, 8, codec == UP_CODEC_GZIP ? 25 : 9, 1, 0) == Z_OK);
     CHECK(deflate(&stream, Z_FINISH) == Z_STREAM_END);
     deflateEnd(&stream);
     memcpy(out + stream.total_out, out, stream.total_out);
@@ -52,17 +52,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static result whole[2], cut;
     if (size < 5 || size > MOST_BYTES / 4)
         return 0;
-    up_format format = data[0] & 1 ? UP_FORMAT_GZIP : UP_FORMAT_ZLIB;
+    up_codec codec = data[0] & 1 ? UP_CODEC_GZIP : UP_CODEC_ZLIB;
     up_span plain = {data + 5, size - 5}, file = plain;
     bool sound = data[0] & 2 && !data[4];
     if (data[0] & 2) {
-        file = (up_span){made, compress_twice(format, data[0] / 32, plain, made)};
+        file = (up_span){made, compress_twice(codec, data[0] / 32, plain, made)};
         made[file.size * data[3] / 256] ^= data[4];
     }
     for (int i = 0; i < 2; i++) {
         up_inflate_select(i ? "zlib" : NULL);
-        run(format, file, MOST_BYTES, MOST_BYTES, &whole[i]);
-        run(format, file, data[1] + 1, 16 * data[2] + 1, &cut);
+        run(codec, file, MOST_BYTES, MOST_BYTES, &whole[i]);
+        run(codec, file, data[1] + 1, 16 * data[2] + 1, &cut);
         if (whole[i].size == MOST_BYTES)
             return 0;
         CHECK(!cut.fault == !whole[i].fault);

@@ -1,6 +1,6 @@
 /* Every CRC and varint implementation that this CPU has, against the definitions. */
 #include "check.h"
-#include "wire.h"
+#include "example/wire.h"
 
 static uint32_t crc_by_bits(const uint8_t *data, size_t size) {
     uint32_t crc = ~0u;

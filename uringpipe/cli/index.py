@@ -12,10 +12,10 @@ from typing import Any
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
+from uringpipe.index import cache
+from uringpipe.index.idx import write_idx
+from uringpipe.index.index import Index
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.plan import cache
-from uringpipe.plan.idx import write_idx
-from uringpipe.plan.index import Index
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,17 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--export", metavar="DIR", help="write NAME.idx for each file into DIR")
 
 
+def index_of(files: list[str]) -> Index:
+    pipe = RecordPipe(files)
+    return pipe._index(pipe._look())
+
+
 def describe_files(index: Index) -> list[dict[str, Any]]:
-    facts = (index.formats, index.snapshot.sizes, index.counts - index.damaged, index.damaged)
+    facts = (index.codecs, index.snapshot.sizes, index.counts - index.damaged, index.damaged)
     return [
         {
             "path": path,
-            "compression": COMPRESSIONS.get(format, "none"),
+            "compression": COMPRESSIONS.get(codec, "none"),
             "bytes": file_bytes,
             "records": records,
             "damaged": damaged,
         }
-        for path, format, file_bytes, records, damaged in zip(
+        for path, codec, file_bytes, records, damaged in zip(
             index.snapshot.paths, *(fact.tolist() for fact in facts), strict=True
         )
     ]
@@ -75,7 +80,7 @@ def _export(index: Index, files: list[dict[str, Any]], folder: str) -> list[str]
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    index = RecordPipe(arguments.files)._index()
+    index = index_of(arguments.files)
     files = describe_files(index)
     exported = _export(index, files, arguments.export) if arguments.export else []
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from uringpipe.cli.index import damage_lines, describe_files
+from uringpipe.cli.index import damage_lines, describe_files, index_of
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, positive, size, table
 from uringpipe.cli.preview import draw_sheet
 from uringpipe.cli.sound_records import SoundRecords
@@ -18,7 +18,6 @@ from uringpipe.cli.survey import Key, Survey
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import FixedLenFeature, ImageFeature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.record_pipe import RecordPipe
 
 _IMAGE = ImageFeature((224, 224))
 _PREVIEW_IMAGES = 32
@@ -125,7 +124,7 @@ def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    index = RecordPipe(arguments.files)._index()
+    index = index_of(arguments.files)
     files, paths = describe_files(index), index.snapshot.paths
     sample = SoundRecords(paths, arguments.max_records)
     survey = _survey(sample)

@@ -18,7 +18,8 @@ from uringpipe.cli.output import Outcome, counted, positive, progress, size
 from uringpipe.engine.sniff import image_format
 from uringpipe.errors import printable
 from uringpipe.pipes.file_pipe import FilePipe
-from uringpipe.plan.files import Lister
+from uringpipe.storage.local import Lister
+from uringpipe.storage.rules import loose_files
 from uringpipe.writer import RecordWriter
 
 _SHARD_BYTES = 128 << 20
@@ -51,7 +52,7 @@ def _is_image(path: str) -> bool:
 
 
 def _find_images(folder: Path, out: Path) -> _Listing:
-    lister, found = Lister(lambda name: not name.startswith("."), recursive=True), _Listing()
+    lister, found = Lister(loose_files()), _Listing()
     with progress("Listing", None, " files") as bar:
         for entry in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
             if not entry.is_dir():

@@ -11,21 +11,21 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
-from uringpipe.cli import plot
-from uringpipe.cli.bottleneck import Diagnosis, Setting, diagnose, why_too_small
-from uringpipe.cli.measure import Measurement, evict, measure
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
-from uringpipe.cli.sample import write_sample
+from uringpipe.cli.probing import plot
+from uringpipe.cli.probing.bottleneck import Diagnosis, Setting, diagnose, why_too_small
+from uringpipe.cli.probing.measure import Measurement, evict, measure
+from uringpipe.cli.probing.sample import write_sample
 from uringpipe.cli.survey import Survey
+from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
-from uringpipe.engine.reader import BACKENDS
+from uringpipe.engine.settings import BACKENDS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.infer import sample
-from uringpipe.pipes.machine import usable_cores
-from uringpipe.pipes.options import Options
 from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.runtime.options import Options
 
 _STAGE_S = 3.0
 # Many cores decode the generated sample too quickly to be timed, so they go over it again.
@@ -95,7 +95,7 @@ class _Probe:
         names = ("queue_depth", "backend", "batch_size", "direct")
         self.options = {name: getattr(arguments, name) for name in names}
         self.options.update(shuffle=arguments.shuffle, rank=0, world_size=1)
-        self.paths = RecordPipe(files, **self.options)._snapshot().paths
+        self.paths = RecordPipe(files, **self.options)._look().snapshot.paths
 
     def _measure(self, pipe: Any, name: str, seconds: float) -> Measurement:
         if self._arguments.cold:

@@ -7,7 +7,6 @@ the sound records go to new files. The originals are only read.
 import argparse
 import os
 import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import groupby
@@ -17,18 +16,21 @@ import numpy as np
 
 from uringpipe.cli.index import targets_in
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
+from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
+from uringpipe.engine.extents import file_extents
 from uringpipe.engine.library import COMPRESSIONS
-from uringpipe.engine.pool import Pool
+from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
+from uringpipe.engine.settings import Settings
 from uringpipe.errors import printable
-from uringpipe.pipes.machine import usable_cores
-from uringpipe.pipes.options import Options
-from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.plan.extents import file_extents
-from uringpipe.plan.files import Snapshot, is_note, siblings
-from uringpipe.plan.shard_names import find_gaps
+from uringpipe.runtime.options import Options
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.local import LOCAL
+from uringpipe.storage.rules import TFRECORD, is_note
+from uringpipe.storage.shard_names import find_gaps
+from uringpipe.storage.snapshot import Snapshot
 from uringpipe.writer import RecordWriter
 
 _DEFAULTS = Options()
@@ -45,21 +47,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _batches(snapshot: Snapshot) -> Iterator[Batch]:
     """Every file's batches. After a fault that ends a pass, another starts at the next file."""
-    first, pool = 0, Pool(_DEFAULTS.channel_bytes)
+    first, pool = 0, BufferPool(_DEFAULTS.channel_bytes)
+    settings = Settings(
+        backend=_DEFAULTS.backend,
+        check_payloads=True,
+        skip_faults=True,
+        queue_depth=_DEFAULTS.queue_depth,
+        threads=usable_cores(),
+        max_record_bytes=_DEFAULTS.max_record_bytes,
+        channel_bytes=_DEFAULTS.channel_bytes,
+        batch_records=16384,
+        batch_bytes=8 << 20,
+    )
     while first < len(snapshot.paths):
-        engine = Engine(
-            iter([file_extents(snapshot, np.arange(first, len(snapshot.paths)))]),
-            pool,
-            _DEFAULTS.backend,
-            check_payloads=True,
-            skip_faults=True,
-            queue_depth=_DEFAULTS.queue_depth,
-            threads=usable_cores(),
-            max_record_bytes=_DEFAULTS.max_record_bytes,
-            channel_bytes=_DEFAULTS.channel_bytes,
-            batch_records=16384,
-            batch_bytes=8 << 20,
-        )
+        piece = file_extents(snapshot, np.arange(first, len(snapshot.paths)))
+        engine = Engine(iter([piece]), pool, settings)
         first = len(snapshot.paths)
         try:
             while batch := engine.next():
@@ -82,15 +84,15 @@ class _Salvage(ExitStack):
         self.written: list[str] = []
 
     def add(self, batch: Batch) -> None:
-        places = batch.places()[["file", "format"]].tolist()
-        for (file, format), rows in groupby(
+        places = batch.places()[["file", "codec"]].tolist()
+        for (file, codec), rows in groupby(
             zip(places, batch.take_payloads(), strict=True), lambda r: r[0]
         ):
             if self._writer is None or self.written[-1] != self._targets[file]:
                 self.close()
                 self.written.append(self._targets[file])
                 self._writer = self.enter_context(
-                    RecordWriter(self.written[-1], COMPRESSIONS.get(format))
+                    RecordWriter(self.written[-1], COMPRESSIONS.get(codec))
                 )
             for _, payload in rows:
                 self._writer.write(payload)
@@ -98,7 +100,7 @@ class _Salvage(ExitStack):
 
 def _describe(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
     path = snapshot.paths[fault.file]
-    message = str(faults.to_error(fault, path, _DEFAULTS.max_record_bytes))
+    message = str(faults.to_error(fault, snapshot.store, path, _DEFAULTS.max_record_bytes))
     place = {"file": path, "offset": fault.offset, "record": fault.number}
     return {**place, "message": message, "bytes_lost": fault.lost_bytes}
 
@@ -106,7 +108,7 @@ def _describe(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
 def _gaps(names: list[str], paths: list[str]) -> list[dict[str, Any]]:
     """The faults of whole folders. Files that are named one by one are checked as they are."""
     listed = set(paths) - {os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names}
-    gaps = find_gaps(sorted(listed), siblings)
+    gaps = find_gaps(sorted(listed), LOCAL.siblings)
     return [
         {"file": None, "offset": None, "record": None, "message": gap, "bytes_lost": 0}
         for gap in gaps
@@ -128,9 +130,7 @@ def _copy_notes(names: list[str], paths: list[str], target: str) -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of gaps, which are listed below
-        snapshot = RecordPipe(arguments.files)._snapshot()
+    snapshot = FileSet.find(LOCAL, arguments.files, TFRECORD).snapshot
     starts, total_bytes = np.cumsum(snapshot.sizes) - snapshot.sizes, int(snapshot.sizes.sum())
     salvage = _Salvage(arguments.salvage, snapshot.paths) if arguments.salvage else None
     records, found = 0, []

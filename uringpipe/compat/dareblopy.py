@@ -13,8 +13,8 @@ from uringpipe import arguments, features
 from uringpipe.pipes.base import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.pipes.rows import Work
-from uringpipe.pipes.stage import Stage
+from uringpipe.runtime.ordered_pool import OrderedPool
+from uringpipe.runtime.rows import Work
 
 __all__ = [
     "GZIP",
@@ -104,9 +104,7 @@ class _Batches:
         records = arguments.integer("buffer_size", buffer_size, 1)
         pipe = pipe.replace(seed=time.time_ns() if seed is None else seed)
         pipe.set_epoch(epoch)
-        pipe._engine_settings = {"window_records": records, "window_bytes": 0}
-        if records == 1:
-            pipe._engine_settings["lanes"] = 1
+        pipe._window_records = records
         self._batches = iter(pipe)
 
     def __iter__(self) -> Any:
@@ -204,12 +202,12 @@ def data_loader(
 
     def steps() -> Any:
         works = map(collated, yielder)
-        stage = Stage(lambda: next(works, None), threads=threads, most_jobs=most_jobs)
+        pool = OrderedPool(lambda: next(works, None), threads=threads, most_jobs=most_jobs)
         try:
-            while result := stage.next():
+            while result := pool.next():
                 yield result[0]
         finally:
-            stage.close()
+            pool.close()
 
     loader = _Loader(steps())
     loader.count = None if iteration_count is None else int(iteration_count)

@@ -22,6 +22,7 @@ from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
 from uringpipe import columns
+from uringpipe.plan.state import Start
 
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 _ACCELERATE = "accelerate.data_loader"
@@ -194,8 +195,6 @@ def _stand_in(caller: FrameType, rows: int) -> list[torch.Tensor] | None:
 
 
 columns.stand_in = _stand_in
-
-Start = tuple[int, Any]  # an epoch, and a position in it or None
 
 _NO_PLACE = (
     "Lightning goes on after batch {batches} of an epoch, but {cause}, so records would be "

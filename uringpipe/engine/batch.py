@@ -22,7 +22,8 @@ class Fault:
     number: int
     slot: int
     size: int
-    format: int
+    container: int
+    codec: int
     column: int
     step: int
     found: int
@@ -35,7 +36,7 @@ def _copy_fault(fault: Any) -> Fault:
     is_parse_fault = record.fault >= lib.UP_FAULT_NOT_EXAMPLE
     return Fault(
         *(record.fault, record.file, record.offset, record.number, record.slot, record.size),
-        *(record.format, fault.column, fault.step, fault.found, record.lost_bytes),
+        *(record.container, record.codec, fault.column, fault.step, fault.found, record.lost_bytes),
         payload=bytes(ffi.buffer(record.data, record.size)) if is_parse_fault else None,
     )
 
@@ -50,15 +51,15 @@ def take_tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:
     return tensor_over(take(array), dtype)
 
 
-def new_slot() -> Any:
+def new_holder() -> Any:
     """A place for a native batch, which frees it."""
     return ffi.gc(ffi.new("up_batch **"), lib.up_batch_free_in)
 
 
 class Batch:
-    def __init__(self, slot: Any) -> None:
-        self._slot = slot
-        self.native = native = slot[0]
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+        self.native = native = holder[0]
         self.rows: int = native.rows
         self.slots: int = native.slots
         self.failed: bool = native.failed
@@ -80,7 +81,7 @@ class Batch:
             data = take(output.bytes)
         else:
             # One view reaches over all the read buffers. Only the spans within it are ever read.
-            data = ffi.buffer(keeping(output.reach.data, self._slot), output.reach.size)
+            data = ffi.buffer(keeping(output.reach.data, self._holder), output.reach.size)
         return bytes_over(data, starts, starts + spans[1::2])
 
     def take_payloads(self, part: int = 0) -> BytesColumn:

@@ -16,6 +16,7 @@ from uringpipe.engine.fields import Field
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
 from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
+from uringpipe.storage.store import Store
 
 _DAMAGE = {
     lib.UP_FAULT_CHANGED: CHANGED,
@@ -25,12 +26,12 @@ _DAMAGE = {
     lib.UP_FAULT_CUT_PAYLOAD: "the file is truncated: it ends inside a payload of {size} bytes",
     lib.UP_FAULT_CUT_CRC: "the file is truncated: it ends inside a payload's CRC",
     lib.UP_FAULT_TOO_LONG: "its {size} bytes are more than max_record_bytes={limit}",
-    lib.UP_FAULT_STREAM_HEADER: "the file has no valid {format} header; try compression='auto'",
-    lib.UP_FAULT_STREAM_DATA: "the {format} stream is corrupt",
-    lib.UP_FAULT_STREAM_CHECKSUM: "the checksum in the {format} trailer doesn't match",
-    lib.UP_FAULT_STREAM_TRAILING: "other bytes follow the end of the {format} stream",
-    lib.UP_FAULT_CUT_STREAM: "the file is truncated: it ends inside the {format} stream",
-    lib.UP_FAULT_CUT_TRAILER: "the file is truncated: it ends inside the {format} trailer",
+    lib.UP_FAULT_STREAM_HEADER: "the file has no valid {codec} header; try compression='auto'",
+    lib.UP_FAULT_STREAM_DATA: "the {codec} stream is corrupt",
+    lib.UP_FAULT_STREAM_CHECKSUM: "the checksum in the {codec} trailer doesn't match",
+    lib.UP_FAULT_STREAM_TRAILING: "other bytes follow the end of the {codec} stream",
+    lib.UP_FAULT_CUT_STREAM: "the file is truncated: it ends inside the {codec} stream",
+    lib.UP_FAULT_CUT_TRAILER: "the file is truncated: it ends inside the {codec} trailer",
 }
 
 _KINDS = {lib.UP_KIND_BYTES: "bytes", lib.UP_KIND_FLOAT: "floats", lib.UP_KIND_INT64: "integers"}
@@ -51,18 +52,18 @@ _TEXT_COPY = (
 )
 
 
-def place(path: str, format: int, number: int, offset: int) -> str:
-    if format == WHOLE:
+def place(path: str, container: int, codec: int, number: int, offset: int) -> str:
+    if container == WHOLE:
         return printable(path)
-    stream = f" of the inflated {COMPRESSIONS[format]} stream" if format in COMPRESSIONS else ""
+    stream = f" of the inflated {COMPRESSIONS[codec]} stream" if codec in COMPRESSIONS else ""
     return f"{printable(path)}: record {number} at byte offset {offset}{stream}"
 
 
-def _other_kind_of_file(path: str, fault: Fault) -> str | None:
-    with suppress(OSError, zlib.error), open(path, "rb") as file:
-        head = file.read(4096)
+def _other_kind_of_file(store: Store, path: str, fault: Fault) -> str | None:
+    with suppress(OSError, zlib.error):
+        head = store.read(path, 0, 4096)
         # Some text starts like a zlib stream.
-        if fault.format in COMPRESSIONS and sniff.describe_file(head) != "a text file":
+        if fault.codec in COMPRESSIONS and sniff.describe_file(head) != "a text file":
             if fault.code not in (lib.UP_FAULT_LENGTH_CRC, lib.UP_FAULT_CUT_HEADER):
                 return None
             head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 512)
@@ -70,19 +71,17 @@ def _other_kind_of_file(path: str, fault: Fault) -> str | None:
     return None
 
 
-def _was_copied_as_text(path: str, fault: Fault) -> bool:
+def _was_copied_as_text(store: Store, path: str, fault: Fault) -> bool:
     if fault.code in (lib.UP_FAULT_CHANGED, lib.UP_FAULT_TOO_LONG):
         return False
-    with suppress(OSError), open(path, "rb", 0) as file:
-        if fault.format in COMPRESSIONS:
-            return mangling.is_text_copy_of_binary(file.read(1 << 16))
-        head = os.pread(file.fileno(), 24, fault.offset)
+    with suppress(OSError):
+        if fault.codec in COMPRESSIONS:
+            return mangling.is_text_copy_of_binary(store.read(path, 0, 1 << 16))
+        head = store.read(path, fault.offset, 24)
         size = mangling.frame_bytes(head) or mangling.frame_bytes(head.replace(b"\r\n", b"\n"))
         if size or b"\n" in head or b"\r" in head:
             wanted = min(2 * (size or 1 << 16) + 24, mangling.WINDOW_BYTES)
-            return mangling.has_converted_line_endings(
-                os.pread(file.fileno(), wanted, fault.offset)
-            )
+            return mangling.has_converted_line_endings(store.read(path, fault.offset, wanted))
     return False
 
 
@@ -95,25 +94,25 @@ def index_mismatch(idx_path: str | None) -> str:
     )
 
 
-def _damage(fault: Fault, path: str, limit: int, idx_path: str | None) -> str:
+def _damage(fault: Fault, store: Store, path: str, limit: int, idx_path: str | None) -> str:
     if fault.code == lib.UP_FAULT_INDEX:
         return index_mismatch(idx_path)
     cause = _DAMAGE[fault.code].format(
-        size=fault.size, limit=limit, format=COMPRESSIONS.get(fault.format)
+        size=fault.size, limit=limit, codec=COMPRESSIONS.get(fault.codec)
     )
     at_start = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
     may_be_other_kind = at_start and fault.code in _FIRST_FRAME_FAULTS
-    if may_be_other_kind and (other := _other_kind_of_file(path, fault)):
+    if may_be_other_kind and (other := _other_kind_of_file(store, path, fault)):
         return f"this is not a TFRecord file: it is {other}"
-    if _was_copied_as_text(path, fault):
+    if _was_copied_as_text(store, path, fault):
         return _TEXT_COPY
     if fault.offset == 0 and fault.code == lib.UP_FAULT_LENGTH_CRC:
         return f"{cause}, so this is not a TFRecord file, or its start is damaged"
     is_cut = lib.UP_FAULT_CUT_HEADER <= fault.code <= lib.UP_FAULT_CUT_CRC
-    if is_cut and fault.format not in COMPRESSIONS:
+    if is_cut and fault.codec not in COMPRESSIONS:
         with suppress(OSError):
             # It was an extent that ended there, not the file.
-            if fault.offset + 16 + fault.size <= os.path.getsize(path):
+            if fault.offset + 16 + fault.size <= store.status(path).size:
                 mismatch = index_mismatch(idx_path)
                 return f"the record runs into the next one: it is damaged, or {mismatch}"
     if fault.code == lib.UP_FAULT_CUT_PAYLOAD and fault.size > limit:
@@ -191,6 +190,7 @@ def _parse_cause(fault: Fault, fields: Sequence[Field]) -> str:
 
 def to_error(
     fault: Fault,
+    store: Store,
     path: str,
     limit: int,
     fields: Sequence[Field] = (),
@@ -199,7 +199,7 @@ def to_error(
     if fault.code == lib.UP_FAULT_OS:
         at = f" (at byte offset {fault.offset})" if fault.offset else ""
         return OSError(fault.size, os.strerror(fault.size) + at, path)
-    where = place(path, fault.format, fault.number, fault.offset)
+    where = place(path, fault.container, fault.codec, fault.number, fault.offset)
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
         return ParseError(f"{where}: {_parse_cause(fault, fields)}")
-    return CorruptRecordError(f"{where}: {_damage(fault, path, limit, idx_path)}")
+    return CorruptRecordError(f"{where}: {_damage(fault, store, path, limit, idx_path)}")

@@ -15,9 +15,10 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = [
+    "CODECS",
     "COMPRESSIONS",
     "EXTENT",
-    "FORMATS",
+    "FRAMES",
     "PLAIN",
     "RECORD",
     "WHOLE",
@@ -26,15 +27,19 @@ __all__ = [
     "lib",
 ]
 
-PLAIN: int = lib.UP_FORMAT_PLAIN
-WHOLE: int = lib.UP_FORMAT_WHOLE
-FORMATS: dict[str | None, int] = {
-    "auto": lib.UP_FORMAT_AUTO,
+# Containers: how a file's bytes divide into records.
+FRAMES: int = lib.UP_CONTAINER_FRAMES
+WHOLE: int = lib.UP_CONTAINER_WHOLE
+
+# Codecs: how a file is compressed, by the names of the `compression` option.
+PLAIN: int = lib.UP_CODEC_NONE
+CODECS: dict[str | None, int] = {
+    "auto": lib.UP_CODEC_AUTO,
     None: PLAIN,
-    "gzip": lib.UP_FORMAT_GZIP,
-    "zlib": lib.UP_FORMAT_ZLIB,
+    "gzip": lib.UP_CODEC_GZIP,
+    "zlib": lib.UP_CODEC_ZLIB,
 }
-COMPRESSIONS = {FORMATS[name]: name for name in ("gzip", "zlib")}
+COMPRESSIONS = {CODECS[name]: name for name in ("gzip", "zlib")}
 
 
 def _mirror(struct: str) -> np.dtype[Any]:

@@ -29,7 +29,7 @@ def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
     return torch.frombuffer(buffer, dtype=dtype)
 
 
-class Pool:
+class BufferPool:
     def __init__(self, keep_bytes: int) -> None:
         handle = lib.up_pool_new(keep_bytes)
         if not handle:

@@ -4,20 +4,15 @@ import errno
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
 from uringpipe import arguments
-from uringpipe.engine.batch import Batch, new_slot
+from uringpipe.engine.batch import Batch, new_holder
+from uringpipe.engine.extents import Piece
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.pool import Pool, keeping
+from uringpipe.engine.pool import BufferPool, keeping
+from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
-
-BACKENDS = ("auto", "io_uring", "pread")
-
-LARGEST_CHUNK_BYTES = 1 << 20
 
 _REFUSALS = {
     errno.EPERM: "it is forbidden here, as under Docker's default seccomp profile or "
@@ -32,41 +27,27 @@ _REFUSALS = {
 _warned_of_fallback = False
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Part of a plan: `up_extent`s, and the NUL-terminated paths that they point into."""
-
-    extents: NDArray[Any]
-    paths: bytes
-
-
-def _native_config(settings: dict[str, Any]) -> Any:
-    reads_bytes = settings["channel_bytes"] // 4 // settings["queue_depth"]
-    chunk_bytes = max(4096, min(LARGEST_CHUNK_BYTES, 1 << max(reads_bytes.bit_length() - 1, 0)))
-    return ffi.new("up_config *", {"chunk_bytes": chunk_bytes, "parts": 1, "lanes": 1, **settings})
-
-
 class Engine:
-    """One pass. `settings` are fields of `up_config`; `owner` keeps what they point at alive."""
+    """One pass."""
 
-    def __init__(
-        self, plan: Iterator[Piece], pool: Pool, backend: str, owner: Any = None, **settings: Any
-    ) -> None:
+    def __init__(self, plan: Iterator[Piece], pool: BufferPool, settings: Settings) -> None:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
         self._plan = plan
-        self._slot = ffi.gc(keeping(ffi.new("up_engine **"), owner), lib.up_engine_free_in)
-        self.backend = self._start(_native_config(settings), pool, backend)
-        self._handle = self._slot[0]
+        self._holder = ffi.gc(
+            keeping(ffi.new("up_engine **"), settings.schema), lib.up_engine_free_in
+        )
+        self.backend = self._start(settings.native(), pool, settings.backend)
+        self._handle = self._holder[0]
 
-    def _start(self, config: Any, pool: Pool, backend: str) -> str:
+    def _start(self, config: Any, pool: BufferPool, backend: str) -> str:
         global _warned_of_fallback
         if backend == "auto":
             chosen = os.environ.get("URINGPIPE_BACKEND") or "auto"
             backend = arguments.choice("URINGPIPE_BACKEND", chosen, *BACKENDS)
         if backend != "pread":
             config.use_ring = True
-            if not (code := -lib.up_engine_new(config, pool.handle, self._slot)):
+            if not (code := -lib.up_engine_new(config, pool.handle, self._holder)):
                 return "io_uring"
             self.fallback_reason = _REFUSALS.get(code, os.strerror(code))
             message = f"io_uring is unavailable ({errno.errorcode[code]}): {self.fallback_reason}."
@@ -77,7 +58,7 @@ class Engine:
                 advice = "Reading with pread instead; URINGPIPE_BACKEND=pread silences this."
                 warnings.warn(f"{message} {advice}", RuntimeWarning, stacklevel=2)
         config.use_ring = False
-        if code := -lib.up_engine_new(config, pool.handle, self._slot):
+        if code := -lib.up_engine_new(config, pool.handle, self._holder):
             raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
         return "pread"
 
@@ -98,11 +79,11 @@ class Engine:
 
     def next(self) -> Batch | None:
         """The next batch, or None at the end. An error in the plan takes that end's place."""
-        slot = new_slot()
+        holder = new_holder()
         while True:
-            status = lib.up_engine_next(self._handle, slot)
+            status = lib.up_engine_next(self._handle, holder)
             if status == lib.UP_NEXT_BATCH:
-                return Batch(slot)
+                return Batch(holder)
             if status == lib.UP_NEXT_HUNGRY:
                 self._feed()
             elif status == lib.UP_NEXT_END:

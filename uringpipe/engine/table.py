@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from uringpipe.engine.batch import Batch, new_slot, take
+from uringpipe.engine.batch import Batch, new_holder, take
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.pool import Pool
+from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.schema import Schema
 from uringpipe.errors import ParseError
 
@@ -22,7 +22,7 @@ class Steps(list[Any]):
     """A feature list, while it still has to be told from a list of bytes."""
 
 
-class _Cursor:
+class _TokenReader:
     def __init__(self, batch: Batch) -> None:
         native = batch.native
         tokens = np.frombuffer(take(native.table.lists), np.int64).reshape(-1, 2)
@@ -67,17 +67,17 @@ class _Cursor:
 
 def take_table(batch: Batch) -> list[dict[str, Any] | ParseError]:
     """Each row's features, or what is wrong with them."""
-    cursor = _Cursor(batch)
-    return [cursor.read_record() for _ in range(batch.rows)]
+    tokens = _TokenReader(batch)
+    return [tokens.read_record() for _ in range(batch.rows)]
 
 
 def parse_one(payload: bytes) -> dict[str, Any] | None:
     """Every feature of one payload, or None if it is no Example."""
-    schema, pool = Schema([], table=True), Pool(0)
+    schema, pool = Schema([], table=True), BufferPool(0)
     data = ffi.from_buffer("uint8_t[]", payload)
-    slot = new_slot()
-    slot[0] = lib.up_batch_parse_one(pool.handle, schema.native, data, len(payload))
-    if not slot[0]:
+    holder = new_holder()
+    holder[0] = lib.up_batch_parse_one(pool.handle, schema.native, data, len(payload))
+    if not holder[0]:
         raise MemoryError
-    rows = take_table(Batch(slot))
+    rows = take_table(Batch(holder))
     return rows[0] if rows and isinstance(rows[0], dict) else None

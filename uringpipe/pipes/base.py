@@ -10,8 +10,8 @@ from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 from uringpipe import arguments
 from uringpipe.distributed import frameworks
 from uringpipe.distributed.frameworks import Host
-from uringpipe.pipes.epochs import Start
 from uringpipe.plan import state as states
+from uringpipe.plan.state import Start
 from uringpipe.runtime.cursor import Cursor, Pass, ReadAhead
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Pipe(IterDataPipe[Any]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_cursor" not in state:  # pickled by a release in which each kind kept its own count
+        if "_cursor" not in state:  # pickled by release 0.1
             self._cursor = Cursor(vars(self).pop("_epochs", None))
 
     # What each kind supplies.
@@ -144,6 +144,10 @@ class Pipe(IterDataPipe[Any]):
             # A worker that has finished must stay in this epoch while the others finish theirs.
             stays=not alone and get_worker_info() is not None,
         )
+
+    def _read_aside(self) -> Iterator[Any]:
+        """A rank's whole share, read for another pipe's own use. No framework around it counts."""
+        yield from self._open(alone=True)
 
     def _follow(self, host: Host, start: Start, marks: dict[str, Any]) -> Start:
         frameworks.check_saving(host, loading=False)
@@ -219,6 +223,9 @@ class Pipe(IterDataPipe[Any]):
     def as_dataset(self) -> "PipeDataset":
         """A plain IterableDataset over this pipe, as StatefulDataLoader needs."""
         return PipeDataset(self)
+
+
+frameworks.boundaries.add(Pipe._read_aside.__code__)
 
 
 class PipeDataset(IterableDataset[Any]):

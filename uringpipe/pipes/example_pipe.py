@@ -7,12 +7,12 @@ from torch.utils.data import functional_datapipe
 
 from uringpipe.engine.schema import Schema
 from uringpipe.features import Feature
-from uringpipe.pipes.images import image_decoder
+from uringpipe.formats.example_columns import ExampleColumns, to_fields
 from uringpipe.pipes.key_check import KeyCheck
-from uringpipe.pipes.layout import Layout, to_fields
-from uringpipe.pipes.native_source import Fill, Names
-from uringpipe.pipes.passes import Shaper
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+from uringpipe.runtime.image_columns import image_decoder
+from uringpipe.runtime.native_source import Fill, Names
+from uringpipe.runtime.reading_pass import Shaper
 from uringpipe.vision.opencv import require_vision
 
 
@@ -33,16 +33,16 @@ class ExamplePipe(TFRecordPipe):
             require_vision()
         super().__init__(files, options)
 
-    def _layout(self) -> Layout:
-        return Layout(self._fields, skip=self.options.on_error == "skip")
+    def _columns(self) -> ExampleColumns:
+        return ExampleColumns(self._fields, skip=self.options.on_error == "skip")
 
     def _parsing(self, names: Names) -> tuple[Fill, Schema]:
-        layout = self._layout()
+        columns = self._columns()
         if not self._checks_itself:
-            return layout.fill, layout.schema
-        check = KeyCheck(layout.schema.fields, self._cursor.epochs, names, self._paths)
-        return check.around(layout.fill), layout.schema
+            return columns.fill, columns.schema
+        check = KeyCheck(columns.schema.fields, self._cursor.epochs, names, self._files)
+        return check.around(columns.fill), columns.schema
 
     def _shaper(self) -> Shaper:
-        layout = self._layout()
-        return Shaper(image_decoder(self._fields or []), layout.as_records, layout.as_batch)
+        columns = self._columns()
+        return Shaper(image_decoder(self._fields or []), columns.as_records, columns.as_batch)

@@ -3,43 +3,34 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch.utils.data import functional_datapipe
 
-from uringpipe.columns import Ints
+from uringpipe.arrays import Ints
 from uringpipe.engine.batch import Batch
-from uringpipe.engine.reader import Piece
-from uringpipe.pipes.native_source import NativeSource
-from uringpipe.pipes.passes import Context
+from uringpipe.engine.extents import Piece, loose_extents
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.pipes.rows import Rows, Source
-from uringpipe.pipes.streamed import StreamedPaths, in_groups
 from uringpipe.plan import order
-from uringpipe.plan.extents import loose_extents
-from uringpipe.plan.files import (
-    Expand,
-    Lister,
-    PathList,
-    fingerprint,
-    is_hidden_from_arrow,
-    sample_contents,
-    spread,
-)
 from uringpipe.plan.keys import Permutation, Words, hashed, key_of
-from uringpipe.plan.reading import Plan, Request, planned
+from uringpipe.plan.plans import Plan, plan_single_reads
+from uringpipe.plan.request import Request
+from uringpipe.runtime.context import Context
+from uringpipe.runtime.native_source import Files, NativeSource, engine_settings
+from uringpipe.runtime.rows import Rows, Source
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.identity import fingerprint, sample_contents, spread
+from uringpipe.storage.paths import PathList
+from uringpipe.storage.rules import Rule, loose_files
+from uringpipe.storage.streamed import StreamedPaths, in_groups
 
 # A state holds the sizes of this many files, and the two ends of this many.
 _SIZED_FILES, _SAMPLED_FILES = 1024, 64
 
 _STREAMED_FILES = 256
 _STREAMED_SHUFFLE_FILES = 8192
-
-
-def _is_main_file(sidecars: tuple[str, ...], name: str) -> bool:
-    return not name.startswith(".") and not name.endswith(sidecars)
 
 
 class _Parts:
@@ -120,40 +111,37 @@ class FilePipe(ReadingPipe):
                 raise ValueError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
         super().__init__(files, options)
 
-    def _lister(self, former: bool = False) -> Expand:
-        rule = (is_hidden_from_arrow, False) if former else ()
-        return Lister(partial(_is_main_file, self._sidecars), True, *rule).expand
+    def _rule(self) -> Rule:
+        return loose_files(self._sidecars)
 
     @property
     def _can_change_world(self) -> bool:
         return True
 
     def _count(self) -> int:
-        return len(self._paths or ())
+        return len(self._look().paths)
 
-    def _identify(self) -> dict[str, Any]:
-        paths, contents = self._local_paths(), None
+    def _identify(self, files: FileSet) -> dict[str, Any]:
+        paths, contents = files.paths.absolute(), None
         # A missing file is the pass's to report, and a state must still be had after that.
         with suppress(OSError):
-            sizes = [os.path.getsize(path) for path in spread(paths, _SIZED_FILES)]
-            contents = fingerprint([], repr(sizes).encode(), sample_contents(paths, _SAMPLED_FILES))
+            sizes = [files.store.status(path).size for path in spread(paths, _SIZED_FILES)]
+            contents = fingerprint(
+                [], repr(sizes).encode(), sample_contents(files.store, paths, _SAMPLED_FILES)
+            )
         return {"files": fingerprint(paths), "contents": contents}
 
     def _source(self, context: Context) -> Source:
         request = context.request
-        if self._paths is None:
-            assert self._upstream is not None
-            paths = StreamedPaths(self._upstream, self._lister())
+        if self._files is None:
+            paths = self._streamed_paths()
             parts = _Parts(paths, self._sidecars, os.getcwd())
-            plan = Plan(map(parts.piece, _streamed_files(paths, request)))
+            plan = Plan(_streamed_files(paths, request))
         else:
-            # Each file is its own read anyway, so either kind of shuffle is a full permutation.
-            total = len(self._paths)
-            chosen = (
-                order.Blocks(total, 1, request.order_key) if request.shuffle else order.InOrder()
-            )
-            assignment = request.assign(total, windowed=False)
-            runs = order.runs_over(chosen, assignment.ranges_from(assignment.done))
-            parts = _Parts(self._paths, self._sidecars, self._paths.folder)
-            plan = planned(map(parts.piece, _listed_files(runs)), assignment)
-        return NativeSource(plan, parts, context, parts.fill, parts=parts.count)
+            listed = self._files.paths
+            parts = _Parts(listed, self._sidecars, listed.folder)
+            runs = plan_single_reads(len(listed), request)
+            plan = Plan(_listed_files(runs.pieces), runs.arrangement, runs.limit)
+        settings = replace(engine_settings(context, plan.arrangement), parts=parts.count)
+        files = Files(self._store, parts)
+        return NativeSource(plan.map(parts.piece), settings, files, context, parts.fill)

@@ -12,10 +12,9 @@ from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
 from uringpipe.features import DType, Feature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.children import Lap
-from uringpipe.pipes.native_source import Fill, Names
-from uringpipe.pipes.rows import Rows
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+from uringpipe.runtime.native_source import Fill, Names
+from uringpipe.runtime.rows import Rows
 
 
 def _fill(rows: Rows, batch: Batch) -> None:
@@ -35,7 +34,7 @@ class _StoredPipe(TFRecordPipe):
 def sample(files: Any, max_records: int) -> Iterator[dict[str, Any]]:
     """The first records, whichever rank or worker asks."""
     pipe = _StoredPipe(files, {"shard": False, "index": False, "channel_bytes": 16 << 20})
-    return islice(Lap(pipe, alone=True), arguments.integer("max_records", max_records, 1))
+    return islice(pipe._read_aside(), arguments.integer("max_records", max_records, 1))
 
 
 def dtype_of(values: Any) -> DType | None:

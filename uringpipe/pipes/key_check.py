@@ -4,16 +4,16 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from uringpipe.distributed.epochs import Epochs
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field
 from uringpipe.engine.table import Steps
 from uringpipe.errors import UringpipeError
-from uringpipe.pipes.epochs import Epochs
 from uringpipe.pipes.infer import sample
-from uringpipe.pipes.native_source import Fill, Names
-from uringpipe.pipes.rows import Rows
-from uringpipe.plan.files import PathList
+from uringpipe.runtime.native_source import Fill, Names
+from uringpipe.runtime.rows import Rows
+from uringpipe.storage.file_set import FileSet
 
 _SAMPLE_RECORDS = 1000
 
@@ -40,14 +40,14 @@ class KeyCheck:
     """Costs nothing unless a pass's first batch lacks a key. Then the first records are sampled."""
 
     def __init__(
-        self, fields: list[Field], epochs: Epochs, names: Names, paths: PathList | None
+        self, fields: list[Field], epochs: Epochs, names: Names, files: FileSet | None
     ) -> None:
         self._optional = {
             column: field
             for column, field in enumerate(fields)
             if (field.varying or field.default is not None) and not field.loose
         }
-        self._epochs, self._names, self._paths = epochs, names, paths
+        self._epochs, self._names, self._files = epochs, names, files
 
     def around(self, fill: Fill) -> Fill:
         def checked_fill(rows: Rows, batch: Batch) -> None:
@@ -65,7 +65,7 @@ class KeyCheck:
         records = 0
         with suppress(UringpipeError, OSError):  # the pass itself reports those
             for record in sample(
-                self._paths.absolute() if self._paths else first_file, _SAMPLE_RECORDS
+                self._files.paths.absolute() if self._files else first_file, _SAMPLE_RECORDS
             ):
                 records += 1
                 stored.update(record)

@@ -1,25 +1,36 @@
 """The pipe of Parquet rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from torch.utils.data import functional_datapipe
 
-from uringpipe.pipes.arrow import arrow
-from uringpipe.pipes.native_source import ListedNames
-from uringpipe.pipes.parquet_columns import Selection
-from uringpipe.pipes.parquet_decoder import Columns
-from uringpipe.pipes.parquet_files import Catalog, Storage, Watch
-from uringpipe.pipes.parquet_rows import Part
-from uringpipe.pipes.parquet_source import ParquetPlan, ParquetSource
-from uringpipe.pipes.passes import Context
+from uringpipe.formats.parquet.arrow import arrow
+from uringpipe.formats.parquet.columns import Selection
+from uringpipe.formats.parquet.decoder import Columns
+from uringpipe.formats.parquet.files import Catalog, row_groups
+from uringpipe.formats.parquet.rows import Part
+from uringpipe.formats.parquet.source import ParquetSource
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.pipes.rows import Source
-from uringpipe.pipes.streamed import StreamedPaths
 from uringpipe.plan import order
-from uringpipe.plan.files import Expand, fingerprint, sample_contents
-from uringpipe.plan.reading import Request, windows
+from uringpipe.plan.plans import Plan, interleaving, plan_row_groups
+from uringpipe.runtime.context import Context
+from uringpipe.runtime.native_source import ListedNames
+from uringpipe.runtime.rows import Source
+from uringpipe.storage import rules
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.identity import fingerprint, sample_contents
+from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.snapshot import Watch
+from uringpipe.storage.store import Store
+from uringpipe.storage.streamed import StreamedPaths
+
+
+def _catalog(files: FileSet) -> Catalog:
+    paths, seen = files.snapshot.paths, files.seen
+    catalog: Catalog = seen.catalog or Catalog.read(files.store, paths)
+    seen.catalog = catalog
+    return catalog
 
 
 def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part]:
@@ -29,24 +40,11 @@ def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part
         yield from map(Part, *(column.tolist() for column in columns))
 
 
-def _streamed_parts(paths: StreamedPaths, storage: Storage) -> Iterator[Part]:
+def _streamed_parts(paths: StreamedPaths, store: Store) -> Iterator[Part]:
     for file, path in paths:
-        for group, rows, _ in storage.row_groups(path):
+        for group, rows, _ in row_groups(store, path):
             if rows:
                 yield Part(file, group, 0, rows)
-
-
-def _plan(catalog: Catalog, request: Request) -> ParquetPlan:
-    assignment = request.assign(catalog.total, windowed=bool(request.shuffle))
-    chosen: order.Order = order.InOrder()
-    start = assignment.done
-    settings: dict[str, Any] = {}
-    if request.shuffle:
-        chosen = order.Units(catalog.bounds, request.order_key, request.consumer.world_size > 1)
-        start, settings = windows(assignment, catalog.row_bytes, request)
-        settings["records"] = assignment.length - start
-    parts = _listed_parts(catalog, order.runs_over(chosen, assignment.ranges_from(start)))
-    return ParquetPlan(parts, assignment.limit, assignment.cut_at, **settings)
 
 
 @functional_datapipe("read_parquet")
@@ -76,52 +74,44 @@ class ParquetPipe(ReadingPipe):
     ) -> None:
         arrow()
         self._selection = Selection.checked(columns, fill)
-        self._storage = Storage(dict(storage_options or {}))
+        self._store = FsspecStore(dict(storage_options or {}))
         super().__init__(files, options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_storage" in state:  # pickled by release 0.1
+            state = dict(state, _store=state["_storage"])
+            columns = vars(state.pop("_storage")).pop("columns")
+            state["_selection"] = Selection.checked(columns, None)
         super().__setstate__(state)
-        if "_selection" not in state:  # pickled by a release whose storage held the columns
-            self._selection = Selection.checked(vars(self._storage)["columns"], None)
 
-    def _lister(self, former: bool = False) -> Expand:
-        return partial(self._storage.expand, former=former)
+    def _rule(self) -> rules.Rule:
+        return rules.PARQUET
 
     def _accept_options(self) -> None:
         if self.options.shuffle == "global":
             raise ValueError("Parquet is decoded a row group at a time: use shuffle=True")
         super()._accept_options()
 
-    def _catalog(self) -> Catalog:
-        """For the files as they were last looked at."""
-        assert self._paths is not None
-        runtime = self._runtime
-        runtime.catalog = runtime.catalog or Catalog.read(self._storage, self._paths.absolute())
-        catalog: Catalog = runtime.catalog
-        return catalog
-
     def _count(self) -> int:
-        self._snapshot()
-        return self._catalog().total
+        return _catalog(self._look()).total
 
-    def _identify(self) -> dict[str, Any]:
-        catalog, local = self._catalog(), self._local_paths()
+    def _identify(self, files: FileSet) -> dict[str, Any]:
+        catalog, store = _catalog(files), files.store
+        local = all(map(store.is_local, catalog.paths))
         return {
             "files": fingerprint(catalog.paths, catalog.bounds.tobytes(), catalog.sizes.tobytes()),
-            "contents": fingerprint([], sample_contents(local)) if local == catalog.paths else None,
+            "contents": fingerprint([], sample_contents(store, catalog.paths)) if local else None,
         }
 
     def _source(self, context: Context) -> Source:
-        request = context.request
-        if self._upstream is None:
-            catalog = self._catalog()
-            columns = Columns(self._selection, self._storage, catalog.paths)
-            names, watch = ListedNames(catalog.paths), Watch(self._runtime.snapshot, catalog.paths)
-            return ParquetSource(
-                _plan(catalog, request), self._storage, columns, names, watch, context
-            )
-        paths = StreamedPaths(self._upstream, self._lister())
-        window_bytes = request.half_window_bytes if request.shuffle else 0
-        plan = ParquetPlan(_streamed_parts(paths, self._storage), window_bytes=window_bytes)
-        columns = Columns(self._selection, self._storage, ())
-        return ParquetSource(plan, self._storage, columns, paths, Watch(None), context)
+        request, store = context.request, self._store
+        if self._files is None:
+            paths = self._streamed_paths()
+            plan = Plan(_streamed_parts(paths, store), interleaving(request))
+            columns = Columns(self._selection, store, ())
+            return ParquetSource(plan, store, columns, paths, Watch(store, None), context)
+        catalog, watch = _catalog(self._files), Watch(store, self._files.snapshot)
+        runs = plan_row_groups(catalog.bounds, catalog.row_bytes, request)
+        plan = Plan(_listed_parts(catalog, runs.pieces), runs.arrangement, runs.limit, runs.records)
+        columns = Columns(self._selection, store, catalog.paths)
+        return ParquetSource(plan, store, columns, ListedNames(catalog.paths), watch, context)

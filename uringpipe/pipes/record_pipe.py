@@ -5,9 +5,9 @@ from typing import Any
 from torch.utils.data import functional_datapipe
 
 from uringpipe.engine.batch import Batch
-from uringpipe.pipes.native_source import Fill, Names
-from uringpipe.pipes.rows import Rows
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+from uringpipe.runtime.native_source import Fill, Names
+from uringpipe.runtime.rows import Rows
 
 
 def _fill(rows: Rows, batch: Batch) -> None:

@@ -1,1 +1,1 @@
-"""What to read, and in which order. Private; no cffi and no tensors."""
+"""What to read, and in which order. Private, and pure: no torch, no engine and no files."""

@@ -3,18 +3,36 @@
 Saved states refer to the orders made here: they must not change within a state version.
 """
 
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uringpipe.columns import Ints
+from uringpipe.arrays import Ints
 
 Words = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SORTED_SIZE = 4096
 _ROUNDS = 6
+
+
+class Draw(IntEnum):
+    """Keeps apart the random streams that one seed and epoch give."""
+
+    ORDER = 0  # of blocks, files or row groups
+    WINDOW = 1
+    TRANSFORM = 2
+    IMAGE = 3  # crops and flips
+    MIX = 4
+
+
+class OrderDraw(IntEnum):
+    """The streams within Draw.ORDER."""
+
+    PERMUTATION = 0
+    SHIFT = 1
 
 
 def scramble(words: Words) -> Words:

@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from uringpipe.columns import Ints, offsets_of
-from uringpipe.plan.keys import Permutation, key_of
+from uringpipe.arrays import Ints, offsets_of
+from uringpipe.plan.keys import OrderDraw, Permutation, key_of
 
 Range = tuple[int, int]
 
@@ -64,9 +64,9 @@ class Blocks:
 
     def __init__(self, total: int, size: int, key: int) -> None:
         self._total, self._size = total, size
-        self._blocks = Permutation(total // size, key_of(key, 0))
+        self._blocks = Permutation(total // size, key_of(key, OrderDraw.PERMUTATION))
         # The shift moves the blocks' edges, and the short block at the end, in each epoch.
-        self._shift = key_of(key, 1) % max(total, 1)
+        self._shift = key_of(key, OrderDraw.SHIFT) % max(total, 1)
 
     def runs(self, start: int, stop: int) -> Iterator[Runs]:
         size = self._size
@@ -86,10 +86,10 @@ class Units:
 
     def __init__(self, bounds: Ints, key: int, rotate: bool) -> None:
         count, self._total = len(bounds) - 1, int(bounds[-1])
-        units = Permutation(count, key_of(key, 0)).at(np.arange(count))
+        units = Permutation(count, key_of(key, OrderDraw.PERMUTATION)).at(np.arange(count))
         self._starts = bounds[units]
         self._bounds = offsets_of(np.diff(bounds)[units])
-        self._shift = key_of(key, 1) % max(self._total, 1) if rotate else 0
+        self._shift = key_of(key, OrderDraw.SHIFT) % max(self._total, 1) if rotate else 0
 
     def runs(self, start: int, stop: int) -> Iterator[Runs]:
         positions = _rotate(_one_run(start, stop), self._shift, self._total)

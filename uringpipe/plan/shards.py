@@ -53,7 +53,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Share:
-    """A rank's stretch of the records: `count` to deliver, then `spare` ones that are dropped."""
+    """A rank's part of an epoch: `count` to deliver, then `spare` ones that are dropped."""
 
     start: int
     count: int
@@ -168,7 +168,7 @@ def is_miscounted(records: int, workers: int, batch_size: int, drop_last: bool) 
 
 
 def _worker_part(share: Share, done_steps: int, consumer: Consumer, grain: int) -> list[Range]:
-    """Full batches are split into stretches. Short ones go to the workers that are asked last."""
+    """Full batches are split into ranges. Short ones go to the workers that are asked last."""
     left = max(share.steps - done_steps, 0)
     short = min(left, 2 if share.cut else int(share.count % share.size > 0))
     edges = _split(-((short - left) // grain), consumer.worker, consumer.workers)

@@ -7,6 +7,8 @@ from uringpipe.plan.shards import Position
 
 VERSION = 1
 
+Start = tuple[int, Any]  # an epoch, and a position in it or None
+
 
 def new_state(kind: str, epoch: int, **fields: Any) -> dict[str, Any]:
     return {"version": VERSION, "kind": kind, "epoch": epoch, **fields}

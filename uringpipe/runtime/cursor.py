@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from uringpipe.pipes.epochs import Adjust, Epochs, Start
+from uringpipe.distributed.epochs import Adjust, Epochs
+from uringpipe.plan.state import Start
 
 
 class Pass(Protocol):

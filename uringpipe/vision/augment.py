@@ -85,8 +85,6 @@ class Augment:
             raise ValueError("boxes needs a Compose with bbox_params")
         if self._labels and not self._boxes:
             raise ValueError("labels go with boxes, and there are none")
-        params = compose.processors["bboxes"].params if self._boxes else None
-        self._label_fields = tuple(params.label_fields or ()) if params else ()
         self._copies = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,6 +92,11 @@ class Augment:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _copies=threading.local())
+
+    @property
+    def _label_fields(self) -> tuple[str, ...]:
+        params = self._compose.processors["bboxes"].params if self._boxes else None
+        return tuple(params.label_fields or ()) if params else ()
 
     def _seeded_compose(self, rng: np.random.Generator) -> Any:
         """A Compose holds its own random state, so each thread has a copy."""

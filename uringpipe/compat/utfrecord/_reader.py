@@ -12,7 +12,6 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from uringpipe import arguments
 from uringpipe.features import Feature
 from uringpipe.pipes.example_pipe import ExamplePipe
-from uringpipe.pipes.native_source import GROUP_RECORDS
 
 
 class Reader(IterDataPipe[dict[str, Any]]):
@@ -30,10 +29,7 @@ class Reader(IterDataPipe[dict[str, Any]]):
         records = arguments.integer("channel_size", channel_size, 1)
         self._length = arguments.integer("length", length, -1)
         self._pipe = ExamplePipe(datapipe, features, **options)
-        self._pipe._engine_settings = {
-            "channel_records": records,
-            "batch_records": min(GROUP_RECORDS, records),
-        }
+        self._pipe._channel_records = records
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self._pipe)
@@ -67,9 +63,9 @@ class ParsedReader(Reader):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         # Unlike a generator, a map passes on the pipe's error each time that it is asked.
-        return map(_parsed, self._laps() if self._use_cycle else iter(self._pipe))
+        return map(_parsed, self._cycle() if self._use_cycle else iter(self._pipe))
 
-    def _laps(self) -> Iterator[dict[str, Any]]:
+    def _cycle(self) -> Iterator[dict[str, Any]]:
         found = True
         while found:
             found = False

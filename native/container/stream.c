@@ -1,0 +1,167 @@
+#include "container/stream.h"
+
+#include <stdlib.h>
+
+static bool is_compressed(uint32_t codec) {
+    return codec == UP_CODEC_GZIP || codec == UP_CODEC_ZLIB;
+}
+
+up_stream *up_stream_new(const up_extent *extent, const char *path, const up_config *config,
+                         up_pool *pool) {
+    up_stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return NULL;
+    *stream = (up_stream){
+        .extent = *extent,
+        .path = path,
+        .read_offset = extent->offset,
+        .hop_bytes = UP_DIRECT_ALIGNMENT,
+        .sized = extent->container != UP_CONTAINER_WHOLE,
+        .compressed = is_compressed(extent->codec),
+        .framer = {.pool = pool,
+                   .next = {.file = extent->file,
+                            .offset = extent->offset,
+                            .number = extent->first,
+                            .container = (uint8_t)extent->container,
+                            .codec = (uint8_t)extent->codec},
+                   .end =
+                       is_compressed(extent->codec) ? UINT64_MAX : extent->offset + extent->length,
+                   .max_record_bytes = config->max_record_bytes,
+                   .skip = extent->skip,
+                   .remaining = (uint64_t)extent->count,
+                   .places_only = config->scan,
+                   .measures_damage = config->skip_faults},
+    };
+    return stream;
+}
+
+void up_chunk_free(up_chunk *chunk) {
+    up_buffer_release(chunk->buffer);
+    free(chunk);
+}
+
+void up_run_free(up_run *run) {
+    up_records_free(&run->records);
+    free(run);
+}
+
+void up_stream_free(up_stream *stream) {
+    for (up_chunk *next; stream->chunks; stream->chunks = next) {
+        next = stream->chunks->next;
+        up_chunk_free(stream->chunks);
+    }
+    for (up_run *next; stream->runs; stream->runs = next) {
+        next = stream->runs->next;
+        up_run_free(stream->runs);
+    }
+    up_framer_free(&stream->framer);
+    up_inflater_free(stream->inflater);
+    free(stream);
+}
+
+void up_stream_identify(up_stream *stream, const up_chunk *first) {
+    /* The length CRC decides first: some plain lengths start with a compressor's magic. */
+    up_span head = first->fault ? (up_span){0} : first->unread;
+    bool framed = head.size >= UP_HEADER_BYTES && up_header_is_plausible(head.data);
+    up_codec codec = framed ? UP_CODEC_NONE : up_inflate_sniff(head.data, head.size);
+    stream->extent.codec = stream->framer.next.codec = (uint8_t)codec;
+    if ((stream->compressed = is_compressed(codec)))
+        stream->framer.end = UINT64_MAX;
+}
+
+static bool stops_at_count(const up_stream *stream) {
+    return stream->compressed && !stream->extent.thorough;
+}
+
+/* Holds an extent to the number of records that the plan expects of it. */
+static void settle_count(up_stream *stream, up_records *out) {
+    up_framer *framer = &stream->framer;
+    if (stream->extent.count < 0)
+        return;
+    /* Damage that came after the index was made may have swallowed several records. */
+    while (framer->remaining && framer->last_fault && !framer->out_of_memory)
+        up_framer_report(framer, framer->last_fault, 0, out);
+    if (framer->remaining || (framer->surplus && !stops_at_count(stream)))
+        up_framer_report(framer, UP_FAULT_INDEX, 0, out);
+}
+
+static void end_stream(up_stream *stream, up_fault_code fault, up_records *out) {
+    up_framer_finish(&stream->framer, fault, out);
+    settle_count(stream, out);
+}
+
+/* Keeps a short last step from holding a whole step's memory. */
+static up_buffer *trim(up_buffer *buffer, size_t size, up_pool *pool) {
+    up_buffer *smaller = size < buffer->capacity / 2 ? up_buffer_new(pool, size) : NULL;
+    if (!smaller)
+        return buffer;
+    memcpy(smaller->data, buffer->data, size);
+    up_buffer_release(buffer);
+    return smaller;
+}
+
+static up_stream_progress inflate_step(up_stream *stream, up_chunk *chunk, up_records *out) {
+    up_framer *framer = &stream->framer;
+    if (!stream->inflater)
+        stream->inflater = up_inflater_new(stream->extent.codec);
+    up_buffer *buffer =
+        stream->inflater ? up_buffer_new(framer->pool, UP_INFLATE_STEP_BYTES) : NULL;
+    if (!buffer)
+        return (up_stream_progress){.out_of_memory = true};
+    size_t size;
+    up_fault_code fault = up_inflater_run(stream->inflater, &chunk->unread, buffer->data,
+                                          UP_INFLATE_STEP_BYTES, &size);
+    buffer = trim(buffer, size, framer->pool);
+    up_framer_push(framer, buffer, buffer->data, size, out);
+    up_buffer_release(buffer);
+
+    up_stream_progress progress = {.chunk_used_up =
+                                       chunk->unread.size == 0 && size < UP_INFLATE_STEP_BYTES,
+                                   .out_of_memory = fault == UP_FAULT_MEMORY};
+    progress.ended = fault || (progress.chunk_used_up && chunk->last) ||
+                     (!framer->remaining && stops_at_count(stream));
+    if (progress.ended && !progress.out_of_memory)
+        end_stream(stream, fault ? fault : up_inflater_finish(stream->inflater), out);
+    if (progress.ended) {
+        up_inflater_free(stream->inflater);
+        stream->inflater = NULL;
+    }
+    return progress;
+}
+
+up_stream_progress up_stream_advance(up_stream *stream, up_chunk *chunk, const up_config *config,
+                                     up_records *out) {
+    up_framer *framer = &stream->framer;
+    up_stream_progress progress = {.chunk_used_up = true, .ended = true};
+    if (chunk->fault) {
+        up_framer_report(framer, chunk->fault, chunk->fault_detail, out);
+    } else if (stream->extent.container == UP_CONTAINER_WHOLE) {
+        up_record record = framer->next;
+        record.buffer = chunk->buffer;
+        record.data = chunk->unread.data;
+        record.size = chunk->unread.size;
+        progress.out_of_memory = !up_records_add(out, framer->pool, &record);
+    } else if (stream->compressed) {
+        progress = inflate_step(stream, chunk, out);
+    } else if (up_stream_hops(stream, config)) {
+        progress.ended = !up_framer_hop(framer, chunk->unread.data, chunk->unread.size, out);
+    } else {
+        up_framer_push(framer, chunk->buffer, chunk->unread.data, chunk->unread.size, out);
+        if ((progress.ended = chunk->last))
+            end_stream(stream, UP_FAULT_NONE, out);
+    }
+    progress.out_of_memory |= framer->out_of_memory;
+    return progress;
+}
+
+void up_run_check_payloads(up_run *run) {
+    up_record *record = up_records_items(&run->records);
+    for (size_t left = up_records_count(&run->records); left > 0; left--, record++) {
+        /* The payload stays attached, so that a window is cut at the same place either way. */
+        if (record->data && record->container == UP_CONTAINER_FRAMES &&
+            !up_payload_is_sound(record->data, record->size)) {
+            record->fault = UP_FAULT_PAYLOAD_CRC;
+            record->lost_bytes = record->size + UP_FRAME_OVERHEAD_BYTES;
+        }
+    }
+}

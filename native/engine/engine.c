@@ -1,0 +1,157 @@
+/* An engine's life, and the calls that its consumer makes. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/forking.h"
+#include "engine/workers.h"
+
+/* The consumer is woken when a batch is ready. It also returns this often, for signal handlers. */
+#define SIGNAL_CHECK_NS 200000000u
+
+static bool is_inherited(const up_engine *engine) {
+    return engine->generation != up_fork_generation();
+}
+
+static bool config_is_valid(const up_config *config) {
+    return config->queue_depth && config->threads && config->chunk_bytes >= 16 && config->parts &&
+           config->batch_records && config->lanes && (config->parts == 1 || !config->schema) &&
+           (config->lanes == 1 || !config->extents_ahead);
+}
+
+/* False when memory is short. */
+static bool connect_parts(up_engine *engine, up_pool *pool) {
+    const up_config *config = &engine->config;
+    up_budget *budget = &engine->budget;
+    *budget = (up_budget){.limit = config->channel_bytes};
+    engine->streams = (up_streams){.config = config, .pool = pool, .budget = budget};
+    engine->runs = (up_runs){.streams = &engine->streams};
+    engine->order = (up_order){.streams = &engine->streams, .config = config, .pool = pool};
+    engine->channel = (up_channel){.order = &engine->order, .config = config, .budget = budget};
+    return up_reader_init(&engine->reader, &engine->runs);
+}
+
+int up_engine_new(const up_config *config, up_pool *pool, up_engine **result) {
+    if (!config_is_valid(config))
+        return -EINVAL;
+    up_engine *engine = calloc(1, sizeof *engine);
+    if (!engine)
+        return -ENOMEM;
+    engine->config = *config;
+    engine->generation = up_fork_generation();
+    up_pool_retain(pool);
+    pthread_mutex_init(&engine->lock, NULL);
+    pthread_mutex_init(&engine->stop_lock, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&engine->consumer_wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    int status = connect_parts(engine, pool) ? up_workers_start(engine) : -ENOMEM;
+    if (status)
+        up_engine_free(engine);
+    else
+        *result = engine;
+    return status;
+}
+
+bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, const char *paths,
+                    size_t path_bytes) {
+    if (is_inherited(engine))
+        return true;
+    up_piece *piece = count ? up_piece_new(extents, count, paths, path_bytes) : NULL;
+    if (count && !piece)
+        return false;
+    pthread_mutex_lock(&engine->lock);
+    if (engine->stopping)
+        free(piece);
+    else
+        up_streams_feed(&engine->streams, piece);
+    engine->workers.gather_wanted = true;
+    up_engine_unlock(engine);
+    return true;
+}
+
+static up_next wait_for_news(up_engine *engine) {
+    uint64_t start_ns = up_now_ns(), end_ns = start_ns + SIGNAL_CHECK_NS;
+    struct timespec deadline = {(time_t)(end_ns / 1000000000u), (long)(end_ns % 1000000000u)};
+    up_next next = UP_NEXT_WAITING;
+    for (int late = 0; next == UP_NEXT_WAITING && !late; next = up_engine_status(engine)) {
+        engine->consumer_asleep = true;
+        late = pthread_cond_timedwait(&engine->consumer_wake, &engine->lock, &deadline);
+    }
+    engine->consumer_asleep = false;
+    engine->consumer_wait_ns += up_now_ns() - start_ns;
+    return next;
+}
+
+up_next up_engine_next(up_engine *engine, up_batch **batch) {
+    if (is_inherited(engine))
+        return UP_NEXT_FORKED;
+    pthread_mutex_lock(&engine->lock);
+    up_next next = up_engine_status(engine);
+    if (next == UP_NEXT_WAITING)
+        next = wait_for_news(engine);
+    if (next == UP_NEXT_BATCH) {
+        *batch = up_channel_take(&engine->channel);
+        engine->workers.gather_wanted |= engine->channel.full_since_ns != 0;
+    }
+    up_engine_unlock(engine);
+    return next;
+}
+
+void up_engine_stats(up_engine *engine, up_stats *stats) {
+    bool own = !is_inherited(engine);
+    if (own)
+        pthread_mutex_lock(&engine->lock);
+    *stats = (up_stats){.bytes_read = engine->reader.bytes_read,
+                        .max_reads_in_flight = engine->reader.max_reads_in_flight,
+                        .max_channel_bytes = engine->budget.peak_bytes,
+                        .producer_wait_ns = up_channel_full_ns(&engine->channel),
+                        .consumer_wait_ns = engine->consumer_wait_ns};
+    if (own)
+        up_engine_unlock(engine);
+}
+
+static void stop_once(up_engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    up_workers_begin_stopping(engine);
+    up_engine_unlock(engine);
+    for (uint32_t i = 0; i < engine->workers.count; i++)
+        pthread_join(engine->workers.items[i].thread, NULL);
+    pthread_mutex_lock(&engine->lock);
+    up_reader_free(&engine->reader);
+    up_channel_free(&engine->channel);
+    up_order_free(&engine->order);
+    up_streams_free(&engine->streams);
+    up_pool_release(engine->streams.pool);
+    up_engine_unlock(engine);
+}
+
+void up_engine_stop(up_engine *engine) {
+    if (is_inherited(engine))
+        return;
+    pthread_mutex_lock(&engine->stop_lock);
+    if (!engine->stopped)
+        stop_once(engine);
+    engine->stopped = true;
+    pthread_mutex_unlock(&engine->stop_lock);
+}
+
+void up_engine_free(up_engine *engine) {
+    if (is_inherited(engine))
+        return;
+    up_engine_stop(engine);
+    for (uint32_t i = 0; i < engine->workers.count; i++)
+        pthread_cond_destroy(&engine->workers.items[i].wake);
+    pthread_cond_destroy(&engine->consumer_wake);
+    pthread_mutex_destroy(&engine->stop_lock);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine->workers.items);
+    free(engine);
+}
+
+void up_engine_free_in(up_engine **holder) {
+    if (*holder)
+        up_engine_free(*holder);
+}

@@ -1,0 +1,71 @@
+/* An engine is its parts, one lock, and the threads that move records through those parts.
+ *
+ * A record's way: the reader reads its chunk, runs.c has it framed and checked, the order puts it
+ * in its place, and the channel gathers it into a batch and has that parsed. Each part uses only
+ * those before it, and the streams and the budget that they all share. No part takes the lock or
+ * wakes a thread: that is done here, and in engine.c for the consumer.
+ *
+ * Invariants:
+ * - The lock is held only to claim work and to note its result. Copying, checking, gathering and
+ *   parsing happen without it.
+ * - It is given up through up_engine_unlock, which wakes whoever has got something to do.
+ * - No more than `threads` workers start long steps at a time. One that waits for the disk doesn't
+ *   count, so there is a spare thread for each that has a queue. */
+#ifndef UP_WORKERS_H
+#define UP_WORKERS_H
+
+#include "base/thread.h"
+#include "engine/channel.h"
+#include "engine/reader.h"
+
+typedef struct {
+    up_engine *engine;
+    pthread_t thread;
+    pthread_cond_t wake;
+    bool asleep;
+    bool wants_queue;
+    up_submitter submitter;
+    up_parser *parser;
+} up_worker;
+
+typedef struct {
+    up_worker *items;
+    uint32_t count;
+    uint32_t starting;
+    int start_error;
+    uint32_t running; /* neither asleep nor waiting for the disk */
+    uint32_t waiting_for_disk;
+    bool gathering;     /* one of them is */
+    bool gather_wanted; /* the consumer has made room, or fed the plan */
+} up_workers;
+
+struct up_engine {
+    up_config config;
+    unsigned generation;
+    pthread_mutex_t lock;
+    pthread_mutex_t stop_lock; /* taken first, and held for a whole stop */
+    bool stopping;
+    bool stopped;
+
+    pthread_cond_t consumer_wake;
+    bool consumer_asleep;
+    uint64_t consumer_wait_ns;
+
+    up_budget budget;
+    up_streams streams;
+    up_runs runs;
+    up_reader reader;
+    up_order order;
+    up_channel channel;
+    up_workers workers;
+};
+
+/* Returns 0 or a negative errno. Called without the lock, unlike the other three. */
+int up_workers_start(up_engine *engine);
+void up_workers_begin_stopping(up_engine *engine);
+
+/* What the consumer would be told now. */
+up_next up_engine_status(const up_engine *engine);
+void up_engine_unlock(up_engine *engine);
+
+#endif

@@ -1,0 +1,17 @@
+/* Stores decoded values in a column's type. */
+#ifndef UP_CONVERT_H
+#define UP_CONVERT_H
+
+#include "example/feature.h"
+
+/* The bytes that one stored value takes in the column. */
+size_t up_column_value_bytes(const up_column *column);
+
+bool up_column_accepts(const up_column *column, up_kind kind);
+
+/* The values are of an accepted kind, and raw ones of the right size. On UP_FAULT_RANGE, `found`
+ * is the value that doesn't fit. */
+up_fault_code up_convert(const up_column *column, const up_values *values, uint8_t *out,
+                         int64_t *found);
+
+#endif

@@ -1,0 +1,21 @@
+/* Parses records into the columns of a batch. Each thread has its own parser. */
+#ifndef UP_PARSER_H
+#define UP_PARSER_H
+
+#include "example/example.h"
+
+typedef struct up_parser up_parser;
+
+up_parser *up_parser_new(const up_schema *schema, up_pool *pool);
+void up_parser_free(up_parser *parser);
+
+/* Allocates the batch's columns for its `slots` records. False when memory is short. */
+bool up_parser_begin(up_parser *parser, up_batch *batch);
+
+/* Adds the record as row `batch->rows`. After a fault, the batch is as it was. */
+up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault);
+
+/* table.c: appends every feature of the record to the batch's table. */
+up_fault_code up_table_add(up_batch *batch, up_span record, up_values *values);
+
+#endif

@@ -1,0 +1,144 @@
+/* The pread back end. Like io_uring, it copies cached bytes at once and lets helpers, started as
+ * they are needed, wait for the rest. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "io/queue.h"
+
+typedef struct {
+    up_queue queue;
+    pthread_mutex_t lock;
+    pthread_cond_t requested;
+    pthread_cond_t answered;
+    up_request *waiting;
+    up_request **waiting_end;
+    up_request *completed;
+    uint32_t unfinished;
+    bool closing;
+    uint32_t depth;
+    uint32_t helper_count;
+    pthread_t helpers[];
+} pread_queue;
+
+/* A plain open of a FIFO would wait for a writer for ever. Only a lease is worth waiting for. */
+static int open_file(const up_request *request) {
+    int fd = open(request->path, request->open_flags | O_NONBLOCK);
+    return fd < 0 && errno == EWOULDBLOCK ? open(request->path, request->open_flags) : fd;
+}
+
+static void perform(up_request *request) {
+    ssize_t result;
+    if (request->op == UP_OP_READ)
+        result = pread(request->fd, request->data, request->size, (off_t)request->offset);
+    else if (request->op == UP_OP_OPEN)
+        result = open_file(request);
+    else
+        result = close(request->fd);
+    request->result = result < 0 ? -errno : (int)result;
+}
+
+static bool perform_without_waiting(up_request *request) {
+    if (request->op == UP_OP_CLOSE) {
+        perform(request);
+        return true;
+    }
+    if (request->op == UP_OP_OPEN || request->open_flags & O_DIRECT)
+        return false;
+    struct iovec target = {request->data, request->size};
+    request->result = (int)preadv2(request->fd, &target, 1, (off_t)request->offset, RWF_NOWAIT);
+    /* Linux 5.9 and 5.10 return 0 here for uncached bytes, so only a helper reports the end. */
+    return request->result > 0;
+}
+
+/* Called with the lock held. */
+static void serve_one(pread_queue *self) {
+    up_request *request = self->waiting;
+    if (!(self->waiting = request->next))
+        self->waiting_end = &self->waiting;
+    pthread_mutex_unlock(&self->lock);
+    perform(request);
+    pthread_mutex_lock(&self->lock);
+    up_request_push(&self->completed, request);
+    self->unfinished--;
+    pthread_cond_signal(&self->answered);
+}
+
+static void *help(void *argument) {
+    pread_queue *self = argument;
+    pthread_mutex_lock(&self->lock);
+    while (!self->closing) {
+        if (self->waiting)
+            serve_one(self);
+        else
+            pthread_cond_wait(&self->requested, &self->lock);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+static void delegate(pread_queue *self, up_request *request) {
+    pthread_mutex_lock(&self->lock);
+    request->next = NULL;
+    *self->waiting_end = request;
+    self->waiting_end = &request->next;
+    if (++self->unfinished > self->helper_count && self->helper_count < self->depth &&
+        up_thread_start(&self->helpers[self->helper_count], help, self) == 0)
+        self->helper_count++;
+    if (self->helper_count == 0)
+        serve_one(self);
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_signal(&self->requested);
+}
+
+static up_request *pread_exchange(up_queue *queue, up_request *requests, bool wait) {
+    pread_queue *self = (pread_queue *)queue;
+    up_request *completed = NULL;
+    for (up_request *next; requests; requests = next) {
+        next = requests->next;
+        if (perform_without_waiting(requests))
+            up_request_push(&completed, requests);
+        else
+            delegate(self, requests);
+    }
+    pthread_mutex_lock(&self->lock);
+    while (wait && !completed && !self->completed)
+        pthread_cond_wait(&self->answered, &self->lock);
+    for (up_request *next; self->completed; self->completed = next) {
+        next = self->completed->next;
+        up_request_push(&completed, self->completed);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return completed;
+}
+
+static void pread_close(up_queue *queue) {
+    pread_queue *self = (pread_queue *)queue;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_broadcast(&self->requested);
+    pthread_mutex_unlock(&self->lock);
+    for (uint32_t i = 0; i < self->helper_count; i++)
+        pthread_join(self->helpers[i], NULL);
+    pthread_cond_destroy(&self->requested);
+    pthread_cond_destroy(&self->answered);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+int up_pread_open(uint32_t depth, up_queue **queue) {
+    pread_queue *self = calloc(1, sizeof *self + depth * sizeof *self->helpers);
+    if (!self)
+        return -ENOMEM;
+    self->queue = (up_queue){pread_exchange, pread_close};
+    self->depth = depth;
+    self->waiting_end = &self->waiting;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->requested, NULL);
+    pthread_cond_init(&self->answered, NULL);
+    *queue = &self->queue;
+    return 0;
+}

@@ -1,0 +1,38 @@
+/* A back end: it starts requests and hands them back as they complete, in any order. One thread
+ * creates, uses and closes a queue. */
+#ifndef UP_QUEUE_H
+#define UP_QUEUE_H
+
+#include "uringpipe.h"
+
+typedef enum { UP_OP_CLOSE, UP_OP_OPEN, UP_OP_READ } up_op;
+
+typedef struct up_request {
+    up_op op;
+    int fd;
+    const char *path;
+    int open_flags; /* also set for a read */
+    uint8_t *data;
+    uint32_t size;
+    uint64_t offset;
+    int result; /* as from the system call, or a negative errno */
+    struct up_request *next;
+} up_request;
+
+typedef struct up_queue {
+    /* Starts a list of requests, and returns a list of completed ones: at least one if `wait`.
+     * At most `depth` are outstanding, and none at closing. */
+    up_request *(*exchange)(struct up_queue *queue, up_request *requests, bool wait);
+    void (*close)(struct up_queue *queue);
+} up_queue;
+
+/* Each returns 0 or a negative errno. */
+int up_ring_open(uint32_t depth, up_queue **queue);
+int up_pread_open(uint32_t depth, up_queue **queue);
+
+static inline void up_request_push(up_request **list, up_request *request) {
+    request->next = *list;
+    *list = request;
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Pipes that are made of other pipes. Their public names are on `uringpipe`."""

@@ -1,0 +1,74 @@
+"""Batches that are drawn from several pipes by weight."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from uringpipe import arguments
+from uringpipe.combine import children
+from uringpipe.combine.combination import Combination, CombinedPass
+from uringpipe.pipes.base import Pipe
+from uringpipe.plan.keys import Draw, hashed, uniform
+from uringpipe.plan.order import pieces
+
+
+class _Mix(Combination):
+    _KIND = "mix"
+
+    def __init__(
+        self, pipes: Iterable[Any], weights: Sequence[float], num_batches: int, seed: int
+    ) -> None:
+        if children.own_pipe(pipes):
+            raise TypeError("mix takes a list of pipes, not one pipe")
+        super().__init__(pipes)
+        self._weights = [float(weight) for weight in weights]
+        if len(self._weights) != len(self._pipes):
+            raise ValueError(f"there are {len(self._weights)} weights for {len(self._pipes)} pipes")
+        if (
+            not all(weight >= 0 for weight in self._weights)
+            or not 0 < sum(self._weights) < math.inf
+        ):
+            raise ValueError(
+                f"weights must be finite, not negative and not all zero: {self._weights}"
+            )
+        self._num_batches = arguments.integer("num_batches", num_batches, 0)
+        self._seed = arguments.seed(seed)
+
+    def _length(self) -> int:
+        return self._num_batches
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
+
+    def _warn_of_unread_ends(self) -> None:
+        for number, (pipe, weight) in enumerate(zip(self._pipes, self._weights, strict=True)):
+            in_order = getattr(getattr(pipe, "options", None), "shuffle", None) is False
+            length = children.length_range(pipe) or (0, 0)
+            if in_order and 0 < self._num_batches * weight / sum(self._weights) < length[0]:
+                warnings.warn(
+                    f"Each pass of mix starts pipe {number} anew and stops before its end, so it "
+                    "repeats the same records: give that pipe shuffle=True.",
+                    stacklevel=2,
+                )
+
+    def _items(self, running: CombinedPass) -> Iterator[Any]:
+        if running.epoch:
+            self._warn_of_unread_ends()
+        bounds = np.cumsum(self._weights)
+        for steps in pieces(running.steps, self._num_batches):
+            draws = uniform(hashed(self._seed, running.epoch, Draw.MIX, steps))
+            for choice in np.searchsorted(bounds / bounds[-1], draws, "right").tolist():
+                yield running.cycles[choice].next_cycling()
+
+
+def mix(
+    pipes: Iterable[Iterable[Any]], weights: Sequence[float], *, num_batches: int, seed: int = 0
+) -> Pipe:
+    """`num_batches` batches, each from a pipe that is drawn by weight, alike on all ranks.
+
+    An exhausted pipe starts its next epoch.
+    """
+    return _Mix(pipes, weights, num_batches, seed)

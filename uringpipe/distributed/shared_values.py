@@ -1,0 +1,74 @@
+"""Small JSON values that a process shares with the DataLoader workers that it starts."""
+
+import fcntl
+import itertools
+import json
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+# The file is sparse, so a value's room costs only what is written to it.
+_VALUE_BYTES = 1 << 20
+
+_received: dict[int, "SharedValues"] = {}
+
+
+def _anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("uringpipe-epochs")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class SharedValues:
+    """One descriptor holds a value for each pipe. It can be pickled only to start a process."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._descriptor = _anonymous_file() if descriptor is None else descriptor
+        self.pid = os.getpid()
+        self._numbers = itertools.count()
+        self._sending = threading.local()
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A process that is being started may be given each descriptor only once.
+        popen = get_spawning_popen()
+        if not hasattr(self._sending, "popen") or self._sending.popen() is not popen:
+            self._sending.popen, self._sending.handle = weakref.ref(popen), DupFd(self._descriptor)
+        return _receive, (self._sending.handle,)
+
+    def add(self, value: Any) -> int:
+        number = next(self._numbers)
+        self._write(number, value)
+        return number
+
+    def _write(self, number: int, value: Any) -> None:
+        data = json.dumps(value).encode()
+        os.pwrite(self._descriptor, len(data).to_bytes(4, "little") + data, number * _VALUE_BYTES)
+
+    @contextmanager
+    def edit(self, number: int) -> Iterator[Any]:
+        """The lock is the kernel's, so a killed worker can't keep it."""
+        start = number * _VALUE_BYTES
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1, start)
+        try:
+            size = int.from_bytes(os.pread(self._descriptor, 4, start), "little")
+            value = json.loads(os.pread(self._descriptor, size, start + 4))
+            yield value
+            self._write(number, value)
+        finally:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, start)
+
+
+def _receive(handle: Any) -> SharedValues:
+    descriptor = handle.detach()
+    if descriptor not in _received:
+        _received[descriptor] = SharedValues(descriptor)
+        _received[descriptor].pid = os.getppid()
+    return _received[descriptor]

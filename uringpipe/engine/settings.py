@@ -1,0 +1,50 @@
+"""All that an engine is told before it starts."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from uringpipe.engine.library import ffi
+from uringpipe.engine.schema import Schema
+from uringpipe.plan.plans import Arrangement
+
+BACKENDS = ("auto", "io_uring", "pread")
+
+_SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 4096, 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """uringpipe.h describes the fields after `arrangement`, under `up_config`."""
+
+    backend: str
+    schema: Schema | None = None
+    arrangement: Arrangement = field(default_factory=Arrangement)
+
+    queue_depth: int
+    threads: int
+    max_record_bytes: int
+    channel_bytes: int
+    batch_records: int
+    batch_bytes: int = 0
+    channel_records: int = 0
+    extents_ahead: int = 0
+    parts: int = 1
+    direct: bool = False
+    check_payloads: bool = False
+    skip_faults: bool = False
+    scan: bool = False
+
+    @property
+    def _chunk_bytes(self) -> int:
+        """A power of two, such that a full queue of reads fits their quarter of the channel."""
+        fitting = self.channel_bytes // 4 // self.queue_depth
+        power = 1 << max(fitting.bit_length() - 1, 0)
+        return max(_SMALLEST_CHUNK_BYTES, min(_LARGEST_CHUNK_BYTES, power))
+
+    def native(self) -> Any:
+        """An `up_config`. It points into the schema, which must outlive it."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)[3:]}
+        values.update(asdict(self.arrangement), chunk_bytes=self._chunk_bytes)
+        return ffi.new(
+            "up_config *", values | {"schema": self.schema.native if self.schema else ffi.NULL}
+        )

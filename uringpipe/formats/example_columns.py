@@ -1,0 +1,119 @@
+"""Shapes parsed Examples as their specs ask: columns where it can, and records where it must."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from uringpipe.columns import Ragged
+from uringpipe.engine import faults
+from uringpipe.engine.batch import Batch
+from uringpipe.engine.fields import Field, to_field
+from uringpipe.engine.schema import Schema, nest
+from uringpipe.engine.table import Steps, take_table
+from uringpipe.errors import ParseError
+from uringpipe.runtime.rows import Rows
+from uringpipe.runtime.splitting import split
+
+
+def to_fields(features: Any) -> list[Field]:
+    if not isinstance(features, Mapping):
+        raise TypeError(f"features must be a dict of specs, or None, not {type(features).__name__}")
+    if not features:
+        raise ValueError("features is empty; None reads every feature")
+    return [to_field(name, spec) for name, spec in features.items()]
+
+
+def _as_stored(record: dict[str, Any], field: Field) -> Any:
+    """The value for a torchdata spec without a shape."""
+    if field.key not in record:
+        raise ParseError(faults.missing_key(field.key, record))
+    value = record[field.key]
+    if not isinstance(field.dtype, torch.dtype):
+        return list(value) if isinstance(value, Steps) else value
+    try:
+        return (torch.stack(value) if isinstance(value, Steps) else value).to(field.dtype)
+    except (AttributeError, RuntimeError, TypeError):
+        raise ParseError(f"key {field.key!r} doesn't hold a tensor's worth of numbers") from None
+
+
+def _reshaped(values: Any, shape: tuple[int, ...]) -> Any:
+    return values.reshape(shape) if isinstance(values, torch.Tensor) else nest(values, shape)
+
+
+def _stacked(values: list[Any], field: Field, rows: Rows) -> Any:
+    if not all(isinstance(value, torch.Tensor) for value in values):
+        return values
+    for row, value in enumerate(values):
+        if value.shape != values[0].shape:
+            cause = (
+                f"key {field.key!r} has shape {tuple(value.shape)} here and "
+                f"{tuple(values[0].shape)} earlier in the batch; VarLenFeature reads such lists"
+            )
+            rows.reject({row: ParseError(cause)}, skip=False)
+            return None
+    return torch.stack(values)
+
+
+class ExampleColumns:
+    def __init__(self, fields: list[Field] | None, skip: bool) -> None:
+        self._fields, self._skip = fields, skip
+        self._stored = [field for field in fields or () if field.shape is None]
+        self._open = [field for field in fields or () if -1 in (field.shape or ())]
+
+    @cached_property
+    def schema(self) -> Schema:
+        parsed = [field for field in self._fields or () if field.shape is not None]
+        return Schema(parsed, table=self._fields is None or bool(self._stored))
+
+    def fill(self, rows: Rows, batch: Batch) -> None:
+        if self._fields is not None and not self._stored:
+            rows.columns = self.schema.take_columns(batch)
+            return
+        records: list[Any] = take_table(batch)
+        errors: dict[int, Exception] = {}
+        for row, record in enumerate(records):
+            try:
+                records[row] = self._pick(record)
+            except ParseError as error:
+                errors[row], records[row] = error, {}
+        if self._fields is None:
+            rows.columns = records
+        else:
+            columns = self.schema.take_columns(batch)
+            columns.update(
+                {f.name: [record.get(f.name) for record in records] for f in self._stored}
+            )
+            rows.columns = {field.name: columns[field.name] for field in self._fields}
+        rows.reject(errors, self._skip)
+
+    def _pick(self, record: dict[str, Any] | ParseError) -> dict[str, Any]:
+        if isinstance(record, ParseError):
+            raise record
+        if self._fields is None:
+            return {k: list(v) if isinstance(v, Steps) else v for k, v in record.items()}
+        return {field.name: _as_stored(record, field) for field in self._stored}
+
+    def _reshape_open(self, record: dict[str, Any]) -> dict[str, Any]:
+        return record | {f.name: _reshaped(record[f.name], f.shape or ()) for f in self._open}
+
+    def as_records(self, columns: Any) -> Iterator[Any]:
+        return map(self._reshape_open, split(columns)) if self._open else split(columns)
+
+    def _stack_open(self, column: Ragged, field: Field, rows: Rows) -> Any:
+        shape, lengths = field.shape or (), column.lengths
+        if isinstance(column.values, torch.Tensor) and bool((lengths == lengths[0]).all()):
+            return column.values.view(len(column), *column[0].reshape(shape).shape)
+        return _stacked([_reshaped(row, shape) for row in column], field, rows)
+
+    def as_batch(self, rows: Rows) -> Any:
+        batch = rows.columns
+        for field in (*self._open, *self._stored):
+            column = batch[field.name]
+            stack = _stacked if field.shape is None else self._stack_open
+            stacked = stack(column, field, rows)
+            if rows.error:
+                break
+            batch[field.name] = stacked
+        return batch

@@ -1,0 +1,1 @@
+"""Parquet files, which pyarrow decodes. Private."""

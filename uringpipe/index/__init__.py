@@ -1,0 +1,1 @@
+"""Where each record starts: the scan, its cache, and `.idx` files. Private."""

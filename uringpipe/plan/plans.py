@@ -1,0 +1,159 @@
+"""The plan for one consumer's pass: which records to read, and how to mix them once read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from uringpipe.arrays import Ints
+from uringpipe.plan import order
+from uringpipe.plan.keys import Permutation
+from uringpipe.plan.order import Runs
+from uringpipe.plan.request import Request
+from uringpipe.plan.shards import Assignment
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Files that can only be read from their start take turns, this many at a time.
+_LANES = 32
+_BLOCKS_IN_WINDOW = 512
+_LEAST_BLOCKS_FOR_A_RANK = 1024
+_BOOKKEEPING_BYTES = 56
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """What happens to records between being read and being batched. The engine and the Parquet
+    source both follow it, and uringpipe.h describes each field under `up_config`."""
+
+    lanes: int = 1
+    window_records: int = 0
+    window_bytes: int = 0
+    window_seed: int = 0
+    first_window: int = 0
+    skip_records: int = 0
+    cut_at: int = 0
+
+
+@dataclass(frozen=True)
+class Plan(Generic[T]):
+    pieces: Iterator[T]  # made as they are needed, so that nothing grows with the data set
+    arrangement: Arrangement = Arrangement()
+    limit: int | None = None  # the records to hand over; any further ones are dropped
+    records: int | None = None  # in all the pieces
+
+    def map(self, convert: Callable[[T], U]) -> "Plan[U]":
+        return Plan(map(convert, self.pieces), self.arrangement, self.limit, self.records)
+
+
+class Census(Protocol):
+    """The bytes and records of each file, and the number of each file's first record."""
+
+    sizes: Ints
+    counts: Ints
+    bounds: Ints
+    total: int
+    compressed: bool
+
+
+def _planned(
+    chosen: order.Order, assignment: Assignment, start: int, how: Arrangement
+) -> Plan[Runs]:
+    runs = order.runs_over(chosen, assignment.ranges_from(start))
+    how = replace(how, cut_at=assignment.cut_at)
+    return Plan(runs, how, assignment.limit, assignment.length - start)
+
+
+def _plan_unmixed(chosen: order.Order, total: int, request: Request) -> Plan[Runs]:
+    assignment = request.assign(total, windowed=False)
+    return _planned(chosen, assignment, assignment.done, Arrangement())
+
+
+def _plan_windows(
+    chosen: order.Order, total: int, record_bytes: float, request: Request
+) -> Plan[Runs]:
+    """Windows are of equal length, so that a resumed pass can start at the one that it was in."""
+    assignment = request.assign(total, windowed=True)
+    fitting = max(1, int(request.half_window_bytes / (record_bytes + _BOOKKEEPING_BYTES)))
+    count = max(1, -(-assignment.length // fitting))
+    size = max(1, -(-assignment.length // count))
+    first, skip = divmod(assignment.done, size)
+    windows = Arrangement(
+        window_records=size, window_seed=request.window_key, first_window=first, skip_records=skip
+    )
+    return _planned(chosen, assignment, first * size, windows)
+
+
+def interleaving(request: Request, skip_records: int = 0) -> Arrangement:
+    """For files that are read from their start, and whose records' sizes aren't known."""
+    if not request.shuffle:
+        return Arrangement(skip_records=skip_records)
+    return Arrangement(
+        _LANES,
+        window_bytes=request.half_window_bytes,
+        window_seed=request.window_key,
+        skip_records=skip_records,
+    )
+
+
+def _block_records(census: Census, request: Request) -> int:
+    # Weighted by bytes, so that a few files of large records don't get huge blocks.
+    sizes = census.sizes.tolist()
+    weighted = sum(s * s // c for s, c in zip(sizes, census.counts.tolist(), strict=True) if c)
+    record_bytes = max(weighted // max(sum(sizes), 1), 1)
+    fitting = request.shuffle_bytes // _BLOCKS_IN_WINDOW // record_bytes
+    return max(
+        1, min(fitting, census.total // (_LEAST_BLOCKS_FOR_A_RANK * request.consumer.world_size))
+    )
+
+
+def _units(bounds: Ints, request: Request) -> order.Units:
+    return order.Units(bounds, request.order_key, rotate=request.consumer.world_size > 1)
+
+
+def plan_indexed(census: Census, request: Request) -> Plan[Runs]:
+    """For TFRecord files whose records have been counted."""
+    total = census.total
+    if request.shuffle == "global" and census.compressed:
+        raise ValueError(
+            "shuffle='global' needs random access, which compressed files don't allow: "
+            "use shuffle=True, or decompress them"
+        )
+    if request.shuffle is not True:
+        return plan_single_reads(total, request)
+    if census.compressed:
+        assignment = request.assign(total, windowed=True)
+        how = interleaving(request, assignment.done)
+        return _planned(_units(census.bounds, request), assignment, 0, how)
+    blocks = order.Blocks(total, _block_records(census, request), request.order_key)
+    return _plan_windows(blocks, total, census.sizes.sum() / max(total, 1), request)
+
+
+def plan_single_reads(total: int, request: Request) -> Plan[Runs]:
+    """For records that can each be read alone, where a shuffle is a full permutation."""
+    chosen = order.Blocks(total, 1, request.order_key) if request.shuffle else order.InOrder()
+    return _plan_unmixed(chosen, total, request)
+
+
+def plan_row_groups(bounds: Ints, row_bytes: float, request: Request) -> Plan[Runs]:
+    total = int(bounds[-1])
+    if not request.shuffle:
+        return _plan_unmixed(order.InOrder(), total, request)
+    return _plan_windows(_units(bounds, request), total, row_bytes, request)
+
+
+def plan_whole_files(count: int, request: Request) -> Plan[Ints]:
+    """Without an index, consumers split whole files, and a resumed pass reads up to its place."""
+    consumer = request.consumer
+    files = np.arange(count)
+    if request.shuffle:
+        files = Permutation(len(files), request.order_key).at(files)
+    files = files[consumer.rank :: consumer.world_size]
+    if not request.steps_before:
+        files = files[consumer.worker :: consumer.workers]
+    elif consumer.worker:
+        files = files[:0]
+    done = (request.steps_before + request.position.worker_steps) * request.batching.size
+    return Plan(iter([files]), interleaving(request, done))

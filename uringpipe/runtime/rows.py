@@ -1,0 +1,125 @@
+"""A batch on its way from a source to the user, with the faults met in it."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from uringpipe.arrays import Ints
+from uringpipe.columns import select
+from uringpipe.errors import UringpipeError
+from uringpipe.plan.keys import Words
+
+
+class Origins(Protocol):
+    """Where the rows of a batch came from, as the source made it."""
+
+    def slots(self) -> Ints:
+        """Each row's place in the batch, counting skipped records."""
+
+    def keys(self) -> Words:
+        """A word for each row that names its record, however the data set is read."""
+
+    def describe(self, row: int) -> str: ...
+
+
+@dataclass
+class Rows:
+    columns: Any
+    count: int
+    slots: int
+    origins: Origins
+    skipped: list[tuple[int, Exception]] = field(default_factory=list)  # by slot
+    error: Exception | None = None  # ends the pass after these rows
+    kept: Ints | None = None  # of the source's rows, once some were rejected or cut off
+    first_slot: int = 0  # of the source's slots, once some were cut off
+    lost_bytes: dict[int, int] = field(default_factory=dict)  # to damage, by slot
+
+    def _of_kept(self, values: Any) -> Any:
+        return values if self.kept is None else values[self.kept]
+
+    def row_slots(self) -> list[int]:
+        return list((self._of_kept(self.origins.slots()) - self.first_slot).tolist())
+
+    def keys(self) -> Words:
+        keys: Words = self._of_kept(self.origins.keys())
+        return keys
+
+    def describe(self, row: int) -> str:
+        return self.origins.describe(row if self.kept is None else int(self.kept[row]))
+
+    def cut(self, count: int) -> "tuple[Rows, Rows]":
+        """The first rows, and the rest with any error that follows them."""
+        rows, edge = np.arange(self.count), self.row_slots()[count]
+        kept = rows if self.kept is None else self.kept
+        head, rest = (
+            replace(self, columns=select(self.columns, part), count=len(part), kept=kept[part])
+            for part in (rows[:count], rows[count:])
+        )
+        head.slots, head.error = edge, None
+        head.skipped = [pair for pair in self.skipped if pair[0] < edge]
+        rest.slots, rest.first_slot = self.slots - edge, self.first_slot + edge
+        rest.skipped = [(slot - edge, error) for slot, error in self.skipped if slot >= edge]
+        rest.lost_bytes = {slot - edge: size for slot, size in self.lost_bytes.items()}
+        return head, rest
+
+    def end_at(self, slot: int, error: Exception) -> None:
+        """End the pass with this error, unless one comes before that slot."""
+        rows = np.flatnonzero(np.array(self.row_slots(), np.int64) < slot)
+        self.skipped = [pair for pair in self.skipped if pair[0] < slot]
+        if len(rows) + len(self.skipped) == slot:
+            self.error = error
+            self._keep(rows)
+
+    def _keep(self, rows: Ints) -> None:
+        self.columns, self.count = select(self.columns, rows), len(rows)
+        self.kept = rows if self.kept is None else self.kept[rows]
+
+    def _locate(self, row: int, error: Exception) -> Exception:
+        where = self.describe(row)
+        if isinstance(error, UringpipeError):
+            located = type(error)(f"{where}: {error}")
+            located.__cause__ = error.__cause__
+            return located
+        # What add_note does from Python 3.11 on.
+        error.__notes__ = [*getattr(error, "__notes__", ()), f"while transforming {where}"]
+        return error
+
+    def reject(self, errors: Mapping[int, Exception], skip: bool) -> None:
+        """Leave out these rows if they may be skipped, else end the pass at the first."""
+        if not errors:
+            return
+        keep, slots = np.ones(self.count, bool), self.row_slots()
+        for row, error in sorted(errors.items()):
+            if not (skip and isinstance(error, UringpipeError)):
+                keep[row:] = False
+                self.error = self._locate(row, error)
+                self.skipped = [pair for pair in self.skipped if pair[0] < slots[row]]
+                break
+            keep[row] = False
+            self.skipped.append((slots[row], self._locate(row, error)))
+        self.skipped.sort(key=lambda pair: pair[0])
+        self._keep(np.flatnonzero(keep))
+
+
+class Source(Protocol):
+    limit: int | None  # the slots to hand over; further ones are read only for their errors
+
+    def next(self) -> Rows | None: ...
+
+    def stats(self) -> dict[str, Any]: ...
+
+    def close(self) -> None:
+        """Any thread may call this, any number of times."""
+
+
+# Work on a batch. Each yield is (count, f): it goes on once f(i) has run for each i below count,
+# on any threads, and is sent the exceptions that those calls raised, by i.
+Work: TypeAlias = Generator[tuple[int, Any], dict[int, Exception], Any]
+
+
+def ready(result: Any) -> Work:
+    """Work that is done already."""
+    yield from ()
+    return result

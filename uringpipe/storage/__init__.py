@@ -1,0 +1,1 @@
+"""Where files are kept: listing, size, identity and ranges. Private."""

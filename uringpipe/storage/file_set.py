@@ -1,0 +1,77 @@
+"""The files of a pipe: listed once when it is made, and looked at again for each pass."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from uringpipe.arrays import Ints
+from uringpipe.storage.paths import PathList, is_url, names_in
+from uringpipe.storage.rules import Rule
+from uringpipe.storage.shard_names import find_gaps
+from uringpipe.storage.snapshot import Snapshot
+from uringpipe.storage.store import Store
+
+
+@dataclass
+class Seen:
+    """What this process has worked out about the files, as the snapshot has them."""
+
+    snapshot: Snapshot | None = None
+    identity: dict[str, Any] | None = None  # the settings that tell them from other files
+    catalog: Any = None  # where their records are
+
+
+class FileSet:
+    """A copy has the same list, and has seen nothing yet."""
+
+    def __init__(self, store: Store, paths: PathList, names: PathList | None = None) -> None:
+        self.store, self.paths = store, paths
+        self.names = names  # the directories and patterns that the paths came from, if any
+        self.sizes: Ints | None = None  # when they were last looked at
+        self.seen = Seen()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "seen": Seen()}
+
+    @classmethod
+    def find(cls, store: Store, files: Any, rule: Rule) -> "FileSet":
+        names = list(names_in(files))
+        paths = [path for name in names for path in store.expand(name, rule)]
+        return cls(store, PathList(paths), None if paths == names else PathList(names))
+
+    def under(self, rule: Rule | None) -> "FileSet | None":
+        """What the same names stand for under another rule, if that differs."""
+        if self.names is None or rule is None:
+            return None
+        prefix, paths = os.path.join(self.names.folder, ""), []
+        for name in self.names.all():
+            relative = not (is_url(name) or os.path.isabs(os.path.expanduser(name)))
+            with suppress(OSError, ValueError):
+                found = self.store.expand(prefix * relative + name, rule)
+                paths += [path.removeprefix(prefix * relative) for path in found]
+        if not paths or paths == self.paths.all():
+            return None
+        return FileSet(self.store, PathList(paths, self.names.folder))
+
+    def look(self) -> str | None:
+        """Take a new snapshot. Returns a sentence about the files that have shrunk, if any have."""
+        now, before = Snapshot.take(self.store, self.paths.absolute()), self.sizes
+        if self.seen.snapshot is None or not now.is_like(self.seen.snapshot):
+            self.seen = Seen(now)
+        self.sizes = now.sizes
+        return None if before is None else now.describe_shrinking(before)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The last one taken."""
+        if self.seen.snapshot is None:
+            self.seen = Seen(Snapshot.take(self.store, self.paths.absolute()))
+        assert self.seen.snapshot is not None
+        return self.seen.snapshot
+
+    def gaps(self) -> list[str]:
+        """The sets of shards that are incomplete or mixed. A file named alone is neither."""
+        if self.names is None and len(self.paths) == 1:
+            return []
+        return find_gaps(self.paths.all(), self.store.siblings)

@@ -1,0 +1,109 @@
+"""The store of local and mounted file systems."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import BinaryIO
+
+from uringpipe.storage.paths import is_url, not_found
+from uringpipe.storage.rules import Rule
+from uringpipe.storage.shard_names import braced_names, sharded_names
+from uringpipe.storage.store import Status, Store
+
+
+def _regular(path: str) -> str:
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise ValueError(f"{path!r} is not a regular file; pipes and devices can't be read")
+    return path
+
+
+@dataclass(frozen=True)
+class Lister:
+    rule: Rule
+
+    def in_directory(self, path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+        if (real := os.path.realpath(path)) in above:
+            return
+        with os.scandir(path) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+        for entry in entries:
+            if entry.is_dir():
+                if self.rule.recursive and not self.rule.hides_folder(entry.name):
+                    yield from self.in_directory(entry.path, above | {real})
+            elif self.rule.wants_file(entry.name):
+                yield entry.path if entry.is_file() else _regular(entry.path)
+
+    def _glob(self, pattern: str) -> Iterator[str]:
+        # A folder that exists is meant as it is spelt, even with a bracket in its name.
+        folder = os.path.dirname(pattern)
+        while folder and not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        escaped = glob.escape(folder) + pattern[len(folder) :]
+        spelt_out = PurePath(pattern).parts
+        for path in sorted(glob.glob(escaped, recursive=True)):
+            *passed, name = PurePath(path[len(folder) :].lstrip("/")).parts or ("",)
+            if self.rule.hides_in_globs and any(
+                self.rule.hides_folder(p) and p not in spelt_out for p in passed
+            ):
+                continue
+            if not os.path.isdir(path):
+                if self.rule.wants_file(name):
+                    yield _regular(path)
+            elif "**" not in pattern and not self.rule.hides_folder(name):
+                yield from self.in_directory(path)
+
+    def expand(self, name: str) -> list[str]:
+        if is_url(name):
+            raise ValueError(
+                f"{name!r} is a URL, and URLs are not supported here (only ParquetPipe reads "
+                "them): download the files or mount the bucket, and pass a local path"
+            )
+        path = os.path.expanduser(name)
+        if os.path.isdir(path):
+            found, cause = list(self.in_directory(path)), "No data files directly in this directory"
+        elif os.path.lexists(path):
+            return [_regular(path)]
+        elif (shards := sharded_names(path)) and (os.path.lexists(shards[0]) or "{" not in path):
+            return list(map(_regular, shards))
+        elif glob.has_magic(path):
+            found, cause = list(self._glob(path)), "No data files match this pattern"
+        elif braced_names(path):
+            found, cause = [], ""
+        else:
+            return [_regular(path)]
+        if not found and (names := braced_names(path)):
+            return [file for each in names for file in self.expand(each)]
+        if not found:
+            raise not_found(name, cause)
+        return found
+
+
+class LocalStore(Store):
+    def expand(self, name: str, rule: Rule) -> list[str]:
+        return Lister(rule).expand(name)
+
+    def siblings(self, path: str) -> list[str] | None:
+        folder, slash, _ = path.rpartition("/")
+        with suppress(OSError):
+            return [folder + slash + name for name in os.listdir(folder + slash or ".")]
+        return None
+
+    def status(self, path: str) -> Status:
+        status = os.stat(path)
+        return Status(status.st_size, status.st_mtime_ns)
+
+    def real_name(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def is_local(self, path: str) -> bool:
+        return True
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+
+LOCAL = LocalStore()

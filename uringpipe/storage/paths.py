@@ -1,0 +1,68 @@
+"""Paths as users give them, and long lists of them."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from uringpipe.arrays import Ints, offsets_of
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name))
+
+
+def not_found(path: str, cause: str = os.strerror(errno.ENOENT)) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, cause, path)
+
+
+def names_in(files: Any) -> Iterator[str]:
+    """The strings in a path or a collection of paths."""
+    if isinstance(files, str | bytes | os.PathLike):
+        yield os.fsdecode(files)
+    elif hasattr(files, "read") and hasattr(files, "close"):
+        raise TypeError("files must be paths, not an open file: pass its name")
+    elif isinstance(files, Iterable):
+        for item in sorted(files) if isinstance(files, set | frozenset) else files:
+            if not isinstance(item, str | bytes | os.PathLike):
+                raise TypeError(f"files must hold paths, not {type(item).__name__}")
+            if "\0" in os.fsdecode(item):
+                raise TypeError(f"files must hold paths, not a file's contents: {item!r:.40}")
+            yield os.fsdecode(item)
+    else:
+        raise TypeError(f"files must be a path, a list or a datapipe, not {type(files).__name__}")
+
+
+class PathList:
+    """Millions of paths in two allocations, which forked workers share without copying."""
+
+    def __init__(self, paths: Iterable[str], folder: str | None = None) -> None:
+        encoded = [os.fsencode(path) for path in paths]
+        if not encoded:
+            raise ValueError("files is empty")
+        self._joined = b"".join(encoded)
+        self._offsets = offsets_of([len(path) for path in encoded])
+        self.folder = folder or os.getcwd()
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, file: int) -> str:
+        """The path as it was given."""
+        return os.fsdecode(self._joined[self._offsets[file] : self._offsets[file + 1]])
+
+    def pick(self, files: Ints) -> list[str]:
+        spans = zip(self._offsets[files].tolist(), self._offsets[files + 1].tolist(), strict=True)
+        return [os.fsdecode(self._joined[start:end]) for start, end in spans]
+
+    def all(self) -> list[str]:
+        return self.pick(np.arange(len(self)))
+
+    def absolute(self) -> list[str]:
+        """The paths, whatever the working directory has become since they were listed."""
+        return [path if is_url(path) else os.path.join(self.folder, path) for path in self.all()]

@@ -1,0 +1,53 @@
+"""Files as they were at one moment, and what has become of them since."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uringpipe.arrays import Ints
+from uringpipe.errors import CHANGED, CorruptRecordError, printable
+from uringpipe.storage.store import Status, Store
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    store: Store
+    paths: list[str]
+    sizes: Ints
+    mtimes_ns: Ints
+
+    @classmethod
+    def take(cls, store: Store, paths: list[str]) -> "Snapshot":
+        sizes, mtimes_ns = np.array(list(map(store.status, paths)), np.int64).reshape(-1, 2).T
+        return cls(store, paths, sizes.copy(), mtimes_ns.copy())
+
+    def is_like(self, other: "Snapshot") -> bool:
+        return np.array_equal((self.sizes, self.mtimes_ns), (other.sizes, other.mtimes_ns))
+
+    def status(self, file: int) -> Status:
+        return Status(int(self.sizes[file]), int(self.mtimes_ns[file]))
+
+    def describe_shrinking(self, sizes_before: Ints) -> str | None:
+        (shrunk,) = (self.sizes < sizes_before).nonzero()
+        if not len(shrunk):
+            return None
+        file = shrunk[0]
+        return (
+            f"{printable(self.paths[file])} has shrunk from {sizes_before[file]:,} to "
+            f"{self.sizes[file]:,} bytes"
+            + f", and {len(shrunk) - 1:,} more files have shrunk too" * (len(shrunk) > 1)
+            + ". Epochs may hold fewer records from now on."
+        )
+
+
+class Watch:
+    """Notices a file that changes during a pass: since the snapshot, or since it was first met."""
+
+    def __init__(self, store: Store, snapshot: Snapshot | None) -> None:
+        self._store, self._snapshot = store, snapshot
+        self._first_seen: dict[int, Status] = {}
+
+    def confirm(self, file: int, path: str) -> None:
+        now, snapshot = self._store.status(path), self._snapshot
+        if now != (snapshot.status(file) if snapshot else self._first_seen.setdefault(file, now)):
+            raise CorruptRecordError(f"{printable(path)}: {CHANGED}")

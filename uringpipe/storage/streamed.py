@@ -1,0 +1,68 @@
+"""Paths that a datapipe hands over during a pass."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from uringpipe.arrays import Ints
+from uringpipe.plan.keys import Words, hashed
+from uringpipe.storage.paths import names_in
+from uringpipe.storage.rules import Rule
+from uringpipe.storage.store import Store
+
+T = TypeVar("T")
+
+_VISIT = 1 << 32
+
+
+class StreamedPaths:
+    """Numbers each path as it arrives. The number's upper half counts earlier visits to that path,
+    so that a cycled file isn't augmented the same way each time."""
+
+    def __init__(self, upstream: Iterable[object], store: Store, rule: Rule) -> None:
+        self._upstream, self._store, self._rule = upstream, store, rule
+        self._paths: list[str] = []
+        self._last_numbers: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        for item in self._upstream:
+            for path in self._store.expand(next(names_in([item])), self._rule):
+                if path in self._last_numbers:
+                    self._last_numbers[path] += _VISIT
+                else:
+                    self._last_numbers[path] = len(self._paths)
+                    self._paths.append(path)
+                yield self._last_numbers[path], path
+
+    def __getitem__(self, file: int) -> str:
+        return self._paths[file % _VISIT]
+
+    def path(self, file: int, number: int) -> str:
+        return self[file]
+
+    def keys(self, files: Ints, numbers: Ints | int) -> Words:
+        """By the path, as the order of arrival depends on how a graph is sharded."""
+        distinct, which = np.unique(files, return_inverse=True)
+        encoded = [os.fsencode(self[file]) for file in distinct.tolist()]
+        names = np.array([zlib.crc32(e) << 32 | zlib.adler32(e) for e in encoded], np.uint64)
+        return hashed(names[which], files // _VISIT, numbers)
+
+
+def in_groups(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:
+    """Lists whose items' shares add up to one. An error comes after the items before it."""
+    group: list[T] = []
+    total = 0.0
+    try:
+        for item in items:
+            total += share(item)
+            group.append(item)
+            if total >= 1:
+                yield group
+                group, total = [], 0.0
+    except Exception:
+        yield group
+        raise
+    yield group

@@ -272,6 +272,7 @@ void up_engine_stats(up_engine *engine, up_stats *stats);
 /* Ends every thread, read and descriptor. Any thread may call it, any number of times. */
 void up_engine_stop(up_engine *engine);
 void up_engine_free(up_engine *engine);
+/* Leaves NULL in the holder. Every call above but up_engine_free takes NULL as a stopped engine. */
 void up_engine_free_in(up_engine **holder);
 
 /* ---- Pieces that the writer, the index and the tests use ---- */

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import oracle
@@ -70,6 +71,17 @@ class Wrapper(IterableDataset):
     def __iter__(self):
         for _ in range(self.laps):
             yield from self.pipe
+
+
+class Threaded(IterableDataset):
+    def __init__(self, pipe, eager=False):
+        self.pipe, self.eager = pipe, eager
+
+    def __iter__(self):
+        pool = ThreadPoolExecutor(1)
+        if self.eager:
+            return iter(pool.submit(list, self.pipe).result())
+        return (item for _ in range(1) for item in pool.submit(list, self.pipe).result())
 
 
 def ids_in(item):

@@ -8,6 +8,7 @@
 /* The consumer is woken when a batch is ready. It also returns this often, for signal handlers. */
 #define SIGNAL_CHECK_NS 200000000u
 
+/* A forked child has none of an engine's threads, and mustn't touch its locks. */
 static bool is_inherited(const up_engine *engine) {
     return engine->generation != up_fork_generation();
 }
@@ -57,7 +58,7 @@ int up_engine_new(const up_config *config, up_pool *pool, up_engine **result) {
 
 bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, const char *paths,
                     size_t path_bytes) {
-    if (is_inherited(engine))
+    if (!engine || is_inherited(engine))
         return true;
     up_piece *piece = count ? up_piece_new(extents, count, paths, path_bytes) : NULL;
     if (count && !piece)
@@ -86,6 +87,8 @@ static up_next wait_for_news(up_engine *engine) {
 }
 
 up_next up_engine_next(up_engine *engine, up_batch **batch) {
+    if (!engine)
+        return UP_NEXT_STOPPED;
     if (is_inherited(engine))
         return UP_NEXT_FORKED;
     pthread_mutex_lock(&engine->lock);
@@ -101,6 +104,8 @@ up_next up_engine_next(up_engine *engine, up_batch **batch) {
 }
 
 void up_engine_stats(up_engine *engine, up_stats *stats) {
+    if (!engine)
+        return;
     bool own = !is_inherited(engine);
     if (own)
         pthread_mutex_lock(&engine->lock);
@@ -129,7 +134,7 @@ static void stop_once(up_engine *engine) {
 }
 
 void up_engine_stop(up_engine *engine) {
-    if (is_inherited(engine))
+    if (!engine || is_inherited(engine))
         return;
     pthread_mutex_lock(&engine->stop_lock);
     if (!engine->stopped)
@@ -154,4 +159,5 @@ void up_engine_free(up_engine *engine) {
 void up_engine_free_in(up_engine **holder) {
     if (*holder)
         up_engine_free(*holder);
+    *holder = NULL;
 }

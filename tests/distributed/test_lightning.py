@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from data_sets import ROOT, flat, numbered, on_two_ranks
+from data_sets import ROOT, Threaded, flat, numbered, on_two_ranks
 from jobs.lightning_job import EPOCHS, LOADERS, Model, check_restores, fit
 from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import DataLoader
@@ -41,6 +41,33 @@ def test_every_checkpoint_restores_exactly(data, tmp_path, name, numbers_epoch):
 def test_other_ways_to_run(data, tmp_path, name, options):
     seen = check_restores(data, tmp_path, LOADERS[name], **options)
     assert len({tuple(batch) for batch in seen[:: len(seen) // EPOCHS]}) == EPOCHS
+
+
+@pytest.mark.parametrize("name", ["dataset", "workers"])
+def test_numbering_by_current_epoch(data, tmp_path, name):
+    check_restores(data, tmp_path, LOADERS[name], "shown")
+
+
+@pytest.mark.parametrize("step", [0, 3, 4])
+def test_a_checkpoint_from_the_middle_of_a_step(data, tmp_path, step):
+    class Interrupted(Model):
+        def on_train_batch_start(self, *_):
+            if len(self.seen) == step:
+                self.trainer.save_checkpoint(tmp_path / "step.ckpt")
+
+    seen = fit(Interrupted(data, LOADERS["dataset"]))
+    assert fit(Model(data, LOADERS["dataset"]), tmp_path / "step.ckpt") == seen[step:]
+
+
+def test_a_wrapper_that_iterates_on_a_thread(data, tmp_path):
+    def threaded(pipe):
+        return DataLoader(Threaded(pipe), batch_size=None)
+
+    whole = Model(data, threaded, saves_in=tmp_path)
+    fit(whole)
+    with pytest.raises(ValueError, match="as_dataset"):
+        fit(Model(data, threaded), whole.checkpoints[0][0])
+    assert fit(Model(data, threaded), whole.checkpoints[-1][0]) == whole.seen[6:]
 
 
 def test_a_pipe_without_a_length_is_read_ahead(data, tmp_path):

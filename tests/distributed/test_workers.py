@@ -4,12 +4,11 @@ import multiprocessing
 import os
 import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 import torch
-from data_sets import ID, Wrapper, flat, ids, numbered, on_two_ranks, script
+from data_sets import ID, Threaded, Wrapper, flat, ids, numbered, on_two_ranks, script
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data.datapipes.iter import FileLister
 
@@ -208,25 +207,15 @@ def test_pipes_made_in_workers_are_right_or_raise(tmp_path, method):
         next(iter(loader([a], [b])))
     if method == "fork":
         assert sorted(ids(loader([a], [b], shard=False))) == ALL
+        assert sorted(ids(loader([a, b], [b, a], shard=True))) == ALL
         with pytest.raises(ValueError, match="shard=False"):
-            list(loader([a, a], [a, b]))
+            list(loader([a, b], [a, [a, b]]))
 
 
 def test_a_worker_without_a_pipe_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(agreement, "_PATIENCE_S", 0.2)
     with pytest.raises(ValueError, match="has made no pipe"):
         list(loader_over(MadeInWorker([[numbered(tmp_path, [9])], []])))
-
-
-class Threaded(IterableDataset):
-    def __init__(self, pipe, eager):
-        self.pipe, self.eager = pipe, eager
-
-    def __iter__(self):
-        pool = ThreadPoolExecutor(1)
-        if self.eager:
-            return iter(pool.submit(list, self.pipe).result())
-        return (item for _ in range(1) for item in pool.submit(list, self.pipe).result())
 
 
 @pytest.mark.parametrize("eager", [False, True])

@@ -127,3 +127,21 @@ def test_exit_with_live_iterators(tmp_path, backend):
         kept = [next(iterator) for iterator in iterators]
     """
     assert script(code, numbered(tmp_path, [200], padding=3000)).stderr == ""
+
+
+def test_a_pipe_in_a_garbage_cycle(tmp_path, backend):
+    code = """
+        import gc, sys, torch, uringpipe as up
+        features = {"id": up.FixedLenFeature((), torch.int64)}
+        for turn in range(200):
+            pipe = up.ExamplePipe(sys.argv[1], features, batch_size=4, shuffle=True)
+            for _ in range(3):
+                batches = iter(pipe)
+                held = [next(batches) for _ in range(4)]
+            pipe.cycle = pipe, batches, held
+            if turn % 20 == 0:
+                gc.collect()
+        print("collected")
+    """
+    poisoned = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    assert script(code, numbered(tmp_path, [8, 8]), env=poisoned).stdout == "collected\n"

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration
+from data_sets import Threaded, Wrapper
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import FileLister
 from transformers import Trainer, TrainingArguments
@@ -37,6 +38,9 @@ def check_accelerate(data, dispatch, workers):
 
     pipe = up.ExamplePipe(data, ID, shuffle=True)
     for dataset in (pipe, pipe.as_dataset(), pipe.map(dict), up.to_device(pipe, "cpu")):
+        with pytest.raises(ValueError, match="rank=0, world_size=1"):
+            next(iter(prepared(dataset)))
+    for dataset in () if dispatch else (Threaded(pipe), up.to_device(Wrapper(pipe), "cpu")):
         with pytest.raises(ValueError, match="rank=0, world_size=1"):
             next(iter(prepared(dataset)))
     if dispatch:

@@ -50,7 +50,8 @@ class Model(lightning.LightningModule):
     def train_dataloader(self):
         pipe = up.ExamplePipe(self.data, ID, batch_size=4, shuffle=True)
         if self.numbers_epoch:
-            pipe.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+            processed = self.trainer.fit_loop.epoch_progress.current.processed
+            pipe.set_epoch(self.current_epoch if self.numbers_epoch == "shown" else processed)
         return self.make_loader(pipe)
 
     def val_dataloader(self):

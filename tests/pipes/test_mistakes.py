@@ -27,6 +27,20 @@ def test_a_pass_in_which_nothing_parses_raises(tmp_path, batch_size, workers):
         list(DataLoader(pipe.replace(batch_size=batch_size), None, num_workers=workers))
 
 
+def test_workers_over_a_datapipe_raise_only_if_none_parses(tmp_path):
+    paths = [write(tmp_path / key, [oracle.example({key: [1]})]) for key in ("id", "x")]
+
+    def loader(key):
+        pipe = (
+            IterableWrapper(paths).sharding_filter().read_examples({key: ID["id"]}, on_error="skip")
+        )
+        return DataLoader(pipe, num_workers=2)
+
+    assert ids(loader("id")) == [1]
+    with pytest.raises(up.ParseError, match="no record could be parsed"):
+        list(loader("y"))
+
+
 def test_a_share_in_which_nothing_parses_is_only_skipped(tmp_path):
     path = write(tmp_path / "a", [oracle.example({key: [1]}) for key in ("id", "id", "x", "x")])
     pipe = up.ExamplePipe(path, ID, on_error="skip")
@@ -108,6 +122,7 @@ def test_other_formats_are_named(tmp_path, data, name):
 CONVERSIONS = {
     "to CRLF": lambda data: data.replace(b"\n", b"\r\n"),
     "unix2dos": lambda data: data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"),
+    "CR to LF": lambda data: data.replace(b"\r", b"\n"),
     "to LF": lambda data: data.replace(b"\r\n", b"\n"),
 }
 

@@ -44,6 +44,23 @@ def test_a_state_after_a_file_went_missing(tmp_path, kind, wrap):
     assert sorted(seen + ids(third)) == list(range(80))
 
 
+def test_a_state_before_any_pass_while_a_file_is_missing(tmp_path):
+    pipe = up.RecordPipe(numbered(tmp_path / "data", [5]))
+    expected = up.RecordPipe(tmp_path / "data").state_dict()
+    (tmp_path / "data").rename(tmp_path / "away")
+    assert until_error(pipe)[1] and pipe.state_dict() == pipe.replace().state_dict() == expected
+
+
+def test_loose_files_that_change_between_epochs(tmp_path):
+    pipe = up.FilePipe(numbered(tmp_path, [5], "files"))
+    pipe.state_dict()
+    (tmp_path / "000000.bin").write_text("77")
+    next(iter(pipe))
+    resumed = up.FilePipe(tmp_path)
+    resumed.load_state_dict(pipe.state_dict())
+    assert ids(resumed) == [1, 2, 3, 4]
+
+
 def test_a_pass_that_couldnt_start_is_tried_again(tmp_path):
     pipe = up.ExamplePipe(numbered(tmp_path / "data", [20]), ID, shuffle=True)
     seen = ids(islice(pipe, 5))

@@ -23,7 +23,7 @@ def shards(folder, *names):
 
 
 def test_only_a_jobs_own_leftovers_are_left_out(tmp_path):
-    kept = ["_0.tfrecord", "__.tfrecord", "_started_x", "_x/a", "a/_1"]
+    kept = ["_0.tfrecord", "__.tfrecord", "_tmp.tfrecord", "_x/a", "a/_1"]
     markers = ["_SUCCESS", "_started_17", "_committed_17", "_metadata", "a_$folder$", "b._COPYING_"]
     folders = ["_temporary/0/part-0", "a/_temporary/part-0", "_delta_log/0", "_logs/history"]
     shards(tmp_path, *kept, *markers, *folders, "a.tfidx", "a.spec")

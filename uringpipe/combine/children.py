@@ -70,7 +70,9 @@ def _pipes_in(iterable: Any) -> list[Pipe]:
 
 
 def splits_ranks(iterable: Any) -> bool:
-    return any(pipe._splits_ranks() for pipe in _pipes_in(iterable))
+    return any(
+        pipe._splits_ranks() for pipe in frameworks.pipes_within([iterable]) if own_pipe(pipe)
+    )
 
 
 def settings_of(iterable: Any) -> Any:

@@ -12,7 +12,6 @@ import select
 import socket
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +20,8 @@ _KEPT_NOTES = 4096
 
 _ADVICE = (
     "If the files were already chosen for this worker, pass shard=False. Otherwise make the pipe "
-    "in the main process, or pass shard=True to say that every worker makes the same one."
+    "in the main process, or pass shard=True to say that every worker makes the same ones, "
+    "in whatever order."
 )
 
 
@@ -38,7 +38,8 @@ class _Exchange:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.bind(self._peers.pop(worker.id))
         self._notes: dict[str, list[str]] = {}
-        self._made: Counter[int] = Counter()
+        self._round = 0
+        self._made: set[str] = set()  # in that round
         self._has_met = False
 
     def _note(self, turn: str, pipe: str) -> None:
@@ -60,8 +61,12 @@ class _Exchange:
 
     def compare(self, round: int, pipe: str) -> None:
         """Only a worker's first pipe waits for the others: later, they may be waiting for it."""
-        self._made[round] += 1
-        turn = f"{round}.{self._made[round]}"
+        if round != self._round:
+            self._round, self._made = round, set()
+        if pipe in self._made:  # as after a look at its first record
+            return
+        self._made.add(pipe)
+        turn = f"{round}.{len(self._made)}"
         unsent, deadline = self._peers, time.monotonic() + _PATIENCE_S
         own = [pipe]
         while True:

@@ -9,11 +9,13 @@ worker. No framework is imported here.
 import os
 import secrets
 import sys
+import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from types import CodeType, FrameType
+from itertools import islice
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -28,6 +30,8 @@ _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 _ACCELERATE = "accelerate.data_loader"
 _LOADERS = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _FINISHED = "_iterator_finished"  # in a StatefulDataLoader's state
+
+_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 1000
 
 # Data sets that hand on each item of the one inside them, and the attribute that holds it.
 _FORWARDERS = {
@@ -46,12 +50,13 @@ class Fit:
     """Where a Lightning `fit` goes on, as its own counters tell."""
 
     name: str
-    counter: int  # `current_epoch` while the loaders were made
+    counter: int  # the epochs that it had processed when the loaders were made
     epoch: int  # the first one that takes a batch
     batches: int = 0  # that this epoch had taken before the checkpoint
     ended: bool = False  # the checkpoint was saved after the last batch of the epoch before
     in_step: bool = False  # it was saved with a batch fetched and not yet trained on
     drops_first_pass: bool = False  # Lightning starts a pass over its loader, and takes nothing
+    shown_epoch: int | None = None  # `current_epoch` then, which may be one behind
     under_way: bool = False  # it has taken batches since, so its counters only number new pipes
 
 
@@ -92,9 +97,9 @@ class Host:
         return False
 
 
-def _callers() -> Iterator[tuple[str, FrameType]]:
+def _callers(frame: FrameType | None = None) -> Iterator[tuple[str, FrameType]]:
     """Each frame's module and the frame, from the innermost up to the first boundary."""
-    frame: FrameType | None = sys._getframe(1)
+    frame = frame or sys._getframe(1)
     while frame:
         if frame.f_code in boundaries:
             yield "", frame
@@ -115,7 +120,7 @@ _fits: "weakref.WeakKeyDictionary[Any, tuple[Any, int, Fit]]" = weakref.WeakKeyD
 def _read_counters(loop: Any) -> Fit:
     epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
     counter = epochs.current.processed
-    fit = Fit(secrets.token_hex(8), counter, counter)
+    fit = Fit(secrets.token_hex(8), counter, counter, shown_epoch=epochs.current.completed)
     if not loop.restarting or not batches.total.ready:
         # Each epoch but the first starts its own pass, also just after the loaders were made.
         return replace(fit, drops_first_pass=counter > 0 and not getattr(loop, "is_resuming", True))
@@ -210,7 +215,7 @@ def _first_epoch(fit: Fit, start: Start, marks: dict[str, Any]) -> int:
         marks["shift"] = epoch + (fit.ended and position is not None) - fit.epoch
     elif given == "epoch":
         # `set_epoch(current_epoch)` is behind when Lightning moves on as it restarts.
-        marks["shift"] = 0 if epoch == fit.counter else epoch - fit.epoch
+        marks["shift"] = 0 if epoch in (fit.counter, fit.shown_epoch) else epoch - fit.epoch
     elif "shift" not in marks or (marks["fit"] != fit.name and not fit.counter + fit.batches):
         marks["shift"] = epoch
     marks["fit"] = fit.name
@@ -239,7 +244,7 @@ def follow_lightning(
         )
     position = start[1] if epoch == start[0] else None
     restarts = loaded and position is None and not host.restores
-    if not fit.batches or place_after is None or restarts:
+    if not (fit.batches or (fit.in_step and position)) or place_after is None or restarts:
         return epoch, position
     has_place = loaded or host.restores or position is not None
     # Without a length Lightning reads one batch ahead, and a saved state counts that batch.
@@ -403,14 +408,13 @@ def _under_loader(host: Host, frame: FrameType) -> Host:
 _inherited = Host()
 
 
-def find_host() -> Host:
-    """The frameworks that are asking for this thread's next item."""
+def _host_of(innermost: FrameType | None) -> Host | None:
+    """None if no loader, framework or other pipe is on that stack."""
     host, fetcher, trainer, prepared = Host(), None, None, None
-    in_set_up = in_trainer = False
-    in_worker = get_worker_info()
-    for module, frame in _callers():
+    in_set_up = in_trainer = in_pipe = False
+    for module, frame in _callers(innermost):
         if not module:
-            in_worker = None
+            in_pipe = True
         elif module in _LOADERS:
             host = _under_loader(host, frame)
         elif module == _ACCELERATE and hasattr(frame.f_locals.get("self"), "base_dataloader"):
@@ -423,13 +427,43 @@ def find_host() -> Host:
                 fetcher = owner
             trainer = getattr(owner, "trainer", trainer)
             in_set_up |= frame.f_code.co_name == "setup_data"
-    if in_worker:
-        return replace(_inherited, datasets=(in_worker.dataset,))
+    if (worker := get_worker_info()) and not in_pipe:
+        return replace(_inherited, datasets=(worker.dataset,))
     if prepared is not None:
         return _under_accelerate(host, prepared, in_trainer)
     if fetcher is not None and trainer is not None:
         return _under_lightning(host, fetcher, trainer, in_set_up)
-    return host
+    return host if host.datasets or in_pipe else None
+
+
+def pipes_within(holders: Iterable[Any]) -> Iterator[Any]:
+    """The outermost pipes among these objects, their attributes, and so on for a few steps."""
+    level = list(holders)
+    for _ in range(_SEARCH_DEPTH):
+        inner: list[Any] = []
+        for holder in level[:_SEARCH_WIDTH]:
+            if isinstance(holder, list | tuple | dict):
+                inner += islice(
+                    holder.values() if isinstance(holder, dict) else holder, _SEARCH_WIDTH
+                )
+            elif "_cursor" in (attributes := getattr(holder, "__dict__", {})):
+                yield holder
+            elif not isinstance(holder, type | ModuleType):
+                inner += attributes.values()
+        level = inner
+
+
+def find_host(pipe: Any = None) -> Host:
+    """The frameworks that are asking for this thread's next item.
+
+    A wrapper may iterate over the pipe on a thread of its own, while the main thread waits for it.
+    """
+    host, main = _host_of(None), threading.main_thread()
+    if host is None and threading.current_thread() is not main:
+        host = _host_of(sys._current_frames().get(main.ident or 0))
+        if host and not any(held is pipe for held in pipes_within(host.datasets)):
+            host = None
+    return host or Host()
 
 
 def for_worker() -> Host:

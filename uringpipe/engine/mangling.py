@@ -36,7 +36,8 @@ def _possible_originals(data: bytes) -> Iterator[bytes]:
         for tries, match in enumerate(re.finditer(b"\n", data)):
             if tries * len(data) > _MOST_WORK_BYTES:
                 return
-            yield data[: match.start()] + b"\r" + data[match.start() :]
+            for original in (b"\r\n", b"\r"):
+                yield data[: match.start()] + original + data[match.end() :]
 
 
 def has_converted_line_endings(data: bytes) -> bool:
@@ -47,6 +48,8 @@ def has_converted_line_endings(data: bytes) -> bool:
         return True
     # Several conversions in one frame can't always be undone. They move the next header, though,
     # and leave only one kind of line ending.
+    if len(data) >= 4096 and set(range(256)) - set(data) == set(b"\r"):
+        return True
     size = frame_bytes(data) or 0
     endings, pairs = data.count(b"\n", 0, size), data.count(b"\r\n", 0, size)
     if endings < 16:

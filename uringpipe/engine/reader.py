@@ -4,13 +4,14 @@ import errno
 import os
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from uringpipe import arguments
 from uringpipe.engine.batch import Batch, new_holder
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.pool import BufferPool, keeping
+from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
 
@@ -34,11 +35,13 @@ class Engine:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
         self._plan = plan
-        self._holder = ffi.gc(
-            keeping(ffi.new("up_engine **"), settings.schema), lib.up_engine_free_in
-        )
+        # In a garbage cycle the engine may be freed before a generator's `finally` closes it. So
+        # the holder, which then holds NULL, must outlive the object that frees the engine.
+        self._holder = ffi.new("up_engine **")
+        free = partial(lib.up_engine_free_in)
+        vars(free)["schema"] = settings.schema  # the engine's threads read it until they end
+        self._owner = ffi.gc(self._holder, free)
         self.backend = self._start(settings.native(), pool, settings.backend)
-        self._handle = self._holder[0]
 
     def _start(self, config: Any, pool: BufferPool, backend: str) -> str:
         global _warned_of_fallback
@@ -69,11 +72,11 @@ class Engine:
             # The records planned so far come first.
             self.plan_error, piece = error, None
         if piece is None:
-            lib.up_engine_feed(self._handle, ffi.NULL, 0, ffi.NULL, 0)
+            lib.up_engine_feed(self._holder[0], ffi.NULL, 0, ffi.NULL, 0)
             return
         extents = ffi.from_buffer("up_extent[]", piece.extents)
         if not lib.up_engine_feed(
-            self._handle, extents, len(extents), piece.paths, len(piece.paths)
+            self._holder[0], extents, len(extents), piece.paths, len(piece.paths)
         ):
             raise MemoryError
 
@@ -81,7 +84,7 @@ class Engine:
         """The next batch, or None at the end. An error in the plan takes that end's place."""
         holder = new_holder()
         while True:
-            status = lib.up_engine_next(self._handle, holder)
+            status = lib.up_engine_next(self._holder[0], holder)
             if status == lib.UP_NEXT_BATCH:
                 return Batch(holder)
             if status == lib.UP_NEXT_HUNGRY:
@@ -99,7 +102,7 @@ class Engine:
 
     def stats(self) -> dict[str, Any]:
         stats = ffi.new("up_stats *")
-        lib.up_engine_stats(self._handle, stats)
+        lib.up_engine_stats(self._holder[0], stats)
         return {
             "backend": self.backend,
             "fallback_reason": self.fallback_reason,
@@ -111,5 +114,5 @@ class Engine:
         }
 
     def close(self) -> None:
-        lib.up_engine_stop(self._handle)
+        lib.up_engine_stop(self._holder[0])
         self._plan = iter(())

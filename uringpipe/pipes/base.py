@@ -133,7 +133,7 @@ class Pipe(IterDataPipe[Any]):
         return PassIterator(self._steps(alone))
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
-        host = frameworks.find_host()
+        host = frameworks.find_host(self)
         frameworks.refuse_second_split(host, self._splits_ranks)
         holds_items = frameworks.read_ahead(host)
         step_size = host.step_size if host.takes_each_item_of(self) else None

@@ -24,7 +24,7 @@ from uringpipe.runtime.cursor import Cursor
 from uringpipe.runtime.options import Options, changed
 from uringpipe.runtime.reading_pass import ReadingPass, Shaper
 from uringpipe.runtime.rows import Source
-from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.file_set import FileSet, Seen
 from uringpipe.storage.local import LOCAL
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.store import Store
@@ -37,6 +37,14 @@ class _Runtime:
     def __init__(self, pool: BufferPool) -> None:
         self.pool = pool
         self.last: ReadingPass | None = None
+
+
+def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
+    """Workers can't see each other's paths, so each notes that it had no record."""
+    with epochs.marks() as marks:
+        epoch, empty = marks.get("empty", (None, 0))
+        marks["empty"] = [request.epoch, empty + 1 if epoch == request.epoch else 1]
+        return bool(marks["empty"][1] % request.workers)
 
 
 class ReadingPipe(ShardedPipe):
@@ -138,6 +146,8 @@ class ReadingPipe(ShardedPipe):
             goes_back = marks.get("former_list")
         if goes_back and (former := self._files.under(self._rule().former)):
             self._use_files(former)
+        if not self._HAS_SHARDS:  # too many to look at, so nothing that was known of them is kept
+            self._files.seen = Seen()
         shrinking = self._HAS_SHARDS and self._files.look()
         if shrinking and self._cursor.epochs.is_news("shrunk", shrinking):
             warnings.warn(shrinking, stacklevel=2)
@@ -196,6 +206,8 @@ class ReadingPipe(ShardedPipe):
         if not self._checks_itself:
             return None
         whole = request.consumer == Consumer() and not request.position.started
+        if self._files is None and request.workers > 1:
+            return partial(_another_worker_may_parse, self._cursor.epochs, request)
         if whole or self._files is None or self.options.on_error != "skip":
             return lambda: False
         unsplit = dict.fromkeys(("rank", "world_size", "batch_size", "collate"))

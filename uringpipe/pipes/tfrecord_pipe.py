@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -67,6 +68,12 @@ class TFRecordPipe(ReadingPipe):
 
     def _rule(self) -> rules.Rule:
         return rules.TFRECORD
+
+    def _list(self, files: Any) -> None:
+        super()._list(files)
+        assert self._files is not None
+        with suppress(OSError):  # so that there is a state even if they go missing
+            self._identity(self._files)
 
     def _accept_options(self) -> None:
         super()._accept_options()

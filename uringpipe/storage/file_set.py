@@ -23,7 +23,7 @@ class Seen:
 
 
 class FileSet:
-    """A copy has the same list, and has seen nothing yet."""
+    """A copy has the same list, and knows only the identity that the files last had."""
 
     def __init__(self, store: Store, paths: PathList, names: PathList | None = None) -> None:
         self.store, self.paths = store, paths
@@ -32,7 +32,7 @@ class FileSet:
         self.seen = Seen()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "seen": Seen()}
+        return {**vars(self), "seen": Seen(identity=self.seen.identity)}
 
     @classmethod
     def find(cls, store: Store, files: Any, rule: Rule) -> "FileSet":

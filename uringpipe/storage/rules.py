@@ -11,7 +11,7 @@ _INDEXES = (".crc", ".idx", ".index", ".tfindex")
 # What Spark, Hadoop, Hive and Delta Lake leave beside their output: markers, and work folders.
 _JOB_LEFTOVERS = re.compile(
     r"_(SUCCESS|FAILURE|temporary|logs|metadata|common_metadata|spark_metadata|delta_log|_magic"
-    r"|(started|committed)_(vacuum)?\d+|(task_)?tmp\..*|distcp_logs.*)|.*(_\$folder\$|\._COPYING_)",
+    r"|(started|committed)_(vacuum)?\d+|(task_)?tmp\.[-\d].*|distcp_logs.*)|.*(_\$folder\$|\._COPYING_)",
     re.DOTALL,
 )
 

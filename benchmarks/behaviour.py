@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 
 import data
 import pyarrow.parquet as pq
-from timing import medians, print_table, records_per_s, short
+from timing import beside_a_busy_thread, medians, print_table, records_per_s, short
 from torch.utils.data import DataLoader
 from with_uringpipe import counted, make_pipe
 
@@ -65,22 +64,6 @@ class _Spinning:
             until = time.perf_counter() + 0.0005
             while time.perf_counter() < until:
                 pass
-
-
-def _beside_a_busy_thread(run: Callable[[], float]) -> float:
-    stop = threading.Event()
-
-    def spin() -> None:
-        while not stop.is_set():
-            pass
-
-    thread = threading.Thread(target=spin)
-    thread.start()
-    try:
-        return run()
-    finally:
-        stop.set()
-        thread.join()
 
 
 def _gil_s_for_an_image() -> float:
@@ -178,24 +161,20 @@ def _rows(rounds: int) -> Iterator[Row]:
         yield compared(
             f"io_uring against pread, `{workload}`", plain, _warm(workload, backend="pread")
         )
-    for workload in ("images", "tokens", "tabular", "crop224"):
-        loader = partial(DataLoader, batch_size=None, num_workers=2, persistent_workers=True)
-        yield compared(
-            f"two workers against none, `{workload}`", _warm(workload, loader), _warm(workload)
-        )
+    loader = partial(DataLoader, batch_size=None, num_workers=2, persistent_workers=True)
+    yield compared(
+        "two workers against none, `crop224`", _warm("crop224", loader), _warm("crop224")
+    )
     tokens, alone = _warm("tokens", _Spinning), _Spinning(range(512))
     yield compared(
         "a consumer that spins 0.5 ms a batch, against its own limit, `tokens`",
         tokens,
         lambda: records_per_s((256, batch) for batch in alone),
     )
-    for workload in ("tokens", "crop224"):
-        run = _warm(workload)
-        yield compared(
-            f"beside a thread that spins in Python, `{workload}`",
-            partial(_beside_a_busy_thread, run),
-            run,
-        )
+    run = _warm("crop224")
+    yield compared(
+        "beside a thread that spins in Python, `crop224`", partial(beside_a_busy_thread, run), run
+    )
     yield compared("`ParquetPipe` against pyarrow's `iter_batches`", *_parquet_runs(), "0.9x")
     yield "GIL held for an image of `crop224`", "", f"**{_gil_s_for_an_image() * 1e6:.0f} µs**", ""
     yield from _process_rows()

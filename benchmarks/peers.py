@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ PACKAGES = {
     "dali": ["nvidia-dali-cuda120", "numpy"],
     "dareblopy": ["dareblopy", "numpy"],
     "tfrecord": [_TORCH, "tfrecord", "opencv-python-headless", "albumentations<2.1"],
-    "torchdata": [_TORCH, "torchdata==0.9.0", "protobuf==3.20.3", "numpy"],
+    "torchdata": [_TORCH, "torchdata==0.9.0", "protobuf==3.20.3", "opencv-python-headless"],
 }
 
 
@@ -31,8 +32,9 @@ def _create_command(name: str) -> list[str]:
     return ["python3.8", "-m", "venv", folder]
 
 
-def install() -> None:
-    for name, packages in PACKAGES.items():
+def install(names: Iterable[str]) -> None:
+    for name in names:
+        packages = PACKAGES[name]
         if (FOLDER / name / "installed").exists():
             continue
         print(f"Installing {name}", flush=True)

@@ -9,13 +9,14 @@ import behaviour
 import chart
 import compare
 import data
+import loaders
 import peers
 import storage
 
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "warm", "cold")
+PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold")
 
 
 def main() -> None:
@@ -32,7 +33,8 @@ def main() -> None:
     data.FOLDER.mkdir(parents=True, exist_ok=True)
     os.environ["URINGPIPE_CACHE"] = str(data.FOLDER / "cache")
     if arguments.install:
-        peers.install()
+        compares = any(part in compare.WORKLOADS for part in parts)
+        peers.install(peers.PACKAGES if compares else loaders.PEERS if "loaders" in parts else ())
     print(
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
         implementations(),
@@ -41,6 +43,8 @@ def main() -> None:
         results = compare.run(workloads, arguments.rounds)
         if arguments.chart:
             chart.draw(results, arguments.chart)
+    if "loaders" in parts:
+        loaders.run(arguments.rounds)
     if "warm" in parts:
         behaviour.run(arguments.rounds)
     if "cold" in parts:

@@ -1,6 +1,7 @@
 """Interleaved runs, and the tables that report them."""
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,22 @@ def records_per_s(counts: Iterable[tuple[int, Any]], most_s: float = float("inf"
         if (seconds := time.perf_counter() - start) > most_s:
             return records / seconds
     return records / (time.perf_counter() - start)
+
+
+def beside_a_busy_thread(run: Callable[[], float]) -> float:
+    stop = threading.Event()
+
+    def spin() -> None:
+        while not stop.is_set():
+            pass
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    try:
+        return run()
+    finally:
+        stop.set()
+        thread.join()
 
 
 def short(rate: float) -> str:

@@ -28,6 +28,42 @@ typedef struct {
     uint64_t size;
 } up_span;
 
+/* ---- Memory that one process lends to another ---- */
+
+typedef struct up_shared up_shared;
+typedef struct up_loan up_loan;
+
+/* A buffer is a file that starts with this many zero bytes, which hold its state. */
+enum { UP_SHARED_HEADER_BYTES = 4096 };
+
+typedef enum {
+    UP_SHARED_FREE, /* the lender may fill it */
+    UP_SHARED_SENT, /* the borrower has yet to map it, so the lender must keep the file open */
+    UP_SHARED_BORROWED,
+    UP_SHARED_KEPT /* the borrower forked during the loan, and its child may still be reading */
+} up_shared_state;
+
+/* NULL when memory is short. The mapping lasts until it is released and its loans have ended. */
+up_shared *up_shared_map(int fd, size_t file_bytes);
+void up_shared_release(up_shared *shared);
+size_t up_shared_count(void);
+uint8_t *up_shared_data(const up_shared *shared);
+up_shared_state up_shared_get_state(const up_shared *shared);
+
+/* The lender's. A buffer that is dropped is never lent again. */
+void up_shared_mark_sent(up_shared *shared);
+void up_shared_drop(up_shared *shared);
+
+/* The borrower's. A loan is NULL when memory is short. Ending it in a forked child changes no
+ * state. */
+bool up_shared_is_dropped(const up_shared *shared);
+up_loan *up_loan_begin(up_shared *shared);
+void up_loan_end(up_loan *loan);
+
+/* Lays these parts of `data` end to end, as part of a batch of `batch_bytes`. */
+void up_copy_spans(uint8_t *out, const uint8_t *data, const int64_t *starts, const int64_t *sizes,
+                   size_t count, uint64_t batch_bytes);
+
 /* ---- What to read ---- */
 
 /* How a file's bytes, once they are decompressed, divide into records. */
@@ -141,16 +177,16 @@ typedef struct {
     bool varying;
     bool sequence; /* read a feature list: one list for each step */
     bool loose;    /* torchdata's rules: numbers of either kind, and steps joined into one list */
-    const void *fallback;  /* an item in the output type, for a missing feature; or NULL */
-    int32_t group;         /* a fixed-size column lies in this shared array; else -1 */
-    uint64_t group_offset; /* bytes in one row of all the columns before it in that array */
+    const void *fallback;   /* an item in the output type, for a missing feature; or NULL */
+    int32_t bundle;         /* a fixed-size column lies in this shared array; else -1 */
+    uint64_t bundle_offset; /* bytes in one row of all the columns before it in that array */
 } up_column;
 
 typedef struct {
     const up_column *columns;
     uint32_t column_count;
-    const uint64_t *group_row_bytes;
-    uint32_t group_count;
+    const uint64_t *bundle_row_bytes;
+    uint32_t bundle_count;
     bool table; /* also list every feature, whatever its key */
 } up_schema;
 
@@ -184,7 +220,7 @@ typedef struct {
     uint32_t fault_count;
     bool failed;        /* the last fault ends the pass, and the rows are those before it */
     up_output *outputs; /* one for each column; without a schema, one for each part */
-    up_array *groups;
+    up_array *bundles;
     up_output table;
     up_array table_ints;
     up_array table_floats;
@@ -266,6 +302,8 @@ bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, c
 
 /* For one thread at a time. The caller owns the batch, which may outlive the engine. */
 up_next up_engine_next(up_engine *engine, up_batch **batch);
+/* The same, without waiting. */
+up_next up_engine_poll(up_engine *engine, up_batch **batch);
 
 void up_engine_stats(up_engine *engine, up_stats *stats);
 

@@ -9,7 +9,6 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from multiprocessing.reduction import ForkingPickler
 from types import FrameType
 from typing import Any, SupportsIndex, overload
 
@@ -92,7 +91,8 @@ def _unpack_bytes(data: bytes | torch.Tensor, lengths: Ints) -> BytesColumn:
     return bytes_over(data if isinstance(data, bytes) else data.numpy(), offsets[:-1], offsets[1:])
 
 
-def _reduce_for_another_process(column: BytesColumn) -> Any:
+def reduce_for_another_process(column: BytesColumn) -> Any:
+    """For any process but a DataLoader worker, which has a pool of shared memory."""
     lengths = column._ends - column._starts
     size = int(lengths.sum())
     if size < _SHARED_MEMORY_BYTES:
@@ -104,9 +104,6 @@ def _reduce_for_another_process(column: BytesColumn) -> Any:
     for view, (start, end) in zip(column._views(), pairwise(offsets_of(lengths)), strict=True):
         target[start:end] = view
     return _unpack_bytes, (shared, lengths)
-
-
-ForkingPickler.register(BytesColumn, _reduce_for_another_process)
 
 
 class Ragged:

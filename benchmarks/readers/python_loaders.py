@@ -35,5 +35,5 @@ def loader_variants(
         f"{count} workers": partial(
             _batched_pass, DataLoader(records, BATCH_SIZE, num_workers=count)
         )
-        for count in (0, CORES)
+        for count in sorted({0, 2, CORES})
     }

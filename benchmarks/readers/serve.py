@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 BATCH_SIZE = 256
+WARM_UP_S = 0.7
 CORES = len(os.sched_getaffinity(0))
 FLOAT_KEYS = [f"float_{i}" for i in range(13)]
 INT_KEYS = [f"int_{i}" for i in range(27)]
@@ -50,6 +51,20 @@ def rate(start_pass: Callable[[], Iterable[tuple[int, Any]]], seconds: float) ->
     return records / (time.perf_counter() - start)
 
 
+def steady_rate(counts: Iterable[tuple[int, Any]], seconds: float) -> float:
+    """Records a second within one long pass, once its start and what it read ahead are past."""
+    steps, start = iter(counts), time.perf_counter()
+    for taken, _ in enumerate(steps):
+        if taken > 8 and time.perf_counter() > start + WARM_UP_S:
+            break
+    records, start = 0, time.perf_counter()
+    for count, _ in steps:
+        records += count
+        if (spent := time.perf_counter() - start) > seconds:
+            return records / spent
+    raise RuntimeError("the pass ended before the time was up")
+
+
 def digest(reader: Any, workload: str, start_pass: Any) -> list[int]:
     """The records and a sum of their checksums, in any order. Decoded images count by size."""
     records = total = 0
@@ -74,7 +89,10 @@ def main() -> None:
         request = json.loads(line)
         workload, seconds = request["workload"], request["seconds"]
         answer: Any
-        if "files" in request:
+        if "variant" in request:
+            start_pass = reader.variants(workload, request["files"])[request["variant"]]
+            answer = steady_rate(start_pass(), seconds)
+        elif "files" in request:
             variants = reader.variants(workload, request["files"])
             rates = {name: rate(start_pass, seconds / 2) for name, start_pass in variants.items()}
             name = max(rates, key=rates.__getitem__)

@@ -7,9 +7,10 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from decoding_graph import decoded
 from python_loaders import loader_variants
 from serve import columns
-from torchdata.datapipes.iter import TFRecordLoader
+from torchdata.datapipes.iter import FileOpener, IterableWrapper, TFRecordLoader
 
 VERSION = version("torchdata")
 WORKLOADS = ["images", "arrays", "tokens", "tabular", "gzip", "single"]
@@ -33,6 +34,9 @@ def _read(workload: str, files: list[str]) -> Iterator[Any]:
 
 
 def variants(workload: str, files: list[str]) -> dict[str, Any]:
+    if workload == "graph":
+        opened = FileOpener(IterableWrapper(files).sharding_filter(), mode="b")
+        return {"2 workers": lambda: decoded(TFRecordLoader(opened))}
     return loader_variants(workload, partial(_read, workload), files)
 
 

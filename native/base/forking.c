@@ -10,11 +10,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t gate_changed = PTHREAD_COND_INITIALIZER;
 static unsigned inside_gate;
 static atomic_uint forks_pending;
+static atomic_uint forks_begun;
 static unsigned generation;
 static bool *tracked;
 static size_t tracked_count;
 
 unsigned up_fork_generation(void) { return generation; }
+
+unsigned up_fork_count(void) { return forks_begun; }
 
 void up_fork_lock(void) { pthread_mutex_lock(&lock); }
 
@@ -63,6 +66,7 @@ bool up_fork_pending(void) { return atomic_load(&forks_pending) > 0; }
 
 static void before_fork(void) {
     up_fork_lock();
+    forks_begun++;
     forks_pending++;
     while (inside_gate > 0)
         pthread_cond_wait(&gate_changed, &lock);

@@ -7,6 +7,9 @@
 /* Differs between a process and its forked child. */
 unsigned up_fork_generation(void);
 
+/* How often this process has begun to fork. */
+unsigned up_fork_count(void);
+
 /* Guards state that a child goes on using: no fork happens while it is held. */
 void up_fork_lock(void);
 void up_fork_unlock(void);

@@ -12,23 +12,23 @@ enum { PREFETCH_BYTES = 2048 };
 up_job *up_job_new(const up_config *config, up_pool *pool) {
     const up_schema *schema = config->schema;
     uint32_t outputs = schema ? schema->column_count : config->scan ? 0 : config->parts;
-    uint32_t groups = schema ? schema->group_count : 0;
-    up_job *job = calloc(1, sizeof *job + outputs * sizeof(up_output) + groups * sizeof(up_array));
+    uint32_t bundles = schema ? schema->bundle_count : 0;
+    up_job *job = calloc(1, sizeof *job + outputs * sizeof(up_output) + bundles * sizeof(up_array));
     if (!job)
         return NULL;
     job->config = config;
     job->pool = pool;
     job->output_count = outputs;
-    job->group_count = groups;
+    job->bundle_count = bundles;
     job->batch.outputs = (up_output *)(job + 1);
-    job->batch.groups = (up_array *)(job->batch.outputs + outputs);
+    job->batch.bundles = (up_array *)(job->batch.outputs + outputs);
     return job;
 }
 
 uint64_t up_job_expected_bytes(const up_job *job) {
     uint64_t row_bytes = 0;
-    for (uint32_t i = 0; i < job->group_count; i++)
-        row_bytes += job->config->schema->group_row_bytes[i];
+    for (uint32_t i = 0; i < job->bundle_count; i++)
+        row_bytes += job->config->schema->bundle_row_bytes[i];
     return job->input.bytes + row_bytes * up_records_count(&job->input);
 }
 
@@ -141,8 +141,8 @@ bool up_job_build(up_job *job, up_parser *parser) {
             return false;
         bytes += output_bytes(&batch->outputs[i]);
     }
-    for (uint32_t i = 0; i < job->group_count; i++)
-        bytes += batch->groups[i].size;
+    for (uint32_t i = 0; i < job->bundle_count; i++)
+        bytes += batch->bundles[i].size;
     job->built_bytes = bytes + (shared ? job->input.bytes : count * UP_RECORD_OVERHEAD_BYTES);
     if (!shared)
         up_records_drop_buffers(&job->input);
@@ -160,8 +160,8 @@ void up_batch_free(up_batch *batch) {
     up_job *job = (up_job *)batch;
     for (uint32_t i = 0; i < job->output_count; i++)
         free_output(&batch->outputs[i]);
-    for (uint32_t i = 0; i < job->group_count; i++)
-        up_array_free(&batch->groups[i]);
+    for (uint32_t i = 0; i < job->bundle_count; i++)
+        up_array_free(&batch->bundles[i]);
     free_output(&batch->table);
     up_array_free(&batch->table_ints);
     up_array_free(&batch->table_floats);

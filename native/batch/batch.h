@@ -10,7 +10,7 @@ typedef struct up_job {
     const up_config *config;
     up_pool *pool;
     uint32_t output_count;
-    uint32_t group_count;
+    uint32_t bundle_count;
     up_records input;
     up_array faults;
     uint64_t built_bytes;

@@ -1,5 +1,6 @@
-/* The channel: records are gathered into batches, which are parsed on any thread and handed over in
- * order. Gathering stops when it is full, and that holds back framing and reading in turn.
+/* The channel's last stage: records are gathered into batches, which are parsed on any thread and
+ * handed over in order. Gathering stops when it is full, and that holds back framing and reading in
+ * turn.
  *
  * Every call needs the engine's lock, except up_channel_gather, which is where records are copied.
  *

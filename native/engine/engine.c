@@ -86,14 +86,14 @@ static up_next wait_for_news(up_engine *engine) {
     return next;
 }
 
-up_next up_engine_next(up_engine *engine, up_batch **batch) {
+static up_next take(up_engine *engine, up_batch **batch, bool wait) {
     if (!engine)
         return UP_NEXT_STOPPED;
     if (is_inherited(engine))
         return UP_NEXT_FORKED;
     pthread_mutex_lock(&engine->lock);
     up_next next = up_engine_status(engine);
-    if (next == UP_NEXT_WAITING)
+    if (next == UP_NEXT_WAITING && wait)
         next = wait_for_news(engine);
     if (next == UP_NEXT_BATCH) {
         *batch = up_channel_take(&engine->channel);
@@ -102,6 +102,10 @@ up_next up_engine_next(up_engine *engine, up_batch **batch) {
     up_engine_unlock(engine);
     return next;
 }
+
+up_next up_engine_next(up_engine *engine, up_batch **batch) { return take(engine, batch, true); }
+
+up_next up_engine_poll(up_engine *engine, up_batch **batch) { return take(engine, batch, false); }
 
 void up_engine_stats(up_engine *engine, up_stats *stats) {
     if (!engine)

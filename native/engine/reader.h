@@ -8,7 +8,8 @@
  * - A stream's chunks are claimed in file order, though they may complete in any order.
  * - A read belongs to the thread that claimed it. The kernel may write into its buffer until it
  *   completes, so that thread waits for it even when the engine is stopping.
- * - A chunk without a fault holds bytes of the file as the extent's size and time describe it. */
+ * - Until the reader is stopping, a complete chunk without a fault holds bytes of the file as the
+ * extent's size and time describe it. */
 #ifndef UP_READER_H
 #define UP_READER_H
 

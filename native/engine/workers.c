@@ -11,6 +11,8 @@
 /* More queues than this add nothing: each copies several GB/s from the page cache. */
 enum { MOST_QUEUES = 4 };
 
+enum { MOST_GATHERING_TURNS = 8 };
+
 void up_workers_begin_stopping(up_engine *engine) {
     engine->stopping = engine->reader.stopping = true;
     for (uint32_t i = 0; i < engine->workers.count; i++)
@@ -76,18 +78,23 @@ void up_engine_unlock(up_engine *engine) {
 }
 
 /* Call after anything that may let the channel go on. A thread that is gathering already looks
- * again before it stops, so it can be left to that one. */
+ * again before it stops, so it can be left to that one. While the others keep parsing there is
+ * always more to gather, so a thread stops after a few turns and sees to its reads. */
 static void gather(up_engine *engine) {
     up_workers *workers = &engine->workers;
     if (workers->gathering)
         return;
     workers->gathering = true;
-    while (!engine->stopping && up_channel_prepare(&engine->channel)) {
+    bool more;
+    for (int turn = 0; (more = !engine->stopping && up_channel_prepare(&engine->channel)); turn++) {
+        if (turn == MOST_GATHERING_TURNS)
+            break;
         up_engine_unlock(engine);
         up_channel_gather(&engine->channel);
         pthread_mutex_lock(&engine->lock);
     }
-    workers->gathering = workers->gather_wanted = false;
+    workers->gathering = false;
+    workers->gather_wanted = more;
 }
 
 /* Each of the steps below is false if it had nothing to do. */
@@ -139,7 +146,8 @@ static bool parse_batch(up_worker *worker) {
     up_job *job = up_channel_claim(&engine->channel);
     if (!job)
         return false;
-    gather(engine);
+    /* That may have made room for another batch. The consumer may be waiting for this one. */
+    engine->workers.gather_wanted = true;
     up_engine_unlock(engine);
     if (!worker->parser && schema)
         worker->parser = up_parser_new(schema, job->pool);
@@ -168,7 +176,8 @@ static bool take_step(up_worker *worker) {
         return false;
     return make_runs(engine, up_runs_claim_plain) || parse_batch(worker) ||
            (wants_input(engine) && make_runs(engine, up_runs_claim_compressed)) ||
-           (has_queue && engine->reader.cached && read_chunks(worker, false));
+           (has_queue && engine->reader.cached && read_chunks(worker, false)) ||
+           (engine->workers.gather_wanted && !engine->workers.gathering);
 }
 
 static void rest(up_worker *worker) {

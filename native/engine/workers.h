@@ -6,11 +6,12 @@
  * wakes a thread: that is done here, and in engine.c for the consumer.
  *
  * Invariants:
- * - The lock is held only to claim work and to note its result. Copying, checking, gathering and
- *   parsing happen without it.
+ * - The lock is held to claim work and to note its result, which includes taking and returning a
+ *   chunk's buffer. Copying, checking, gathering and parsing happen without it.
  * - It is given up through up_engine_unlock, which wakes whoever has got something to do.
- * - No more than `threads` workers start long steps at a time. One that waits for the disk doesn't
- *   count, so there is a spare thread for each that has a queue. */
+ * - No more than `threads` workers parse or inflate at a time. One that waits for the disk doesn't
+ *   count, so there is a spare thread for each that has a queue. One that was woken to keep the
+ * disk busy also frames and gathers what it has read. */
 #ifndef UP_WORKERS_H
 #define UP_WORKERS_H
 
@@ -36,7 +37,7 @@ typedef struct {
     uint32_t running; /* neither asleep nor waiting for the disk */
     uint32_t waiting_for_disk;
     bool gathering;     /* one of them is */
-    bool gather_wanted; /* the consumer has made room, or fed the plan */
+    bool gather_wanted; /* there may be more to gather, and nobody has looked */
 } up_workers;
 
 struct up_engine {

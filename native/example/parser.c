@@ -7,7 +7,7 @@ typedef struct {
     const up_column *column;
     const up_sighting *context, *lists;
     size_t item_bytes;
-    uint8_t *rows;     /* a fixed-size column's place in its group */
+    uint8_t *rows;     /* a fixed-size column's place in its bundle */
     uint64_t marks[3]; /* a varying column's sizes before the record in hand */
 } column_state;
 
@@ -61,18 +61,18 @@ static bool add_offset(up_parser *parser, up_array *offsets, uint64_t count) {
 
 bool up_parser_begin(up_parser *parser, up_batch *batch) {
     const up_schema *schema = parser->schema;
-    for (uint32_t i = 0; i < schema->group_count; i++) {
+    for (uint32_t i = 0; i < schema->bundle_count; i++) {
         size_t size;
-        if (__builtin_mul_overflow(schema->group_row_bytes[i], batch->slots, &size) ||
-            !up_array_extend(&batch->groups[i], parser->values.pool, size))
+        if (__builtin_mul_overflow(schema->bundle_row_bytes[i], batch->slots, &size) ||
+            !up_array_extend(&batch->bundles[i], parser->values.pool, size))
             return false;
     }
     for (uint32_t i = 0; i < schema->column_count; i++) {
         const up_column *column = &schema->columns[i];
         up_output *output = &batch->outputs[i];
-        if (column->group >= 0)
+        if (column->bundle >= 0)
             parser->columns[i].rows =
-                batch->groups[column->group].data + column->group_offset * batch->slots;
+                batch->bundles[column->bundle].data + column->bundle_offset * batch->slots;
         if ((column->varying && !add_offset(parser, &output->lists, 0)) ||
             (column->sequence && !add_offset(parser, &output->steps, 0)))
             return false;
@@ -126,7 +126,7 @@ static up_fault_code refuse(cell *cell, up_fault_code code, uint64_t found) {
 static uint8_t *make_room(cell *cell, size_t count) {
     const column_state *state = cell->state;
     size_t width = up_column_value_bytes(state->column);
-    if (state->column->group >= 0)
+    if (state->column->bundle >= 0)
         return state->rows + cell->row * state->item_bytes + cell->stored * width;
     return up_array_extend(&cell->output->values, cell->parser->values.pool, count * width);
 }
@@ -232,7 +232,7 @@ up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, 
     for (; done < count && !code; done++) {
         column_state *state = &parser->columns[done];
         up_output *output = &batch->outputs[done];
-        if (state->column->group < 0) {
+        if (state->column->bundle < 0) {
             state->marks[0] = output->values.size;
             state->marks[1] = output->lists.size;
             state->marks[2] = output->steps.size;

@@ -78,7 +78,7 @@ static size_t take_ids(const up_batch *batch, const up_config *config, size_t *i
     for (size_t row = 0; row < batch->rows; row++) {
         ids[row] = batch->records[row].file * RECORDS + batch->records[row].number;
         if (config->schema) {
-            CHECK(((const int64_t *)(void *)batch->groups[0].data)[row] == (int64_t)ids[row]);
+            CHECK(((const int64_t *)(void *)batch->bundles[0].data)[row] == (int64_t)ids[row]);
         } else if (!config->scan) {
             up_span span = ((const up_span *)(void *)batch->outputs[0].values.data)[row];
             CHECK(span.size == put_example(expected, ids[row]));

@@ -36,14 +36,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                         .varying = data[2] & 1,
                         .sequence = data[2] & 2,
                         .loose = (data[2] & 6) == 4,
-                        .group = -1};
+                        .bundle = -1};
     column.fallback = data[2] & 8 && column.type != UP_TYPE_SPAN ? zeros : NULL;
-    up_column grouped = column;
+    up_column bundleed = column;
     bool fixed = !column.varying && !column.sequence && column.type != UP_TYPE_SPAN;
-    grouped.group = fixed ? 0 : -1;
+    bundleed.bundle = fixed ? 0 : -1;
     uint64_t row_bytes = column.item_values * up_column_value_bytes(&column);
     up_schema general = {&column, 1, NULL, 0, data[2] & 16};
-    up_schema fast = {&grouped, 1, &row_bytes, fixed, general.table};
+    up_schema fast = {&bundleed, 1, &row_bytes, fixed, general.table};
 
     up_pool *pool = up_pool_new(0);
     up_varints_select("portable");
@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CHECK(a && b && a->rows == b->rows && a->rows + a->fault_count == 1);
     if (a->rows) {
         CHECK(column.type == UP_TYPE_SPAN ||
-              same(&a->outputs->values, fixed ? b->groups : &b->outputs->values));
+              same(&a->outputs->values, fixed ? b->bundles : &b->outputs->values));
         CHECK(same(&a->outputs->lists, &b->outputs->lists) && same(&a->table_ints, &b->table_ints));
     }
     up_batch_free(a);

@@ -9,8 +9,9 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import traverse_dps
 
 from uringpipe.distributed import frameworks
-from uringpipe.pipes.base import PassIterator, Pipe, PipeDataset
+from uringpipe.pipes.base import Pipe, PipeDataset
 from uringpipe.plan import state as states
+from uringpipe.runtime.pass_iterator import PassIterator
 
 
 def length_range(iterable: Any) -> tuple[int, int] | None:

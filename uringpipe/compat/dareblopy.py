@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from uringpipe import arguments, features
-from uringpipe.pipes.base import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.runtime.ordered_pool import OrderedPool
+from uringpipe.runtime.pass_iterator import PassIterator
 from uringpipe.runtime.rows import Work
 
 __all__ = [

@@ -69,6 +69,7 @@ class Host:
     skips: bool = False  # Accelerate drops the first batches of this pass
     splits: bool = False  # Accelerate divides the items among the ranks
     batch_size: int = 1  # the items that a loader makes into one batch
+    collates_unseen: bool = False  # no code but torch's default collation sees those items
     drop_last: bool = False
     step_size: int = 1  # the items that one training step takes from this process
     trusts_length: bool = False  # the epoch ends after `len(loader)` batches, whatever is left

@@ -1,5 +1,6 @@
 """A native batch, and the Python objects that take over its memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,8 +48,8 @@ def take(array: Any) -> Any:
     return adopt(buffer, array.data, array.size) if buffer else b""
 
 
-def take_tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:
-    return tensor_over(take(array), dtype)
+def take_tensor(array: Any, dtype: torch.dtype, shape: Sequence[int] = (-1,)) -> torch.Tensor:
+    return tensor_over(take(array), dtype, shape)
 
 
 def new_holder() -> Any:

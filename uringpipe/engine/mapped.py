@@ -1,11 +1,14 @@
-"""Reads from memory that may stop being there."""
+"""Memory that is mapped from files: an index that may be truncated, and shared buffers."""
 
 import os
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uringpipe.columns import BytesColumn
 from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.pool import keeping
 
 
 def read_words(addresses: NDArray[np.int64]) -> NDArray[np.uint64]:
@@ -15,3 +18,73 @@ def read_words(addresses: NDArray[np.int64]) -> NDArray[np.uint64]:
     if len(words) and (code := -lib.up_read_mapped_words(source, len(words), target)):
         raise OSError(code, os.strerror(code))
     return words
+
+
+def copy_values(columns: list[BytesColumn], memory: Any, start: int) -> None:
+    """Lay the columns' values end to end in the memory, which must have room for them."""
+    out = ffi.from_buffer("uint8_t[]", memory)
+    for column in columns:
+        starts, sizes = np.ascontiguousarray(column._starts), column._ends - column._starts
+        spans = (ffi.from_buffer("int64_t[]", array) for array in (starts, sizes))
+        if size := int(sizes.sum()):
+            lib.up_copy_spans(
+                out + start,
+                ffi.from_buffer("uint8_t[]", column._data),
+                *spans,
+                len(sizes),
+                len(memory),
+            )
+        start += size
+
+
+class SharedBuffer:
+    """This process's mapping of a buffer. uringpipe.h describes its states."""
+
+    def __init__(self, descriptor: int) -> None:
+        file_bytes = os.fstat(descriptor).st_size
+        if not (handle := lib.up_shared_map(descriptor, file_bytes)):
+            raise MemoryError(f"no memory for a shared buffer of {file_bytes} bytes")
+        self._handle = ffi.gc(handle, lib.up_shared_release)
+        self._data = lib.up_shared_data(handle)
+        self.capacity: int = file_bytes - lib.UP_SHARED_HEADER_BYTES
+
+    @classmethod
+    def create(cls, descriptor: int, capacity: int) -> "SharedBuffer":
+        os.ftruncate(descriptor, lib.UP_SHARED_HEADER_BYTES + capacity)
+        return cls(descriptor)
+
+    def _is(self, state: int) -> bool:
+        return bool(lib.up_shared_get_state(self._handle) == state)
+
+    @property
+    def is_free(self) -> bool:
+        return self._is(lib.UP_SHARED_FREE)
+
+    @property
+    def is_on_its_way(self) -> bool:
+        return self._is(lib.UP_SHARED_SENT)
+
+    @property
+    def is_kept(self) -> bool:
+        return self._is(lib.UP_SHARED_KEPT)
+
+    @property
+    def is_dropped(self) -> bool:
+        return bool(lib.up_shared_is_dropped(self._handle))
+
+    def drop(self) -> None:
+        lib.up_shared_drop(self._handle)
+
+    def fill(self, size: int) -> Any:
+        """The lender's view, which is good until the buffer is borrowed."""
+        lib.up_shared_mark_sent(self._handle)
+        return ffi.buffer(self._data, size)
+
+    def borrow(self, size: int) -> Any:
+        if not (loan := lib.up_loan_begin(self._handle)):
+            raise MemoryError
+        return ffi.buffer(keeping(self._data, ffi.gc(loan, lib.up_loan_end)), size)
+
+
+def count_shared_maps() -> int:
+    return int(lib.up_shared_count())

@@ -3,9 +3,11 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from uringpipe.engine.library import ffi, lib
@@ -23,10 +25,20 @@ def adopt(buffer: Any, data: Any, size: int) -> Any:
     return ffi.buffer(keeping(data, owner), size)
 
 
-def tensor_over(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any] | None:
+    with suppress(TypeError):
+        return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
+    return None
+
+
+def tensor_over(buffer: Any, dtype: torch.dtype, shape: Sequence[int] = (-1,)) -> torch.Tensor:
+    """NumPy gives it its shape where it can, as each of torch's operations gives up the GIL."""
     if not len(buffer):
-        return torch.empty(0, dtype=dtype, device="cpu")
-    return torch.frombuffer(buffer, dtype=dtype)
+        return torch.empty([max(size, 0) for size in shape], dtype=dtype, device="cpu")
+    if (known := _numpy_dtype(dtype)) is None:
+        return torch.frombuffer(buffer, dtype=dtype).view(tuple(shape))
+    return torch.from_numpy(np.frombuffer(buffer, known).reshape(shape))
 
 
 class BufferPool:
@@ -42,6 +54,4 @@ class BufferPool:
         buffer = lib.up_buffer_new(self.handle, size)
         if not buffer:
             raise MemoryError(f"no memory for a batch of {size} bytes")
-        return tensor_over(adopt(buffer, lib.up_buffer_data(buffer), size), dtype).view(
-            tuple(shape)
-        )
+        return tensor_over(adopt(buffer, lib.up_buffer_data(buffer), size), dtype, shape)

@@ -84,7 +84,9 @@ class Engine:
         """The next batch, or None at the end. An error in the plan takes that end's place."""
         holder = new_holder()
         while True:
-            status = lib.up_engine_next(self._holder[0], holder)
+            status = lib.up_engine_poll(self._holder[0], holder)  # which keeps the GIL
+            if status == lib.UP_NEXT_WAITING:
+                status = lib.up_engine_next(self._holder[0], holder)
             if status == lib.UP_NEXT_BATCH:
                 return Batch(holder)
             if status == lib.UP_NEXT_HUNGRY:

@@ -11,7 +11,7 @@ from uringpipe.engine.batch import Batch, take_tensor
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import ffi, lib
 
-# Narrow columns of one dtype share a storage, as a worker sends each storage separately. Wider ones
+# Narrow columns of one dtype share a storage, as they are then made in one call. Wider ones
 # have their own, so that keeping the labels of a batch doesn't keep its images.
 _SHARED_ROW_BYTES = 256
 
@@ -30,7 +30,7 @@ def nest(values: list[bytes], shape: Sequence[int]) -> Any:
     return [nest(values[i * width : (i + 1) * width], rest) for i in range(first)]
 
 
-class _Group:
+class _Bundle:
     """Fixed-size columns that lie one after another in one array."""
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -50,12 +50,16 @@ class _Group:
             self.shaped.append((field.name, field.shape))
 
     def fill(self, columns: dict[str, Any], array: Any, rows: int, slots: int) -> None:
-        whole = take_tensor(array, self.dtype)
-        # The unsafe split makes tensors that autograd treats as unrelated, which they are.
-        parts = whole.unsafe_split_with_sizes([slots * count for count in self.elements])
-        columns.update(zip(self.names, parts, strict=True))
-        for name, shape in self.shaped:
-            columns[name] = columns[name].view(slots, *shape)
+        if len(self.names) == 1:
+            shape = self.shaped[0][1] if self.shaped else ()
+            columns[self.names[0]] = take_tensor(array, self.dtype, (slots, *shape))
+        else:
+            # The unsafe split makes tensors that autograd treats as unrelated, which they are.
+            sizes = [slots * count for count in self.elements]
+            parts = take_tensor(array, self.dtype).unsafe_split_with_sizes(sizes)
+            columns.update(zip(self.names, parts, strict=True))
+            for name, shape in self.shaped:
+                columns[name] = columns[name].view(slots, *shape)
         if rows < slots:
             columns.update({name: columns[name][:rows] for name in self.names})
 
@@ -67,11 +71,13 @@ class Schema:
         self.fields = list(fields)
         self._names = [field.name for field in fields]
         self._varying = [(i, field) for i, field in enumerate(fields) if not field.fixed_size]
-        self._groups: list[_Group] = []
-        self._shared_groups: dict[torch.dtype, int] = {}
+        self._bundles: list[_Bundle] = []
+        self._shared_bundles: dict[torch.dtype, int] = {}
         self._kept: list[Any] = []
         columns = self._keep(ffi.new("up_column[]", [self._describe(field) for field in fields]))
-        row_bytes = self._keep(ffi.new("uint64_t[]", [group.row_bytes for group in self._groups]))
+        row_bytes = self._keep(
+            ffi.new("uint64_t[]", [bundle.row_bytes for bundle in self._bundles])
+        )
         self.native = ffi.new(
             "up_schema *", (columns, len(columns), row_bytes, len(row_bytes), table)
         )
@@ -93,14 +99,14 @@ class Schema:
 
     def _place(self, field: Field, dtype: torch.dtype) -> dict[str, int]:
         narrow = _item_elements(field) * dtype.itemsize <= _SHARED_ROW_BYTES
-        number = len(self._groups)
+        number = len(self._bundles)
         if narrow:
-            number = self._shared_groups.setdefault(dtype, number)
-        if number == len(self._groups):
-            self._groups.append(_Group(dtype))
-        group = self._groups[number]
-        place = {"group": number, "group_offset": group.row_bytes}
-        group.add(field)
+            number = self._shared_bundles.setdefault(dtype, number)
+        if number == len(self._bundles):
+            self._bundles.append(_Bundle(dtype))
+        bundle = self._bundles[number]
+        place = {"bundle": number, "bundle_offset": bundle.row_bytes}
+        bundle.add(field)
         return place
 
     def _describe(self, field: Field) -> dict[str, Any]:
@@ -112,7 +118,7 @@ class Schema:
             "sequence": field.sequence,
             "loose": field.loose,
             "fallback": self._fallback(field.default),
-            "group": -1,
+            "bundle": -1,
         }
         if isinstance(field.dtype, torch.dtype):
             name = "RAW" if field.raw else str(field.dtype).removeprefix("torch.").upper()
@@ -126,8 +132,8 @@ class Schema:
         """The batch's columns. Images are still encoded, and a shape with a -1 is a flat Ragged."""
         columns: dict[str, Any] = dict.fromkeys(self._names)
         native = batch.native
-        for number, group in enumerate(self._groups):
-            group.fill(columns, native.groups[number], batch.rows, batch.slots)
+        for number, bundle in enumerate(self._bundles):
+            bundle.fill(columns, native.bundles[number], batch.rows, batch.slots)
         for number, field in self._varying:
             columns[field.name] = _take_varying(batch, native.outputs[number], field)
         return columns
@@ -135,14 +141,14 @@ class Schema:
 
 def _take_varying(batch: Batch, output: Any, field: Field) -> Any:
     levels = [output.lists] * field.varying + [output.steps] * field.sequence
+    count = ffi.cast("int64_t *", levels[0].data + levels[0].size)[-1] if levels else batch.rows
     offsets = [take_tensor(level, torch.int64) for level in levels]
-    count = int(offsets[0][-1]) if offsets else batch.rows
     shape, width = field.shape or (), _item_elements(field)
     if -1 in shape:
         shape, count, offsets = (), count * width, [offsets[0] * width]
     column: Any
     if isinstance(field.dtype, torch.dtype):
-        column = take_tensor(output.values, field.dtype).view(count, *shape)
+        column = take_tensor(output.values, field.dtype, (count, *shape))
     else:
         column = batch.take_bytes(output)
         if shape:

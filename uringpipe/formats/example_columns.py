@@ -1,6 +1,6 @@
 """Shapes parsed Examples as their specs ask: columns where it can, and records where it must."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -98,8 +98,9 @@ class ExampleColumns:
     def _reshape_open(self, record: dict[str, Any]) -> dict[str, Any]:
         return record | {f.name: _reshaped(record[f.name], f.shape or ()) for f in self._open}
 
-    def as_records(self, columns: Any) -> Iterator[Any]:
-        return map(self._reshape_open, split(columns)) if self._open else split(columns)
+    @property
+    def as_records(self) -> Callable[[Any], Iterator[Any]]:
+        return (lambda columns: map(self._reshape_open, split(columns))) if self._open else split
 
     def _stack_open(self, column: Ragged, field: Field, rows: Rows) -> Any:
         shape, lengths = field.shape or (), column.lengths

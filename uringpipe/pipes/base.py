@@ -1,8 +1,11 @@
 """What every pipe has: numbered passes, a state, and one live iterator."""
 
 import copy
+import sys
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from functools import partial
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
@@ -13,6 +16,8 @@ from uringpipe.distributed.frameworks import Host
 from uringpipe.plan import state as states
 from uringpipe.plan.state import Start
 from uringpipe.runtime.cursor import Cursor, Pass, ReadAhead
+from uringpipe.runtime.delivery import Delivery
+from uringpipe.runtime.pass_iterator import PassIterator
 
 T = TypeVar("T")
 
@@ -30,34 +35,6 @@ class Local(Generic[T]):
         if self.value is None:
             self.value = make()
         return self.value
-
-
-class PassIterator:
-    """Unlike a generator, it doesn't answer an error with the end of the epoch when asked again."""
-
-    def __init__(self, steps: Generator[Any, None, None]) -> None:
-        self._steps = steps
-        self._error: Exception | None = None
-
-    def __iter__(self) -> "PassIterator":
-        return self
-
-    def __next__(self) -> Any:
-        if self._error is not None:
-            raise self._error
-        try:
-            return next(self._steps)
-        except StopIteration:
-            raise
-        except Exception as error:
-            self._error = error
-            raise
-        except BaseException:
-            self._error = RuntimeError("this pass was interrupted; start a new one")
-            raise
-
-    def close(self) -> None:
-        self._steps.close()
 
 
 class Pipe(IterDataPipe[Any]):
@@ -130,20 +107,27 @@ class Pipe(IterDataPipe[Any]):
     def _open(self, alone: bool) -> PassIterator:
         self._opened += 1
         self._cursor.leave_pass()
-        return PassIterator(self._steps(alone))
+        if earlier := self._cursor.iterator():
+            earlier.invalidate()
+        iterator = PassIterator(self._steps(alone))
+        self._cursor.iterator = weakref.ref(iterator)
+        return iterator
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
         host = frameworks.find_host(self)
         frameworks.refuse_second_split(host, self._splits_ranks)
         holds_items = frameworks.read_ahead(host)
         step_size = host.step_size if host.takes_each_item_of(self) else None
-        yield from self._cursor.run(
+        delivery = Delivery() if alone else Delivery.find(sys._getframe())
+        host = replace(host, collates_unseen=delivery.collates)
+        items = self._cursor.run(
             partial(self._start, alone=alone, host=host),
             partial(self._follow, host),
             holds_items and ReadAhead(step_size, holds_items),
             # A worker that has finished must stay in this epoch while the others finish theirs.
             stays=not alone and get_worker_info() is not None,
         )
+        yield from delivery.wrap(items)
 
     def _read_aside(self) -> Iterator[Any]:
         """A rank's whole share, read for another pipe's own use. No framework around it counts."""
@@ -225,6 +209,22 @@ class Pipe(IterDataPipe[Any]):
         return PipeDataset(self)
 
 
+def _without_hook(hooked: Callable[[Pipe], Any]) -> Callable[[Pipe], Any]:
+    """torch wraps a datapipe's iterator to end it when another starts, which slows each item.
+
+    A `PassIterator` does that itself, so the wrapper is kept only for torch's profiler.
+    """
+
+    @wraps(hooked)
+    def __iter__(self: Pipe) -> Any:
+        iterator = hooked(self)
+        unprofiled = getattr(iterator, "_profiler_enabled", None) is False
+        return iterator.iterator if unprofiled else iterator
+
+    return __iter__
+
+
+Pipe.__iter__ = _without_hook(Pipe.__iter__)  # type: ignore[method-assign]
 frameworks.boundaries.add(Pipe._read_aside.__code__)
 
 

@@ -187,7 +187,7 @@ class ReadingPipe(ShardedPipe):
         worker = None if alone else self._ranks.worker()
         request = self._request(epoch, position, worker, host)
         own_cores = cores.cores_for_rank((self._ranks.in_group() or (0, 1))[1])
-        steps = (shaper.decode, options.transform, options.collate)
+        work = (shaper.decode, options.transform, options.collate)
         context = Context(
             options,
             request,
@@ -195,7 +195,8 @@ class ReadingPipe(ShardedPipe):
             worker=list(worker) if worker else None,
             threads=options.threads or max(1, own_cores // request.workers),
             channel_bytes=max(1, options.channel_bytes // request.workers),
-            threaded=any(step is not None for step in steps),
+            collated_size=host.batch_size * (host.collates_unseen and not options.batch_size),
+            threaded=any(function is not None for function in work),
             any_record_parses=self._parse_check(request),
         )
         self._runtime.last = ReadingPass(self._source(context), shaper, context)

@@ -37,6 +37,7 @@ class Context:
     worker: list[int] | None  # its number, and how many there are
     threads: int
     channel_bytes: int
+    collated_size: int  # if not 0, a loader collates this many unseen records at a time
     threaded: bool  # whether Python threads decode, transform or collate
     # Asked when every record was skipped. None makes a pass that neither warns nor raises of skips.
     any_record_parses: Callable[[], bool] | None

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from uringpipe.distributed.epochs import Adjust, Epochs
 from uringpipe.plan.state import Start
+from uringpipe.runtime.pass_iterator import PassIterator
 
 
 class Pass(Protocol):
@@ -59,6 +60,7 @@ class Cursor:
 
     def __init__(self, epochs: Epochs | None = None) -> None:
         self.epochs = epochs or Epochs()
+        self.iterator: Callable[[], PassIterator | None] = lambda: None  # the last one given out
         self._latest: _Latest | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

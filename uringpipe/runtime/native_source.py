@@ -24,7 +24,7 @@ from uringpipe.storage.store import Store
 
 # Single records cross from the engine in groups of up to this many, or this size.
 GROUP_RECORDS = 256
-_GROUP_BYTES = 4 << 20
+_GROUP_BYTES = 16 << 20
 
 
 # Sets the columns of new rows from their native batch.
@@ -72,6 +72,7 @@ class NativeOrigins:
 def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
     options = context.options
     group_bytes = max(1, min(_GROUP_BYTES, context.source_bytes // 8))
+    unit = context.collated_size or 1  # a loader's batch then seldom spans two groups
     return Settings(
         backend=options.backend,
         arrangement=arrangement,
@@ -79,7 +80,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
         threads=context.threads,
         max_record_bytes=options.max_record_bytes,
         channel_bytes=context.source_bytes,
-        batch_records=options.batch_size or GROUP_RECORDS,
+        batch_records=options.batch_size or max(1, GROUP_RECORDS // unit) * unit,
         batch_bytes=0 if options.batch_size else group_bytes,
         direct=options.direct,
         check_payloads=options.check_integrity,

@@ -13,6 +13,7 @@ from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw
 from uringpipe.runtime.collate import collate_transformed
 from uringpipe.runtime.context import Context, Stats
+from uringpipe.runtime.delivery import rows_of
 from uringpipe.runtime.groups import Groups
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Source, Work
@@ -44,6 +45,12 @@ class ReadingPass:
         self.open = True
         self._source, self._shaper, self._context = source, shaper, context
         self._records = self._skipped = self._bytes_lost = 0
+        # Whether records stay in their columns, for a loader to collate them from there.
+        self._by_rows = (
+            bool(context.collated_size)
+            and context.options.transform is None
+            and shaper.as_records is split
+        )
         self._parsed = False
         self._first_parse_error: Exception | None = None
         self._groups = Groups(source, context.channel_bytes // 16)
@@ -75,7 +82,9 @@ class ReadingPass:
         options = self._context.options
         if self._shaper.decode:
             yield from self._shaper.decode(rows, self._context)
-        if options.batch_size and options.transform is None and options.collate is None:
+        if self._by_rows or (
+            options.batch_size and options.transform is None and options.collate is None
+        ):
             return self._shape(rows)
         columns, rows.columns = rows.columns, list(self._shaper.as_records(rows.columns))
         if options.transform is not None:
@@ -91,7 +100,7 @@ class ReadingPass:
 
     def _shape(self, rows: Rows) -> Rows:
         if self._context.options.batch_size is None:
-            rows.columns = self._shaper.as_records(rows.columns)
+            rows.columns = rows.columns if self._by_rows else self._shaper.as_records(rows.columns)
         elif rows.count and not rows.error:
             rows.columns = self._shaper.as_batch(rows)
         return rows
@@ -140,7 +149,8 @@ class ReadingPass:
     def _hand_records(self, rows: Rows, wanted: int) -> Iterator[Any]:
         first, skipped = self.steps, rows.skipped[::-1]
         slots = rows.row_slots() if skipped else range(rows.count)
-        for slot, record in zip(slots, rows.columns, strict=True):
+        records = rows_of(rows.columns, rows.count) if self._by_rows else rows.columns
+        for slot, record in zip(slots, records, strict=True):
             if slot >= wanted:
                 break
             while skipped and skipped[-1][0] < slot:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise, repeat
 from typing import Any
 
+import numpy as np
 import torch
 
 from uringpipe.columns import Ragged
@@ -12,7 +13,7 @@ from uringpipe.columns import Ragged
 def cut_up(batch: Any, edges: list[int]) -> list[Any]:
     """The rows between neighbouring edges, for a column or a dict of them, without copying.
 
-    Each part's tensors have storages of their own size, as a worker sends whole storages.
+    Each part's tensors have storages of their own size, as pickling one takes its whole storage.
     """
     if isinstance(batch, dict):
         parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
@@ -30,12 +31,15 @@ def cut_up(batch: Any, edges: list[int]) -> list[Any]:
     return [batch[start:stop] for start, stop in pairwise(edges)]
 
 
-def _copies(tensor: torch.Tensor, parts: Iterable[Any]) -> Iterator[torch.Tensor]:
+def _copies(tensor: torch.Tensor, parts: Iterable[slice] | None) -> Iterator[torch.Tensor]:
+    """Each of these parts, or each row, with no Python code run for it."""
     try:
         array = tensor.numpy()
     except TypeError:  # NumPy lacks bfloat16
-        return (tensor[part].clone() for part in parts)
-    return (torch.from_numpy(array[part, ...].copy()) for part in parts)
+        return map(torch.clone, tensor if parts is None else map(tensor.__getitem__, parts))
+    return map(
+        torch.from_numpy, map(np.array, array if parts is None else map(array.__getitem__, parts))
+    )
 
 
 def split(batch: Any) -> Iterator[Any]:
@@ -48,7 +52,7 @@ def split(batch: Any) -> Iterator[Any]:
     if isinstance(batch, tuple):
         return zip(*map(split, batch), strict=True)
     if isinstance(batch, torch.Tensor):
-        return _copies(batch, range(len(batch)))
+        return _copies(batch, None)
     if isinstance(batch, Ragged):
         parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
         if isinstance(batch.values, torch.Tensor):

@@ -33,7 +33,7 @@ def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
         return Diagnosis(
             "workers",
             "the workers spent most of the time starting and sending batches, not waiting for data",
-            "leave the workers out: the pipe's own threads already use every core",
+            "a larger batch_size, or persistent_workers=True, to send and start less often",
         )
     if stats.producer_wait_s > max(stats.consumer_wait_s, read.seconds / 4):
         return Diagnosis(

@@ -1,7 +1,8 @@
 """What the three readers share."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from uringpipe import arguments
 from uringpipe.features import Feature
 from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.runtime.delivery import Delivery
+from uringpipe.runtime.pass_iterator import PassIterator
 
 
 class Reader(IterDataPipe[dict[str, Any]]):
@@ -62,8 +65,11 @@ class ParsedReader(Reader):
         self._use_cycle = use_cycle
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        # Unlike a generator, a map passes on the pipe's error each time that it is asked.
-        return map(_parsed, self._cycle() if self._use_cycle else iter(self._pipe))
+        return PassIterator(self._deliver(self._cycle() if self._use_cycle else iter(self._pipe)))
+
+    def _deliver(self, records: Iterator[Any]) -> Generator[Any, None, None]:
+        delivery = Delivery.find(sys._getframe())
+        yield from delivery.wrap(_parsed(record) for record in records)
 
     def _cycle(self) -> Iterator[dict[str, Any]]:
         found = True

@@ -27,6 +27,7 @@ from torch.utils.data._utils.collate import (
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.distributed import rounds
 from uringpipe.runtime import parcel
+from uringpipe.runtime.heap import all_values
 from uringpipe.runtime.pass_iterator import PassIterator
 from uringpipe.runtime.splitting import split
 
@@ -87,7 +88,7 @@ def _collate_column(spans: list[_Span], kind: type, sends: bool) -> Any:
     if isinstance(first, torch.Tensor):
         return _joined(parts, uncopied)
     if isinstance(first, BytesColumn):
-        return parcel.Listed(parts, kind) if sends else kind(chain(*parts))
+        return parcel.Listed(parts, kind) if sends else all_values(parts, kind)
     if isinstance(first, Ragged) and isinstance(first.values, torch.Tensor):
         lengths = np.concatenate([np.diff(part.offsets.numpy()) for part in parts])
         if (lengths == lengths[0]).all():

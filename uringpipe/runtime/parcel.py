@@ -17,6 +17,7 @@ from uringpipe.arrays import offsets_of
 from uringpipe.columns import BytesColumn, Ragged, bytes_over, reduce_for_another_process
 from uringpipe.engine.mapped import copy_values
 from uringpipe.runtime import loans
+from uringpipe.runtime.heap import all_values
 
 # Up to this size, the queue itself is quicker than a loan.
 _INLINE_BYTES = 32 << 10
@@ -123,7 +124,7 @@ def _rebuild(outline: Any, memory: Any, base: int) -> Any:
         offsets = offsets_of(np.ndarray(count, np.int64, memory, base + lengths_start))
         data = memoryview(memory)[base + start : base + lengths_start]
         column = bytes_over(data, offsets[:-1], offsets[1:])
-        return column if kind is None else kind(column)
+        return column if kind is None else all_values([column], kind)
     if tag == _BYTES:
         return bytes(memoryview(memory)[base + outline[1] : base + outline[1] + outline[2]])
     if tag == _BFLOAT16:

@@ -90,8 +90,9 @@ void up_loan_end(up_loan *loan) {
     free(loan);
 }
 
-/* A batch beyond this size is in no cache by the time that it is used. */
-enum { CACHED_BYTES = 8 << 20 };
+/* A loan waits in a queue and is then read on another core. Beyond this size, it gains less from
+ * the caches than it costs to put there. */
+enum { CACHED_BYTES = 512 << 10 };
 
 /* An ordinary store first reads its cache line from memory, which is a third of a copy's traffic.
  */

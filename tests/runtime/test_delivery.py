@@ -134,6 +134,19 @@ def test_workers_send_what_the_pipe_gives(folder, name, options, mapped):
     assert described(list(loader)) == described(expected)
 
 
+@pytest.mark.parametrize("width", [1001, 40_003])
+def test_wide_columns_of_odd_sizes_cross_unchanged(tmp_path, width):
+    rows = np.random.default_rng(0).integers(0, 256, (53, width), np.uint8)
+    with up.RecordWriter(tmp_path / "a.tfrecord") as writer:
+        for id, row in enumerate(rows):
+            writer.write({"row": row.tobytes(), "tail": row[id:].tobytes()})
+    features = {"row": up.RawFeature((width,), torch.uint8), "tail": up.FixedLenFeature((), bytes)}
+    batches = list(DataLoader(up.ExamplePipe(tmp_path, features), 31, num_workers=1))
+    assert np.array_equal(torch.cat([batch["row"] for batch in batches]), rows)
+    tails = [tail for batch in batches for tail in batch["tail"]]
+    assert tails == [row[id:].tobytes() for id, row in enumerate(rows)]
+
+
 def test_values_that_torch_cant_stack_are_refused_as_usual(folder):
     pipe = up.ExamplePipe(folder / "a.tfrecord", {"odd": up.VarLenFeature(torch.int64)})
     for workers in (0, 1):

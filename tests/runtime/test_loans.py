@@ -16,7 +16,7 @@ from data_sets import ID, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
-from uringpipe.runtime import loans
+from uringpipe.runtime.handover import loans
 
 FEATURES = {
     **ID,

@@ -20,6 +20,12 @@ def read_words(addresses: NDArray[np.int64]) -> NDArray[np.uint64]:
     return words
 
 
+def copy_array(array: NDArray[Any], memory: Any, start: int) -> None:
+    """The array must be contiguous, and the memory must have room for it."""
+    out, data = (ffi.from_buffer("uint8_t[]", part) for part in (memory, array))
+    lib.up_copy_spans(out + start, data, [0], [array.nbytes], 1, len(memory))
+
+
 def copy_values(columns: list[BytesColumn], memory: Any, start: int) -> None:
     """Lay the columns' values end to end in the memory, which must have room for them."""
     out = ffi.from_buffer("uint8_t[]", memory)

@@ -16,7 +16,7 @@ from uringpipe.distributed.frameworks import Host
 from uringpipe.plan import state as states
 from uringpipe.plan.state import Start
 from uringpipe.runtime.cursor import Cursor, Pass, ReadAhead
-from uringpipe.runtime.delivery import Delivery
+from uringpipe.runtime.handover.delivery import Delivery
 from uringpipe.runtime.pass_iterator import PassIterator
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw
 from uringpipe.runtime.collate import collate_transformed
 from uringpipe.runtime.context import Context, Stats
-from uringpipe.runtime.delivery import rows_of
 from uringpipe.runtime.groups import Groups
+from uringpipe.runtime.handover.delivery import rows_of
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Source, Work
 from uringpipe.runtime.splitting import split

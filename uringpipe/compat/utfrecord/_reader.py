@@ -13,7 +13,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from uringpipe import arguments
 from uringpipe.features import Feature
 from uringpipe.pipes.example_pipe import ExamplePipe
-from uringpipe.runtime.delivery import Delivery
+from uringpipe.runtime.handover.delivery import Delivery
 from uringpipe.runtime.pass_iterator import PassIterator
 
 

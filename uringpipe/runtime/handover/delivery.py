@@ -26,8 +26,8 @@ from torch.utils.data._utils.collate import (
 
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.distributed import rounds
-from uringpipe.runtime import parcel
-from uringpipe.runtime.heap import all_values
+from uringpipe.runtime.handover import parcel
+from uringpipe.runtime.handover.heap import all_values
 from uringpipe.runtime.pass_iterator import PassIterator
 from uringpipe.runtime.splitting import split
 

@@ -15,9 +15,9 @@ from torch.utils.data import get_worker_info
 
 from uringpipe.arrays import offsets_of
 from uringpipe.columns import BytesColumn, Ragged, bytes_over, reduce_for_another_process
-from uringpipe.engine.mapped import copy_values
-from uringpipe.runtime import loans
-from uringpipe.runtime.heap import all_values
+from uringpipe.engine.mapped import copy_array, copy_values
+from uringpipe.runtime.handover import loans
+from uringpipe.runtime.handover.heap import all_values
 
 # Up to this size, the queue itself is quicker than a loan.
 _INLINE_BYTES = 32 << 10
@@ -63,6 +63,8 @@ class _Lot:
         for start, part in self.parts:
             if type(part) is list:
                 copy_values(part, memory, start)
+            elif part.nbytes > _NARROW_BYTES:
+                copy_array(part, memory, start)
             else:
                 np.ndarray(part.shape, part.dtype, memory, start)[...] = part
         return sent

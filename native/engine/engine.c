@@ -28,7 +28,8 @@ static bool connect_parts(up_engine *engine, up_pool *pool) {
     engine->runs = (up_runs){.streams = &engine->streams};
     engine->order = (up_order){.streams = &engine->streams, .config = config, .pool = pool};
     engine->channel = (up_channel){.order = &engine->order, .config = config, .budget = budget};
-    return up_reader_init(&engine->reader, &engine->runs);
+    return up_reader_init(&engine->reader, &engine->runs) &&
+           (engine->reader.fetches = up_fetches_new());
 }
 
 int up_engine_new(const up_config *config, up_pool *pool, up_engine **result) {
@@ -114,12 +115,20 @@ void up_engine_stats(up_engine *engine, up_stats *stats) {
     if (own)
         pthread_mutex_lock(&engine->lock);
     *stats = (up_stats){.bytes_read = engine->reader.bytes_read,
+ .bytes_from_copies = engine->reader.bytes_from_copies,
                         .max_reads_in_flight = engine->reader.max_reads_in_flight,
                         .max_channel_bytes = engine->budget.peak_bytes,
                         .producer_wait_ns = up_channel_full_ns(&engine->channel),
                         .consumer_wait_ns = engine->consumer_wait_ns};
     if (own)
         up_engine_unlock(engine);
+}
+
+up_fetches *up_engine_fetches(up_engine *engine) {
+    if (!engine || is_inherited(engine))
+        return NULL;
+    up_fetches_retain(engine->reader.fetches);
+    return engine->reader.fetches;
 }
 
 static void stop_once(up_engine *engine) {
@@ -156,6 +165,7 @@ void up_engine_free(up_engine *engine) {
     pthread_cond_destroy(&engine->consumer_wake);
     pthread_mutex_destroy(&engine->stop_lock);
     pthread_mutex_destroy(&engine->lock);
+    up_fetches_release(engine->reader.fetches);
     free(engine->workers.items);
     free(engine);
 }

@@ -37,6 +37,8 @@ void up_reader_free(up_reader *reader) {
     reader->free_reads = NULL;
 }
 
+static bool is_remote(const up_stream *stream) { return stream->extent.source == UP_SOURCE_REMOTE; }
+
 static uint64_t extent_end(const up_stream *stream) {
     return stream->extent.offset + stream->extent.length;
 }
@@ -92,6 +94,12 @@ static up_stream *choose_among_lanes(up_reader *reader) {
     return NULL;
 }
 
+/* A network needs many reads in flight to hide its latency, even for one file. */
+static uint64_t ration(const up_reader *reader, const up_stream *stream) {
+    uint64_t share = up_budget_read_limit(reader->streams->budget) / reader->config->threads;
+    return up_max(2 * reader->config->chunk_bytes, is_remote(stream) ? share : 0);
+}
+
 /* Reads go in the plan's order, except that a compressed file takes just a little at a time and
  * lets the next files be read, and so inflated, beside it. */
 static up_stream *choose_in_order(up_reader *reader) {
@@ -104,7 +112,7 @@ static up_stream *choose_in_order(up_reader *reader) {
         if (stream->all_issued || awaits_answer(reader, stream))
             continue;
         bool rationed = passed > 0 || seems_compressed(reader, stream);
-        if (may_read(reader, stream, rationed ? 2 * reader->config->chunk_bytes : UINT64_MAX))
+        if (may_read(reader, stream, rationed ? ration(reader, stream) : UINT64_MAX))
             return stream;
         if (!seems_compressed(reader, stream) || ++passed >= reader->config->threads)
             return NULL;
@@ -116,7 +124,10 @@ static up_stream *choose(up_reader *reader, up_file **file) {
         return NULL;
     up_stream *stream =
         reader->config->lanes > 1 ? choose_among_lanes(reader) : choose_in_order(reader);
-    return stream && (*file = up_files_find(&reader->files, stream->extent.file)) ? stream : NULL;
+    *file = NULL;
+    if (!stream || is_remote(stream))
+        return stream;
+    return (*file = up_files_find(&reader->files, stream->extent.file)) ? stream : NULL;
 }
 
 bool up_reader_has_work(up_reader *reader) {
@@ -126,7 +137,7 @@ bool up_reader_has_work(up_reader *reader) {
 
 static up_chunk *add_chunk(up_reader *reader, up_stream *stream) {
     uint64_t size = next_read_bytes(reader, stream);
-    uint64_t alignment = reader->config->direct ? UP_DIRECT_ALIGNMENT : 1;
+    uint64_t alignment = reader->config->direct && !is_remote(stream) ? UP_DIRECT_ALIGNMENT : 1;
     uint64_t lead = stream->read_offset % alignment;
     uint64_t capacity = up_round_up(lead + size, alignment);
     up_chunk *chunk = malloc(sizeof *chunk);
@@ -172,7 +183,10 @@ static void finish(up_reader *reader, up_submitter *submitter, up_read *read, up
         }
         up_runs_note_chunk(reader->runs, stream);
     }
-    read->access.file->users--;
+    if (read->access.file)
+        read->access.file->users--;
+    else
+        reader->remote_reads--;
     stream->reads--;
     submitter->reads--;
     reader->reads_in_flight--;
@@ -185,13 +199,14 @@ static void request_rest(up_reader *reader, up_submitter *submitter, up_read *re
         finish(reader, submitter, read, UP_FAULT_NONE, 0);
         return;
     }
-    uint64_t alignment = read->access.file->flags & O_DIRECT ? UP_DIRECT_ALIGNMENT : 1;
+    const up_file *file = read->access.file;
+    uint64_t alignment = file && file->flags & O_DIRECT ? UP_DIRECT_ALIGNMENT : 1;
     uint64_t left = up_round_up(chunk->size, alignment) - read->done;
     if (read->done % alignment)
         left = chunk->size - read->done; /* refused if it is misaligned, and then made buffered */
-    read->access.request = (up_request){.op = UP_OP_READ,
-                                        .fd = read->access.file->fd,
-                                        .open_flags = read->access.file->flags,
+    read->access.request = (up_request){.op = file ? UP_OP_READ : UP_OP_FETCH,
+                                        .fd = file ? file->fd : -1,
+                                        .open_flags = file ? file->flags : 0,
                                         .data = chunk->buffer->data + read->done,
                                         .size = (uint32_t)up_min(left, LARGEST_REQUEST_BYTES),
                                         .offset = chunk->offset + read->done};
@@ -202,21 +217,36 @@ static bool has_changed(const up_extent *extent, uint64_t size, int64_t mtime_ns
     return size != extent->file_bytes || mtime_ns != extent->mtime_ns;
 }
 
+static void settle_size(up_reader *reader, up_submitter *submitter, up_read *read, uint64_t size,
+                        int64_t mtime_ns) {
+    up_extent *extent = &read->stream->extent;
+    bool too_long = size > reader->config->max_record_bytes;
+    read->stream->sized = true;
+    extent->file_bytes = size;
+    extent->mtime_ns = mtime_ns;
+    extent->length = too_long ? 0 : size;
+    finish(reader, submitter, read, too_long ? UP_FAULT_TOO_LONG : UP_FAULT_NONE, size);
+}
+
 static void use_open_file(up_reader *reader, up_submitter *submitter, up_read *read) {
-    up_stream *stream = read->stream;
-    up_extent *extent = &stream->extent;
     const up_file *file = read->access.file;
-    if (!stream->sized) {
-        bool too_long = file->size > reader->config->max_record_bytes;
-        stream->sized = true;
-        extent->file_bytes = file->size;
-        extent->mtime_ns = file->mtime_ns;
-        extent->length = too_long ? 0 : file->size;
-        finish(reader, submitter, read, too_long ? UP_FAULT_TOO_LONG : UP_FAULT_NONE, file->size);
-    } else if (has_changed(extent, file->size, file->mtime_ns)) {
+    if (!read->stream->sized)
+        settle_size(reader, submitter, read, file->size, file->mtime_ns);
+    else if (has_changed(&read->stream->extent, file->size, file->mtime_ns))
         finish(reader, submitter, read, UP_FAULT_CHANGED, 0);
-    } else {
+    else
         request_rest(reader, submitter, read);
+}
+
+static void begin_remote(up_reader *reader, up_submitter *submitter, up_read *read) {
+    reader->remote_reads++;
+    read->access.size = read->stream->extent.file_bytes;
+    read->access.mtime_ns = read->stream->extent.mtime_ns;
+    if (read->stream->sized) {
+        request_rest(reader, submitter, read);
+    } else {
+        read->access.request = (up_request){.op = UP_OP_MEASURE};
+        up_request_push(&submitter->follow_ups, &read->access.request);
     }
 }
 
@@ -237,7 +267,9 @@ bool up_reader_claim(up_reader *reader, up_submitter *submitter) {
         reader->max_reads_in_flight =
             up_max(reader->max_reads_in_flight, ++reader->reads_in_flight);
         claimed += up_max(chunk ? chunk->size : 0, UP_DIRECT_ALIGNMENT);
-        if (up_files_acquire(&reader->files, &read->access, stream->extent.file))
+        if (!file)
+            begin_remote(reader, submitter, read);
+        else if (up_files_acquire(&reader->files, &read->access, stream->extent.file))
             use_open_file(reader, submitter, read);
         else
             up_request_push(&submitter->follow_ups, &read->access.request);
@@ -255,7 +287,7 @@ static int injected_result(up_reader *reader, int result) {
 static void take_result(up_reader *reader, up_submitter *submitter, up_read *read) {
     up_request *request = &read->access.request;
     int result = request->result;
-    if (request->op == UP_OP_READ)
+    if (request->op == UP_OP_READ || request->op == UP_OP_FETCH)
         result = injected_result(reader, result);
 
     if (request->op == UP_OP_CLOSE) {
@@ -270,6 +302,8 @@ static void take_result(up_reader *reader, up_submitter *submitter, up_read *rea
             finish(reader, submitter, read, UP_FAULT_OS, (uint64_t)-result);
         else
             use_open_file(reader, submitter, read);
+    } else if (request->op == UP_OP_MEASURE && result == 0) {
+        settle_size(reader, submitter, read, read->access.size, read->access.mtime_ns);
     } else if (result <= 0) {
         finish(reader, submitter, read, result ? UP_FAULT_OS : UP_FAULT_CHANGED, (uint64_t)-result);
     } else if (has_changed(&read->stream->extent, read->access.size, read->access.mtime_ns)) {
@@ -277,6 +311,8 @@ static void take_result(up_reader *reader, up_submitter *submitter, up_read *rea
     } else {
         read->done += (uint64_t)result;
         reader->bytes_read += (uint64_t)result;
+        if (read->stream->extent.source == UP_SOURCE_COPY)
+            reader->bytes_from_copies += (uint64_t)result;
         request_rest(reader, submitter, read);
     }
 }
@@ -288,17 +324,20 @@ up_request *up_reader_exchange(const up_reader *reader, up_submitter *submitter,
         submitter->follow_ups = request->next;
         up_request_push(&requests, request); /* which puts them back in their order */
         submitter->outstanding++;
+        submitter->local_outstanding += !up_request_is_remote(request);
         submitter->only_reads &= request->op == UP_OP_READ;
     }
-    if (reader->config->direct && !submitter->inside_gate) {
+    if (reader->config->direct && submitter->local_outstanding && !submitter->inside_gate) {
         up_direct_gate_enter();
         submitter->inside_gate = true;
     }
     up_request *completed = submitter->queue->exchange(submitter->queue, requests, wait);
-    for (up_request *request = completed; request; request = request->next)
+    for (up_request *request = completed; request; request = request->next) {
         submitter->outstanding--;
+        submitter->local_outstanding -= !up_request_is_remote(request);
+    }
     up_files_examine(completed);
-    if (submitter->inside_gate && !submitter->outstanding) {
+    if (submitter->inside_gate && !submitter->local_outstanding) {
         up_direct_gate_leave();
         submitter->inside_gate = false;
     }

@@ -14,6 +14,7 @@
 #define UP_READER_H
 
 #include "engine/runs.h"
+#include "io/fetches.h"
 #include "io/files.h"
 
 typedef struct up_read up_read;
@@ -23,14 +24,17 @@ typedef struct {
     up_streams *streams;
     up_runs *runs;
     up_files files;
+    up_fetches *fetches; /* the engine's */
     up_read *reads;
     up_request *free_reads;
     uint32_t reads_in_flight;
+    uint32_t remote_reads; /* of those */
     bool stopping;
     bool cached;            /* the last reads completed at once */
     bool expect_compressed; /* as the last file whose codec was told by content */
     uint64_t results;       /* counts completed reads, for injected faults */
     uint64_t bytes_read;
+    uint64_t bytes_from_copies;
     uint64_t max_reads_in_flight;
 } up_reader;
 
@@ -40,6 +44,7 @@ typedef struct {
     up_request *follow_ups; /* next requests of its reads, not yet started */
     uint32_t reads;
     uint32_t outstanding; /* requests in the queue */
+    uint32_t local_outstanding;
     bool inside_gate;
     bool only_reads; /* the last exchange neither opened nor closed a file */
 } up_submitter;
@@ -53,7 +58,7 @@ bool up_reader_has_work(up_reader *reader);
 /* Adds the first requests of new reads to the follow-ups; false if there were none to begin. */
 bool up_reader_claim(up_reader *reader, up_submitter *submitter);
 
-/* Starts the follow-ups, and returns the requests that completed: at least one if `wait`. */
+/* Starts the follow-ups, and returns the requests that completed. queue.h describes `wait`. */
 up_request *up_reader_exchange(const up_reader *reader, up_submitter *submitter, bool wait);
 
 void up_reader_complete(up_reader *reader, up_submitter *submitter, up_request *completed,

@@ -15,6 +15,8 @@ enum { MOST_GATHERING_TURNS = 8 };
 
 void up_workers_begin_stopping(up_engine *engine) {
     engine->stopping = engine->reader.stopping = true;
+    if (engine->reader.fetches)
+        up_fetches_close(engine->reader.fetches);
     for (uint32_t i = 0; i < engine->workers.count; i++)
         pthread_cond_signal(&engine->workers.items[i].wake);
 }
@@ -65,6 +67,10 @@ static up_worker *rouse_worker(up_engine *engine) {
 
 void up_engine_unlock(up_engine *engine) {
     up_worker *worker = rouse_worker(engine);
+    /* A server's next answer may be long in coming, and new reads shouldn't wait for it. */
+    if (engine->reader.remote_reads && engine->workers.waiting_for_disk && wants_input(engine) &&
+        up_reader_has_work(&engine->reader))
+        up_fetches_nudge(engine->reader.fetches);
     if (engine->budget.out_of_memory && !engine->stopping)
         up_workers_begin_stopping(engine);
     bool has_news = engine->consumer_asleep && up_engine_status(engine) != UP_NEXT_WAITING;
@@ -198,6 +204,8 @@ static void open_queue(up_worker *worker) {
     if (worker->wants_queue)
         status = (engine->config.use_ring ? up_ring_open
                                           : up_pread_open)(engine->config.queue_depth, &queue);
+    if (queue)
+        status = up_fetches_wrap(engine->reader.fetches, &queue);
     pthread_mutex_lock(&engine->lock);
     worker->submitter.queue = queue;
     /* One queue is enough to run on. */

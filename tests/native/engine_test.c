@@ -1,5 +1,7 @@
 /* Runs the engine under random settings, for the sanitizers: engine_test [ROUNDS]. */
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -94,8 +96,36 @@ static void *stop_soon(void *engine) {
     return NULL;
 }
 
-/* Returns the number of ids read. A stopped pass has them all, or fewer. */
-static size_t run_pass(up_config config, bool stop, size_t *ids) {
+static void answer(up_fetches *fetches, const up_fetch *fetch, const char *path) {
+    uint8_t *data = malloc(fetch->size);
+    int fd = open(path, O_RDONLY);
+    ssize_t size = pread(fd, data, fetch->size, (off_t)fetch->offset);
+    up_fetches_answer(fetches, fetch->ticket, data, size, fetch->file_bytes, fetch->mtime_ns);
+    close(fd);
+    free(data);
+}
+
+/* Stands in for a network, and answers the newest request first. */
+static void *serve(void *fetches) {
+    enum { MOST = 5 };
+    struct pollfd event = {.fd = up_fetches_watch(fetches), .events = POLLIN};
+    for (int status = 0; status >= 0;) {
+        up_fetch taken[MOST];
+        char names[MOST][PATH_BYTES];
+        int count = 0;
+        CHECK(poll(&event, 1, -1) == 1);
+        while (count < MOST &&
+               (status = up_fetches_take(fetches, &taken[count], names[count], PATH_BYTES)) > 0)
+            count++;
+        while (count--)
+            answer(fetches, &taken[count], names[count]);
+    }
+    up_fetches_release(fetches);
+    return NULL;
+}
+
+/* `remote` has a bit for each file. Returns the number of ids read. A stopped pass has them all, or fewer. */
+static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids) {
     up_pool *pool = up_pool_new(config.channel_bytes);
     up_engine *engine;
     if (up_engine_new(&config, pool, &engine)) {
@@ -103,7 +133,8 @@ static size_t run_pass(up_config config, bool stop, size_t *ids) {
         CHECK(up_engine_new(&config, pool, &engine) == 0);
     }
     up_pool_release(pool);
-    pthread_t stopper;
+    pthread_t stopper, server;
+    CHECK(!pthread_create(&server, NULL, serve, up_engine_fetches(engine)));
     CHECK(!stop || !pthread_create(&stopper, NULL, stop_soon, engine));
     size_t count = 0, fed = 0;
     up_batch *batch, *held = NULL;
@@ -111,6 +142,7 @@ static size_t run_pass(up_config config, bool stop, size_t *ids) {
         if (next == UP_NEXT_HUNGRY) {
             up_extent extent = whole[fed % FILES];
             extent.thorough = fed == DAMAGED_FILE;
+            extent.source = remote >> fed & 1 ? UP_SOURCE_REMOTE : UP_SOURCE_LOCAL;
             CHECK(up_engine_feed(engine, &extent, fed++ < FILES, *paths, sizeof paths));
         } else if (next == UP_NEXT_BATCH) {
             CHECK(!batch->failed && count + batch->rows <= FILES * RECORDS);
@@ -128,6 +160,7 @@ static size_t run_pass(up_config config, bool stop, size_t *ids) {
     up_engine_stats(engine, &stats);
     CHECK(stats.max_reads_in_flight <= config.queue_depth);
     up_engine_free(engine);
+    CHECK(!pthread_join(server, NULL));
     if (held) {
         take_ids(held, &config, ids + count - held->rows);
         up_batch_free(held);
@@ -147,7 +180,7 @@ static void run_round(uint64_t *random) {
                         .window_bytes = scan ? 0 : PICK(random, 0, 0, 100000),
                         .window_seed = next_random(random)};
     vary(&config, random);
-    size_t count = run_pass(config, false, first), seen[FILES * RECORDS] = {0};
+    size_t count = run_pass(config, false, PICK(random, 0, 0, 63), first), seen[FILES * RECORDS] = {0};
     for (size_t i = 0; i < count; i++) {
         seen[first[i]]++;
         CHECK(scan || config.lanes > 1 || config.window_bytes || !i || first[i] > first[i - 1]);
@@ -157,7 +190,7 @@ static void run_round(uint64_t *random) {
 
     vary(&config, random);
     bool stop = below(random, 2);
-    size_t again = run_pass(config, stop, second);
+    size_t again = run_pass(config, stop, below(random, 2) * below(random, 64), second);
     CHECK(again == count || (stop && again < count));
     CHECK(scan || !memcmp(first, second, again * sizeof *first));
 }

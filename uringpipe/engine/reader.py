@@ -4,6 +4,7 @@ import errno
 import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,12 @@ from uringpipe.engine.batch import Batch, new_holder
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.pool import BufferPool
+from uringpipe.engine.remote.fetcher import Fetcher
+from uringpipe.engine.remote.routes import Routes
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
+from uringpipe.storage.network.attempts import Tally
+from uringpipe.storage.remote import FsspecStore
 
 _REFUSALS = {
     errno.EPERM: "it is forbidden here, as under Docker's default seccomp profile or "
@@ -35,6 +40,8 @@ class Engine:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
         self._plan = plan
+        self._routes: Routes | None = None
+        self._fetcher: Fetcher | None = None
         # In a garbage cycle the engine may be freed before a generator's `finally` closes it. So
         # the holder, which then holds NULL, must outlive the object that frees the engine.
         self._holder = ffi.new("up_engine **")
@@ -65,9 +72,19 @@ class Engine:
             raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
         return "pread"
 
+    def _routed(self, piece: Piece) -> Piece:
+        if b"://" not in piece.paths or not isinstance(piece.store, FsspecStore):
+            return piece
+        self._routes = self._routes or Routes(piece.store.client())
+        routed, fetches = self._routes.routed(piece)
+        if fetches and self._fetcher is None:
+            self._fetcher = Fetcher(self._holder[0], piece.store, self._routes.client)
+        return routed
+
     def _feed(self) -> None:
         try:
             piece = next((piece for piece in self._plan if len(piece.extents)), None)
+            piece = piece and self._routed(piece)
         except Exception as error:
             # The records planned so far come first.
             self.plan_error, piece = error, None
@@ -105,8 +122,11 @@ class Engine:
     def stats(self) -> dict[str, Any]:
         stats = ffi.new("up_stats *")
         lib.up_engine_stats(self._holder[0], stats)
+        tally = self._routes.client.tally if self._routes else Tally()
         return {
-            "backend": self.backend,
+            **asdict(tally),
+            "bytes_cached": tally.bytes_cached + stats.bytes_from_copies,
+            "backend": "fsspec" if self._fetcher else self.backend,
             "fallback_reason": self.fallback_reason,
             "bytes_read": stats.bytes_read,
             "max_reads_in_flight": stats.max_reads_in_flight,
@@ -118,3 +138,5 @@ class Engine:
     def close(self) -> None:
         lib.up_engine_stop(self._holder[0])
         self._plan = iter(())
+        if self._fetcher:
+            self._fetcher.join()

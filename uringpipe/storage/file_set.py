@@ -37,7 +37,7 @@ class FileSet:
     @classmethod
     def find(cls, store: Store, files: Any, rule: Rule) -> "FileSet":
         names = list(names_in(files))
-        paths = [path for name in names for path in store.expand(name, rule)]
+        paths = store.expand_all(names, rule)
         return cls(store, PathList(paths), None if paths == names else PathList(names))
 
     def under(self, rule: Rule | None) -> "FileSet | None":

@@ -4,11 +4,18 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from uringpipe.storage.store import Store
+from uringpipe.storage.network.urls import lasting_name
+from uringpipe.storage.store import Span, Store
+
+_END_BYTES = 1024
 
 
-def fingerprint(paths: list[str], *facts: bytes) -> str:
-    """Tells data sets apart by their names within their folder, and by facts about the contents."""
+def fingerprint(paths: list[str], *facts: bytes, as_spelt: bool = False) -> str:
+    """Tells data sets apart by their names within their folder, and by facts about the contents.
+
+    A URL's signature is no part of its name, unless `as_spelt`.
+    """
+    paths = paths if as_spelt else list(map(lasting_name, paths))
     folder = len(os.path.commonprefix(paths).rpartition("/")[0])  # noqa: RUF071 (URLs too)
     digest = hashlib.sha256()
     for part in (*(os.fsencode(path[folder:].lstrip("/")) for path in paths), *facts):
@@ -21,12 +28,18 @@ def spread(items: Sequence[str], count: int) -> Sequence[str]:
     return items[:: max(1, -(-len(items) // count))]
 
 
+def ends_of(store: Store, paths: Sequence[str], sizes: Sequence[int]) -> list[bytes]:
+    """For each file, its first bytes and then its last."""
+    spans = [
+        Span(path, start, _END_BYTES)
+        for path, size in zip(paths, sizes, strict=True)
+        for start in (0, max(0, size - _END_BYTES))
+    ]
+    parts = store.read_all(spans)
+    return [head + tail for head, tail in zip(parts[::2], parts[1::2], strict=True)]
+
+
 def sample_contents(store: Store, paths: Sequence[str], count: int = 8) -> bytes:
     """The two ends of a few files, for sets whose names and sizes are alike."""
-    samples = []
-    for path in spread(paths, count):
-        with store.open(path) as file:
-            samples.append(file.read(1024))
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 1024))
-            samples.append(file.read())
-    return b"".join(samples)
+    chosen = spread(paths, count)
+    return b"".join(ends_of(store, chosen, [store.last_status(path).size for path in chosen]))

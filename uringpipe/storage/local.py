@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import BinaryIO
 
-from uringpipe.storage.paths import is_url, not_found
+from uringpipe.storage.paths import not_found
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import braced_names, sharded_names
 from uringpipe.storage.store import Status, Store
@@ -57,11 +57,6 @@ class Lister:
                 yield from self.in_directory(path)
 
     def expand(self, name: str) -> list[str]:
-        if is_url(name):
-            raise ValueError(
-                f"{name!r} is a URL, and URLs are not supported here (only ParquetPipe reads "
-                "them): download the files or mount the bucket, and pass a local path"
-            )
         path = os.path.expanduser(name)
         if os.path.isdir(path):
             found, cause = list(self.in_directory(path)), "No data files directly in this directory"

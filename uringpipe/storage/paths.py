@@ -14,7 +14,11 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
 
 
 def is_url(name: str) -> bool:
-    return bool(_URL.match(name))
+    return ":" in name and bool(_URL.match(name))
+
+
+def absolute(path: str) -> str:
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def not_found(path: str, cause: str = os.strerror(errno.ENOENT)) -> FileNotFoundError:

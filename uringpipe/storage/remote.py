@@ -1,62 +1,175 @@
-"""The store that opens URLs through fsspec, and any other name as a local one."""
+"""The store that reaches URLs through fsspec, and any other name as a local one."""
 
-import glob
-import os
-from itertools import takewhile
-from pathlib import PurePath
-from typing import Any, BinaryIO
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, BinaryIO, TypeVar, cast
 
-from uringpipe.errors import import_extra
+from uringpipe.errors import printable
 from uringpipe.storage.local import LocalStore
-from uringpipe.storage.paths import is_url, not_found
+from uringpipe.storage.network import loop
+from uringpipe.storage.network.client import Client, real_name
+from uringpipe.storage.network.copies import Copies
+from uringpipe.storage.network.file import RemoteFile
+from uringpipe.storage.network.listing import Listing
+from uringpipe.storage.network.urls import join, split
+from uringpipe.storage.paths import is_url
 from uringpipe.storage.rules import Rule
-from uringpipe.storage.store import UNKNOWN, Status
+from uringpipe.storage.store import UNKNOWN, Span, Status
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# The options of every store that is given none. The commands set them.
+DEFAULT_OPTIONS: ContextVar[Mapping[str, Any] | None] = ContextVar("options", default=None)
+
+
+def _by_place(
+    items: Sequence[T],
+    path_of: Callable[[T], str],
+    local: Callable[[T], U],
+    remote: Callable[[list[T]], list[U]],
+) -> list[U]:
+    """A result for each item: one at a time for local paths, and all at once for URLs."""
+    are_urls = [is_url(path_of(item)) for item in items]
+    urls = [item for item, far in zip(items, are_urls, strict=True) if far]
+    results = iter(remote(urls) if urls else ())
+    return [next(results) if far else local(item) for item, far in zip(items, are_urls, strict=True)]
 
 
 class FsspecStore(LocalStore):
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.options = options
+    """fsspec is imported when the first URL is met."""
 
-    def _file_system(self, url: str) -> tuple[Any, str]:
-        system, path = import_extra("fsspec.core", "parquet").url_to_fs(url, **self.options)
-        return system, path
+    def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
+        self.options = dict(options or DEFAULT_OPTIONS.get() or {})
+        self.copies = Copies(cache_bytes) if cache_bytes else None
+        self._answered: set[str] = set()
+        self._last: dict[str, Status] = {}
+        self._failures: dict[str, OSError] = {}
+        self._listing: Listing | None = None
+        self._client: Client | None = None  # of a store that counts for one pass
+        self._pending: set[Future[Any]] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"options": self.options, "copies": self.copies, "_answered": self._answered}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FsspecStore.__init__(self)
+        vars(self).update(state)
+
+    def client(self) -> Client:
+        return self._client or Client(self.options, self._answered, self.copies)
+
+    def for_one_pass(self) -> "FsspecStore":
+        """The same store, whose `client()` counts from zero and whose files can be interrupted."""
+        store = copy.copy(self)
+        vars(store).update(vars(self), _pending=set(), _client=None)
+        store._client = store.client()
+        return store
+
+    def interrupt(self) -> None:
+        """Fail the reads that this store's files are waiting for."""
+        for future in list(self._pending):
+            future.cancel()
+
+    @contextmanager
+    def at_one_moment(self) -> Iterator[None]:
+        outer, self._listing = self._listing, self._view()
+        try:
+            yield
+        finally:
+            self._listing = outer
+
+    def _view(self) -> Listing:
+        return self._listing or Listing(self.client())
 
     def expand(self, name: str, rule: Rule) -> list[str]:
-        if not is_url(name):
-            return super().expand(name, rule)
-        system, path = self._file_system(name)
-        if system.isfile(path):
-            return [name]
-        found = system.glob(path) if glob.has_magic(path) else system.find(path)
-        depth = len(list(takewhile(lambda part: not glob.has_magic(part), PurePath(path).parts)))
-        found = [p for p in found if not any(map(rule.hides_folder, PurePath(p).parts[depth:]))]
-        # What follows "::" says where an archive or a cache gets its bytes.
-        head, separator, chain = name.partition("::")
-        join = (lambda p: f"{head.partition('://')[0]}://{p}::{chain}") if separator else None
-        names = [
-            join(p) if join else system.unstrip_protocol(p)
-            for p in sorted(found)
-            if rule.wants_file(os.path.basename(p)) and system.isfile(p)
-        ]
-        if not names:
-            raise not_found(name, "No data files at this URL")
-        return names
+        return self.expand_all([name], rule)
+
+    def expand_all(self, names: Sequence[str], rule: Rule) -> list[str]:
+        found = _by_place(
+            names,
+            str,
+            partial(super().expand, rule=rule),
+            lambda urls: loop.wait(self._view().expand_each(urls, rule)),
+        )
+        return [path for paths in found for path in paths]
 
     def siblings(self, path: str) -> list[str] | None:
-        return None if is_url(path) else super().siblings(path)
+        if not is_url(path):
+            return super().siblings(path)
+        folder = split(path)[0]
+        with suppress(OSError):
+            return [join(folder, name) for name in loop.wait(self._view().entries(folder))] or None
+        return None
+
+    def _look_at(self, urls: list[str]) -> list[Status]:
+        statuses = loop.wait(self._view().statuses(urls))
+        self._last.update(zip(urls, statuses, strict=True))
+        if self.copies:
+            # Workers come and go, so the process that lists the files is the one to hold them.
+            one_in_each = {split(url)[0]: url for url in urls}.values()
+            self.copies.claim(name.shelf for name in map(self.client().name_of, one_in_each))
+        return statuses
 
     def status(self, path: str) -> Status:
-        return UNKNOWN if is_url(path) else super().status(path)
+        return self._look_at([path])[0] if is_url(path) else super().status(path)
+
+    def statuses(self, paths: Sequence[str]) -> list[Status]:
+        return _by_place(paths, str, super().status, self._look_at)
+
+    def last_status(self, path: str) -> Status:
+        return self._last.get(path) or self.status(path)
 
     def real_name(self, path: str) -> str:
-        return path if is_url(path) else super().real_name(path)
+        return real_name(path, self.options) if is_url(path) else super().real_name(path)
 
     def is_local(self, path: str) -> bool:
         return not is_url(path)
 
+    def _readable_status(self, url: str) -> Status:
+        known = self._last.get(url, UNKNOWN)
+        return self.status(url) if known == UNKNOWN else known
+
     def open(self, path: str) -> BinaryIO:
         if not is_url(path):
             return super().open(path)
-        system, inner = self._file_system(path)
-        file: BinaryIO = system.open(inner, "rb")
-        return file
+        note_change = partial(self._last.__setitem__, path, UNKNOWN)
+        status = self._readable_status(path)
+        return cast(BinaryIO, RemoteFile(self.client(), path, status, note_change, self._pending))
+
+    def _read_remote(self, spans: list[Span]) -> list[bytes]:
+        client = self.client()
+
+        async def read(span: Span) -> bytes:
+            stop = span.start + span.size
+            known = self._last.get(span.path, UNKNOWN)
+            status = await client.status(span.path) if known == UNKNOWN else known
+            # A glance at a file is no reason to give it room in the cache.
+            return (await client.read(span.path, span.start, stop, status, keep=False))[0]
+
+        return loop.wait(loop.each(read, spans))
+
+    def read(self, path: str, start: int, size: int) -> bytes:
+        return self.read_all([Span(path, start, size)])[0]
+
+    def read_all(self, spans: Sequence[Span]) -> list[bytes]:
+        read = super().read
+        return _by_place(spans, lambda span: span.path, lambda span: read(*span), self._read_remote)
+
+    def upload(self, source: str, url: str) -> None:
+        """Copy a local file to a URL, where it appears only once it is whole."""
+        self._last.pop(url, None)
+        loop.wait(self.client().upload(source, url))
+
+    def note_failure(self, url: str, error: OSError) -> None:
+        """The engine carries only an errno, so the words wait here for `os_error`."""
+        self._failures[url] = error
+
+    def os_error(self, path: str, code: int, offset: int, words: str | None = None) -> OSError:
+        known = self._failures.get(path)
+        words = known.strerror if known and known.errno == code else words
+        return super().os_error(printable(path) if is_url(path) else path, code, offset, words)

@@ -18,7 +18,7 @@ class Snapshot:
 
     @classmethod
     def take(cls, store: Store, paths: list[str]) -> "Snapshot":
-        sizes, mtimes_ns = np.array(list(map(store.status, paths)), np.int64).reshape(-1, 2).T
+        sizes, mtimes_ns = np.array(store.statuses(paths), np.int64).reshape(-1, 2).T
         return cls(store, paths, sizes.copy(), mtimes_ns.copy())
 
     def is_like(self, other: "Snapshot") -> bool:
@@ -48,6 +48,6 @@ class Watch:
         self._first_seen: dict[int, Status] = {}
 
     def confirm(self, file: int, path: str) -> None:
-        now, snapshot = self._store.status(path), self._snapshot
+        now, snapshot = self._store.last_status(path), self._snapshot
         if now != (snapshot.status(file) if snapshot else self._first_seen.setdefault(file, now)):
             raise CorruptRecordError(f"{printable(path)}: {CHANGED}")

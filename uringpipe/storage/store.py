@@ -1,6 +1,9 @@
 """The one interface through which files are listed, measured and read in Python."""
 
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import BinaryIO, NamedTuple
 
 from uringpipe.storage.rules import Rule
@@ -8,10 +11,16 @@ from uringpipe.storage.rules import Rule
 
 class Status(NamedTuple):
     size: int
-    mtime_ns: int  # with the size, it tells one version of a file from another
+    mtime_ns: int  # with the size, it tells one version of a file from another; for a URL, a hash
 
 
 UNKNOWN = Status(-1, 0)
+
+
+class Span(NamedTuple):
+    path: str
+    start: int
+    size: int
 
 
 class Store(ABC):
@@ -23,11 +32,11 @@ class Store(ABC):
 
     @abstractmethod
     def siblings(self, path: str) -> list[str] | None:
-        """All that is in this path's folder, spelt as it is. None if that would cost requests."""
+        """All that is in this path's folder, spelt as it is. None if it can't be listed."""
 
     @abstractmethod
     def status(self, path: str) -> Status:
-        """UNKNOWN if asking would cost a request."""
+        """As it is now."""
 
     @abstractmethod
     def real_name(self, path: str) -> str:
@@ -46,3 +55,27 @@ class Store(ABC):
         with self.open(path) as file:
             file.seek(start)
             return file.read(size)
+
+    # A store for which each question is a request answers these with fewer, or with many at once.
+
+    def expand_all(self, names: Sequence[str], rule: Rule) -> list[str]:
+        return [path for name in names for path in self.expand(name, rule)]
+
+    def statuses(self, paths: Sequence[str]) -> list[Status]:
+        return list(map(self.status, paths))
+
+    def last_status(self, path: str) -> Status:
+        """That of the contents which `open` reads."""
+        return self.status(path)
+
+    def read_all(self, spans: Sequence[Span]) -> list[bytes]:
+        return [self.read(*span) for span in spans]
+
+    def at_one_moment(self) -> AbstractContextManager[None]:
+        """Within this, what a listing has shown needn't be asked again."""
+        return nullcontext()
+
+    def os_error(self, path: str, code: int, offset: int, words: str | None = None) -> OSError:
+        """The exception for a read of the engine's that failed with this errno."""
+        at = f" (at byte offset {offset})" * bool(offset)
+        return OSError(code, (words or os.strerror(code)) + at, path)

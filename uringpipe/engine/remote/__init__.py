@@ -1,0 +1,1 @@
+"""The Python half of the engine's remote back end. Private."""

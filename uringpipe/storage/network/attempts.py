@@ -1,0 +1,105 @@
+"""Makes a request again, with growing pauses, until it succeeds or the time is up."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from uringpipe.storage.network import failures
+
+T = TypeVar("T")
+
+_RETRY_S = 60.0
+# A server that has never answered is more likely a mistake in its address than an outage.
+_FIRST_CONTACT_S = 5.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 5.0
+
+# Not the global generator, whose sequence is the user's.
+_jitter = random.SystemRandom()
+
+
+@dataclass
+class Tally:
+    """docs/remote.md describes these, under `stats()`."""
+
+    requests: int = 0
+    retries: int = 0
+    bytes_fetched: int = 0
+    bytes_cached: int = 0
+
+
+class Pulse:
+    """A request calls this whenever bytes arrive, so that a slow one isn't taken for stalled."""
+
+    def __init__(self, silence_s: float | None) -> None:
+        self._silence_s, self._last = silence_s, time.monotonic()
+
+    def __call__(self) -> None:
+        self._last = time.monotonic()
+
+    async def watch(self, request: Awaitable[T]) -> T:
+        if self._silence_s is None:
+            return await request
+        task = asyncio.ensure_future(request)
+        try:
+            while (left := self._last + self._silence_s - time.monotonic()) > 0:
+                if (await asyncio.wait([task], timeout=left))[0]:
+                    return task.result()
+            raise failures.PassingError(f"the server sent nothing for {self._silence_s:.3g} s")
+        finally:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # or asyncio would log it
+
+
+def retry_seconds() -> float:
+    text = os.environ.get("URINGPIPE_RETRY_SECONDS") or str(_RETRY_S)
+    try:
+        if 0 < (seconds := float(text)) < float("inf"):
+            return seconds
+    except ValueError:
+        pass
+    raise ValueError(f"URINGPIPE_RETRY_SECONDS must be a number above 0, not {text!r}")
+
+
+class Attempts:
+    """`answered` holds the servers that have answered, and is shared with the store."""
+
+    def __init__(self, options: Mapping[str, Any], answered: set[str]) -> None:
+        self.tally = Tally()
+        self._options, self._answered = options, answered
+        self._retry_s = retry_seconds()
+
+    async def make(
+        self, url: str, server: str, request: Callable[[Pulse], Awaitable[T]], silence: float | None
+    ) -> T:
+        """Raises only OSError. An attempt may be silent for `silence` times the time to retry."""
+        first_failure, count = None, 0
+        while True:
+            count += 1
+            self.tally.requests += 1
+            pulse = Pulse(silence and silence * self._retry_s)
+            try:
+                result = await pulse.watch(request(pulse))
+                self._answered.add(server)
+                return result
+            except Exception as error:
+                if failures.http_status(error) or not failures.may_pass(error):
+                    self._answered.add(server)
+                first_failure = first_failure or time.monotonic()
+                spent = time.monotonic() - first_failure
+                limit = self._retry_s if server in self._answered else _FIRST_CONTACT_S
+                left = min(limit, self._retry_s) - spent
+                if not failures.may_pass(error):
+                    failure = failures.to_error(error, url, self._options)
+                    break
+                if left <= 0:
+                    prefix = f"Gave up after {count} attempts in {spent:.1f} s; the last: "
+                    failure = failures.to_error(error, url, self._options, prefix)
+                    break
+            self.tally.retries += 1
+            pause = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(count, 16))
+            await asyncio.sleep(min(left, _jitter.uniform(pause / 2, pause)))
+        raise failure  # out here, so that the driver's exception isn't its context

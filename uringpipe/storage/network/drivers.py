@@ -1,0 +1,78 @@
+"""Finds the driver for a URL. A process keeps one for each server, as fsspec itself does."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from uringpipe.errors import import_extra, printable
+from uringpipe.storage.network import failures
+from uringpipe.storage.network.driver import Driver, GcsDriver
+from uringpipe.storage.network.http import HttpDriver
+from uringpipe.storage.network.loop import in_thread
+from uringpipe.storage.network.s3 import S3Driver
+from uringpipe.storage.network.urls import Url
+
+_KINDS: dict[str, type[Driver]] = {
+    "s3fs": S3Driver,
+    "gcsfs": GcsDriver,
+    "fsspec.implementations.http": HttpDriver,
+}
+_PACKAGES = {
+    **dict.fromkeys(("s3", "s3a"), "s3fs"),
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("http", "https"), "aiohttp"),
+    **dict.fromkeys(("abfs", "az"), "adlfs"),
+    "hf": "huggingface_hub",
+}
+
+# A forked child keeps its parent's too. Collecting those would close the parent's connections.
+_drivers: dict[tuple[int, str, str], Driver] = {}
+_locks: dict[tuple[int, str, str], threading.Lock] = {}
+
+
+def _kind_of(system: type) -> type[Driver]:
+    # A subclass of s3fs's class from elsewhere may read in its own way, so it isn't passed over.
+    module = system.__module__
+    return _KINDS.get(module) or _KINDS.get(module.partition(".")[0], Driver)
+
+
+def _connect(url: Url, options: Mapping[str, Any]) -> Driver:
+    fsspec = import_extra("fsspec", "remote")
+    try:
+        system = fsspec.get_filesystem_class(url.protocol)
+    except ImportError as error:
+        package = _PACKAGES.get(url.protocol)
+        advice = f"install {package}" if package else str(error)
+        message = f"{url.protocol}:// URLs need a driver that is missing: {advice}."
+        raise ModuleNotFoundError(message, name=package) from error
+    except ValueError:
+        raise ValueError(f"fsspec has no driver for the URL {printable(str(url))}") from None
+    try:
+        if url.before or url.after.startswith("::"):
+            return Driver(fsspec.core.url_to_fs(str(url), **options)[0], url)
+        kind, names = _kind_of(system), system.protocol
+        given: dict[str, Any] = {}
+        for name in [names] if isinstance(names, str) else names:
+            given |= fsspec.config.conf.get(name, {})
+        given = kind.tuned(given | system._get_kwargs_from_urls(url.main) | dict(options))
+        return kind(system(**given, skip_instance_cache=True), url)
+    except ImportError:
+        raise
+    except Exception as error:
+        failure = failures.to_error(error, str(url), options)
+    raise failure
+
+
+async def driver_for(path: str, options: Mapping[str, Any], options_text: str) -> Driver:
+    url = Url.of(path)
+    key = os.getpid(), url.server + "?" * ("?versionId=" in path), options_text
+
+    def connect() -> Driver:
+        with _locks.setdefault(key, threading.Lock()):
+            if key not in _drivers:
+                _drivers[key] = _connect(url, options)
+            return _drivers[key]
+
+    # Some drivers make requests as they start, and would wait for the loop from inside it.
+    return _drivers.get(key) or await in_thread(connect)

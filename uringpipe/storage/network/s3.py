@@ -1,0 +1,91 @@
+"""S3 through s3fs's client, whose answers say which version of an object they come from."""
+
+from functools import partial
+from typing import Any
+
+from uringpipe.storage.network.answers import describe, range_header, take_range
+from uringpipe.storage.network.attempts import Attempts, Pulse
+from uringpipe.storage.network.driver import Driver, Entries, version_of
+from uringpipe.storage.network.failures import ChangedError, http_status
+from uringpipe.storage.network.urls import Url
+from uringpipe.storage.store import Status
+
+_BODY_STEP_BYTES = 16 << 20
+
+
+def _code_and_headers(answer: dict[str, Any]) -> tuple[int, dict[str, str]]:
+    metadata = answer["ResponseMetadata"]
+    return metadata["HTTPStatusCode"], metadata["HTTPHeaders"]
+
+
+class S3Driver(Driver):
+    @staticmethod
+    def tuned(options: dict[str, Any]) -> dict[str, Any]:
+        # botocore allows ten connections, and its retries would be neither counted nor bounded.
+        config = {"max_pool_connections": 4096, "retries": {"total_max_attempts": 1}}
+        return {**options, "config_kwargs": config | (options.get("config_kwargs") or {})}
+
+    def __init__(self, system: Any, url: Url) -> None:
+        super().__init__(system, url)
+        system.retries = 1
+
+    async def _ask(self, method: str, url: str, **arguments: Any) -> Any:
+        bucket, key, version = self.system.split_path(url)
+        if not key or key.endswith("/"):
+            raise IsADirectoryError
+        arguments |= {"VersionId": version} if version else {}
+        return await self.system._call_s3(
+            method, Bucket=bucket, Key=key, **arguments, **self.system.req_kw
+        )
+
+    async def status(self, attempts: Attempts, url: str) -> Status:
+        async def request(_: Pulse) -> Status:
+            return describe(*_code_and_headers(await self._ask("head_object", url)))[1]
+
+        return await self._try(attempts, url, request)
+
+    async def read(
+        self, attempts: Attempts, url: str, start: int, stop: int, status: Status | None
+    ) -> tuple[bytes, Status]:
+        async def request(pulse: Pulse) -> tuple[bytes, Status]:
+            try:
+                answer = await self._ask("get_object", url, Range=range_header(start, stop))
+            except OSError as error:
+                if http_status(error) != 416:
+                    raise
+                now = await self.status(attempts, url)
+                if status not in (None, now) or start < now.size:
+                    raise ChangedError from None
+                return b"", now
+            try:
+                read = partial(answer["Body"].read, _BODY_STEP_BYTES)
+                wanted = range(start, stop)
+                return await take_range(*_code_and_headers(answer), read, wanted, status, pulse)
+            finally:
+                answer["Body"].close()
+
+        return await self._try(attempts, url, request)
+
+    async def entries(
+        self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None
+    ) -> Entries | None:
+        """Page by page, so that a failure costs one page of a long listing and not all of it."""
+        bucket, key, _ = self.system.split_path(folder.rstrip("/"))
+        below = f"{key}/" if key else ""
+        arguments = {"Bucket": bucket, "Prefix": below + prefix, **self.system.req_kw}
+        arguments |= {} if deep else {"Delimiter": "/"}
+        found: Entries = {}
+        while most is None or len(found) <= most:
+            page = await self._try(
+                attempts, folder, lambda _: self.system._call_s3("list_objects_v2", **arguments)
+            )
+            for item in page.get("CommonPrefixes", ()):
+                found[item["Prefix"][len(below) :]] = None
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):  # a console's marker for a folder
+                    status = Status(item["Size"], version_of(item.get("ETag")))
+                    found[item["Key"][len(below) :]] = status if status.mtime_ns else None
+            if not page.get("IsTruncated"):
+                return found
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
+        return None

@@ -1,7 +1,6 @@
 """Writes TFRecord files."""
 
 import os
-import secrets
 import struct
 import warnings
 import weakref
@@ -13,6 +12,10 @@ from typing import Any, BinaryIO
 
 from uringpipe import arguments
 from uringpipe.engine.encode import encode_example, is_typed_pair, masked_crc, pair_advice
+from uringpipe.errors import printable
+from uringpipe.storage.output import draft_for, open_draft, publish
+from uringpipe.storage.paths import is_url
+from uringpipe.storage.remote import FsspecStore, checked_options
 
 __all__ = ["RecordWriter"]
 
@@ -40,21 +43,36 @@ class RecordWriter:
     """Writes one file, which appears under its name only once it is complete.
 
     Leaving the `with` block by an exception, or never closing the writer, leaves nothing behind.
+    `compression` is None, "gzip" or "zlib". `path` may be a URL, opened with `storage_options`:
+    the file is then written in the temporary folder, and uploaded when it is closed.
     """
 
-    def __init__(self, path: str | os.PathLike[str], compression: str | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        compression: str | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         name = arguments.compression(compression)
         self._compressor = zlib.compressobj(6, wbits=_WINDOW_BITS[name]) if name else None
-        self._path = os.path.realpath(os.path.expanduser(path))
-        if os.path.exists(self._path) and not os.path.isfile(self._path):
-            raise ValueError(f"{os.fspath(path)!r} exists and is not a regular file")
-        # The leading dot keeps it out of directory listings and globs.
-        self._temporary = os.path.join(os.path.dirname(self._path), f".{secrets.token_hex(8)}.tmp")
+        self._store = FsspecStore(checked_options(storage_options))
+        self._path = given = os.fsdecode(path)
+        if is_url(given):
+            self._store.require_driver(given)
+        else:
+            self._path = os.path.realpath(os.path.expanduser(given))
+            if os.path.exists(self._path) and not os.path.isfile(self._path):
+                raise ValueError(f"{given!r} exists and is not a regular file")
+        self._temporary = draft_for(self._path)
+        # What an error in writing names: for a URL, it is the temporary folder that is at fault.
+        self._written = self._temporary if is_url(given) else self._path
         try:
             # Unbuffered, so that a forked child has nothing to flush into it.
-            self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
+            self._file = open_draft(self._temporary, self._path, buffering=0)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+            name = self._temporary if is_url(given) else given
+            raise OSError(error.errno, error.strerror, name) from None
         self._pending = bytearray()
         self._published = False
         self._discard = weakref.finalize(self, _discard, self._file, self._temporary, os.getpid())
@@ -101,21 +119,21 @@ class RecordWriter:
             try:
                 del self._pending[: self._file.write(self._pending)]
             except OSError as error:
-                raise OSError(error.errno, error.strerror, self._path) from None
+                raise OSError(error.errno, error.strerror, self._written) from None
 
     def close(self) -> None:
         """Finish the file and give it its name."""
         if self._published:
             return
         if not self._discard.alive:
-            raise ValueError(f"{self._path!r} was not written, because of an earlier error")
+            raise ValueError(f"'{printable(self._path)}' was not written, because of an earlier error")
         try:
             if self._compressor:
                 self._pending += self._compressor.flush()
             self._flush()
             os.fsync(self._file)
             self._file.close()
-            os.replace(self._temporary, self._path)
+            publish(self._store, self._temporary, self._path)
             self._published = True
         finally:
             self._discard()

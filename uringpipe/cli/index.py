@@ -1,18 +1,27 @@
-"""Build the index cache ahead of time, and export DALI-compatible .idx files.
+"""Build the index cache ahead of time, and export a portable index or .idx files.
 
 Pipes build the cache themselves when they first need it. It lives in $URINGPIPE_CACHE, by default
-~/.cache/uringpipe.
+~/.cache/uringpipe. A portable index goes with the data, and spares every machine its scan.
 """
 
 import argparse
-import os
+import io
+import math
 from collections import Counter
 from typing import Any
 
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
-from uringpipe.index import cache
+from uringpipe.index import cache, portable
+from uringpipe.cli.portable import choose_target, write_portable
+from uringpipe.distributed.cores import usable_cores
+from uringpipe.index.scan import Scanner
+from uringpipe.runtime.options import Options
+from uringpipe.storage.output import written
+from uringpipe.storage.paths import name_in_folder, path_in
+from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.snapshot import Snapshot
 from uringpipe.index.idx import write_idx
 from uringpipe.index.index import Index
 from uringpipe.pipes.record_pipe import RecordPipe
@@ -21,11 +30,27 @@ from uringpipe.pipes.record_pipe import RecordPipe
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILES", help=FILES_HELP)
     parser.add_argument("--export", metavar="DIR", help="write NAME.idx for each file into DIR")
+    parser.add_argument(
+        "--portable",
+        nargs="?",
+        const="",
+        metavar="OUT",
+        help=f"write one index for all the files (default: {portable.NAME} beside them)",
+    )
 
 
 def index_of(files: list[str]) -> Index:
     pipe = RecordPipe(files)
     return pipe._index(pipe._look())
+
+
+def _scanned(snapshot: Snapshot) -> Index:
+    """From the files themselves or the cache, however large the download."""
+    usual = Options()
+    scanner = Scanner(
+        "auto", usual.max_record_bytes, usual.backend, usual.queue_depth, usable_cores(), math.inf
+    )
+    return Index(snapshot, scanner, None, trusts_portable=False)
 
 
 def describe_files(index: Index) -> list[dict[str, Any]]:
@@ -54,35 +79,40 @@ def damage_lines(files: list[dict[str, Any]]) -> list[str]:
 
 def targets_in(folder: str, paths: list[str], suffix: str = "") -> list[str]:
     """A path in the folder for each file, under the file's own name."""
-    names = [os.path.basename(path) + suffix for path in paths]
+    names = [name_in_folder(path) + suffix for path in paths]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{count} files would be written as {name!r}: take one folder at a time")
-    return [os.path.join(folder, name) for name in names]
+    return [path_in(folder, name) for name in names]
 
 
-def _export(index: Index, files: list[dict[str, Any]], folder: str) -> list[str]:
+def _export(store: FsspecStore, index: Index, files: list[dict[str, Any]], folder: str) -> list[str]:
     if damage := damage_lines(files):
         raise CorruptRecordError(f"nothing was exported: {damage[0]}")
     for file in files:
         if file["compression"] != "none":
-            raise ValueError(f"{file['path']} is compressed, and an .idx file can't describe that")
+            raise ValueError(f"{printable(file['path'])} is compressed, and an .idx file can't describe that")
     targets = targets_in(folder, index.snapshot.paths, ".idx")
-    os.makedirs(folder, exist_ok=True)
     with progress("Exporting", len(targets), " files") as bar:
         for number, target in enumerate(targets):
-            partial = os.path.join(folder, f".{os.getpid()}.tmp")
-            with open(partial, "w") as out:
-                write_idx(out, index.bounds_of(number))
-            os.replace(partial, target)
+            with written(store, target) as out:
+                write_idx(text := io.TextIOWrapper(out), index.bounds_of(number))
+                text.detach()
             bar.update()
     return targets
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    index = index_of(arguments.files)
+    store = FsspecStore()
+    snapshot = RecordPipe(arguments.files)._look().snapshot
+    target = None
+    if arguments.portable is not None:
+        target = choose_target(store, snapshot.paths, arguments.portable)
+    index = _scanned(snapshot)
     files = describe_files(index)
-    exported = _export(index, files, arguments.export) if arguments.export else []
+    if target:
+        write_portable(store, index, target)
+    exported = _export(store, index, files, arguments.export) if arguments.export else []
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
     folder = cache.folder() if cache.all_written() else None
     lines = [
@@ -92,6 +122,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         if folder
         else f"{printable(cache.folder())} can't be written: set URINGPIPE_CACHE.",
         *([f"Exported {counted(len(exported), '.idx file')}."] if exported else []),
+        *([f"Wrote the portable index {printable(target)}."] if target else []),
         *damage_lines(files),
     ]
     report = {
@@ -99,6 +130,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "bytes": total_bytes,
         "cache": folder,
         "exported": exported,
+        "portable": target,
         "files": files,
     }
     return Outcome(report, lines, BAD_DATA if index.damaged.any() else 0)

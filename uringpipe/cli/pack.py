@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,10 @@ from uringpipe.engine.sniff import image_format
 from uringpipe.errors import printable
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.storage.local import Lister
+from uringpipe.storage.network.urls import Url, lasting_name
+from uringpipe.storage.paths import is_url, path_in
+from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.store import Span
 from uringpipe.storage.rules import loose_files
 from uringpipe.writer import RecordWriter
 
@@ -70,6 +75,26 @@ def _find_images(folder: Path, out: Path) -> _Listing:
     return found
 
 
+def _name_below(folder: str, path: str) -> str:
+    if not is_url(folder):
+        return os.path.relpath(path, folder)
+    above, whole = (Url.of(lasting_name(url)).main for url in (path_in(folder, ""), path))
+    return whole.removeprefix(above)
+
+
+def _find_remote_images(store: FsspecStore, folder: str) -> _Listing:
+    found, paths = _Listing(), store.expand(folder, loose_files())
+    store.statuses(paths)  # from the listing, so that each read below is one request
+    heads = store.read_all([Span(path, 0, 16) for path in paths])
+    for path, head in zip(paths, heads, strict=True):
+        name, is_in_class, _ = _name_below(folder, path).partition("/")
+        images = found.classes.setdefault(name, []) if is_in_class else found.loose
+        (images if image_format(head) else found.others).append(path)
+    if not any(found.classes.values()):
+        found.classes.clear()
+    return found
+
+
 def _class_features(found: _Listing) -> dict[str, dict[str, Any]]:
     """The images to pack, each with what its record says about its class."""
     if not found.classes:
@@ -82,14 +107,14 @@ def _class_features(found: _Listing) -> dict[str, dict[str, Any]]:
 
 
 def _write_shards(
-    images: dict[str, dict[str, Any]], folder: Path, shards: list[Path], seed: int, total_bytes: int
+    images: dict[str, dict[str, Any]], folder: str, shards: list[Path], seed: int, total_bytes: int
 ) -> None:
     files = iter(FilePipe(list(images), shuffle=True, seed=seed, shard=False))
     with progress("Packing", total_bytes, "B") as bar:
         for number, shard in enumerate(shards):
             with RecordWriter(shard) as writer:
                 for path, data in islice(files, len(range(number, len(images), len(shards)))):
-                    name = os.fsencode(os.path.relpath(path, folder))
+                    name = os.fsencode(_name_below(folder, path))
                     writer.write({"image/encoded": data, **images[path], "image/filename": name})
                     bar.update(len(data))
 
@@ -107,17 +132,28 @@ def _left_out(paths: list[str], noun: str, why: str = "") -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    folder, out = Path(arguments.folder).absolute(), Path(arguments.out)
-    staging.check_empty(out)
-    found = _find_images(folder, out)
+    store, folder, out = FsspecStore(), arguments.folder, arguments.out
+    if is_url(out):
+        store.require_driver(out)
+        staging.check_empty_at(store, out)
+        stage = partial(staging.staged_at, store, out)
+    else:
+        staging.check_empty(Path(out))
+        stage, out = partial(staging.staged, Path(out)), str(Path(out))
+    with store.at_one_moment():
+        if is_url(folder):
+            found = _find_remote_images(store, folder)
+        else:
+            folder = str(Path(folder).absolute())
+            found = _find_images(Path(folder), Path(out))
     images, classes = _class_features(found), list(found.classes)
     if not images:
         raise ValueError(f"{folder} has no images, in itself or in its subfolders")
-    total_bytes = sum(map(os.path.getsize, images))
+    total_bytes = sum(store.last_status(path).size for path in images)
     count = min(len(images), arguments.shards or -(-total_bytes // _SHARD_BYTES))
     shards = [f"data-{i:05d}-of-{count:05d}.tfrecord" for i in range(count)]
 
-    with staging.staged(out, first_shard=shards[0]) as draft:
+    with stage(shards[0]) as draft:
         _write_shards(images, folder, [draft / s for s in shards], arguments.seed, total_bytes)
         if classes:
             _write_classes(draft / "classes.json", classes)
@@ -126,7 +162,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     classless = found.loose if classes else []
     lines = [
         f"Packed {counted(len(images), 'image')} {labelled} ({size(total_bytes)}) "
-        f"into {counted(count, 'shard')} in {printable(str(out))}.",
+        f"into {counted(count, 'shard')} in {printable(out)}.",
         *(f"Class {name!r} has no images." for name in classes if not found.classes[name]),
         *_left_out(classless, "image", " outside the class subfolders"),
         *_left_out(found.others, "other file"),
@@ -135,7 +171,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "records": len(images),
         "bytes": total_bytes,
         "classes": classes,
-        "shards": [str(out / shard) for shard in shards],
+        "shards": [path_in(out, shard) for shard in shards],
         "left_out": classless + found.others,
         "images_without_class": classless,
     }

@@ -26,6 +26,7 @@ from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.infer import sample
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.runtime.options import Options
+from uringpipe.storage.paths import is_url
 
 _STAGE_S = 3.0
 # Many cores decode the generated sample too quickly to be timed, so they go over it again.
@@ -101,7 +102,7 @@ class _Probe:
         if self._arguments.cold:
             if self._arguments.workers or self._arguments.shuffle:
                 len(pipe)  # building the index later would warm the files again
-            evict(self.paths)
+            evict([path for path in self.paths if not is_url(path)])
         return measure(pipe, name, self._arguments.workers, min(seconds, self._arguments.seconds))
 
     def read(self, name: str = "read", **options: Any) -> Measurement:

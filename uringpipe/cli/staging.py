@@ -4,15 +4,24 @@ The files are written in a hidden folder. A new output folder then appears by on
 exists can't be replaced, as it may be a mount point or someone's working directory, so the files
 move into it one by one. Until the last move a placeholder stands in for the first shard. It is no
 TFRecord file, so readers fail on it, and it lists the files that a rerun may remove.
+
+At a URL it goes the same way, from the temporary folder.
 """
 
 import fcntl
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from uringpipe.cli.output import progress
+from uringpipe.errors import printable
+from uringpipe.storage.output import written
+from uringpipe.storage.paths import name_in_folder, path_in
+from uringpipe.storage.remote import FsspecStore
 
 _WORKPLACE = ".uringpipe-pack"
 _PLACEHOLDER = b"`uringpipe pack` was interrupted while it moved these files here. Run it again.\n"
@@ -92,3 +101,38 @@ def staged(out: Path, first_shard: str) -> Iterator[Path]:
             _move_in(draft, out, first_shard)
         else:
             os.replace(draft, out)
+
+
+def check_empty_at(store: FsspecStore, url: str) -> set[str]:
+    """Returns the names that an interrupted run left, which must all be written over."""
+    there = {name_in_folder(path.rstrip("/")): path for path in store.siblings(path_in(url, "any")) or ()}
+    left = set()
+    for name in there:
+        if name.startswith("data-00000-of-"):
+            text = store.read(there[name], 0, 1 << 24)
+            if text.startswith(_PLACEHOLDER):
+                left = {name, *os.fsdecode(text[len(_PLACEHOLDER) :]).splitlines()}
+    if set(there) - left:
+        raise ValueError(
+            f"{printable(url)} is not empty, and packing overwrites nothing: name another folder"
+        )
+    return set(there)
+
+
+@contextmanager
+def staged_at(store: FsspecStore, url: str, first_shard: str) -> Iterator[Path]:
+    """As `staged`, for a URL."""
+    with tempfile.TemporaryDirectory(prefix="uringpipe-") as draft:
+        yield Path(draft)
+        rest = sorted(set(os.listdir(draft)) - {first_shard})
+        if stray := check_empty_at(store, url) - {first_shard, *rest}:
+            raise ValueError(
+                f"{printable(url)} holds {min(stray)} from an interrupted run with other "
+                "arguments: empty that folder, or name another"
+            )
+        with written(store, path_in(url, first_shard)) as placeholder:
+            placeholder.write(_PLACEHOLDER + os.fsencode("\n".join(rest)))
+        with progress("Uploading", len(rest) + 1, " files") as bar:
+            for name in (*rest, first_shard):
+                store.upload(os.path.join(draft, name), path_in(url, name))
+                bar.update()

@@ -27,7 +27,9 @@ from uringpipe.engine.settings import Settings
 from uringpipe.errors import printable
 from uringpipe.runtime.options import Options
 from uringpipe.storage.file_set import FileSet
-from uringpipe.storage.local import LOCAL
+from uringpipe.storage.output import exists, written
+from uringpipe.storage.paths import absolute, folder_of, is_url, name_in_folder, path_in
+from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import TFRECORD, is_note
 from uringpipe.storage.shard_names import find_gaps
 from uringpipe.storage.snapshot import Snapshot
@@ -72,14 +74,15 @@ def _batches(snapshot: Snapshot) -> Iterator[Batch]:
 
 
 class _Salvage(ExitStack):
-    def __init__(self, folder: str, paths: list[str]) -> None:
+    def __init__(self, store: FsspecStore, folder: str, paths: list[str]) -> None:
         super().__init__()
         self._targets = targets_in(folder, paths)
-        for target in filter(os.path.lexists, self._targets):
+        for target in (target for target in self._targets if exists(store, target)):
             raise ValueError(
                 f"{target} exists, and salvaging overwrites nothing: name another folder"
             )
-        os.makedirs(folder, exist_ok=True)
+        if not is_url(folder):
+            os.makedirs(folder, exist_ok=True)
         self._writer: RecordWriter | None = None
         self.written: list[str] = []
 
@@ -105,34 +108,38 @@ def _describe(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
     return {**place, "message": message, "bytes_lost": fault.lost_bytes}
 
 
-def _gaps(names: list[str], paths: list[str]) -> list[dict[str, Any]]:
+def _gaps(store: FsspecStore, names: list[str], paths: list[str]) -> list[dict[str, Any]]:
     """The faults of whole folders. Files that are named one by one are checked as they are."""
-    listed = set(paths) - {os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names}
-    gaps = find_gaps(sorted(listed), LOCAL.siblings)
+    listed = set(paths) - {*names, *(os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names)}
+    gaps = find_gaps(sorted(listed), store.siblings)
     return [
         {"file": None, "offset": None, "record": None, "message": gap, "bytes_lost": 0}
         for gap in gaps
     ]
 
 
-def _copy_notes(names: list[str], paths: list[str], target: str) -> list[str]:
+def _copy_notes(store: FsspecStore, names: list[str], paths: list[str], target: str) -> list[str]:
     """What describes the data goes with it: all of that from a folder, and else its class names."""
-    whole = {os.path.abspath(os.path.expanduser(name)) for name in names}
+    whole = {path_in(absolute(name), "") for name in names}
     copied = []
-    for folder in dict.fromkeys(os.path.dirname(os.path.abspath(path)) for path in paths):
-        for name in filter(
-            is_note, sorted(os.listdir(folder)) if folder in whole else ["classes.json"]
-        ):
-            source, copy = os.path.join(folder, name), os.path.join(target, name)
-            if os.path.isfile(source) and not os.path.lexists(copy):
-                copied.append(shutil.copyfile(source, copy))
+    for folder in dict.fromkeys(path_in(folder_of(absolute(path)), "") for path in paths):
+        listed = sorted(store.siblings(path_in(folder, "any")) or ()) if folder in whole else None
+        for source in listed or [path_in(folder, "classes.json")]:
+            copy = path_in(target, name := name_in_folder(source))
+            is_file = is_note(name) and (exists(store, source) if is_url(source) else os.path.isfile(source))
+            if is_file and not exists(store, copy):
+                with store.open(source) as original, written(store, copy) as file:
+                    shutil.copyfileobj(original, file, 8 << 20)
+                copied.append(copy)
     return copied
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    snapshot = FileSet.find(LOCAL, arguments.files, TFRECORD).snapshot
+    store = FsspecStore()
+    with store.at_one_moment():
+        snapshot = FileSet.find(store, arguments.files, TFRECORD).snapshot
     starts, total_bytes = np.cumsum(snapshot.sizes) - snapshot.sizes, int(snapshot.sizes.sum())
-    salvage = _Salvage(arguments.salvage, snapshot.paths) if arguments.salvage else None
+    salvage = _Salvage(store, arguments.salvage, snapshot.paths) if arguments.salvage else None
     records, found = 0, []
     with salvage or ExitStack(), progress("Verifying", total_bytes, "B") as bar:
         for batch in _batches(snapshot):
@@ -146,8 +153,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         bar.update(total_bytes - bar.n)
 
     bytes_lost = sum(fault["bytes_lost"] for fault in found)
-    found += _gaps(arguments.files, snapshot.paths)
-    copied = _copy_notes(arguments.files, snapshot.paths, arguments.salvage) if salvage else []
+    found += _gaps(store, arguments.files, snapshot.paths)
+    copied = _copy_notes(store, arguments.files, snapshot.paths, arguments.salvage) if salvage else []
     lines = [
         printable(fault["message"])
         + f" ({fault['bytes_lost']:,} bytes)" * bool(fault["bytes_lost"])

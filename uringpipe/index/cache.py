@@ -19,6 +19,7 @@ from uringpipe.arrays import Ints
 from uringpipe.engine.library import PLAIN
 from uringpipe.index.scan import Scanned, Summary
 from uringpipe.plan.keys import Words, hashed
+from uringpipe.storage.network.copies import cache_folder
 from uringpipe.storage.snapshot import Snapshot
 
 VERSION = 1
@@ -39,7 +40,7 @@ _unwritten: dict[str, tuple[bytes, Words]] = {}
 
 
 def folder() -> str:
-    return os.path.expanduser(os.environ.get("URINGPIPE_CACHE") or "~/.cache/uringpipe")
+    return cache_folder()
 
 
 def all_written() -> bool:

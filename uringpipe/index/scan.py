@@ -13,11 +13,13 @@ from uringpipe.engine.library import CODECS, PLAIN
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.settings import Settings
+from uringpipe.errors import printable
 from uringpipe.plan.plans import Arrangement
 from uringpipe.storage.snapshot import Snapshot
 
 _GROUP_FILES = 128
 _CHANNEL_BYTES = 64 << 20
+_UNASKED_DOWNLOAD_BYTES = 2 << 30
 
 
 class Summary(NamedTuple):
@@ -38,11 +40,30 @@ class Scanner:
     backend: str
     queue_depth: int
     threads: int
+    # How much may be downloaded, besides the usual allowance: what the cache will keep.
+    kept_bytes: float = 0
+
+    def check_download(self, snapshot: Snapshot, files: list[int]) -> None:
+        """Refuse to scan files whose download would come as a surprise."""
+        remote = [file for file in files if not snapshot.store.is_local(snapshot.paths[file])]
+        if (total := int(snapshot.sizes[remote].sum())) > max(
+            _UNASKED_DOWNLOAD_BYTES, self.kept_bytes
+        ):
+            raise ValueError(
+                f"Counting the records of {printable(snapshot.paths[remote[0]])}"
+                + f" and {len(remote) - 1:,} more files" * (len(remote) > 1)
+                + f" would download {total / 1e9:,.1f} GB. Make a portable index once, with "
+                "`uringpipe index FILES --portable`; or pass their .idx files as index=; or pass a "
+                "cache_bytes that holds them all; or pass index=False, which has no len() and "
+                "gives each rank whole files"
+            )
 
     def _rows(self, snapshot: Snapshot, files: list[int], thorough: bool) -> Iterator[Any]:
         """Arrays of `up_record`s, each from one file."""
+        # Hopping through a remote file would take a request for each record.
+        whole = [thorough or not snapshot.store.is_local(snapshot.paths[file]) for file in files]
         piece = file_extents(
-            snapshot, np.array(files, np.int64), codec=CODECS[self.compression], thorough=thorough
+            snapshot, np.array(files, np.int64), codec=CODECS[self.compression], thorough=whole
         )
         settings = Settings(
             backend=self.backend,
@@ -87,6 +108,7 @@ class Scanner:
         found = {f: Scanned(summaries[f], np.concatenate(offsets.pop(f))) for f in files}
         # Hopping from header to header stops at damage. Such a file is read as a pipe reads it.
         again = [f for f in files if summaries[f].damaged and summaries[f].codec == PLAIN]
+        again = [f for f in again if snapshot.store.is_local(snapshot.paths[f])]
         if again and not thorough:
             found.update(self._scan_group(snapshot, again, True, advance))
         return found

@@ -1,6 +1,7 @@
 """The pipe of Parquet rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import functional_datapipe
@@ -20,7 +21,6 @@ from uringpipe.runtime.rows import Source
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
-from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Watch
 from uringpipe.storage.store import Store
 from uringpipe.storage.streamed import StreamedPaths
@@ -69,12 +69,10 @@ class ParquetPipe(ReadingPipe):
         columns: Sequence[str] | None = None,
         *,
         fill: Mapping[str, Any] | None = None,
-        storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         arrow()
         self._selection = Selection.checked(columns, fill)
-        self._store = FsspecStore(dict(storage_options or {}))
         super().__init__(files, options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -83,6 +81,8 @@ class ParquetPipe(ReadingPipe):
             columns = vars(state.pop("_storage")).pop("columns")
             state["_selection"] = Selection.checked(columns, None)
         super().__setstate__(state)
+        if "storage_options" not in vars(self.options):  # which only the store held then
+            self.options = replace(self.options, storage_options=self._store.options)
 
     def _rule(self) -> rules.Rule:
         return rules.PARQUET
@@ -97,10 +97,10 @@ class ParquetPipe(ReadingPipe):
 
     def _identify(self, files: FileSet) -> dict[str, Any]:
         catalog, store = _catalog(files), files.store
-        local = all(map(store.is_local, catalog.paths))
+        facts = catalog.bounds.tobytes(), catalog.sizes.tobytes()
         return {
-            "files": fingerprint(catalog.paths, catalog.bounds.tobytes(), catalog.sizes.tobytes()),
-            "contents": fingerprint([], sample_contents(store, catalog.paths)) if local else None,
+            "files": fingerprint(catalog.paths, *facts, as_spelt=True),
+            "contents": fingerprint([], sample_contents(store, catalog.paths)),
         }
 
     def _source(self, context: Context) -> Source:

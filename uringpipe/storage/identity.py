@@ -3,9 +3,12 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from typing import TypeVar
 
 from uringpipe.storage.network.urls import lasting_name
 from uringpipe.storage.store import Span, Store
+
+T = TypeVar("T")
 
 _END_BYTES = 1024
 
@@ -23,7 +26,7 @@ def fingerprint(paths: list[str], *facts: bytes, as_spelt: bool = False) -> str:
     return digest.hexdigest()[:32]
 
 
-def spread(items: Sequence[str], count: int) -> Sequence[str]:
+def spread(items: Sequence[T], count: int) -> Sequence[T]:
     """At most this many of the items, from all over."""
     return items[:: max(1, -(-len(items) // count))]
 

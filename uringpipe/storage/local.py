@@ -99,6 +99,3 @@ class LocalStore(Store):
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
-
-
-LOCAL = LocalStore()

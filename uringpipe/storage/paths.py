@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.storage.network import urls
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
 
@@ -19,6 +21,30 @@ def is_url(name: str) -> bool:
 
 def absolute(path: str) -> str:
     return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def path_in(folder: str, name: str) -> str:
+    """`name` is spelt as a local file's is."""
+    if not is_url(folder):
+        return os.path.join(folder, name)
+    return urls.join(folder, quote(os.fsencode(name)) if urls.Url.of(folder).is_http else name)
+
+
+def folder_of(path: str) -> str:
+    return urls.split(path)[0] if is_url(path) else os.path.dirname(path)
+
+
+def name_in_folder(path: str) -> str:
+    """The name that a local copy would have."""
+    return os.path.basename(urls.Url.of(urls.lasting_name(path)).main if is_url(path) else path)
+
+
+def with_suffix(path: str, suffix: str) -> str:
+    """With its last suffix replaced. A query stays at the end."""
+    if not is_url(path):
+        return os.path.splitext(path)[0] + suffix
+    url = urls.Url.of(path)
+    return url.at(os.path.splitext(url.main)[0] + suffix)
 
 
 def not_found(path: str, cause: str = os.strerror(errno.ENOENT)) -> FileNotFoundError:

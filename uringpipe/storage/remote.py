@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 from uringpipe.errors import printable
 from uringpipe.storage.local import LocalStore
 from uringpipe.storage.network import loop
+from uringpipe.storage.network.attempts import Tally
 from uringpipe.storage.network.client import Client, real_name
 from uringpipe.storage.network.copies import Copies
 from uringpipe.storage.network.file import RemoteFile
@@ -25,6 +26,13 @@ U = TypeVar("U")
 
 # The options of every store that is given none. The commands set them.
 DEFAULT_OPTIONS: ContextVar[Mapping[str, Any] | None] = ContextVar("options", default=None)
+
+
+def checked_options(value: Any) -> dict[str, Any] | None:
+    """`storage_options`. The message leaves out the value, which may be a credential."""
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"storage_options must be a dict, not {type(value).__name__}")
+    return None if value is None else dict(value)
 
 
 def _by_place(
@@ -50,7 +58,8 @@ class FsspecStore(LocalStore):
         self._last: dict[str, Status] = {}
         self._failures: dict[str, OSError] = {}
         self._listing: Listing | None = None
-        self._client: Client | None = None  # of a store that counts for one pass
+        self._is_for_one_pass = False
+        self.tally = Tally()
         self._pending: set[Future[Any]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,13 +70,13 @@ class FsspecStore(LocalStore):
         vars(self).update(state)
 
     def client(self) -> Client:
-        return self._client or Client(self.options, self._answered, self.copies)
+        tally = self.tally if self._is_for_one_pass else Tally()
+        return Client(self.options, self._answered, self.copies, tally)
 
     def for_one_pass(self) -> "FsspecStore":
-        """The same store, whose `client()` counts from zero and whose files can be interrupted."""
+        """The same store, with a `tally` of its requests, and files that can be interrupted."""
         store = copy.copy(self)
-        vars(store).update(vars(self), _pending=set(), _client=None)
-        store._client = store.client()
+        vars(store).update(vars(self), _pending=set(), _is_for_one_pass=True, tally=Tally())
         return store
 
     def interrupt(self) -> None:
@@ -159,6 +168,9 @@ class FsspecStore(LocalStore):
     def read_all(self, spans: Sequence[Span]) -> list[bytes]:
         read = super().read
         return _by_place(spans, lambda span: span.path, lambda span: read(*span), self._read_remote)
+
+    def require_driver(self, url: str) -> None:
+        loop.wait(self.client().connect(url))
 
     def upload(self, source: str, url: str) -> None:
         """Copy a local file to a URL, where it appears only once it is whole."""

@@ -62,10 +62,10 @@ def find_gaps(paths: Iterable[str], siblings: Callable[[str], Iterable[str] | No
     """A sentence for each set of `-of-N` shards that is incomplete or stands beside another.
 
     `siblings` gives all the paths in a path's folder. A shard that is there, and that the user
-    just didn't choose, is no gap.
+    just didn't choose, is no gap. So a folder that can't be listed has none.
     """
     gaps = []
-    folders: dict[str, _Sets] = {}
+    folders: dict[str, _Sets | None] = {}
     for (start, end), totals in _sets_in(paths).items():
         folder = start.rpartition("/")[0]
         if len(totals) > 1:
@@ -75,8 +75,11 @@ def find_gaps(paths: Iterable[str], siblings: Callable[[str], Iterable[str] | No
             if len(spelt) >= int(total) or int(total) > _MOST_SHARDS:
                 continue
             if folder not in folders:
-                folders[folder] = _sets_in(siblings(start) or ())
-            numbers = set(map(int, spelt | folders[folder][start, end][total]))
+                listed = siblings(start)
+                folders[folder] = None if listed is None else _sets_in(listed)
+            if (there := folders[folder]) is None:
+                continue
+            numbers = set(map(int, spelt | there[start, end][total]))
             first, width = int(int(total) in numbers and 0 not in numbers), min(map(len, spelt))
             absent = (n for n in range(first, first + int(total)) if n not in numbers)
             if names_absent := [f"{start}{n:0{width}}-of-{total}{end}" for n in absent]:

@@ -26,6 +26,21 @@ class Diagnosis:
     advice: str
 
 
+def _of_network(read: Measurement, busy: str) -> Diagnosis:
+    stats = read.stats
+    evidence = (
+        f"{counted(stats.requests, 'request')} brought {size(stats.bytes_fetched)}"
+        + f", {stats.retries:,} had to be made again" * bool(stats.retries)
+        + f", and {busy}"
+    )
+    tries = ["cache_bytes, so that later epochs are local"]
+    if read.busy_cores < 0.75:
+        tries += ["a larger queue_depth and channel_bytes", "a machine nearer to the data"]
+    else:
+        tries += ["DataLoader workers, as one process's requests all run on one core"]
+    return Diagnosis("network", evidence, ", or ".join(tries))
+
+
 def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
     busy = f"{read.busy_cores:.1f} of {setting.cores} cores were busy"
     stats = read.stats
@@ -41,6 +56,8 @@ def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
             f"batches waited to be taken {stats.producer_wait_s / read.seconds:.0%} of the time",
             "use a larger batch_size",
         )
+    if stats.bytes_fetched and (read.busy_cores < 0.75 or read.bytes <= 1.05 * stats.bytes_read):
+        return _of_network(read, busy)
     if read.busy_cores < 0.75:
         tries = ["a deeper queue (--sweep 1,4,16,64,256 compares them)"]
         tries += ["shuffle=True, which reads whole blocks"] * setting.random_reads

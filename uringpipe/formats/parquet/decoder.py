@@ -13,7 +13,7 @@ from uringpipe.arrays import offsets_of
 from uringpipe.errors import CorruptRecordError, ParseError, printable
 from uringpipe.formats.parquet.arrow import arrow, null_rows
 from uringpipe.formats.parquet.columns import FileColumns, Selection
-from uringpipe.formats.parquet.files import UNREADABLE, is_damage, open_parquet
+from uringpipe.formats.parquet.files import UNREADABLE, expect_chunks, is_damage, open_parquet
 from uringpipe.formats.parquet.rows import Part, Slab
 from uringpipe.formats.parquet.segments import Overflows, segment_rows
 from uringpipe.formats.parquet.steps import Steps, safe_rows
@@ -93,6 +93,7 @@ class DecoderSettings:
     names: Names
     watch: Watch
     threads: int
+    ahead_bytes: int  # how far a remote file is fetched ahead
     segment_bytes: int
     batch_rows: int
     exact_segments: bool  # whether windows are made of the segments
@@ -135,6 +136,7 @@ class Decoder:
         group = file.metadata.row_group(number)
         chunks = {leaf: group.column(leaf) for leaf in columns.leaves}
         self.bytes_read += sum(chunk.total_compressed_size for chunk in chunks.values())
+        expect_chunks(file, chunks.values(), settings.ahead_bytes)
         safe = safe_rows(file, number, chunks, columns.added_row_bytes)
         roots = [column.path[0] for column in columns.columns.values()]
         segment = segment_rows(group, roots, settings.segment_bytes, settings.batch_rows)
@@ -227,9 +229,14 @@ class Decoder:
             for part in parts:
                 confirm = partial(self._settings.watch.confirm, part.file, self._path(part.file))
                 confirm()
-                for decoded in self._read(part):
-                    confirm()
-                    yield decoded
-                    del decoded
+                try:
+                    for decoded in self._read(part):
+                        confirm()
+                        yield decoded
+                        del decoded
+                except OSError as error:
+                    if error.errno == errno.ESTALE:  # as a remote file that has changed gives
+                        confirm()
+                    raise
         finally:
             self.close()

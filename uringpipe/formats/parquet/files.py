@@ -1,5 +1,6 @@
 """Opens Parquet files in a store, and lists their row groups."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +11,15 @@ import numpy as np
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.errors import CorruptRecordError, import_extra, printable
 from uringpipe.formats.parquet.arrow import arrow
-from uringpipe.storage.store import Store
+from uringpipe.storage.network.file import RemoteFile
+from uringpipe.storage.store import Status, Store
 
 UNREADABLE = -1
 
 READING = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
+
+_FOOTERS_BYTES = 16 << 20
+_footers: dict[tuple[str, Status], bytes] = {}  # of the remote files that were opened lately
 
 
 def is_damage(error: Exception) -> bool:
@@ -25,30 +30,44 @@ def is_damage(error: Exception) -> bool:
     return arrows or isinstance(error, arrow().ArrowException)
 
 
-class _StorageError(OSError):
-    """From a file system, and so never taken for damage."""
+def _remote_metadata(store: Store, path: str, source: Any) -> Any:
+    """Arrow would fetch 64 KiB for it, each time that a shuffled pass came back to the file."""
+    status = store.last_status(path)
+    key = store.real_name(path), status
+    if (footer := _footers.get(key)) is None:
+        source.seek(max(0, status.size - 8))
+        end = source.read(8)
+        length = int.from_bytes(end[:4], "little")
+        if end[4:] != b"PAR1" or length > status.size - 8:
+            return None  # Arrow says what is wrong
+        source.seek(status.size - 8 - length)
+        footer = source.read(length) + end
+        if sum(map(len, list(_footers.values()))) > _FOOTERS_BYTES:
+            _footers.clear()
+        if status.mtime_ns:
+            _footers[key] = footer
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    return parquet.read_metadata(arrow().BufferReader(b"PAR1" + footer))
 
 
-class _RemoteFile:
-    def __init__(self, file: Any) -> None:
-        self._file = file
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def read(self, size: int = -1) -> Any:
-        try:
-            return self._file.read(size)
-        except OSError as error:
-            raise _StorageError(*error.args) if is_damage(error) else error from error.__cause__
+def expect_chunks(file: Any, chunks: Iterable[Any], most_bytes: int) -> None:
+    """Have a remote file fetch these column chunks ahead of Arrow's reads."""
+    if isinstance(file.source, RemoteFile):
+        spans = []
+        for chunk in chunks:
+            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or 1 << 62)
+            spans.append((start, start + chunk.total_compressed_size))
+        file.source.expect(spans, most_bytes)
 
 
 def open_parquet(store: Store, path: str) -> Any:
     """A ParquetFile, which `close(force=True)` closes."""
     parquet = import_extra("pyarrow.parquet", "parquet")
-    source = arrow().OSFile(path) if store.is_local(path) else _RemoteFile(store.open(path))
+    is_local = store.is_local(path)
+    source = arrow().OSFile(path) if is_local else store.open(path)
     try:
-        file = parquet.ParquetFile(source, **READING)
+        metadata = None if is_local else _remote_metadata(store, path, source)
+        file = parquet.ParquetFile(source, metadata=metadata, **READING)
     except Exception as error:
         source.close()
         if not is_damage(error):

@@ -1,7 +1,7 @@
 """Parquet files as a source of rows. pyarrow decodes them on a thread, ahead of the consumer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -22,8 +22,8 @@ from uringpipe.runtime.native_source import GROUP_RECORDS, Names
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Work, ready
 from uringpipe.runtime.splitting import cut_up
+from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Watch
-from uringpipe.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class ParquetSource:
     def __init__(
         self,
         plan: Plan[Part],
-        store: Store,
+        store: FsspecStore,
         columns: Columns,
         names: Names,
         watch: Watch,
@@ -67,9 +67,11 @@ class ParquetSource:
         self.limit = plan.limit
         self._how, self._records = plan.arrangement, plan.records or 0
         self._names, self._context = names, context
+        store = self._store = store.for_one_pass()
         self._size = context.options.batch_size or GROUP_RECORDS
         settings = DecoderSettings(
             *(store, columns, names, watch, context.threads),
+            ahead_bytes=context.source_bytes // 4,
             segment_bytes=min(SLAB_BYTES, self._how.window_bytes or SLAB_BYTES),
             batch_rows=context.options.batch_size or 1,
             exact_segments=bool(self._how.window_bytes),
@@ -81,6 +83,7 @@ class ParquetSource:
         self._rows: Iterator[Rows] = iter(())
         self._threads = OrderedPool(
             self._next_work,
+            interrupt=store.interrupt,
             on_exit=self._release,
             threads=1,
             most_jobs=16,
@@ -165,6 +168,7 @@ class ParquetSource:
     def stats(self) -> dict[str, Any]:
         bytes_read = sum(decoder.bytes_read for decoder in self._decoders)
         return {
+            **asdict(self._store.tally),
             "backend": "pyarrow",
             "bytes_read": bytes_read,
             "max_reads_in_flight": int(bytes_read > 0),

@@ -67,8 +67,8 @@ def retry_seconds() -> float:
 class Attempts:
     """`answered` holds the servers that have answered, and is shared with the store."""
 
-    def __init__(self, options: Mapping[str, Any], answered: set[str]) -> None:
-        self.tally = Tally()
+    def __init__(self, options: Mapping[str, Any], answered: set[str], tally: Tally) -> None:
+        self.tally = tally
         self._options, self._answered = options, answered
         self._retry_s = retry_seconds()
 

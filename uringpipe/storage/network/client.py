@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from uringpipe.storage.network.attempts import Attempts
+from uringpipe.storage.network.attempts import Attempts, Tally
 from uringpipe.storage.network.copies import Copies, Name
 from uringpipe.storage.network.driver import NO_VERSION, Driver, Entries
 from uringpipe.storage.network.drivers import driver_for
@@ -22,18 +22,21 @@ def real_name(url: str, options: Mapping[str, Any]) -> str:
 
 
 class Client:
-    """It counts its own requests, so each pass has one. Its coroutines run on fsspec's loop."""
+    """Its coroutines run on fsspec's loop, and count their requests in `tally`."""
 
     def __init__(
-        self, options: Mapping[str, Any], answered: set[str], copies: Copies | None
+        self, options: Mapping[str, Any], answered: set[str], copies: Copies | None, tally: Tally
     ) -> None:
         self._options, self.copies = options, copies
         self._options_text = hashlib.sha256(ascii(options).encode()).hexdigest()
-        self._attempts = Attempts(options, answered)
-        self.tally = self._attempts.tally
+        self._attempts = Attempts(options, answered, tally)
+        self.tally = tally
 
     def _driver(self, url: str) -> Awaitable[Driver]:
         return driver_for(url, self._options, self._options_text)
+
+    async def connect(self, url: str) -> None:
+        await self._driver(url)
 
     def name_of(self, url: str) -> Name:
         return Name.of(real_name(split(url)[0], self._options), real_name(url, self._options))

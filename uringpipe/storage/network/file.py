@@ -3,8 +3,10 @@
 import errno
 import io
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass, field
 from typing import Any
 
 from uringpipe.storage.network import loop
@@ -12,6 +14,19 @@ from uringpipe.storage.network.client import Client
 from uringpipe.storage.store import Status
 
 _STEP_BYTES = 1 << 20
+_LARGEST_REQUEST_BYTES = 8 << 20
+_MOST_STEPS_AHEAD = 16
+# A reader may look into the start of a region, and then begin again.
+_STEPS_BEHIND = 3
+
+
+@dataclass
+class _Region:
+    """Bytes that will be read from first to last. They are fetched in numbered steps."""
+
+    start: int
+    stop: int
+    steps: dict[int, "Future[tuple[bytes, Status]]"] = field(default_factory=dict)
 
 
 class RemoteFile(io.RawIOBase):
@@ -30,10 +45,9 @@ class RemoteFile(io.RawIOBase):
     ) -> None:
         self._client, self._url, self._status = client, url, status
         self._on_change, self._pending = on_change, pending
-        self._position = 0
-        self._ahead: dict[range, Future[tuple[bytes, Status]]] = {}
-        self._expected: list[range] = []
-        self._most_ahead_bytes = 0
+        self._position, self._pid = 0, os.getpid()
+        self._regions: list[_Region] = []
+        self._steps_ahead = 0
 
     def readable(self) -> bool:
         return True
@@ -63,14 +77,59 @@ class RemoteFile(io.RawIOBase):
         finally:
             future.cancel()
 
+    def expect(self, spans: Iterable[tuple[int, int]], most_bytes: int) -> None:
+        """Fetch ahead in these ranges, each a start and a stop, in place of those given before."""
+        for region in self._regions:
+            for future in region.steps.values():
+                future.cancel()
+        self._regions = regions = []
+        for start, stop in sorted(spans):
+            start, stop = max(start, 0), min(stop, self._status.size)
+            if regions and regions[-1].stop == start and stop - regions[-1].start <= _STEP_BYTES:
+                regions[-1].stop = stop
+            elif start < stop:
+                regions.append(_Region(start, stop))
+        fitting = most_bytes // _STEP_BYTES // max(len(regions), 1)
+        self._steps_ahead = min(fitting, _MOST_STEPS_AHEAD)
+        for region in regions:
+            self._move(region, 0, 0)
+
+    def _move(self, region: _Region, first: int, last: int) -> None:
+        for step in [step for step in region.steps if step < first - _STEPS_BEHIND]:
+            region.steps.pop(step).cancel()
+        for step in range(first, last + 1 + self._steps_ahead):
+            start = region.start + step * _STEP_BYTES
+            if step not in region.steps and start < region.stop:
+                region.steps[step] = self._start(range(start, min(start + _STEP_BYTES, region.stop)))
+
+    def _read_expected(self, start: int, stop: int) -> bytes | None:
+        place = bisect_right(self._regions, start, key=lambda region: region.start)
+        if not place or not start < stop <= (region := self._regions[place - 1]).stop:
+            return None
+        start, stop = start - region.start, stop - region.start
+        first, last = start // _STEP_BYTES, (stop - 1) // _STEP_BYTES
+        self._move(region, first, last)
+        return b"".join(
+            memoryview(self._result(region.steps[step]))[
+                max(0, start - step * _STEP_BYTES) : stop - step * _STEP_BYTES
+            ]
+            for step in range(first, last + 1)
+        )
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            self.expect((), 0)
+        super().close()
+
     def read(self, size: int | None = -1) -> bytes:
         at, end = self._position, self._status.size
         stop = end if size is None or size < 0 else min(end, at + size)
-        futures = [
-            self._start(range(start, min(stop, start + 8 * _STEP_BYTES)))
-            for start in range(at, stop, 8 * _STEP_BYTES)
-        ]
-        data = b"".join(map(self._result, futures))
+        if (data := self._read_expected(at, stop)) is None:
+            parts = [
+                range(start, min(stop, start + _LARGEST_REQUEST_BYTES))
+                for start in range(at, stop, _LARGEST_REQUEST_BYTES)
+            ]
+            data = b"".join(self._result(self._start(part)) for part in parts)
         self._position += len(data)
         return data
 

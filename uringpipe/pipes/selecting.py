@@ -1,0 +1,125 @@
+"""Pipes that can read chosen records: `records=`, `split` and `as_map`."""
+
+from collections.abc import Generator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from uringpipe import arguments
+from uringpipe.arrays import Ints
+from uringpipe.pipes.base import Local
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.sharded import NEEDS_LIST
+from uringpipe.plan.keys import Words
+from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
+from uringpipe.plan.request import Request
+from uringpipe.plan.shards import Consumer, Position
+from uringpipe.plan.subsets import Spans, Subset
+from uringpipe.runtime.context import Context
+from uringpipe.runtime.map_dataset import MapDataset
+from uringpipe.runtime.reading_pass import ReadingPass
+from uringpipe.runtime.rows import Source
+from uringpipe.storage.file_set import FileSet
+
+Self = TypeVar("Self", bound="SelectingPipe")
+
+# What a map-style data set leaves to its loader. It can't skip a record that it was asked for.
+_FOR_MAP = {
+    **dict.fromkeys(("batch_size", "collate", "rank", "world_size")),
+    **dict.fromkeys(("shuffle", "shard", "drop_last"), False),
+    "on_error": "raise",
+}
+
+
+class SelectingPipe(ReadingPipe):
+    # What each kind of pipe supplies.
+
+    def _whole(self, files: FileSet) -> Spans:
+        """The records that `records=` chooses among."""
+        raise NotImplementedError
+
+    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
+        """A source of these records of the whole data set. `keys` seed their random draws."""
+        raise NotImplementedError
+
+    def _check_random_access(self, files: FileSet) -> None:
+        """Raise ValueError if `_fetch` can't read these files."""
+
+    # Subsets.
+
+    def _lacks_subsets(self) -> str | None:
+        return NEEDS_LIST if self._upstream is not None and not self.options.shard else None
+
+    def _subset(self, files: FileSet) -> Subset:
+        whole, runtime = self._whole(files), self._runtime
+        if runtime.subset is None or runtime.subset[0] != len(whole):
+            runtime.subset = len(whole), whole.select(self.options.records)
+        return runtime.subset[1]
+
+    def _count(self) -> int:
+        return len(self._subset(self._look()))
+
+    def split(self: Self, lengths: Sequence[float], seed: int = 0) -> list[Self]:
+        """Pipes over disjoint random subsets that together hold all of this pipe's records.
+
+        `lengths` are fractions that add up to 1, or counts that add up to the number of records.
+        The subsets depend only on those and on `seed`, so every rank gets the same ones. Each pipe
+        has this one's options, and keeps its records in this one's order.
+        """
+        if cause := self._lacks_subsets():
+            raise ValueError(f"split() is unavailable: {cause}")
+        seed, records = arguments.seed(seed), self.options.records
+        # The parts' numbers count among the same records as this pipe's own do.
+        own = Spans.over([(0, len(self._whole(self._look())))]).select(records)
+        parts = split_positions(part_sizes(lengths, len(own)), seed)
+        numbers = parts if records is None else map(own.at, parts)
+        return [self.replace(records=RecordNumbers(part)) for part in numbers]
+
+    # Random access.
+
+    def as_map(self) -> MapDataset:
+        """A map-style `Dataset` of this pipe's single records, for samplers and trainers.
+
+        It neither shards, shuffles nor batches, and a record that can't be read always raises.
+        Random draws come from torch's generator. The files must not be compressed.
+        """
+        if cause := self._lacks_subsets():
+            raise ValueError(f"as_map() is unavailable: {cause}")
+        return MapDataset(_RandomAccess(self.replace(**_FOR_MAP)))
+
+
+class _RandomAccess:
+    """Reads a pipe's records by position. Between two calls it has no thread and no open file."""
+
+    def __init__(self, pipe: SelectingPipe) -> None:
+        self._pipe = pipe
+        self._opened: Local[tuple[FileSet, Subset]] = Local()
+        self._identity: dict[str, Any] | None = None
+        self.length = len(self._opened.get(self._open)[1])
+
+    def _open(self) -> tuple[FileSet, Subset]:
+        """Once in each process, as looking at every file would take longer than reading a batch."""
+        pipe, files = self._pipe, self._pipe._look()
+        pipe._check_random_access(files)
+        identity = pipe._identity(files)
+        if self._identity and self._identity["files"] != identity["files"]:
+            raise ValueError("the files have changed since as_map() was called")
+        self._identity = identity
+        return files, pipe._subset(files)
+
+    def read(self, positions: Ints, collated: bool) -> Generator[Any, None, None]:
+        pipe, options, count = self._pipe, self._pipe.options, len(positions)
+        files, subset = self._opened.get(self._open)
+        worker, shaper = get_worker_info(), pipe._shaper()
+        request = Request(
+            *(False, options.shuffle_bytes, options.seed, 0, Consumer(), pipe._batching),
+            *(Position(), worker.num_workers if worker else 1),
+        )
+        context = pipe._context(request, None, shaper, count * collated)
+        keys = None
+        if shaper.decode or options.transform:
+            keys = torch.randint(2**63 - 1, (count,), device="cpu").numpy().view(np.uint64)
+        source = pipe._fetch(files, subset.at(positions), keys, context)
+        return ReadingPass(source, shaper, context).items()

@@ -1,10 +1,12 @@
+import functools
+import operator
 import threading
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
-from data_sets import ID, ids, numbered, plain, until_error, wait_until
+from data_sets import ID, ids, numbered, plain, until_error, wait_until, write
 from pictures import encode, picture
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
@@ -151,3 +153,34 @@ def test_single_images_are_held_to_the_channel(tmp_path, feature):
     assert ids(islice(pipe, 100)) == rest[:100] and pipe.stats().max_channel_bytes <= 16 << 20
     pipe.load_state_dict(pipe.state_dict())
     assert ids(pipe) == rest[100:]
+
+
+class Doubling(torch.nn.Module):
+    def forward(self, record):
+        return record * 2
+
+
+class Drawing(torch.nn.Module):
+    def forward(self, record, rng):
+        return record * 2, type(rng)
+
+
+def passing_on(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+
+def test_a_transform_gets_rng_only_if_it_takes_it(tmp_path):
+    def first(transform):
+        return next(iter(up.RecordPipe(write(tmp_path / "a", [b"ab"]), transform=transform)))
+
+    ones = [
+        lambda r: r * 2,
+        Doubling(),
+        torch.nn.Sequential(Doubling()),
+        passing_on(lambda r: r * 2),
+    ]
+    ones += [functools.partial(lambda r, n: r * n, n=2), operator.methodcaller("__mul__", 2)]
+    assert [first(one) for one in ones] == [b"abab"] * len(ones)
+    assert first(len) == 2 and first(bytearray) == b"ab"
+    twos = [Drawing(), lambda r, rng=None: (r * 2, type(rng)), lambda *a: (a[0] * 2, type(a[1]))]
+    assert [first(two) for two in twos] == [(b"abab", np.random.Generator)] * len(twos)

@@ -11,6 +11,7 @@ import numpy as np
 from uringpipe.errors import ParseError
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw
+from uringpipe.runtime.calling import with_rng
 from uringpipe.runtime.collate import collate_transformed
 from uringpipe.runtime.context import Context, Stats
 from uringpipe.runtime.groups import Groups
@@ -51,6 +52,7 @@ class ReadingPass:
             and context.options.transform is None
             and shaper.as_records is split
         )
+        self._transform_one = context.options.transform and with_rng(context.options.transform)
         self._parsed = False
         self._first_parse_error: Exception | None = None
         self._groups = Groups(source, context.channel_bytes // 16)
@@ -88,7 +90,7 @@ class ReadingPass:
             return self._shape(rows)
         columns, rows.columns = rows.columns, list(self._shaper.as_records(rows.columns))
         if options.transform is not None:
-            yield from self._transform(rows, options.transform)
+            yield from self._transform(rows, self._transform_one)
         if options.batch_size and rows.count and not rows.error:
             records = rows.columns
             rows.columns = (

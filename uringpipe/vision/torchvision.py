@@ -1,0 +1,50 @@
+"""Recognises torchvision's transforms without importing it, and runs them with a record's draws."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from uringpipe.vision.torch_draws import OwnDraws
+
+_FIRST_API = "torchvision.transforms.transforms"
+
+
+def parts_of(transform: Any) -> Iterator[Any]:
+    """The transform, and all that it is composed of."""
+    yield transform
+    is_sequence = isinstance(transform, torch.nn.Sequential)
+    children = transform if is_sequence else getattr(transform, "transforms", ())
+    if isinstance(children, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
+        for child in children:
+            yield from parts_of(child)
+
+
+def is_torchvision(transform: Any) -> bool:
+    if isinstance(transform, partial):
+        return is_torchvision(transform.func)
+    if isinstance(transform, torch.nn.Sequential):
+        return any(map(is_torchvision, transform))
+    modules = (getattr(each, "__module__", None) for each in (transform, *type(transform).__mro__))
+    return any(str(module).startswith("torchvision.") for module in modules)
+
+
+def is_first_api(transform: Any) -> bool:
+    """Whether it is from `torchvision.transforms`, which knows only images, and not from `v2`."""
+    return type(transform).__module__ == _FIRST_API
+
+
+def check_seedable(transform: Any) -> None:
+    for part in filter(is_first_api, parts_of(transform)):
+        if (name := type(part).__name__) in ("RandomChoice", "RandomOrder"):
+            raise TypeError(
+                f"torchvision.transforms.{name} draws from Python's global generator, which can't "
+                f"be seeded for each record: use torchvision.transforms.v2.{name}"
+            )
+
+
+def call_seeded(transform: Any, sample: Any, rng: np.random.Generator) -> Any:
+    with OwnDraws(rng):
+        return transform(sample)

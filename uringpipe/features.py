@@ -142,6 +142,7 @@ class ImageFeature(_Spec):
 
     `resize` sets the shorter side first. `crop` is None (stretch), "center", "random" or
     "random_resized", the last within `scale` and `ratio`. `flip` mirrors half of the images.
+    `antialias=True` gives what torchvision gives on a Pillow image.
     """
 
     size: tuple[int, int] | None = None
@@ -155,6 +156,7 @@ class ImageFeature(_Spec):
     mode: str = "rgb"
     layout: str = "chw"
     key: str | None = None
+    antialias: bool = False
 
     def __post_init__(self) -> None:
         arguments.choice("crop", self.crop, None, "center", "random", "random_resized")
@@ -173,7 +175,12 @@ class ImageFeature(_Spec):
             scale=_checked_range("scale", self.scale, 1),
             ratio=_checked_range("ratio", self.ratio, 1e6),
             flip=arguments.flag("flip", self.flip),
+            antialias=arguments.flag("antialias", self.antialias),
         )
+        if self.antialias and self.interpolation == "area":
+            raise ValueError(
+                "antialias=True takes interpolation 'nearest', 'linear' or 'cubic', not 'area'"
+            )
 
 
 Item: TypeAlias = FixedLenFeature | RawFeature | ImageFeature

@@ -68,6 +68,14 @@ def _read_pairs(store: Store, path: str) -> Ints:
     )
 
 
+def _misses(pairs: Ints, store: Store, data_path: str) -> int:
+    """How many of a few entries don't lead to a record of their size."""
+    return sum(
+        int.from_bytes(store.read(data_path, offset, 8), "little") != size - 16
+        for offset, size in pairs[:: max(1, len(pairs) // 16)].tolist()
+    )
+
+
 def _mismatch(pairs: Ints, store: Store, data_path: str, data_bytes: int) -> str | None:
     offsets, sizes = pairs.T
     expected = np.cumsum(sizes) - sizes
@@ -76,21 +84,30 @@ def _mismatch(pairs: Ints, store: Store, data_path: str, data_bytes: int) -> str
     if (covered := int(sizes.sum())) != data_bytes:
         return f"it covers {covered} bytes, and the file has {data_bytes} (or is compressed)"
     # One wrong length may be a damaged record, which reading will report or skip.
-    samples = pairs[:: max(1, len(pairs) // 16)].tolist()
-    misses = sum(
-        int.from_bytes(store.read(data_path, offset, 8), "little") != size - 16
-        for offset, size in samples
-    )
-    return "the records don't start where it says" if misses > 1 else None
+    return "the records don't start where it says" if _misses(pairs, store, data_path) > 1 else None
+
+
+def _lists_some(pairs: Ints, store: Store, data_path: str, data_bytes: int) -> bool:
+    """Whether entries that don't cover the file in order are records of it all the same."""
+    offsets, sizes = pairs.T
+    in_order = np.array_equal(offsets, np.cumsum(sizes) - sizes)
+    if (in_order and sizes.sum() >= data_bytes) or (offsets < 0).any():
+        return False
+    return bool((offsets + sizes <= data_bytes).all()) and not _misses(pairs, store, data_path)
 
 
 def read_idx(path: str, snapshot: Snapshot, file: int) -> Scanned:
     store, data_path = snapshot.store, snapshot.paths[file]
     pairs = _read_pairs(store, path)
-    if cause := _mismatch(pairs, store, data_path, int(snapshot.sizes[file])):
+    data_bytes = int(snapshot.sizes[file])
+    if cause := _mismatch(pairs, store, data_path, data_bytes):
+        advice = (
+            ". An index must list all of a file's records, in order; to read only some, or in "
+            "another order, give their numbers as records="
+        ) * _lists_some(pairs, store, data_path, data_bytes)
         raise CorruptRecordError(
             f"the index {printable(path)} doesn't match {printable(data_path)}: {cause}. The "
-            "index is stale, or for another file: make it again, or leave index= out"
+            f"index is stale, or for another file: make it again, or leave index= out{advice}"
         )
     return Scanned(Summary(PLAIN, len(pairs), 0), pairs[:, 0].copy())
 

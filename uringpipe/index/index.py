@@ -150,6 +150,13 @@ class Index:
         result[inner] = found
         return result
 
+    def record_bytes(self, numbers: Ints) -> Ints:
+        """The size of these records of the data set, with their framing."""
+        files = np.searchsorted(self.bounds, numbers, "right") - 1
+        within = numbers - self.bounds[files]
+        sizes: Ints = self.offsets(files, within + 1) - self.offsets(files, within)
+        return sizes
+
     def bounds_of(self, file: int) -> Iterator[Ints]:
         """A plain file's offsets in pieces, each ending with the end of its last record."""
         for numbers in pieces(0, int(self.counts[file])):

@@ -261,6 +261,12 @@ class PipeDataset(IterableDataset[Any]):
     def replace(self, **options: Any) -> "PipeDataset":
         return PipeDataset(self._pipe.replace(**options))
 
+    def split(self, lengths: Any, seed: int = 0) -> "list[PipeDataset]":
+        return list(map(PipeDataset, self._pipe.split(lengths, seed)))
+
+    def as_map(self) -> Any:
+        return self._pipe.as_map()
+
     def stats(self) -> Any:
         return self._pipe.stats()
 

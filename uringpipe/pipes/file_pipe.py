@@ -1,7 +1,7 @@
 """The pipe of whole files."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,11 +12,12 @@ from torch.utils.data import functional_datapipe
 from uringpipe.arrays import Ints
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, loose_extents
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import order
 from uringpipe.plan.keys import Permutation, Words, hashed, key_of
 from uringpipe.plan.plans import Plan, plan_single_reads
 from uringpipe.plan.request import Request
+from uringpipe.plan.subsets import Spans
 from uringpipe.runtime.context import Context
 from uringpipe.runtime.native_source import Files, NativeSource, engine_settings
 from uringpipe.runtime.rows import Rows, Source
@@ -73,15 +74,6 @@ class _Parts:
         rows.columns = (paths, *map(batch.take_payloads, range(self.count)))
 
 
-def _listed_files(runs: Iterable[order.Runs]) -> Iterator[Ints]:
-    for starts, counts in runs:
-        if (counts == 1).all():
-            yield starts
-        else:
-            for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
-                yield from order.pieces(start, start + count)
-
-
 def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
     size = _STREAMED_SHUFFLE_FILES if request.shuffle else _STREAMED_FILES
     for turn, group in enumerate(in_groups(paths, lambda _: 1 / size)):
@@ -91,7 +83,7 @@ def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
 
 
 @functional_datapipe("read_files")
-class FilePipe(ReadingPipe):
+class FilePipe(SelectingPipe):
     """Yields `(path, data, *sidecar_data)` for each file; with a `batch_size`, a tuple of columns.
 
     A sidecar such as ".txt" replaces the file's last suffix. Directories are read with their
@@ -118,8 +110,8 @@ class FilePipe(ReadingPipe):
     def _can_change_world(self) -> bool:
         return True
 
-    def _count(self) -> int:
-        return len(self._look().paths)
+    def _whole(self, files: FileSet) -> Spans:
+        return Spans.over([(0, len(files.paths))])
 
     def _identify(self, files: FileSet) -> dict[str, Any]:
         paths, contents = files.paths.absolute(), None
@@ -136,12 +128,20 @@ class FilePipe(ReadingPipe):
         if self._files is None:
             paths = self._streamed_paths()
             parts = _Parts(paths, self._sidecars, os.getcwd())
-            plan = Plan(_streamed_files(paths, request))
-        else:
-            listed = self._files.paths
-            parts = _Parts(listed, self._sidecars, listed.folder)
-            runs = plan_single_reads(len(listed), request)
-            plan = Plan(_listed_files(runs.pieces), runs.arrangement, runs.limit)
+            return self._read(Plan(_streamed_files(paths, request)), parts, context)
+        subset = self._subset(self._files)
+        plan = plan_single_reads(len(subset), request).expand(order.numbers_in).map(subset.at)
+        return self._read(plan, self._listed_parts(self._files), context)
+
+    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
+        return self._read(Plan(iter([numbers])), self._listed_parts(files), context, keys)
+
+    def _listed_parts(self, files: FileSet) -> _Parts:
+        return _Parts(files.paths, self._sidecars, files.paths.folder)
+
+    def _read(
+        self, plan: Plan[Ints], parts: _Parts, context: Context, keys: Words | None = None
+    ) -> Source:
         settings = replace(engine_settings(context, plan.arrangement), parts=parts.count)
-        files = Files(self._store, parts)
+        files = Files(self._store, parts, keys=keys)
         return NativeSource(plan.map(parts.piece), settings, files, context, parts.fill)

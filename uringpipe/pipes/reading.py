@@ -2,13 +2,13 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-from torch.utils.data import IterDataPipe
+from torch.utils.data import Dataset, IterDataPipe
 
 from uringpipe.distributed import cores
 from uringpipe.distributed.epochs import Epochs
@@ -19,6 +19,7 @@ from uringpipe.pipes.sharded import NEEDS_LIST, ShardedPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
+from uringpipe.plan.subsets import Subset
 from uringpipe.runtime.context import Context, Stats
 from uringpipe.runtime.cursor import Cursor
 from uringpipe.runtime.options import Options, changed
@@ -37,6 +38,7 @@ class _Runtime:
     def __init__(self, pool: BufferPool) -> None:
         self.pool = pool
         self.last: ReadingPass | None = None
+        self.subset: tuple[int, Subset] | None = None  # with how many records it was chosen among
 
 
 def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
@@ -87,6 +89,8 @@ class ReadingPipe(ShardedPipe):
     # Options.
 
     def _accept_options(self) -> None:
+        if self.options.records is not None and (cause := self._lacks_subsets()):
+            raise ValueError(f"records= is unavailable: {cause}")
         if self._upstream is not None and self.options.shard:
             self._list(self._upstream)
             self._upstream = None
@@ -122,6 +126,20 @@ class ReadingPipe(ShardedPipe):
         with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
             copied.update(marks)
         return pipe
+
+    # Subsets, which `SelectingPipe` supplies.
+
+    def _lacks_subsets(self) -> str | None:
+        """Why this pipe can't read chosen records, if it can't."""
+        return f"{type(self).__name__} can't read single records; give each part its own files"
+
+    def split(self: Self, lengths: Sequence[float], seed: int = 0) -> list[Self]:
+        """Not available for this kind of pipe."""
+        raise TypeError(f"split() is unavailable: {self._lacks_subsets()}")
+
+    def as_map(self) -> Dataset[Any]:
+        """Not available for this kind of pipe."""
+        raise TypeError(f"as_map() is unavailable: {self._lacks_subsets()}")
 
     # The files.
 
@@ -181,26 +199,33 @@ class ReadingPipe(ShardedPipe):
             self._cursor.settings(partial(self._settings_for, files))
 
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
-        options, shaper = self.options, self._shaper()
+        shaper = self._shaper()
         self._check_split(epoch, alone, host)
         self._note_files(resumes=position is not None)
         worker = None if alone else self._ranks.worker()
         request = self._request(epoch, position, worker, host)
+        collated_size = host.batch_size * (host.collates_unseen and not self.options.batch_size)
+        context = self._context(request, worker, shaper, collated_size)
+        self._runtime.last = ReadingPass(self._source(context), shaper, context)
+        return self._runtime.last
+
+    def _context(
+        self, request: Request, worker: tuple[int, int] | None, shaper: Shaper, collated_size: int
+    ) -> Context:
+        options = self.options
         own_cores = cores.cores_for_rank((self._ranks.in_group() or (0, 1))[1])
         work = (shaper.decode, options.transform, options.collate)
-        context = Context(
+        return Context(
             options,
             request,
             self._runtime.pool,
             worker=list(worker) if worker else None,
             threads=options.threads or max(1, own_cores // request.workers),
             channel_bytes=max(1, options.channel_bytes // request.workers),
-            collated_size=host.batch_size * (host.collates_unseen and not options.batch_size),
+            collated_size=collated_size,
             threaded=any(function is not None for function in work),
             any_record_parses=self._parse_check(request),
         )
-        self._runtime.last = ReadingPass(self._source(context), shaper, context)
-        return self._runtime.last
 
     def _parse_check(self, request: Request) -> Callable[[], bool] | None:
         """For a pass that skips all that it reads: whether the rest of the data set is better."""
@@ -230,6 +255,7 @@ class ReadingPipe(ShardedPipe):
             **{name: getattr(options, name) for name in names},
             "shuffle_bytes": options.shuffle_bytes if options.shuffle is True else None,
             "index": options.index is not False,
+            **self._subset_settings(),
         }
 
     def _settings_for(self, files: FileSet) -> dict[str, Any]:

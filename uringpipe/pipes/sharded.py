@@ -15,6 +15,7 @@ from uringpipe.distributed.frameworks import Host
 from uringpipe.distributed.ranks import RankFinder
 from uringpipe.pipes.base import Pipe
 from uringpipe.plan import state as states
+from uringpipe.plan.records import describe
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Batching, Consumer, Position, is_miscounted, rank_share
 from uringpipe.runtime.options import Options
@@ -40,8 +41,13 @@ class ShardedPipe(Pipe):
         self._made_in_worker = get_worker_info() is not None
 
     def _count(self) -> int:
-        """The records in all the files."""
+        """The records in an epoch, over all ranks."""
         raise NotImplementedError
+
+    def _subset_settings(self) -> dict[str, Any]:
+        """What tells this pipe's records from others of the same files. Empty if it has all."""
+        records = self.options.records
+        return {} if records is None else {"records": describe(records)}
 
     @property
     def _can_change_world(self) -> bool:
@@ -89,7 +95,13 @@ class ShardedPipe(Pipe):
             and worker.num_workers > 1
         ):
             order = (options.shuffle, options.seed, epoch) if options.shuffle else None
-            description = self._files.paths.absolute(), self._rank(), self._batching, order
+            description = (
+                self._files.paths.absolute(),
+                self._rank(),
+                self._batching,
+                order,
+                self._subset_settings(),
+            )
             check_same_pipe(worker, rounds.round_name(0)[-1], description)
 
     def _check_ranks_keep_step(self, host: Host) -> None:

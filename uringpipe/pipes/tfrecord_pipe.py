@@ -1,7 +1,7 @@
 """Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,19 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from uringpipe.arrays import Ints
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
+from uringpipe.index.declared import Declared, Unscanned
 from uringpipe.index.idx import match_files
 from uringpipe.index.index import Index
+from uringpipe.index.picking import extents_of
 from uringpipe.index.scan import Scanner
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import plans
+from uringpipe.plan.keys import Words
+from uringpipe.plan.order import Runs
 from uringpipe.plan.plans import Plan
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
+from uringpipe.plan.subsets import Spans
 from uringpipe.runtime.context import Context
 from uringpipe.runtime.native_source import (
     GROUP_RECORDS,
@@ -32,6 +38,7 @@ from uringpipe.runtime.native_source import (
     NativeSource,
     engine_settings,
 )
+from uringpipe.runtime.options import Options
 from uringpipe.runtime.rows import Source
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
@@ -50,12 +57,36 @@ def _streamed_pieces(paths: StreamedPaths, store: Store, codec: int) -> Iterator
         yield file_extents(snapshot, np.zeros(1, np.int64), codec=codec, file=file)
 
 
-class TFRecordPipe(ReadingPipe):
+def _load_index(
+    files: FileSet, options: Options, idx_paths: list[str] | None, declared: Declared | None
+) -> Index:
+    snapshot, seen = files.snapshot, files.seen
+    if seen.catalog is None:
+        scanner = Scanner(
+            options.compression,
+            options.max_record_bytes,
+            options.backend,
+            options.queue_depth,
+            # The other processes of this machine wait for a scan, so it may have their cores.
+            options.threads or usable_cores(),
+        )
+        found = Index(snapshot, scanner, idx_paths)
+        if declared:
+            declared.check(snapshot.paths, found.counts)
+        seen.catalog = found
+    index: Index = seen.catalog
+    return index
+
+
+class TFRecordPipe(SelectingPipe):
     _KIND = "tfrecord"
 
     # The readers in `compat` count these in records. Zero leaves them to the options, in bytes.
     _channel_records = 0
     _window_records = 0
+
+    # A subclass that knows its files' counts sets this before it calls `__init__`.
+    _declared: Declared | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -85,48 +116,81 @@ class TFRecordPipe(ReadingPipe):
 
     @property
     def _can_change_world(self) -> bool:
-        return super()._can_change_world and self.options.index is not False
+        return super()._can_change_world and self._has_length
+
+    @property
+    def _has_length(self) -> bool:
+        return super()._has_length or self._declared is not None
+
+    def _subset_settings(self) -> dict[str, Any]:
+        declared = {"declared": self._declared.digest} if self._declared else {}
+        return {**declared, **super()._subset_settings()}
 
     def _identify(self, files: FileSet) -> dict[str, Any]:
         paths, sizes = files.snapshot.paths, files.snapshot.sizes
         return {"files": fingerprint(paths, sizes.tobytes(), sample_contents(files.store, paths))}
 
+    def _indexer(self, files: FileSet) -> Callable[[], Index]:
+        """Gets the index later, without referring to the pipe."""
+        return partial(_load_index, files, self.options, self._idx_paths, self._declared)
+
     def _index(self, files: FileSet) -> Index:
-        options, snapshot, seen = self.options, files.snapshot, files.seen
-        if seen.catalog is None:
-            scanner = Scanner(
-                options.compression,
-                options.max_record_bytes,
-                options.backend,
-                options.queue_depth,
-                # The other processes of this machine wait for a scan, so it may have their cores.
-                options.threads or usable_cores(),
-            )
-            seen.catalog = Index(snapshot, scanner, self._idx_paths)
-        index: Index = seen.catalog
-        return index
+        return self._indexer(files)()
+
+    def _lacks_subsets(self) -> str | None:
+        if self.options.index is False and not self._declared:
+            return "index=False leaves the records uncounted"
+        return super()._lacks_subsets()
+
+    def _whole(self, files: FileSet) -> Spans:
+        return (
+            self._declared.spans if self._declared else Spans.over([(0, self._index(files).total)])
+        )
 
     def _count(self) -> int:
-        if self.options.index is False:
+        if not self._has_length:
             raise TypeError("len() is unavailable with index=False")
-        return self._index(self._look()).total
+        return super()._count()
+
+    def _plan_declared(
+        self, files: FileSet, declared: Declared, request: Request
+    ) -> tuple[Plan[Piece], Files]:
+        """The order is the same whether or not an index happens to be at hand."""
+        unscanned = Unscanned(declared, files.snapshot, CODECS[self.options.compression])
+        index = self._index(files) if self._idx_paths or unscanned.has_unread_bytes else None
+        plan = plans.plan_visits(unscanned.bounds, self._subset(files), request)
+        names = ListedNames(files.snapshot.paths, lambda: unscanned.bounds)
+        pieces = plan.map(partial(extents_of, index or unscanned))
+        return pieces, Files(self._store, names, index, declared)
+
+    def _indexed_files(self, index: Index) -> Files:
+        return Files(self._store, ListedNames(index.snapshot.paths, lambda: index.bounds), index)
 
     def _plan(self, request: Request) -> tuple[Plan[Piece], Files]:
-        codec, store = CODECS[self.options.compression], self._store
-        if self._files is None:
+        options, files, store = self.options, self._files, self._store
+        codec, unindexed = CODECS[options.compression], options.index is False
+        if files is None:
             paths = self._streamed_paths()
             pieces = _streamed_pieces(paths, store, codec)
             return Plan(pieces, plans.interleaving(request)), Files(store, paths)
-        snapshot = self._files.snapshot
-        names = ListedNames(snapshot.paths)
+        if self._declared and (
+            unindexed or (request.shuffle != "global" and isinstance(self._subset(files), Spans))
+        ):
+            return self._plan_declared(files, self._declared, request)
+        whole = options.records is None and not self._declared
         simple = request.consumer == Consumer() and not (
             request.shuffle or request.position.started or self._idx_paths
         )
-        if simple or self.options.index is False:
+        if whole and (simple or unindexed):
+            snapshot, indexer = files.snapshot, self._indexer(files)
+            names = ListedNames(snapshot.paths, None if unindexed else lambda: indexer().bounds)
             plan = plans.plan_whole_files(len(snapshot.paths), request)
             return plan.map(partial(file_extents, snapshot, codec=codec)), Files(store, names)
-        index = self._index(self._files)
-        return plans.plan_indexed(index, request).map(index.extents), Files(store, names, index)
+        index = self._index(files)
+        if whole:
+            return plans.plan_indexed(index, request).map(index.extents), self._indexed_files(index)
+        reads = plans.plan_subset(index, self._subset(files), request)
+        return reads.map(partial(extents_of, index)), self._indexed_files(index)
 
     def _tuned(self, settings: Settings) -> Settings:
         if records := self._channel_records:
@@ -141,8 +205,26 @@ class TFRecordPipe(ReadingPipe):
             settings = replace(settings, extents_ahead=ahead)
         return settings
 
-    def _source(self, context: Context) -> Source:
-        plan, files = self._plan(context.request)
+    def _read(self, plan: Plan[Piece], files: Files, context: Context) -> Source:
         fill, schema = self._parsing(files.names)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return NativeSource(plan, self._tuned(settings), files, context, fill)
+
+    def _source(self, context: Context) -> Source:
+        return self._read(*self._plan(context.request), context)
+
+    def _check_random_access(self, files: FileSet) -> None:
+        if self.options.index is False:
+            raise ValueError("as_map() needs an index: leave index=False out")
+        if self._index(files).compressed:
+            raise ValueError(
+                "as_map() needs random access, which compressed files don't allow: decompress "
+                "them, or iterate over the pipe with records= or shuffle=True"
+            )
+
+    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
+        index = self._index(files)
+        piece = index.extents(Runs(numbers, np.ones_like(numbers)))
+        return self._read(
+            Plan(iter([piece])), replace(self._indexed_files(index), keys=keys), context
+        )

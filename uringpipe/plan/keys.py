@@ -26,6 +26,7 @@ class Draw(IntEnum):
     TRANSFORM = 2
     IMAGE = 3  # crops and flips
     MIX = 4
+    SPLIT = 16
 
 
 class OrderDraw(IntEnum):

@@ -32,6 +32,17 @@ def pieces(start: int, stop: int) -> Iterator[Ints]:
         start, size = start + size, min(2 * size, 16384)
 
 
+def numbers_in(runs: Runs) -> Iterator[Ints]:
+    """Each number of these runs, in pieces."""
+    if (runs.counts == 1).all():
+        yield runs.starts
+        return
+    edges = offsets_of(runs.counts)
+    shifts = runs.starts - edges[:-1]
+    for places in pieces(0, int(edges[-1])):
+        yield places + shifts[np.searchsorted(edges, places, "right") - 1]
+
+
 def cut(runs: Runs, bounds: Ints) -> tuple[Ints, Ints, Ints]:
     """Split runs where they cross `bounds`: each part's unit, its start in it, and its count."""
     ends = runs.starts + runs.counts

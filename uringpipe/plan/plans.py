@@ -1,7 +1,9 @@
 """The plan for one consumer's pass: which records to read, and how to mix them once read."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from uringpipe.plan.keys import Permutation
 from uringpipe.plan.order import Runs
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Assignment
+from uringpipe.plan.subsets import Picks, Subset
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -21,6 +24,10 @@ _LANES = 32
 _BLOCKS_IN_WINDOW = 512
 _LEAST_BLOCKS_FOR_A_RANK = 1024
 _BOOKKEEPING_BYTES = 56
+# A subset's window is sized by this many of its records.
+_MEASURED_RECORDS = 256
+# A pass warns if it must go through more records than this, and the whole data set this often.
+_TOLERATED_RECORDS, _TOLERATED_READINGS = 1 << 22, 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,10 @@ class Plan(Generic[T]):
     def map(self, convert: Callable[[T], U]) -> "Plan[U]":
         return Plan(map(convert, self.pieces), self.arrangement, self.limit, self.records)
 
+    def expand(self, convert: Callable[[T], Iterable[U]]) -> "Plan[U]":
+        pieces = chain.from_iterable(map(convert, self.pieces))
+        return Plan(pieces, self.arrangement, self.limit, self.records)
+
 
 class Census(Protocol):
     """The bytes and records of each file, and the number of each file's first record."""
@@ -56,6 +67,8 @@ class Census(Protocol):
     bounds: Ints
     total: int
     compressed: bool
+
+    def record_bytes(self, numbers: Ints) -> Ints: ...
 
 
 def _planned(
@@ -98,37 +111,74 @@ def interleaving(request: Request, skip_records: int = 0) -> Arrangement:
     )
 
 
-def _block_records(census: Census, request: Request) -> int:
+def _plan_blocks(total: int, sizes: Ints, counts: Ints, request: Request) -> Plan[Runs]:
+    """`sizes` and `counts` are the bytes and records of the files, or of a sample of records."""
     # Weighted by bytes, so that a few files of large records don't get huge blocks.
-    sizes = census.sizes.tolist()
-    weighted = sum(s * s // c for s, c in zip(sizes, census.counts.tolist(), strict=True) if c)
-    record_bytes = max(weighted // max(sum(sizes), 1), 1)
+    weighted = sum(s * s // c for s, c in zip(sizes.tolist(), counts.tolist(), strict=True) if c)
+    record_bytes = max(weighted // max(int(sizes.sum()), 1), 1)
     fitting = request.shuffle_bytes // _BLOCKS_IN_WINDOW // record_bytes
-    return max(
-        1, min(fitting, census.total // (_LEAST_BLOCKS_FOR_A_RANK * request.consumer.world_size))
-    )
+    size = max(1, min(fitting, total // (_LEAST_BLOCKS_FOR_A_RANK * request.consumer.world_size)))
+    blocks = order.Blocks(total, size, request.order_key)
+    return _plan_windows(blocks, total, sizes.sum() / max(int(counts.sum()), 1), request)
 
 
 def _units(bounds: Ints, request: Request) -> order.Units:
     return order.Units(bounds, request.order_key, rotate=request.consumer.world_size > 1)
 
 
-def plan_indexed(census: Census, request: Request) -> Plan[Runs]:
-    """For TFRecord files whose records have been counted."""
-    total = census.total
+def _plan_from_starts(bounds: Ints, request: Request) -> Plan[Runs]:
+    """For units that can only be read from their start."""
+    total = int(bounds[-1])
+    if not request.shuffle:
+        return _plan_unmixed(order.InOrder(), total, request)
+    assignment = request.assign(total, windowed=True)
+    return _planned(_units(bounds, request), assignment, 0, interleaving(request, assignment.done))
+
+
+def _check_random_access(census: Census, request: Request) -> None:
     if request.shuffle == "global" and census.compressed:
         raise ValueError(
             "shuffle='global' needs random access, which compressed files don't allow: "
             "use shuffle=True, or decompress them"
         )
+
+
+def plan_indexed(census: Census, request: Request) -> Plan[Runs]:
+    """For TFRecord files whose records have been counted."""
+    _check_random_access(census, request)
     if request.shuffle is not True:
-        return plan_single_reads(total, request)
+        return plan_single_reads(census.total, request)
     if census.compressed:
-        assignment = request.assign(total, windowed=True)
-        how = interleaving(request, assignment.done)
-        return _planned(_units(census.bounds, request), assignment, 0, how)
-    blocks = order.Blocks(total, _block_records(census, request), request.order_key)
-    return _plan_windows(blocks, total, census.sizes.sum() / max(total, 1), request)
+        return _plan_from_starts(census.bounds, request)
+    return _plan_blocks(census.total, census.sizes, census.counts, request)
+
+
+def plan_subset(census: Census, subset: Subset, request: Request) -> Plan[Runs | Picks]:
+    """For some records of such files."""
+    _check_random_access(census, request)
+    if census.compressed:
+        return plan_visits(census.bounds, subset, request)
+    total = len(subset)
+    if request.shuffle is not True:
+        return plan_single_reads(total, request).expand(subset.runs)
+    # A subset may be of the long records alone, so the files' average would say nothing.
+    sample = Permutation(total, 0).at(np.arange(min(total, _MEASURED_RECORDS)))
+    sizes = census.record_bytes(subset.at(sample))
+    return _plan_blocks(total, sizes, np.ones_like(sizes), request).expand(subset.runs)
+
+
+def plan_visits(bounds: Ints, subset: Subset, request: Request) -> Plan[Runs | Picks]:
+    """For some records of files that are read from their start."""
+    visits = subset.visits(bounds, any_order=bool(request.shuffle))
+    passed, total = visits.records_passed(bounds), int(bounds[-1])
+    if passed > max(_TOLERATED_RECORDS, _TOLERATED_READINGS * total):
+        warnings.warn(
+            f"These files can only be read from their start, so giving the records in this order "
+            f"takes as long as reading all of them {passed // total:,} times. Sort the record "
+            "numbers, use shuffle=True, or use uncompressed files with an index.",
+            stacklevel=2,
+        )
+    return _plan_from_starts(visits.edges, request).expand(visits.reads)
 
 
 def plan_single_reads(total: int, request: Request) -> Plan[Runs]:

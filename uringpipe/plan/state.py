@@ -7,6 +7,13 @@ from uringpipe.plan.shards import Position
 
 VERSION = 1
 
+# How to speak of the settings whose values would tell a user nothing.
+_DIGESTS = {
+    "files": "other files",
+    "contents": "other files",
+    "declared": "another part of the data set",
+}
+
 Start = tuple[int, Any]  # an epoch, and a position in it or None
 
 
@@ -44,16 +51,13 @@ def damaged() -> ValueError:
 def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
     if not isinstance(saved, Mapping):
         raise ValueError("this state is damaged: its settings can't be read")
-    for name, value in settings.items():
+    # Only a pipe over a subset has this setting.
+    for name, value in {**settings, "records": settings.get("records")}.items():
         # Not every release, and not every kind of storage, samples the files' contents.
         if name == "contents" and None in (value, saved.get(name)):
             continue
         if saved.get(name) != value:
-            difference = (
-                "other files"
-                if name in ("files", "contents")
-                else f"{name}={saved.get(name)!r}, not {value!r}"
-            )
+            difference = _DIGESTS.get(name, f"{name}={saved.get(name)!r}, not {value!r}")
             raise ValueError(
                 f"this state was saved for {difference}. To go on from the start of an epoch "
                 "instead, call set_epoch()."

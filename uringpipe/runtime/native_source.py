@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
@@ -12,9 +13,11 @@ from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.fields import Field
+from uringpipe.engine.library import MISCOUNTED
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.settings import Settings
 from uringpipe.errors import CorruptRecordError
+from uringpipe.index.declared import Declared
 from uringpipe.index.index import Index
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.plan.plans import Arrangement, Plan
@@ -40,8 +43,9 @@ class Names(Protocol):
 
 
 class ListedNames:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], bounds: Callable[[], Ints] | None = None) -> None:
         self._paths = paths
+        self.bounds = bounds  # gives the number of each file's first record, which may take a scan
 
     def path(self, file: int, number: int) -> str:
         return self._paths[file]
@@ -50,9 +54,25 @@ class ListedNames:
         return hashed(files, numbers)
 
 
+def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
+    """Each row's "number" in the whole data set, its file's "path", or its byte "offset" there."""
+    places = batch.places()
+    files, numbers = places["file"].astype(np.int64), places["number"].astype(np.int64)
+    if what == "path":
+        return list(map(names.path, files.tolist(), numbers.tolist()))
+    if what == "offset":
+        return places["offset"].astype(np.int64)
+    if not isinstance(names, ListedNames) or names.bounds is None:
+        raise ValueError(
+            "a record's number is known only once the files before it are counted: leave "
+            "index=False out, and give a pipe over a datapipe shard=True"
+        )
+    return names.bounds()[files] + numbers
+
+
 class NativeOrigins:
-    def __init__(self, batch: Batch, names: Names) -> None:
-        self._batch, self._names = batch, names
+    def __init__(self, batch: Batch, names: Names, keys: Words | None = None) -> None:
+        self._batch, self._names, self._keys = batch, names, keys
 
     @cached_property
     def places(self) -> NDArray[Any]:
@@ -62,6 +82,8 @@ class NativeOrigins:
         return self.places["slot"]
 
     def keys(self) -> Words:
+        if self._keys is not None:
+            return self._keys[self.slots()]
         return self._names.keys(self.places["file"], self.places["number"])
 
     def describe(self, row: int) -> str:
@@ -95,6 +117,8 @@ class Files:
     store: Store
     names: Names
     index: Index | None = None
+    declared: Declared | None = None
+    keys: Words | None = None  # for each record of the plan, in place of those that name it
 
 
 class NativeSource:
@@ -109,11 +133,14 @@ class NativeSource:
             context.options,
         )
         self._fields: Sequence[Field] = settings.schema.fields if settings.schema else ()
+        self._keys = files.keys
         self._engine = Engine(plan.pieces, context.pool, settings)
 
     def _error(self, fault: Fault) -> Exception:
         store, index = self._files.store, self._files.index
         path, limit = self._names.path(fault.file, fault.number), self._options.max_record_bytes
+        if (declared := self._files.declared) and not index and fault.code == MISCOUNTED:
+            return declared.mismatch(path, fault.file, f"{fault.number:,}")
         idx_path = index.idx_path(fault.file) if index else None
         return faults.to_error(fault, store, path, limit, self._fields, idx_path)
 
@@ -131,7 +158,9 @@ class NativeSource:
         batch = self._engine.next()
         if batch is None:
             return None
-        rows = Rows(None, batch.rows, batch.slots, NativeOrigins(batch, self._names))
+        rows = Rows(None, batch.rows, batch.slots, NativeOrigins(batch, self._names, self._keys))
+        if self._keys is not None:
+            self._keys = self._keys[batch.slots :]
         rows.skipped = [(fault.slot, self._error(fault)) for fault in batch.faults]
         rows.lost_bytes = {fault.slot: fault.lost_bytes for fault in batch.faults}
         if batch.failed:

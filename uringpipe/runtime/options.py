@@ -10,6 +10,7 @@ import numpy as np
 
 from uringpipe import arguments
 from uringpipe.engine.settings import BACKENDS
+from uringpipe.plan.records import checked_records
 from uringpipe.storage.paths import names_in
 
 _RANGES = {
@@ -22,13 +23,23 @@ _RANGES = {
     "channel_bytes": (1, 2**50),
     "threads": (1, 1024),
 }
-_MAY_BE_NONE = ("batch_size", "rank", "world_size", "threads", "shard", "transform", "collate")
+_MAY_BE_NONE = (
+    "batch_size",
+    "rank",
+    "world_size",
+    "threads",
+    "shard",
+    "transform",
+    "collate",
+    "records",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """docs/reference.md describes each of these."""
 
+    records: Any = None
     batch_size: int | None = None
     drop_last: bool = False
     shuffle: bool | str = False
@@ -87,6 +98,8 @@ def _checked(name: str, value: Any) -> Any:
             if isinstance(value, str) and value == "global":
                 return value
             raise ValueError(f"shuffle must be False, True or 'global', not {value!r}")
+        case "records":
+            return checked_records(value)
         case "seed":
             return arguments.seed(value)
         case "index":

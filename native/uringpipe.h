@@ -85,9 +85,13 @@ typedef struct {
     uint64_t first; /* the number, in its file, of the record at `offset` */
     uint64_t skip;  /* records to pass over first */
     int64_t count;  /* records to deliver after those, or -1 for all */
+    /* If not 0, where the numbers of the `count` records to deliver start in the bytes fed with the
+     * extent: eight bytes each, little-endian, and never going down. `skip` is then unused. */
+    uint64_t picks;
     uint16_t container;
     uint16_t codec;    /* UP_CODEC_NONE for a whole file */
     uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
+    uint32_t open_ended; /* more records may follow those wanted, as in a compressed file */
 } up_extent;
 
 /* ---- What is read ---- */

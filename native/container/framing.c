@@ -40,9 +40,22 @@ static up_fault_code cut_fault(uint64_t length, uint64_t room) {
     return length <= room - UP_HEADER_BYTES ? UP_FAULT_CUT_CRC : UP_FAULT_CUT_PAYLOAD;
 }
 
+/* Adds the record as often as it is picked. */
+static void emit_picked(up_framer *framer, const up_record *record, up_records *out) {
+    for (; framer->remaining && up_load64(framer->picks) <= record->number; framer->remaining--) {
+        framer->picks += sizeof(uint64_t);
+        framer->delivered_fault |= record->fault != UP_FAULT_NONE;
+        framer->out_of_memory |= !up_records_add(out, framer->pool, record);
+    }
+}
+
 static inline void emit(up_framer *framer, up_record record, up_records *out) {
     framer->next.number++;
     if (!up_fault_is_fatal(record.fault)) {
+        if (framer->picks && framer->remaining) {
+            emit_picked(framer, &record, out);
+            return;
+        }
         if (framer->skip) {
             framer->skip--;
             return;

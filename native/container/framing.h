@@ -16,8 +16,9 @@ typedef struct {
     up_record next; /* the file, format, number and offset of the next record */
     uint64_t end;   /* the offset where the stream ends; UINT64_MAX while unknown */
     uint64_t max_record_bytes;
-    uint64_t skip;      /* records still to pass over */
-    uint64_t remaining; /* records still to deliver; UINT64_MAX for all */
+    uint64_t skip;        /* records still to pass over */
+    uint64_t remaining;   /* records still to deliver; UINT64_MAX for all */
+    const uint8_t *picks; /* NULL, or the numbers of those records, as in up_extent */
     bool places_only;
     bool measures_damage; /* report damage only once its end is found, with `lost_bytes` */
 

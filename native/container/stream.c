@@ -70,7 +70,7 @@ void up_stream_identify(up_stream *stream, const up_chunk *first) {
 }
 
 static bool stops_at_count(const up_stream *stream) {
-    return stream->compressed && !stream->extent.thorough;
+    return (stream->compressed || stream->extent.open_ended) && !stream->extent.thorough;
 }
 
 /* Holds an extent to the number of records that the plan expects of it. */
@@ -129,6 +129,28 @@ static up_stream_progress inflate_step(up_stream *stream, up_chunk *chunk, up_re
     return progress;
 }
 
+/* Keeps a few picked records from holding the memory of all those between them. */
+static bool copy_payloads(up_records *records, up_pool *pool) {
+    /* What a record is counted as leaves room for its CRC, which is yet to be checked. */
+    up_buffer *buffer = up_buffer_new(pool, records->bytes);
+    up_records copies = {0};
+    bool sound = buffer != NULL;
+    for (size_t i = 0, at = 0; sound && i < up_records_count(records); i++) {
+        up_record record = up_records_items(records)[i];
+        if (record.data) {
+            size_t size = record.size + UP_FRAME_OVERHEAD_BYTES - UP_HEADER_BYTES;
+            record.data = memcpy(buffer->data + at, record.data, size);
+            record.buffer = buffer;
+            at += size;
+        }
+        sound = up_records_add(&copies, pool, &record);
+    }
+    up_buffer_release(buffer);
+    up_records_free(records);
+    *records = copies;
+    return sound;
+}
+
 up_stream_progress up_stream_advance(up_stream *stream, up_chunk *chunk, const up_config *config,
                                      up_records *out) {
     up_framer *framer = &stream->framer;
@@ -147,9 +169,11 @@ up_stream_progress up_stream_advance(up_stream *stream, up_chunk *chunk, const u
         progress.ended = !up_framer_hop(framer, chunk->unread.data, chunk->unread.size, out);
     } else {
         up_framer_push(framer, chunk->buffer, chunk->unread.data, chunk->unread.size, out);
-        if ((progress.ended = chunk->last))
+        if ((progress.ended = chunk->last || (!framer->remaining && stops_at_count(stream))))
             end_stream(stream, UP_FAULT_NONE, out);
     }
+    if (framer->picks && out->bytes < out->held_bytes / 2)
+        progress.out_of_memory |= !copy_payloads(out, framer->pool);
     progress.out_of_memory |= framer->out_of_memory;
     return progress;
 }

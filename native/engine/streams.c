@@ -50,6 +50,8 @@ up_stream *up_streams_admit(up_streams *streams) {
         streams->budget->out_of_memory = true;
         return NULL;
     }
+    if (extent->picks)
+        stream->framer.picks = (const uint8_t *)piece->paths + extent->picks;
     if (++piece->admitted == piece->count)
         streams->admitting = piece->next;
     *(streams->first ? &streams->last->next : &streams->first) = stream;

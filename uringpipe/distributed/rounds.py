@@ -58,13 +58,15 @@ def adopt(launch: tuple[int, int]) -> None:
     _rounds.launch, _rounds.count, _rounds.fetcher = launch, 0, None
 
 
-def fetcher_above(frame: FrameType | None) -> Any:
+def fetcher_above(
+    frame: FrameType | None, kinds: tuple[str, ...] = ("_IterableDatasetFetcher",)
+) -> Any:
     """The object through which a DataLoader takes a round's items, if one is on this stack."""
     while frame:
         function = frame.f_code.co_name
         if function in ("fetch", "__init__", "_worker_loop"):
             for name in ("fetcher", "self"):
-                if type(found := frame.f_locals.get(name)).__name__ == "_IterableDatasetFetcher":
+                if type(found := frame.f_locals.get(name)).__name__ in kinds:
                     return found
         if function == "create_fetcher":
             return _BEING_MADE

@@ -19,6 +19,7 @@ __all__ = [
     "COMPRESSIONS",
     "EXTENT",
     "FRAMES",
+    "MISCOUNTED",
     "PLAIN",
     "RECORD",
     "WHOLE",
@@ -40,6 +41,9 @@ CODECS: dict[str | None, int] = {
     "zlib": lib.UP_CODEC_ZLIB,
 }
 COMPRESSIONS = {CODECS[name]: name for name in ("gzip", "zlib")}
+
+# The fault of an extent that has more or fewer records than its plan expects.
+MISCOUNTED: int = lib.UP_FAULT_INDEX
 
 
 def _mirror(struct: str) -> np.dtype[Any]:

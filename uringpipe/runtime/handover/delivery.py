@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate, default_convert, get_worker_info
+from torch.utils.data import Subset, default_collate, default_convert, get_worker_info
 from torch.utils.data._utils.collate import (
     collate,
     collate_str_fn,
@@ -33,6 +33,8 @@ from uringpipe.runtime.splitting import split
 
 # What torch wraps around a datapipe's iterator, and the attribute that holds the one inside.
 _WRAPPERS = {"IteratorDecorator": "iterator", "_IterDataPipeSerializationWrapper": "_datapipe_iter"}
+
+_FETCHERS = ("_IterableDatasetFetcher", "_MapDatasetFetcher")
 
 _Span = tuple[Any, int, int]  # a column, and a range of its rows
 
@@ -107,7 +109,7 @@ def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
         (columns, start), count = rows[at], len(list(neighbours))
         spans.append((columns, start, start + count))
         at += count
-    sends = _sends_to_parent(rounds.fetcher_above(sys._getframe()))
+    sends = _sends_to_parent(rounds.fetcher_above(sys._getframe(), _FETCHERS))
     batch = _collate_column(spans, list, sends)
     return parcel.Parcel(batch) if sends else batch
 
@@ -148,6 +150,15 @@ class Delivery:
             return cls(collates=usual)
         sends = unseen and fetcher.collate_fn is default_convert and _sends_to_parent(fetcher)
         return cls(sends=sends, may_send=not sends and parcel.can_send())
+
+    @classmethod
+    def find_for_map(cls, caller: FrameType | None) -> "Delivery":
+        """For the `__getitems__` of a map-style data set, which was called from this frame."""
+        while caller and caller.f_code is Subset.__getitems__.__code__:
+            caller = caller.f_back
+        fetcher: Any = caller and caller.f_code.co_name == "fetch" and caller.f_locals.get("self")
+        unseen = type(fetcher).__name__ in _FETCHERS and fetcher.collate_fn is default_collate
+        return cls(collates=unseen and _has_usual_collation())
 
     def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
         if self.collates:

@@ -126,7 +126,9 @@ class RecordWriter:
         if self._published:
             return
         if not self._discard.alive:
-            raise ValueError(f"'{printable(self._path)}' was not written, because of an earlier error")
+            raise ValueError(
+                f"'{printable(self._path)}' was not written, because of an earlier error"
+            )
         try:
             if self._compressor:
                 self._pending += self._compressor.flush()

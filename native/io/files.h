@@ -30,7 +30,7 @@ typedef struct {
 /* A series of requests on one file: close an evicted file, open this one, read from it. */
 typedef struct {
     up_request request; /* first, so that a request converts back */
-    up_file *file; /* NULL for a remote one, which is never opened */
+    up_file *file;      /* NULL for a remote one, which is never opened */
     const char *path;
     uint64_t size; /* these two are the file's, just after the last request */
     int64_t mtime_ns;

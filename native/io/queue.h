@@ -24,7 +24,8 @@ typedef struct up_request {
 
 typedef struct up_queue {
     /* Starts a list of requests, and returns a list of completed ones: at least one if `wait`,
-     * unless the wait is for a server and is nudged. At most `depth` are outstanding, and none at closing. */
+     * unless the wait is for a server and is nudged. At most `depth` are outstanding, and none at
+     * closing. */
     up_request *(*exchange)(struct up_queue *queue, up_request *requests, bool wait);
     void (*close)(struct up_queue *queue);
 } up_queue;

@@ -124,7 +124,8 @@ static void *serve(void *fetches) {
     return NULL;
 }
 
-/* `remote` has a bit for each file. Returns the number of ids read. A stopped pass has them all, or fewer. */
+/* `remote` has a bit for each file. Returns the number of ids read. A stopped pass has them all, or
+ * fewer. */
 static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids) {
     up_pool *pool = up_pool_new(config.channel_bytes);
     up_engine *engine;
@@ -180,7 +181,8 @@ static void run_round(uint64_t *random) {
                         .window_bytes = scan ? 0 : PICK(random, 0, 0, 100000),
                         .window_seed = next_random(random)};
     vary(&config, random);
-    size_t count = run_pass(config, false, PICK(random, 0, 0, 63), first), seen[FILES * RECORDS] = {0};
+    size_t count = run_pass(config, false, PICK(random, 0, 0, 63), first),
+           seen[FILES * RECORDS] = {0};
     for (size_t i = 0; i < count; i++) {
         seen[first[i]]++;
         CHECK(scan || config.lanes > 1 || config.window_bytes || !i || first[i] > first[i - 1]);

@@ -11,20 +11,20 @@ from collections import Counter
 from typing import Any
 
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
+from uringpipe.cli.portable import choose_target, write_portable
+from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.index import cache, portable
-from uringpipe.cli.portable import choose_target, write_portable
-from uringpipe.distributed.cores import usable_cores
+from uringpipe.index.idx import write_idx
+from uringpipe.index.index import Index
 from uringpipe.index.scan import Scanner
+from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.runtime.options import Options
 from uringpipe.storage.output import written
 from uringpipe.storage.paths import name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Snapshot
-from uringpipe.index.idx import write_idx
-from uringpipe.index.index import Index
-from uringpipe.pipes.record_pipe import RecordPipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,12 +86,16 @@ def targets_in(folder: str, paths: list[str], suffix: str = "") -> list[str]:
     return [path_in(folder, name) for name in names]
 
 
-def _export(store: FsspecStore, index: Index, files: list[dict[str, Any]], folder: str) -> list[str]:
+def _export(
+    store: FsspecStore, index: Index, files: list[dict[str, Any]], folder: str
+) -> list[str]:
     if damage := damage_lines(files):
         raise CorruptRecordError(f"nothing was exported: {damage[0]}")
     for file in files:
         if file["compression"] != "none":
-            raise ValueError(f"{printable(file['path'])} is compressed, and an .idx file can't describe that")
+            raise ValueError(
+                f"{printable(file['path'])} is compressed, and an .idx file can't describe that"
+            )
     targets = targets_in(folder, index.snapshot.paths, ".idx")
     with progress("Exporting", len(targets), " files") as bar:
         for number, target in enumerate(targets):

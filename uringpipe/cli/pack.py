@@ -23,8 +23,8 @@ from uringpipe.storage.local import Lister
 from uringpipe.storage.network.urls import Url, lasting_name
 from uringpipe.storage.paths import is_url, path_in
 from uringpipe.storage.remote import FsspecStore
-from uringpipe.storage.store import Span
 from uringpipe.storage.rules import loose_files
+from uringpipe.storage.store import Span
 from uringpipe.writer import RecordWriter
 
 _SHARD_BYTES = 128 << 20

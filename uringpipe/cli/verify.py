@@ -63,7 +63,7 @@ def _batches(snapshot: Snapshot) -> Iterator[Batch]:
     )
     while first < len(snapshot.paths):
         piece = file_extents(snapshot, np.arange(first, len(snapshot.paths)))
-        engine = Engine(iter([piece]), pool, settings)
+        engine = Engine(iter([piece]), pool, settings, snapshot.store)
         first = len(snapshot.paths)
         try:
             while batch := engine.next():
@@ -110,7 +110,10 @@ def _describe(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
 
 def _gaps(store: FsspecStore, names: list[str], paths: list[str]) -> list[dict[str, Any]]:
     """The faults of whole folders. Files that are named one by one are checked as they are."""
-    listed = set(paths) - {*names, *(os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names)}
+    listed = set(paths) - {
+        *names,
+        *(os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names),
+    }
     gaps = find_gaps(sorted(listed), store.siblings)
     return [
         {"file": None, "offset": None, "record": None, "message": gap, "bytes_lost": 0}
@@ -126,7 +129,9 @@ def _copy_notes(store: FsspecStore, names: list[str], paths: list[str], target: 
         listed = sorted(store.siblings(path_in(folder, "any")) or ()) if folder in whole else None
         for source in listed or [path_in(folder, "classes.json")]:
             copy = path_in(target, name := name_in_folder(source))
-            is_file = is_note(name) and (exists(store, source) if is_url(source) else os.path.isfile(source))
+            is_file = is_note(name) and (
+                exists(store, source) if is_url(source) else os.path.isfile(source)
+            )
             if is_file and not exists(store, copy):
                 with store.open(source) as original, written(store, copy) as file:
                     shutil.copyfileobj(original, file, 8 << 20)
@@ -154,7 +159,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     bytes_lost = sum(fault["bytes_lost"] for fault in found)
     found += _gaps(store, arguments.files, snapshot.paths)
-    copied = _copy_notes(store, arguments.files, snapshot.paths, arguments.salvage) if salvage else []
+    copied = (
+        _copy_notes(store, arguments.files, snapshot.paths, arguments.salvage) if salvage else []
+    )
     lines = [
         printable(fault["message"])
         + f" ({fault['bytes_lost']:,} bytes)" * bool(fault["bytes_lost"])

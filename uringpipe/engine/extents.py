@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.library import EXTENT, FRAMES, PLAIN, WHOLE
 from uringpipe.storage.snapshot import Snapshot
-from uringpipe.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,12 @@ class Piece:
 
     extents: NDArray[Any]
     paths: bytes
-    store: Store | None = None  # which reaches those of them that are URLs
 
 
-def _with_paths(extents: NDArray[Any], paths: Iterable[str], which: Ints | slice, store: Store) -> Piece:
+def _with_paths(extents: NDArray[Any], paths: Iterable[str], which: Ints | slice) -> Piece:
     encoded = [os.fsencode(path) + b"\0" for path in paths]
     extents["path"] = offsets_of([len(path) for path in encoded])[:-1][which]
-    return Piece(extents, b"".join(encoded), store)
+    return Piece(extents, b"".join(encoded))
 
 
 def file_extents(snapshot: Snapshot, files: Ints, **fields: Any) -> Piece:
@@ -39,14 +37,14 @@ def file_extents(snapshot: Snapshot, files: Ints, **fields: Any) -> Piece:
     for name, values in fields.items():
         extents[name] = values
     distinct, which = np.unique(files, return_inverse=True)
-    return _with_paths(extents, (snapshot.paths[file] for file in distinct.tolist()), which, snapshot.store)
+    return _with_paths(extents, (snapshot.paths[file] for file in distinct.tolist()), which)
 
 
-def loose_extents(store: Store, paths: list[str], names: Ints, files: Ints) -> Piece:
+def loose_extents(paths: list[str], names: Ints, files: Ints) -> Piece:
     """An extent for each whole file. `files` comes back as the number of its record."""
     extents = np.zeros(len(paths), EXTENT)
     extents["file"] = names
     extents["first"] = files
     extents["container"], extents["codec"] = WHOLE, PLAIN
     extents["count"] = -1
-    return _with_paths(extents, paths, slice(None), store)
+    return _with_paths(extents, paths, slice(None))

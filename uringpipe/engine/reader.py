@@ -19,6 +19,7 @@ from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
 from uringpipe.storage.network.attempts import Tally
 from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.store import Store
 
 _REFUSALS = {
     errno.EPERM: "it is forbidden here, as under Docker's default seccomp profile or "
@@ -34,12 +35,18 @@ _warned_of_fallback = False
 
 
 class Engine:
-    """One pass."""
+    """One pass. `store` reaches those of the plan's paths that are URLs."""
 
-    def __init__(self, plan: Iterator[Piece], pool: BufferPool, settings: Settings) -> None:
+    def __init__(
+        self,
+        plan: Iterator[Piece],
+        pool: BufferPool,
+        settings: Settings,
+        store: Store | None = None,
+    ) -> None:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
-        self._plan = plan
+        self._plan, self._store = plan, store
         self._routes: Routes | None = None
         self._fetcher: Fetcher | None = None
         # In a garbage cycle the engine may be freed before a generator's `finally` closes it. So
@@ -73,12 +80,12 @@ class Engine:
         return "pread"
 
     def _routed(self, piece: Piece) -> Piece:
-        if b"://" not in piece.paths or not isinstance(piece.store, FsspecStore):
+        if b"://" not in piece.paths or not isinstance(self._store, FsspecStore):
             return piece
-        self._routes = self._routes or Routes(piece.store.client())
+        self._routes = self._routes or Routes(self._store.client())
         routed, fetches = self._routes.routed(piece)
         if fetches and self._fetcher is None:
-            self._fetcher = Fetcher(self._holder[0], piece.store, self._routes.client)
+            self._fetcher = Fetcher(self._holder[0], self._store, self._routes.client)
         return routed
 
     def _feed(self) -> None:

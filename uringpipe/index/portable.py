@@ -98,7 +98,7 @@ def encode_block(offsets: Ints) -> bytes:
 
 
 def write(file: BinaryIO, entries: Iterable[tuple[str, Row, bytes]]) -> None:
-    """Each entry is a file's name, its row and its block. The row's last two fields are set here."""
+    """Each entry is a file's name, row and block. The row's last two fields are set here."""
     names, rows = [], []
     file.write(bytes(_HEADER.size))
     for name, row, block in entries:
@@ -169,7 +169,9 @@ class PortableIndex:
     def blocks(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
         starts = self._starts.tolist()
         for groups in self._rounds(numbers):
-            spans = [Span(self.path, starts[g[0]], starts[g[-1] + 1] - starts[g[0]]) for g in groups]
+            spans = [
+                Span(self.path, starts[g[0]], starts[g[-1] + 1] - starts[g[0]]) for g in groups
+            ]
             for group, span, data in zip(groups, spans, self._store.read_all(spans), strict=True):
                 for number in group:
                     block = data[starts[number] - span.start : starts[number + 1] - span.start]
@@ -224,7 +226,9 @@ def _match(
         if number is None:
             causes[file] = ""
         elif (row := index.rows[number]).size != snapshot.sizes[file]:
-            causes[file] = f"it is for {row.size:,} bytes, and the file has {snapshot.sizes[file]:,}"
+            causes[file] = (
+                f"it is for {row.size:,} bytes, and the file has {snapshot.sizes[file]:,}"
+            )
         elif compression != "auto" and row.records and row.codec != CODECS[compression]:
             causes[file] = f"it found another compression than {compression!r}"
         else:

@@ -75,7 +75,7 @@ class Scanner:
             channel_bytes=_CHANNEL_BYTES,
             batch_records=16384,
         )
-        engine = Engine(iter([piece]), BufferPool(_CHANNEL_BYTES), settings)
+        engine = Engine(iter([piece]), BufferPool(_CHANNEL_BYTES), settings, snapshot.store)
         try:
             while batch := engine.next():
                 if batch.failed:

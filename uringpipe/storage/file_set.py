@@ -40,6 +40,10 @@ class FileSet:
         paths = store.expand_all(names, rule)
         return cls(store, PathList(paths), None if paths == names else PathList(names))
 
+    def through(self, store: Store) -> "FileSet":
+        """The same files, reached with other options."""
+        return FileSet(store, self.paths, self.names)
+
     def under(self, rule: Rule | None) -> "FileSet | None":
         """What the same names stand for under another rule, if that differs."""
         if self.names is None or rule is None:

@@ -45,4 +45,4 @@ def ends_of(store: Store, paths: Sequence[str], sizes: Sequence[int]) -> list[by
 def sample_contents(store: Store, paths: Sequence[str], count: int = 8) -> bytes:
     """The two ends of a few files, for sets whose names and sizes are alike."""
     chosen = spread(paths, count)
-    return b"".join(ends_of(store, chosen, [store.last_status(path).size for path in chosen]))
+    return b"".join(ends_of(store, chosen, [status.size for status in store.statuses(chosen)]))

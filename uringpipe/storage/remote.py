@@ -24,8 +24,17 @@ from uringpipe.storage.store import UNKNOWN, Span, Status
 T = TypeVar("T")
 U = TypeVar("U")
 
-# The options of every store that is given none. The commands set them.
-DEFAULT_OPTIONS: ContextVar[Mapping[str, Any] | None] = ContextVar("options", default=None)
+_defaults: ContextVar[Mapping[str, Any] | None] = ContextVar("options", default=None)
+
+
+@contextmanager
+def default_options(options: Mapping[str, Any] | None) -> Iterator[None]:
+    """The options of every store that is made without any. The commands set them."""
+    token = _defaults.set(options)
+    try:
+        yield
+    finally:
+        _defaults.reset(token)
 
 
 def checked_options(value: Any) -> dict[str, Any] | None:
@@ -45,18 +54,21 @@ def _by_place(
     are_urls = [is_url(path_of(item)) for item in items]
     urls = [item for item, far in zip(items, are_urls, strict=True) if far]
     results = iter(remote(urls) if urls else ())
-    return [next(results) if far else local(item) for item, far in zip(items, are_urls, strict=True)]
+    return [
+        next(results) if far else local(item) for item, far in zip(items, are_urls, strict=True)
+    ]
 
 
 class FsspecStore(LocalStore):
     """fsspec is imported when the first URL is met."""
 
     def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
-        self.options = dict(options or DEFAULT_OPTIONS.get() or {})
+        self.options = dict(options or _defaults.get() or {})
         self.copies = Copies(cache_bytes) if cache_bytes else None
         self._answered: set[str] = set()
         self._last: dict[str, Status] = {}
         self._failures: dict[str, OSError] = {}
+        self._is_one_moment = False
         self._listing: Listing | None = None
         self._is_for_one_pass = False
         self.tally = Tally()
@@ -86,14 +98,16 @@ class FsspecStore(LocalStore):
 
     @contextmanager
     def at_one_moment(self) -> Iterator[None]:
-        outer, self._listing = self._listing, self._view()
+        self._is_one_moment = True
         try:
             yield
         finally:
-            self._listing = outer
+            self._is_one_moment, self._listing = False, None
 
     def _view(self) -> Listing:
-        return self._listing or Listing(self.client())
+        listing = self._listing or Listing(self.client())
+        self._listing = listing if self._is_one_moment else None
+        return listing
 
     def expand(self, name: str, rule: Rule) -> list[str]:
         return self.expand_all([name], rule)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 _RETRY_S = 60.0
 # A server that has never answered is more likely a mistake in its address than an outage.
 _FIRST_CONTACT_S = 5.0
+_LEAST_SILENCE_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 5.0
 
 # Not the global generator, whose sequence is the user's.
@@ -80,7 +81,7 @@ class Attempts:
         while True:
             count += 1
             self.tally.requests += 1
-            pulse = Pulse(silence and silence * self._retry_s)
+            pulse = Pulse(silence and max(_LEAST_SILENCE_S, silence * self._retry_s))
             try:
                 result = await pulse.watch(request(pulse))
                 self._answered.add(server)

@@ -47,7 +47,9 @@ class Name(NamedTuple):
 
     @classmethod
     def of(cls, folder: str, url: str) -> "Name":
-        return cls(int.from_bytes(_digest(folder)[:4], "little") % _SHELVES, _digest(url).hex()[:32])
+        return cls(
+            int.from_bytes(_digest(folder)[:4], "little") % _SHELVES, _digest(url).hex()[:32]
+        )
 
 
 def _lock_byte(descriptor: int, kind: int, shelf: int, wait: bool) -> None:
@@ -184,7 +186,7 @@ class Copies:
             return fits
 
     def _make_room(self, ledger: int, needed_bytes: int) -> int:
-        """Count the copies anew, empty unused shelves from the oldest on, and return what is left."""
+        """Count the copies anew, empty unused shelves from the oldest on, and give the total."""
         with os.scandir(self._folder) as entries:
             shelves = sorted((e.stat().st_mtime_ns, int(e.name, 16)) for e in entries if e.is_dir())
         sizes = {

@@ -5,6 +5,7 @@ import hashlib
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
 from typing import Any, TypeVar
 
 from uringpipe.errors import import_extra
@@ -81,6 +82,8 @@ class Driver:
         if info.get("size") is None:
             return None
         tag = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
+        # A driver may give one time in two forms, in a listing and for a single file.
+        tag = tag.timestamp() if isinstance(tag, datetime) else tag
         return Status(int(info["size"]), version_of(tag))
 
     async def status(self, attempts: Attempts, url: str) -> Status:

@@ -82,7 +82,8 @@ class RemoteFile(io.RawIOBase):
         for region in self._regions:
             for future in region.steps.values():
                 future.cancel()
-        self._regions = regions = []
+        regions: list[_Region] = []
+        self._regions = regions
         for start, stop in sorted(spans):
             start, stop = max(start, 0), min(stop, self._status.size)
             if regions and regions[-1].stop == start and stop - regions[-1].start <= _STEP_BYTES:
@@ -100,7 +101,9 @@ class RemoteFile(io.RawIOBase):
         for step in range(first, last + 1 + self._steps_ahead):
             start = region.start + step * _STEP_BYTES
             if step not in region.steps and start < region.stop:
-                region.steps[step] = self._start(range(start, min(start + _STEP_BYTES, region.stop)))
+                region.steps[step] = self._start(
+                    range(start, min(start + _STEP_BYTES, region.stop))
+                )
 
     def _read_expected(self, start: int, stop: int) -> bytes | None:
         place = bisect_right(self._regions, start, key=lambda region: region.start)

@@ -37,13 +37,9 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
         return not parts and not pattern
     is_hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
     if pattern[0] == "**":
-        deeper = not is_hidden and (
-            _matches(parts[1:], pattern) or len(parts) == len(pattern) == 1
-        )
+        deeper = not is_hidden and (_matches(parts[1:], pattern) or len(parts) == len(pattern) == 1)
         return deeper or _matches(parts, pattern[1:])
-    return (
-        not is_hidden and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
-    )
+    return not is_hidden and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
 class Listing:
@@ -98,7 +94,9 @@ class Listing:
         await loop.each(list_folder, folders.items())
         await loop.each(ask, dict.fromkeys(url for url in urls if url not in self._statuses))
 
-    async def outcomes(self, urls: Sequence[str], whole_folders: bool = False) -> list[Status | OSError]:
+    async def outcomes(
+        self, urls: Sequence[str], whole_folders: bool = False
+    ) -> list[Status | OSError]:
         """For each file its status, or why it has none. `whole_folders` expects more to come."""
         await self._look_at(urls, whole_folders)
         return [self._statuses[url] for url in urls]

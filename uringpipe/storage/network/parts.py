@@ -110,7 +110,9 @@ class Part:
         if header != coverage.header:
             coverage.header, coverage.notes, coverage.edges = header, 0, []
         unread = os.fstat(self._descriptor).st_size - self._note_offset()
-        notes = os.pread(self._descriptor, max(0, unread - unread % _NOTE.size), self._note_offset())
+        notes = os.pread(
+            self._descriptor, max(0, unread - unread % _NOTE.size), self._note_offset()
+        )
         for fields in _NOTE.iter_unpack(notes):
             start, stop = fields[:2]
             if start < stop and _NOTE.pack(*fields) == _note(start, stop, size):

@@ -1,0 +1,202 @@
+"""A URL gives what a local copy gives."""
+
+import json
+import pickle
+import shutil
+import warnings
+from itertools import islice
+
+import pytest
+import torch
+from data_sets import ID, KINDS, batches, ids, numbered, pipe_over
+from torch.utils.data import DataLoader
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+import uringpipe as up
+
+COUNTS = [40, 0, 25, 31, 9]
+
+
+def both(server, folder, kind="plain", **options):
+    url = server.put(folder)
+    return pipe_over(folder, kind, **options), pipe_over(
+        url, kind, storage_options=server.options, **options
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_orders_and_states(server, tmp_path, kind):
+    folder = numbered(tmp_path / "set", [9, 14] if kind == "files" else COUNTS, kind, padding=300)
+    local, remote = both(server, folder, kind, batch_size=4)
+    assert len(remote) == len(local)
+    variants = [{}, {"shuffle": True, "shuffle_bytes": 9000, "rank": 1, "world_size": 2}]
+    variants += [{"shuffle": "global"}] * (kind == "plain" and not server.options)
+    variants += [{"shuffle": True, "index": False}] * (kind == "gzip")
+    for options in variants:
+        here, there = local.replace(**options), remote.replace(**options)
+        expected = batches(here.replace())
+        assert batches(there.replace()) == expected and len(expected) > 2
+        # From the local copy to the URL, and back.
+        assert batches(islice(here, 1)) == expected[:1]
+        there.load_state_dict(json.loads(json.dumps(here.state_dict())))
+        assert batches(islice(there, 1)) == expected[1:2]
+        here.load_state_dict(there.state_dict())
+        assert batches(here) == expected[2:]
+
+
+def test_names(server, tmp_path):
+    source = numbered(tmp_path / "source", [1] * 12)
+    names = [f"train-{i:05d}-of-00004.tfrecord" for i in range(4)]
+    names += ["a b+c", "sub/x1", "sub/x2", "sub-2/x1", "sub/deep/x3", "sub/.y", "_temporary/x1"]
+    for name, path in zip([*names, "README.md"], sorted(source.iterdir()), strict=True):
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "set" / name)
+    url = server.put(tmp_path / "set")
+    for name in (
+        *("", "/", "/sub", "/train-*", "/train@4.tfrecord", "/train-0000[02]-*", "/sub/x1"),
+        *("/train-{00000..00003}-of-00004.tfrecord", "/{sub,sub-2}/x1", "/*/x1", "/**/x*"),
+        *("/s*", "/**", "/_temporary/*", "/sub/.*"),
+    ):
+        try:
+            local = up.ExamplePipe(f"{tmp_path}/set{name}", ID)
+        except FileNotFoundError:
+            with pytest.raises(FileNotFoundError, match="No data files"):
+                up.ExamplePipe(url + name, ID, storage_options=server.options)
+            continue
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)  # no shard is missing
+            remote = up.ExamplePipe(url + name, ID, storage_options=server.options)
+        assert remote.state_dict() == local.state_dict() and ids(remote) == ids(local), name
+    for name in ("/absent", "/train@5.tfrecord", "/absent/*", "/z*"):
+        with pytest.raises(FileNotFoundError, match=url):
+            up.RecordPipe(url + name, storage_options=server.options)
+    server.remove(f"{url}/{names[2]}")
+    with pytest.warns(UserWarning, match=f"1 of 4 shards is missing.*{names[2]}"):
+        up.RecordPipe(f"{url}/train-*", storage_options=server.options)
+
+
+def test_a_server_that_lists_nothing(http, tmp_path):
+    folder = numbered(tmp_path / "source", [3, 4, 5, 6])
+    for i, path in enumerate(sorted(folder.iterdir())):
+        path.rename(folder / f"a-{i:05d}-of-00004")
+    url = http.put(folder, "unlisted/set")
+    assert ids(up.ExamplePipe(f"{url}/a@4", ID, shuffle=True)) == ids(
+        up.ExamplePipe(folder, ID, shuffle=True)
+    )
+    with pytest.raises(PermissionError, match="403"):
+        up.RecordPipe(f"{url}/a-*")
+
+
+def test_a_listing_is_not_a_request_for_each_file(s3, tmp_path):
+    folder = numbered(tmp_path / "set", [1] * 150)
+    url = s3.put(folder)
+    for files in (url, f"{url}/part-*", [f"{url}/{p.name}" for p in sorted(folder.iterdir())]):
+        s3.proxy.reset()
+        up.ExamplePipe(files, ID, storage_options=s3.options)
+        assert sum("list-type" in request.path for request in s3.proxy.log) == 1
+        assert len(s3.proxy.log) <= 20  # with the two ends of eight files, for the state
+
+
+def test_a_listing_of_several_pages(s3, tmp_path, monkeypatch):
+    import s3fs
+
+    call = s3fs.S3FileSystem._call_s3
+
+    def in_small_pages(self, method, *arguments, **options):
+        return call(
+            self, method, *arguments, **options, **{"MaxKeys": 3} if "list" in method else {}
+        )
+
+    url = s3.put(numbered(tmp_path / "set", [1] * 11))
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", in_small_pages)
+    s3.proxy.choose = lambda request: "503" if request.number % 2 else None
+    assert ids(up.ExamplePipe(url, ID, storage_options=s3.options)) == list(range(11))
+
+
+def test_local_and_remote_files_in_one_pass(http, tmp_path, backend):
+    folder = numbered(tmp_path / "set", COUNTS, padding=3000)
+    url, local = http.put(folder), sorted(folder.iterdir())
+    mixed = [f"{url}/{path.name}" if i % 2 == 0 else str(path) for i, path in enumerate(local)]
+    for options in ({"direct": True}, {"shuffle": True}, {"queue_depth": 1, "channel_bytes": 9999}):
+        assert ids(up.ExamplePipe(mixed, ID, **options)) == ids(
+            up.ExamplePipe(local, ID, **options)
+        )
+    assert ids(IterableWrapper(mixed).read_examples(ID)) == list(range(sum(COUNTS)))
+
+
+def test_loose_files(server, tmp_path):
+    sizes = {"a/0.jpg": 0, "a/1.jpg": 5, "b c/2.jpg": (1 << 20) + 7}
+    for name, size in sizes.items():
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes((bytes(range(251)) * 5000)[:size])
+        path.with_suffix(".txt").write_text(name)
+    url = server.put(tmp_path / "set")
+    pipe = up.FilePipe(url, sidecars=[".txt"], storage_options=server.options)
+    assert list(pipe) == [
+        (f"{url}/{server.spell(name)}", (tmp_path / "set" / name).read_bytes(), name.encode())
+        for name in sizes
+    ]
+    assert pipe.stats().requests <= 8
+    server.remove(f"{url}/a/1.txt")
+    with pytest.raises(FileNotFoundError, match=r"a/1\.txt"):
+        list(pipe)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers(server, tmp_path, start):
+    if start == "spawn" and not server.options:
+        pytest.skip("spawning is slow, and S3 covers it")
+    local, remote = both(server, numbered(tmp_path / "set", COUNTS), batch_size=8, shuffle=True)
+    assert len(remote) == 14  # so the parent has connections, and a loop, when it forks
+    workers = {"batch_size": None, "num_workers": 2 if start == "fork" else 1}
+    expected = batches(DataLoader(local, **workers))
+    assert batches(DataLoader(remote, **workers, multiprocessing_context=start)) == expected
+    assert batches(remote) == batches(local)
+
+
+def test_subsets_and_random_access(server, tmp_path):
+    local, remote = both(server, numbered(tmp_path / "set", COUNTS, padding=200))
+    for records in (slice(30, 70), [104, 3, 3, 41, 40, 39]):
+        assert ids(remote.replace(records=records)) == ids(local.replace(records=records))
+    assert list(map(ids, remote.split([0.8, 0.2]))) == list(map(ids, local.split([0.8, 0.2])))
+    dataset, order = remote.as_map(), torch.randperm(105)[:30].tolist()
+    assert ids(DataLoader(dataset, 8, sampler=order, num_workers=1)) == order
+    server.proxy.reset()
+    assert ids(dataset.__getitems__(list(range(8, 24)))) == list(range(8, 24))
+    assert len(server.proxy.log) <= 4  # neighbours are merged
+    assert sum(request.bytes for request in server.proxy.log) < 16 * 300
+
+
+def test_idx_files(server, tmp_path):
+    from uringpipe.cli import main
+
+    folder = numbered(tmp_path / "set", COUNTS, padding=2000)
+    assert main(["index", str(folder), "--export", str(tmp_path / "idx")]) == 0
+    url, expected = server.put(folder), ids(up.ExamplePipe(folder, ID, shuffle=True))
+    for index in (tmp_path / "idx", server.put(tmp_path / "idx")):
+        pipe = up.ExamplePipe(url, ID, index=index, shuffle=True, storage_options=server.options)
+        server.proxy.reset()
+        assert len(pipe) == len(expected) and not server.proxy.reads()
+    assert ids(pipe) == expected
+
+
+def test_other_drivers(tmp_path):
+    """These say nothing of versions as they read, and most have no coroutines."""
+    import fsspec
+
+    folder = numbered(tmp_path / "set", COUNTS)
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "set")
+    fsspec.filesystem("memory").put(str(folder), "/drivers", recursive=True)
+    local = up.ExamplePipe(folder, ID, shuffle=True)
+    state, expected = local.state_dict(), ids(local)
+    for url in ("memory://drivers", folder.as_uri(), f"zip://set/part-*::{archive}"):
+        pipe = pickle.loads(pickle.dumps(up.ExamplePipe(url, ID, shuffle=True)))
+        assert pipe.state_dict() == state and ids(pipe) == expected
+    fsspec.filesystem("memory").rm("/drivers", recursive=True)
+
+
+def test_features_are_inferred_and_keys_checked(s3, tmp_path):
+    url = s3.put(numbered(tmp_path / "set", [3]))
+    assert list(up.infer_features(url, storage_options=s3.options)) == ["id", "padding"]
+    with pytest.warns(UserWarning, match="nearest stored keys are 'id'"):
+        list(up.ExamplePipe(url, {"ID": up.VarLenFeature(torch.int64)}, storage_options=s3.options))

@@ -150,13 +150,6 @@ class Index:
         result[inner] = found
         return result
 
-    def record_bytes(self, numbers: Ints) -> Ints:
-        """The size of these records of the data set, with their framing."""
-        files = np.searchsorted(self.bounds, numbers, "right") - 1
-        within = numbers - self.bounds[files]
-        sizes: Ints = self.offsets(files, within + 1) - self.offsets(files, within)
-        return sizes
-
     def bounds_of(self, file: int) -> Iterator[Ints]:
         """A plain file's offsets in pieces, each ending with the end of its last record."""
         for numbers in pieces(0, int(self.counts[file])):
@@ -180,3 +173,24 @@ class Index:
             count=counts,
             thorough=first + counts == self.counts[files],
         )
+
+    def single_extents(self, numbers: Ints) -> Piece:
+        """An extent for each of these records of a data set of plain files."""
+        files = np.searchsorted(self.bounds, numbers, "right") - 1
+        first = numbers - self.bounds[files]
+        edges = self.offsets(np.concatenate([files, files]), np.concatenate([first, first + 1]))
+        start, stop = edges.reshape(2, -1)
+        return file_extents(
+            self.snapshot,
+            files,
+            codec=PLAIN,
+            offset=start,
+            length=stop - start,
+            first=first,
+            count=1,
+        )
+
+    def record_bytes(self, numbers: Ints) -> Ints:
+        """The size of each of these records, with its framing."""
+        sizes: Ints = self.single_extents(numbers).extents["length"].astype(np.int64)
+        return sizes

@@ -15,10 +15,11 @@ from uringpipe.engine.extents import Piece, loose_extents
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import order
 from uringpipe.plan.keys import Permutation, Words, hashed, key_of
-from uringpipe.plan.plans import Plan, plan_single_reads
+from uringpipe.plan.plans import Arrangement, Plan, plan_single_reads
 from uringpipe.plan.request import Request
 from uringpipe.plan.subsets import Spans
 from uringpipe.runtime.context import Context
+from uringpipe.runtime.fetching import Reading
 from uringpipe.runtime.native_source import Files, NativeSource, engine_settings
 from uringpipe.runtime.rows import Rows, Source
 from uringpipe.storage.file_set import FileSet
@@ -128,20 +129,16 @@ class FilePipe(SelectingPipe):
         if self._files is None:
             paths = self._streamed_paths()
             parts = _Parts(paths, self._sidecars, os.getcwd())
-            return self._read(Plan(_streamed_files(paths, request)), parts, context)
-        subset = self._subset(self._files)
-        plan = plan_single_reads(len(subset), request).expand(order.numbers_in).map(subset.at)
-        return self._read(plan, self._listed_parts(self._files), context)
-
-    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
-        return self._read(Plan(iter([numbers])), self._listed_parts(files), context, keys)
-
-    def _listed_parts(self, files: FileSet) -> _Parts:
-        return _Parts(files.paths, self._sidecars, files.paths.folder)
-
-    def _read(
-        self, plan: Plan[Ints], parts: _Parts, context: Context, keys: Words | None = None
-    ) -> Source:
+            plan = Plan(_streamed_files(paths, request))
+        else:
+            listed, subset = self._files.paths, self._subset(self._files)
+            parts = _Parts(listed, self._sidecars, listed.folder)
+            plan = plan_single_reads(len(subset), request).expand(order.numbers_in).map(subset.at)
         settings = replace(engine_settings(context, plan.arrangement), parts=parts.count)
-        files = Files(self._store, parts, keys=keys)
+        files = Files(self._store, parts)
         return NativeSource(plan.map(parts.piece), settings, files, context, parts.fill)
+
+    def _reading(self, files: FileSet, context: Context) -> Reading:
+        parts = _Parts(files.paths, self._sidecars, files.paths.folder)
+        settings = replace(engine_settings(context, Arrangement()), parts=parts.count)
+        return Reading(parts.piece, settings, Files(self._store, parts), parts.fill)

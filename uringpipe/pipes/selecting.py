@@ -1,10 +1,9 @@
 """Pipes that can read chosen records: `records=`, `split` and `as_map`."""
 
+import os
 from collections.abc import Generator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
@@ -12,15 +11,13 @@ from uringpipe.arrays import Ints
 from uringpipe.pipes.base import Local
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.pipes.sharded import NEEDS_LIST
-from uringpipe.plan.keys import Words
 from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer, Position
 from uringpipe.plan.subsets import Spans, Subset
 from uringpipe.runtime.context import Context
+from uringpipe.runtime.fetching import Fetcher, Reading
 from uringpipe.runtime.map_dataset import MapDataset
-from uringpipe.runtime.reading_pass import ReadingPass
-from uringpipe.runtime.rows import Source
 from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="SelectingPipe")
@@ -40,12 +37,9 @@ class SelectingPipe(ReadingPipe):
         """The records that `records=` chooses among."""
         raise NotImplementedError
 
-    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
-        """A source of these records of the whole data set. `keys` seed their random draws."""
+    def _reading(self, files: FileSet, context: Context) -> Reading:
+        """How `as_map` reads these files. Raise ValueError if it can't."""
         raise NotImplementedError
-
-    def _check_random_access(self, files: FileSet) -> None:
-        """Raise ValueError if `_fetch` can't read these files."""
 
     # Subsets.
 
@@ -91,35 +85,29 @@ class SelectingPipe(ReadingPipe):
 
 
 class _RandomAccess:
-    """Reads a pipe's records by position. Between two calls it has no thread and no open file."""
+    """Reads a pipe's records by their position in it."""
 
     def __init__(self, pipe: SelectingPipe) -> None:
-        self._pipe = pipe
-        self._opened: Local[tuple[FileSet, Subset]] = Local()
-        self._identity: dict[str, Any] | None = None
-        self.length = len(self._opened.get(self._open)[1])
+        self._pipe, self._identity = pipe, pipe._identity(pipe._look())["files"]
+        self._opened: Local[tuple[int, Fetcher, Subset]] = Local()
+        self.length = len(self._opened.get(self._open)[2])
 
-    def _open(self) -> tuple[FileSet, Subset]:
+    def _open(self) -> tuple[int, Fetcher, Subset]:
         """Once in each process, as looking at every file would take longer than reading a batch."""
-        pipe, files = self._pipe, self._pipe._look()
-        pipe._check_random_access(files)
-        identity = pipe._identity(files)
-        if self._identity and self._identity["files"] != identity["files"]:
+        pipe, files, worker = self._pipe, self._pipe._look(), get_worker_info()
+        if pipe._identity(files)["files"] != self._identity:
             raise ValueError("the files have changed since as_map() was called")
-        self._identity = identity
-        return files, pipe._subset(files)
-
-    def read(self, positions: Ints, collated: bool) -> Generator[Any, None, None]:
-        pipe, options, count = self._pipe, self._pipe.options, len(positions)
-        files, subset = self._opened.get(self._open)
-        worker, shaper = get_worker_info(), pipe._shaper()
+        options, shaper = pipe.options, pipe._shaper()
         request = Request(
             *(False, options.shuffle_bytes, options.seed, 0, Consumer(), pipe._batching),
             *(Position(), worker.num_workers if worker else 1),
         )
-        context = pipe._context(request, None, shaper, count * collated)
-        keys = None
-        if shaper.decode or options.transform:
-            keys = torch.randint(2**63 - 1, (count,), device="cpu").numpy().view(np.uint64)
-        source = pipe._fetch(files, subset.at(positions), keys, context)
-        return ReadingPass(source, shaper, context).items()
+        context = pipe._context(request, None, shaper, collated_size=0)
+        fetcher = Fetcher(pipe._reading(files, context), shaper, context)
+        return os.getpid(), fetcher, pipe._subset(files)
+
+    def read(self, positions: Ints, collated: bool) -> Generator[Any, None, None]:
+        pid, fetcher, subset = self._opened.get(self._open)
+        if pid != os.getpid():
+            self._opened.value = _, fetcher, subset = self._open()
+        return fetcher.fetch(subset.at(positions), collated)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.arrays import Ints
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
@@ -22,13 +21,12 @@ from uringpipe.index.picking import extents_of
 from uringpipe.index.scan import Scanner
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import plans
-from uringpipe.plan.keys import Words
-from uringpipe.plan.order import Runs
-from uringpipe.plan.plans import Plan
+from uringpipe.plan.plans import Arrangement, Plan
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Spans
 from uringpipe.runtime.context import Context
+from uringpipe.runtime.fetching import Reading
 from uringpipe.runtime.native_source import (
     GROUP_RECORDS,
     Files,
@@ -158,7 +156,9 @@ class TFRecordPipe(SelectingPipe):
         """The order is the same whether or not an index happens to be at hand."""
         unscanned = Unscanned(declared, files.snapshot, CODECS[self.options.compression])
         index = self._index(files) if self._idx_paths or unscanned.has_unread_bytes else None
-        plan = plans.plan_visits(unscanned.bounds, self._subset(files), request)
+        plan = plans.plan_visits(
+            unscanned.bounds, files.snapshot.sizes, self._subset(files), request
+        )
         names = ListedNames(files.snapshot.paths, lambda: unscanned.bounds)
         pieces = plan.map(partial(extents_of, index or unscanned))
         return pieces, Files(self._store, names, index, declared)
@@ -205,26 +205,22 @@ class TFRecordPipe(SelectingPipe):
             settings = replace(settings, extents_ahead=ahead)
         return settings
 
-    def _read(self, plan: Plan[Piece], files: Files, context: Context) -> Source:
+    def _source(self, context: Context) -> Source:
+        plan, files = self._plan(context.request)
         fill, schema = self._parsing(files.names)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return NativeSource(plan, self._tuned(settings), files, context, fill)
 
-    def _source(self, context: Context) -> Source:
-        return self._read(*self._plan(context.request), context)
-
-    def _check_random_access(self, files: FileSet) -> None:
+    def _reading(self, files: FileSet, context: Context) -> Reading:
         if self.options.index is False:
             raise ValueError("as_map() needs an index: leave index=False out")
-        if self._index(files).compressed:
+        index = self._index(files)
+        if index.compressed:
             raise ValueError(
                 "as_map() needs random access, which compressed files don't allow: decompress "
                 "them, or iterate over the pipe with records= or shuffle=True"
             )
-
-    def _fetch(self, files: FileSet, numbers: Ints, keys: Words | None, context: Context) -> Source:
-        index = self._index(files)
-        piece = index.extents(Runs(numbers, np.ones_like(numbers)))
-        return self._read(
-            Plan(iter([piece])), replace(self._indexed_files(index), keys=keys), context
-        )
+        known = self._indexed_files(index)
+        fill, schema = self._parsing(known.names)
+        settings = replace(engine_settings(context, Arrangement()), schema=schema)
+        return Reading(index.single_extents, settings, known, fill)

@@ -26,8 +26,8 @@ _LEAST_BLOCKS_FOR_A_RANK = 1024
 _BOOKKEEPING_BYTES = 56
 # A subset's window is sized by this many of its records.
 _MEASURED_RECORDS = 256
-# A pass warns if it must go through more records than this, and the whole data set this often.
-_TOLERATED_RECORDS, _TOLERATED_READINGS = 1 << 22, 8
+# A pass warns if it must read more bytes than this, and more than this many times the data set.
+_TOLERATED_BYTES, _TOLERATED_READINGS = 64 << 20, 8
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def plan_subset(census: Census, subset: Subset, request: Request) -> Plan[Runs |
     """For some records of such files."""
     _check_random_access(census, request)
     if census.compressed:
-        return plan_visits(census.bounds, subset, request)
+        return plan_visits(census.bounds, census.sizes, subset, request)
     total = len(subset)
     if request.shuffle is not True:
         return plan_single_reads(total, request).expand(subset.runs)
@@ -167,14 +167,14 @@ def plan_subset(census: Census, subset: Subset, request: Request) -> Plan[Runs |
     return _plan_blocks(total, sizes, np.ones_like(sizes), request).expand(subset.runs)
 
 
-def plan_visits(bounds: Ints, subset: Subset, request: Request) -> Plan[Runs | Picks]:
+def plan_visits(bounds: Ints, sizes: Ints, subset: Subset, request: Request) -> Plan[Runs | Picks]:
     """For some records of files that are read from their start."""
     visits = subset.visits(bounds, any_order=bool(request.shuffle))
-    passed, total = visits.records_passed(bounds), int(bounds[-1])
-    if passed > max(_TOLERATED_RECORDS, _TOLERATED_READINGS * total):
+    readings = visits.records_passed(bounds) / max(int(bounds[-1]), 1)
+    if readings > _TOLERATED_READINGS and readings * sizes.sum() > _TOLERATED_BYTES:
         warnings.warn(
-            f"These files can only be read from their start, so giving the records in this order "
-            f"takes as long as reading all of them {passed // total:,} times. Sort the record "
+            "These files can only be read from their start, so giving the records in this order "
+            f"takes as long as reading all of them {readings:,.0f} times. Sort the record "
             "numbers, use shuffle=True, or use uncompressed files with an index.",
             stacklevel=2,
         )

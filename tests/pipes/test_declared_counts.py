@@ -65,8 +65,9 @@ def test_subsets_count_within_the_ranges(folder):
     assert ids(pipe.as_map().__getitems__(picks)) == wanted
     assert sorted(ids(pipe.replace(shuffle="global"))) == sorted(CHOSEN)
     assert sorted(flat(map(ids, pipe.split([0.5, 0.5])))) == sorted(CHOSEN)
-    with pytest.raises(ValueError, match="another part of the data set"):
-        Told(folder, ranges=RANGES[:2]).load_state_dict(pipe.state_dict())
+    for other in (Told(folder, ranges=RANGES[:2]), up.ExamplePipe(folder, ID)):
+        with pytest.raises(ValueError, match="another part of the data set"):
+            other.load_state_dict(pipe.state_dict())
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import test_stored
 import torch
 from data_sets import ID, batches, flat, flip, ids, numbered, pipe_over, until_error, write
 from hypothesis import given, settings
@@ -21,6 +22,7 @@ import uringpipe as up
 COUNTS = (70, 0, 1, 89, 40)
 TOTAL = sum(COUNTS)
 KINDS = ("plain", "gzip", "files")
+STORED_STATES = test_stored.SAMPLES / "subset-states-v1.jsonl"
 
 bounds = st.none() | st.integers(-TOTAL - 5, TOTAL + 5)
 numbers = st.lists(st.integers(0, TOTAL - 1), max_size=80)
@@ -114,9 +116,9 @@ def test_a_compressed_file_is_read_once_for_scattered_records(tmp_path, shuffle,
 
 
 def test_a_slow_order_of_compressed_records_warns(tmp_path):
-    pipe = pipe_over(numbered(tmp_path, [4000], "gzip"), records=slice(None, None, -1))
+    pipe = pipe_over(numbered(tmp_path, [8000], "gzip"), records=slice(None, None, -1))
     with pytest.warns(UserWarning, match="Sort the record numbers"):
-        assert ids([next(iter(pipe))]) == [3999]
+        assert ids([next(iter(pipe))]) == [7999]
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -160,6 +162,20 @@ def test_a_state_is_for_its_own_subset(folders):
     for saver, loader in itertools.permutations(pipes, 2):
         with pytest.raises(ValueError, match="saved for records="):
             loader.load_state_dict(saver.state_dict())
+
+
+@pytest.mark.parametrize("line", range(5))
+def test_stored_states_keep_their_order(tmp_path, line):
+    test_stored.test_states(tmp_path, STORED_STATES.read_text().splitlines()[line])
+
+
+def test_a_mix_of_other_subsets_refuses_a_state(folders):
+    saver, loader = (
+        up.mix([pipe_over(folders["plain"], records=records, batch_size=2)], [1], num_batches=3)
+        for records in ([4, 5], None)
+    )
+    with pytest.raises(ValueError, match="saved for"):
+        loader.load_state_dict(saver.state_dict())
 
 
 def test_replace_keeps_a_position_only_for_the_same_subset(folders):

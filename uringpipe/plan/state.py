@@ -13,6 +13,8 @@ _DIGESTS = {
     "contents": "other files",
     "declared": "another part of the data set",
 }
+# Most pipes lack these settings, and must still refuse a state that has one.
+_OPTIONAL = ("records", "declared")
 
 Start = tuple[int, Any]  # an epoch, and a position in it or None
 
@@ -51,8 +53,8 @@ def damaged() -> ValueError:
 def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
     if not isinstance(saved, Mapping):
         raise ValueError("this state is damaged: its settings can't be read")
-    # Only a pipe over a subset has this setting.
-    for name, value in {**settings, "records": settings.get("records")}.items():
+    for name in (*settings, *_OPTIONAL):
+        value = settings.get(name)
         # Not every release, and not every kind of storage, samples the files' contents.
         if name == "contents" and None in (value, saved.get(name)):
             continue

@@ -11,12 +11,13 @@ import compare
 import data
 import loaders
 import peers
+import random_access
 import storage
 
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold")
+PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold", "map")
 
 
 def main() -> None:
@@ -35,6 +36,7 @@ def main() -> None:
     if arguments.install:
         compares = any(part in compare.WORKLOADS for part in parts)
         peers.install(peers.PACKAGES if compares else loaders.PEERS if "loaders" in parts else ())
+        peers.install(random_access.PEERS if "map" in parts else ())
     print(
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
         implementations(),
@@ -49,6 +51,8 @@ def main() -> None:
         behaviour.run(arguments.rounds)
     if "cold" in parts:
         storage.run(arguments.rounds)
+    if "map" in parts:
+        random_access.run(arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,25 @@ static up_records split(up_framer framer, const uint8_t *file, size_t size, size
     return records;
 }
 
+/* Picking some records, each up to three times, must give just those of `all`. */
+static void check_picks(up_framer framer, const uint8_t *file, size_t size, const up_records *all,
+                        uint8_t pattern) {
+    uint64_t *picks = malloc((3 * up_records_count(all) + 1) * sizeof *picks), count = 0;
+    for (size_t i = 0; i < up_records_count(all); i++)
+        for (unsigned times = pattern >> i % 4 * 2 & 3; times > 0; times--)
+            picks[count++] = i;
+    framer.picks = (const uint8_t *)picks;
+    framer.remaining = count;
+    up_records picked = split(framer, file, size, size);
+    CHECK(up_records_count(&picked) == count);
+    for (size_t i = 0; i < count; i++) {
+        const up_record *a = &up_records_items(all)[picks[i]], *b = &up_records_items(&picked)[i];
+        CHECK(a->offset == b->offset && a->size == b->size && a->fault == b->fault);
+    }
+    up_records_free(&picked);
+    free(picks);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < 2)
         return 0;
@@ -56,6 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         CHECK(b->offset < end && (!i || b->offset > b[-1].offset));
         CHECK(b->fault || !memcmp(b->data, file + b->offset + 12, b->size + 4));
     }
+    check_picks(framer, file, end, &whole, data[1]);
     up_records hopped = {0};
     framer.end = end;
     CHECK(!up_framer_hop(&framer, file, end, &hopped));

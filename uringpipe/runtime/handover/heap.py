@@ -11,7 +11,7 @@ _MOST_BYTES = 31 << 20
 _largest = 0
 
 
-def _keep_on_the_heap(size: int) -> None:
+def keep_on_the_heap(size: int) -> None:
     """glibc returns free memory to the kernel beyond twice the largest block that it has freed.
 
     A batch of small blocks would be returned and faulted in again each time, which takes longer
@@ -24,5 +24,5 @@ def _keep_on_the_heap(size: int) -> None:
 
 def all_values(columns: Sequence[BytesColumn], kind: type) -> Any:
     """A list or a tuple of the columns' values."""
-    _keep_on_the_heap(sum(map(nbytes, columns)))
+    keep_on_the_heap(sum(map(nbytes, columns)))
     return kind(chain(*columns))

@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from itertools import islice
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -222,6 +223,37 @@ def test_a_missing_driver_is_named(monkeypatch):
             use("gs://bucket/a")
 
 
+class HubStandIn(fsspec.AbstractFileSystem):
+    """Files in memory, described and addressed as huggingface_hub does. Versions are commits."""
+
+    protocol = "standin"
+
+    def __init__(self, objects, on_read):
+        super().__init__()
+        self.objects, self.on_read = objects.value, on_read
+
+    def resolve_path(self, path):
+        return SimpleNamespace(repo_type="model", repo_id="b", path_in_repo=path[2:])
+
+    def info(self, path, refresh, expand_info):
+        if path not in self.objects:
+            raise FileNotFoundError(path)
+        number, data = self.objects[path]
+        facts = {"blob_id": f"blob{number}", "last_commit": {"oid": str(number)}}
+        return {"name": path, "type": "file", "size": len(data), **facts}
+
+    def ls(self, path, detail):
+        return [self.info(name, False, False) for name in self.objects]
+
+    def cat_file(self, path, start=None, end=None):
+        commit, name = path[2:].split("/")
+        self.on_read(f"b/{name}#{commit}", end - start)
+        number, data = self.objects[f"b/{name}"]
+        if commit != str(number):  # as after the history was squashed
+            raise FileNotFoundError(path)
+        return data[start:end]
+
+
 class StandIn(AsyncFileSystem):
     """Objects in memory, described and addressed as gcsfs does when it is `version_aware`."""
 
@@ -249,11 +281,12 @@ class StandIn(AsyncFileSystem):
         return data[start:end]
 
 
-@pytest.mark.parametrize("pins", [False, True])
+@pytest.mark.parametrize("kind", ["Driver", "GcsDriver", "HubDriver"])
 @pytest.mark.filterwarnings("ignore:.*has shrunk")
-def test_drivers_whose_reads_name_no_version(folder, monkeypatch, pins):
-    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "standin", StandIn)
-    monkeypatch.setitem(drivers._KINDS, __name__, drivers.GcsDriver if pins else drivers.Driver)
+def test_drivers_whose_reads_name_no_version(folder, monkeypatch, kind):
+    system = HubStandIn if kind == "HubDriver" else StandIn
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "standin", system)
+    monkeypatch.setitem(drivers._KINDS, __name__, getattr(drivers, kind))
     objects, reads = threading.Event(), []  # any object that is told apart by its address
     objects.value = {f"b/{path.name}": (1, path.read_bytes()) for path in folder.iterdir()}
 
@@ -265,5 +298,5 @@ def test_drivers_whose_reads_name_no_version(folder, monkeypatch, pins):
     pipe = pipe_over("standin://b", storage_options={"objects": objects, "on_read": on_read})
     seen, error = until_error(pipe)
     assert ids(seen) == list(range(120)) and "part-00002" in str(error) and "changed" in str(error)
-    assert all(path.endswith("#1") == pins for path in reads)
+    assert all(path.endswith("#1") == (kind != "Driver") for path in reads)
     assert ids(pipe) == [*range(120), *range(60, 120)]

@@ -1,6 +1,5 @@
 """What is asked of a file system, done through the calls that every fsspec driver has."""
 
-import errno
 import hashlib
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -86,11 +85,14 @@ class Driver:
         tag = tag.timestamp() if isinstance(tag, datetime) else tag
         return Status(int(info["size"]), version_of(tag))
 
+    async def _info(self, path: str) -> Mapping[str, Any]:
+        self.system.invalidate_cache(path)
+        info: Mapping[str, Any] = await self._call("info", path)
+        return info
+
     async def status(self, attempts: Attempts, url: str) -> Status:
         async def request(_: Pulse) -> Status:
-            path = self._path(url)
-            self.system.invalidate_cache(path)
-            info = await self._call("info", path)
+            info = await self._info(self._path(url))
             if info["type"] == "directory":
                 raise IsADirectoryError
             if (status := self._status_in(info)) is None:
@@ -141,7 +143,7 @@ class Driver:
         path = self._path(folder).rstrip("/")
 
         async def request(_: Pulse) -> Any:
-            self.system.invalidate_cache(path)
+            await self._blocking(lambda: self.system.invalidate_cache(path))  # it may ask the Hub
             if deep:
                 return (await self._call("find", path, detail=True)).values()
             return await self._call("ls", path, detail=True)
@@ -182,43 +184,3 @@ def whole(data: bytes, size: int) -> bytes:
     if len(data) != size:
         raise PassingError(f"the server sent {len(data):,} bytes for a range of {size:,}")
     return data
-
-
-class GcsDriver(Driver):
-    """Names an object's generation in each read, which spares the look afterwards."""
-
-    @staticmethod
-    def tuned(options: dict[str, Any]) -> dict[str, Any]:
-        return {**options, "version_aware": True}
-
-    def _status_in(self, info: Mapping[str, Any]) -> Status | None:
-        # GCS inflates such an object as it sends it, so its size and its ranges are both untrue.
-        if info.get("contentEncoding") == "gzip":
-            return None
-        return Status(int(info["size"]), int(info.get("generation") or NO_VERSION))
-
-    async def status(self, attempts: Attempts, url: str) -> Status:
-        try:
-            return await super().status(attempts, url)
-        except OSError as error:
-            if "doesn't tell" not in str(error):
-                raise
-            cause = "It is stored with Content-Encoding: gzip, so it can't be read in ranges"
-            raise OSError(errno.EIO, cause, error.filename) from None
-
-    async def read(
-        self, attempts: Attempts, url: str, start: int, stop: int, status: Status | None
-    ) -> tuple[bytes, Status]:
-        known = status or await self.status(attempts, url)
-        if known.mtime_ns == NO_VERSION or start >= (end := min(stop, known.size)):
-            return await super().read(attempts, url, start, stop, known)
-
-        async def request(_: Pulse) -> bytes:
-            try:
-                data = await self._range(f"{self._path(url)}#{known.mtime_ns}", start, end, known)
-            except FileNotFoundError:
-                await self.status(attempts, url)  # which raises if no other generation is there
-                raise ChangedError from None
-            return whole(data, end - start)
-
-        return await self._try(attempts, url, request, silence=2), known

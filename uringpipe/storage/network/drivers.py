@@ -7,7 +7,8 @@ from typing import Any
 
 from uringpipe.errors import import_extra, printable
 from uringpipe.storage.network import failures
-from uringpipe.storage.network.driver import Driver, GcsDriver
+from uringpipe.storage.network.driver import Driver
+from uringpipe.storage.network.pinning import GcsDriver, HubDriver
 from uringpipe.storage.network.http import HttpDriver
 from uringpipe.storage.network.loop import in_thread
 from uringpipe.storage.network.s3 import S3Driver
@@ -16,6 +17,7 @@ from uringpipe.storage.network.urls import Url
 _KINDS: dict[str, type[Driver]] = {
     "s3fs": S3Driver,
     "gcsfs": GcsDriver,
+    "huggingface_hub": HubDriver,
     "fsspec.implementations.http": HttpDriver,
 }
 _PACKAGES = {
@@ -32,7 +34,7 @@ _locks: dict[tuple[int, str, str], threading.Lock] = {}
 
 
 def _kind_of(system: type) -> type[Driver]:
-    # A subclass of s3fs's class from elsewhere may read in its own way, so it isn't passed over.
+    # By the class's own module: a subclass from elsewhere may read in its own way.
     module = system.__module__
     return _KINDS.get(module) or _KINDS.get(module.partition(".")[0], Driver)
 

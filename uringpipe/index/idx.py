@@ -5,7 +5,9 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TextIO
 
 import numpy as np
@@ -13,32 +15,51 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.engine.library import PLAIN
 from uringpipe.errors import CorruptRecordError, printable
+from uringpipe.index.portable import is_portable
 from uringpipe.index.scan import Scanned, Summary
-from uringpipe.storage.paths import names_in, not_found
+from uringpipe.storage.paths import absolute, is_url, name_in_folder, names_in, not_found, path_in
 from uringpipe.storage.snapshot import Snapshot
-from uringpipe.storage.store import Store
+from uringpipe.storage.store import Span, Store
+
+# What `index=` names: an `.idx` file for each data file, a portable index, or nothing.
+Given = list[str] | str | None
 
 _SUFFIXES = (".idx", ".index", ".tfindex")
+_AT_ONCE = 16
 _LINE = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII)
 
 
-def _find_in(folder: str, data_path: str) -> str:
-    name = os.path.basename(data_path)
+def _is_file(store: Store, path: str) -> bool:
+    if not is_url(path):
+        return os.path.isfile(path)
+    with suppress(FileNotFoundError, IsADirectoryError):
+        return store.status(path).size >= 0
+    return False
+
+
+def _find_in(store: Store, folder: str, listed: set[str], data_path: str) -> str:
+    name = name_in_folder(data_path)
     stems = (name, os.path.splitext(name)[0])
-    candidates = [os.path.join(folder, stem + suffix) for stem in stems for suffix in _SUFFIXES]
-    for candidate in [*candidates, os.path.join(folder, name)]:
-        if os.path.isfile(candidate) and not os.path.samefile(candidate, data_path):
+    candidates = [path_in(folder, stem + suffix) for stem in stems for suffix in _SUFFIXES]
+    for candidate in [*candidates, path_in(folder, name)]:
+        is_there = name_in_folder(candidate) in listed if listed else _is_file(store, candidate)
+        if is_there and store.real_name(candidate) != store.real_name(data_path):
             return candidate
-    raise not_found(candidates[0], f"No index file for {name!r}")
+    raise not_found(printable(candidates[0]), f"No index file for {name!r}")
 
 
-def match_files(index: Any, data_paths: list[str]) -> list[str]:
-    """The `.idx` file of each data file, from a directory or a list."""
-    names = [os.path.abspath(os.path.expanduser(name)) for name in names_in(index)]
-    if len(names) == 1 and os.path.isdir(names[0]):
-        return [_find_in(names[0], path) for path in data_paths]
+def match_files(store: Store, index: Any, data_paths: list[str]) -> Given:
+    """A portable index, or the `.idx` file of each data file from a directory or a list."""
+    names = list(map(absolute, names_in(index)))
+    if len(names) == 1 and _is_file(store, names[0]):
+        if is_portable(store, names[0]):
+            return names[0]
+    elif len(names) == 1 and (is_url(folder := names[0]) or os.path.isdir(folder)):
+        listed = (is_url(folder) and store.siblings(path_in(folder, "any"))) or ()
+        there = set(map(name_in_folder, listed))
+        return [_find_in(store, folder, there, path) for path in data_paths]
     for name in names:
-        if not os.path.isfile(name):
+        if not is_url(name) and not os.path.isfile(name):
             raise not_found(name, "No such index file or directory")
     if len(names) != len(data_paths):
         raise ValueError(f"index lists {len(names)} files for {len(data_paths)} data files")
@@ -70,10 +91,10 @@ def _read_pairs(store: Store, path: str) -> Ints:
 
 def _misses(pairs: Ints, store: Store, data_path: str) -> int:
     """How many of a few entries don't lead to a record of their size."""
-    return sum(
-        int.from_bytes(store.read(data_path, offset, 8), "little") != size - 16
-        for offset, size in pairs[:: max(1, len(pairs) // 16)].tolist()
-    )
+    offsets, sizes = pairs[:: max(1, len(pairs) // (16 if store.is_local(data_path) else 3))].T
+    heads = store.read_all([Span(data_path, offset, 8) for offset in offsets.tolist()])
+    lengths = [int.from_bytes(head, "little") for head in heads]
+    return sum(length != size - 16 for length, size in zip(lengths, sizes.tolist(), strict=True))
 
 
 def _mismatch(pairs: Ints, store: Store, data_path: str, data_bytes: int) -> str | None:
@@ -110,6 +131,25 @@ def read_idx(path: str, snapshot: Snapshot, file: int) -> Scanned:
             f"index is stale, or for another file: make it again, or leave index= out{advice}"
         )
     return Scanned(Summary(PLAIN, len(pairs), 0), pairs[:, 0].copy())
+
+
+def read_each(
+    paths: list[str], snapshot: Snapshot, files: list[int]
+) -> Iterator[tuple[int, Scanned]]:
+    """Several at a time, where each takes requests."""
+
+    def read(file: int) -> tuple[int, Scanned]:
+        return file, read_idx(paths[file], snapshot, file)
+
+    if not any(is_url(paths[file]) or is_url(snapshot.paths[file]) for file in files):
+        yield from map(read, files)
+        return
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        for first in range(0, len(files), _AT_ONCE):
+            yield from pool.map(read, files[first : first + _AT_ONCE])
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def write_idx(file: TextIO, bounds: Iterable[Ints]) -> None:

@@ -1,4 +1,4 @@
-"""A data set's record counts and offsets, from the cache or from a scan."""
+"""A data set's record counts and offsets, from the cache, a portable index or a scan."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,8 +11,8 @@ from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import PLAIN
 from uringpipe.engine.mapped import read_words
 from uringpipe.errors import CHANGED, CorruptRecordError, printable
-from uringpipe.index import cache
-from uringpipe.index.idx import read_idx
+from uringpipe.index import cache, portable
+from uringpipe.index.idx import Given, read_each
 from uringpipe.index.scan import Scanned, Scanner
 from uringpipe.plan.keys import Words
 from uringpipe.plan.order import Runs, cut, pieces
@@ -27,19 +27,29 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 class Index:
-    def __init__(self, snapshot: Snapshot, scanner: Scanner, idx_paths: list[str] | None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, scanner: Scanner, given: Given, trusts_portable: bool = True
+    ) -> None:
         self.snapshot = snapshot
         self._scanner = scanner
-        self._idx_paths = idx_paths
+        self._idx_paths = given if isinstance(given, list) else None
+        self._portable: portable.Matched | None = None
+        self._unread: set[int] = set()  # its files whose offsets may not be in the cache
         self._maps: dict[int, Words] = {}
         self._confirmed: dict[int, bool] = {}
         self.sizes = snapshot.sizes
-        self._entries = [
-            cache.Entry.of(snapshot, i, self._origin(i)) for i in range(len(self.sizes))
-        ]
+        self._entries = [cache.Entry.of(snapshot, *pair) for pair in enumerate(self._origins())]
         self._summaries = np.zeros((len(self._entries), 3), np.int64)
         self.codecs, self.counts, self.damaged = self._summaries.T
-        if missing := self._load(list(range(len(self._entries)))):
+        missing = list(range(len(self._entries)))
+        if isinstance(given, str):
+            missing = self._take(portable.open_named(given, snapshot, scanner.compression), missing)
+        if (missing := self._load(missing)) and not given:
+            if trusts_portable:
+                found = portable.find_beside(snapshot, missing, scanner.compression)
+                missing = self._take(found, missing) if found else missing
+            scanner.check_download(snapshot, missing)
+        if missing:
             with cache.build_lock(self._entries):
                 self._build(self._load(missing))
         self.bounds = offsets_of(self.counts)
@@ -47,13 +57,32 @@ class Index:
         self.compressed = bool(((self.codecs != PLAIN) & (self.counts > 0)).any())
 
     def idx_path(self, file: int) -> str | None:
+        """The file that this one's offsets came from, unless they came from a scan."""
+        if self._portable and file in self._portable.rows:
+            return self._portable.index.path
         return self._idx_paths[file] if self._idx_paths else None
 
-    def _origin(self, file: int) -> str:
-        if self._idx_paths is None:
-            return str(self._scanner.compression)
-        store, path = self.snapshot.store, self._idx_paths[file]
-        return "{} {} {}".format(store.real_name(path), *store.status(path))
+    def _origins(self) -> list[str]:
+        store, paths = self.snapshot.store, self._idx_paths
+        if paths is None:
+            return [str(self._scanner.compression)] * len(self.sizes)
+        pairs = zip(map(store.real_name, paths), store.statuses(paths), strict=True)
+        return ["{} {} {}".format(name, *status) for name, status in pairs]
+
+    def _take(self, found: portable.Matched, files: list[int]) -> list[int]:
+        """Take counts from a portable index, and return those of these files that it lacks."""
+        self._portable, self._unread = found, set(found.rows)
+        for file in found.rows:
+            self._entries[file] = cache.Entry.of(self.snapshot, file, found.index.identity)
+            self._summaries[file] = found.summary(file)
+        return [file for file in files if file not in found.rows]
+
+    def _read_portable(self, files: list[int]) -> None:
+        """Bring these files' offsets into the cache, with many requests at once."""
+        if self._portable and (unread := self._unread.intersection(files)):
+            for file, scanned in self._portable.read(self._load(sorted(unread))):
+                self._entries[file].store(scanned)
+            self._unread -= unread
 
     def _load(self, files: list[int]) -> list[int]:
         """Take the counts of these files from the cache, and return the files that it lacks."""
@@ -71,8 +100,8 @@ class Index:
         if self._idx_paths is None:
             yield from self._scanner.scan(self.snapshot, files, progress)
             return
-        for file in files:
-            yield file, read_idx(self._idx_paths[file], self.snapshot, file)
+        for file, scanned in read_each(self._idx_paths, self.snapshot, files):
+            yield file, scanned
             progress(int(self.sizes[file]))
 
     def _build(self, files: list[int]) -> None:
@@ -83,7 +112,10 @@ class Index:
                 self._summaries[file] = scanned.summary
 
     def _rebuild(self, file: int) -> Words:
-        ((_, scanned),) = self._find([file], lambda _: None)
+        if self._portable and file in self._portable.rows:
+            ((_, scanned),) = self._portable.read([file])
+        else:
+            ((_, scanned),) = self._find([file], lambda _: None)
         words = self._entries[file].store(scanned)
         if len(words) != self.counts[file]:
             path = printable(self.snapshot.paths[file])
@@ -135,6 +167,7 @@ class Index:
         inner = inner[np.argsort(files[inner], kind="stable")]
         files, numbers = files[inner], numbers[inner]
         distinct, counts = np.unique(files, return_counts=True)
+        self._read_portable(distinct.tolist())
         words = np.empty(len(inner), np.uint64)
         edges = offsets_of(counts)
         for first in range(0, len(distinct), _MOST_MAPS):

@@ -24,7 +24,7 @@ from uringpipe.runtime.native_source import Files, NativeSource, engine_settings
 from uringpipe.runtime.rows import Rows, Source
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents, spread
-from uringpipe.storage.paths import PathList
+from uringpipe.storage.paths import PathList, is_url, with_suffix
 from uringpipe.storage.rules import Rule, loose_files
 from uringpipe.storage.streamed import StreamedPaths, in_groups
 
@@ -45,8 +45,7 @@ class _Parts:
         self.count = 1 + len(sidecars)
 
     def _of(self, path: str) -> list[str]:
-        stem = os.path.splitext(path)[0] if self.sidecars else ""
-        return [path, *(stem + suffix for suffix in self.sidecars)]
+        return [path, *(with_suffix(path, suffix) for suffix in self.sidecars)]
 
     def pick(self, files: Ints) -> list[str]:
         if isinstance(self.paths, PathList):
@@ -55,7 +54,9 @@ class _Parts:
 
     def piece(self, files: Ints) -> Piece:
         prefix = os.path.join(self._folder, "")
-        paths = (path if path[0] == "/" else prefix + path for path in self.pick(files))
+        paths = (
+            path if path[0] == "/" or is_url(path) else prefix + path for path in self.pick(files)
+        )
         parts = [part for path in paths for part in self._of(path)]
         names = (files[:, None] * self.count + np.arange(self.count)).ravel()
         return loose_extents(parts, names, np.repeat(files, self.count))
@@ -118,7 +119,7 @@ class FilePipe(SelectingPipe):
         paths, contents = files.paths.absolute(), None
         # A missing file is the pass's to report, and a state must still be had after that.
         with suppress(OSError):
-            sizes = [files.store.status(path).size for path in spread(paths, _SIZED_FILES)]
+            sizes = [status.size for status in files.store.statuses(spread(paths, _SIZED_FILES))]
             contents = fingerprint(
                 [], repr(sizes).encode(), sample_contents(files.store, paths, _SAMPLED_FILES)
             )

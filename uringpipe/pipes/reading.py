@@ -26,9 +26,8 @@ from uringpipe.runtime.options import Options, changed
 from uringpipe.runtime.reading_pass import ReadingPass, Shaper
 from uringpipe.runtime.rows import Source
 from uringpipe.storage.file_set import FileSet, Seen
-from uringpipe.storage.local import LOCAL
+from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
-from uringpipe.storage.store import Store
 from uringpipe.storage.streamed import StreamedPaths
 
 Self = TypeVar("Self", bound="ReadingPipe")
@@ -53,7 +52,7 @@ class ReadingPipe(ShardedPipe):
     _UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
     _HAS_SHARDS: ClassVar[bool] = True  # whether a file holds many records
 
-    _store: Store = LOCAL
+    _store = FsspecStore()
     _loaded_for: dict[str, Any] | None = None  # the identity of the files at the last load
     _checks_itself = True  # false for one that only samples what another pipe reads
 
@@ -61,9 +60,11 @@ class ReadingPipe(ShardedPipe):
         checked = changed(Options(), options, type(self).__name__, self._UNUSED_OPTIONS)
         super().__init__(checked, files if isinstance(files, IterDataPipe) else None)
         self._local: Local[_Runtime] = Local()
-        if self._upstream is None:
-            self._list(files)
-        self._accept_options()
+        self._store = FsspecStore(checked.storage_options, checked.cache_bytes)
+        with self._store.at_one_moment():
+            if self._upstream is None:
+                self._list(files)
+            self._accept_options()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -119,6 +120,9 @@ class ReadingPipe(ShardedPipe):
         pipe.options = changed(self.options, options, type(self).__name__, self._UNUSED_OPTIONS)
         pipe._ranks, pipe._local = copy.copy(self._ranks), Local()
         pipe._files = copy.copy(self._files)
+        if options.keys() & {"storage_options", "cache_bytes"}:
+            pipe._store = FsspecStore(pipe.options.storage_options, pipe.options.cache_bytes)
+            pipe._files = self._files and self._files.through(pipe._store)
         pipe._accept_options()
         epoch, position = self._cursor.epochs.upcoming()
         same_order = position is not None and pipe._order_settings() == self._order_settings()

@@ -1,6 +1,5 @@
 """Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ from uringpipe.engine.library import CODECS
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
 from uringpipe.index.declared import Declared, Unscanned
-from uringpipe.index.idx import match_files
+from uringpipe.index.idx import Given, match_files
 from uringpipe.index.index import Index
 from uringpipe.index.picking import extents_of
 from uringpipe.index.scan import Scanner
@@ -41,6 +40,7 @@ from uringpipe.runtime.rows import Source
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
+from uringpipe.storage.paths import absolute
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Store
 from uringpipe.storage.streamed import StreamedPaths
@@ -51,12 +51,12 @@ _MOST_STREAMED_AHEAD = 8
 
 def _streamed_pieces(paths: StreamedPaths, store: Store, codec: int) -> Iterator[Piece]:
     for file, path in paths:
-        snapshot = Snapshot.take(store, [os.path.abspath(path)])
+        snapshot = Snapshot.take(store, [absolute(path)])
         yield file_extents(snapshot, np.zeros(1, np.int64), codec=codec, file=file)
 
 
 def _load_index(
-    files: FileSet, options: Options, idx_paths: list[str] | None, declared: Declared | None
+    files: FileSet, options: Options, idx_paths: Given, declared: Declared | None
 ) -> Index:
     snapshot, seen = files.snapshot, files.seen
     if seen.catalog is None:
@@ -67,6 +67,7 @@ def _load_index(
             options.queue_depth,
             # The other processes of this machine wait for a scan, so it may have their cores.
             options.threads or usable_cores(),
+            options.cache_bytes,
         )
         found = Index(snapshot, scanner, idx_paths)
         if declared:
@@ -106,11 +107,12 @@ class TFRecordPipe(SelectingPipe):
 
     def _accept_options(self) -> None:
         super()._accept_options()
-        self._idx_paths = None
+        self._idx_paths: Given = None
         if self.options.index not in ("auto", False):
             if self._files is None:
                 raise ValueError("index files need the list of data files: pass shard=True")
-            self._idx_paths = match_files(self.options.index, self._files.paths.absolute())
+            paths = self._files.paths.absolute()
+            self._idx_paths = match_files(self._store, self.options.index, paths)
 
     @property
     def _can_change_world(self) -> bool:

@@ -134,7 +134,7 @@ class NativeSource:
         )
         self._fields: Sequence[Field] = settings.schema.fields if settings.schema else ()
         self._keys = files.keys
-        self._engine = Engine(plan.pieces, context.pool, settings)
+        self._engine = Engine(plan.pieces, context.pool, settings, files.store)
 
     def _error(self, fault: Fault) -> Exception:
         store, index = self._files.store, self._files.index

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from uringpipe import arguments
 from uringpipe.engine.settings import BACKENDS
 from uringpipe.plan.records import checked_records
 from uringpipe.storage.paths import names_in
+from uringpipe.storage.remote import checked_options
 
 _RANGES = {
     "batch_size": (1, 2**24),
@@ -22,6 +23,7 @@ _RANGES = {
     "queue_depth": (1, 4096),
     "channel_bytes": (1, 2**50),
     "threads": (1, 1024),
+    "cache_bytes": (0, 2**62),
 }
 _MAY_BE_NONE = (
     "batch_size",
@@ -61,6 +63,8 @@ class Options:
     threads: int | None = None
     backend: str = "auto"
     direct: bool = False
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
+    cache_bytes: int = 0
 
     def __post_init__(self) -> None:
         for name in NAMES:
@@ -108,6 +112,8 @@ def _checked(name: str, value: Any) -> Any:
             return arguments.compression(value, "auto")
         case "on_error":
             return arguments.choice(name, value, "raise", "skip")
+        case "storage_options":
+            return checked_options(value)
         case "backend":
             return arguments.choice(name, value, *BACKENDS)
     return arguments.flag(name, value)

@@ -8,9 +8,9 @@ from typing import Any
 from uringpipe.errors import import_extra, printable
 from uringpipe.storage.network import failures
 from uringpipe.storage.network.driver import Driver
-from uringpipe.storage.network.pinning import GcsDriver, HubDriver
 from uringpipe.storage.network.http import HttpDriver
 from uringpipe.storage.network.loop import in_thread
+from uringpipe.storage.network.pinning import GcsDriver, HubDriver
 from uringpipe.storage.network.s3 import S3Driver
 from uringpipe.storage.network.urls import Url
 

@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import TypeVar
 
-from uringpipe.storage.network.urls import lasting_name
+from uringpipe.storage.network.urls import Url, lasting_name
+from uringpipe.storage.paths import is_url
 from uringpipe.storage.store import Span, Store
 
 T = TypeVar("T")
@@ -13,12 +14,19 @@ T = TypeVar("T")
 _END_BYTES = 1024
 
 
+def _name(path: str) -> str:
+    if not is_url(path):
+        return path
+    url = Url.of(lasting_name(path))
+    return url.main + url.after * url.is_http
+
+
 def fingerprint(paths: list[str], *facts: bytes, as_spelt: bool = False) -> str:
     """Tells data sets apart by their names within their folder, and by facts about the contents.
 
-    A URL's signature is no part of its name, unless `as_spelt`.
+    Unless `as_spelt`, a URL's signature is no part of its name, nor is the archive that holds it.
     """
-    paths = paths if as_spelt else list(map(lasting_name, paths))
+    paths = paths if as_spelt else list(map(_name, paths))
     folder = len(os.path.commonprefix(paths).rpartition("/")[0])  # noqa: RUF071 (URLs too)
     digest = hashlib.sha256()
     for part in (*(os.fsencode(path[folder:].lstrip("/")) for path in paths), *facts):

@@ -5,9 +5,10 @@ Neither class is a registered Sequence, so a DataLoader passes them on whole.
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from types import FrameType
 from typing import Any, SupportsIndex, overload
@@ -168,6 +169,16 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({len(self)} rows, {len(self.values)} values)"
+
+
+def nest(values: list[Any], shape: Sequence[int]) -> Any:
+    """Arrange a flat list as nested lists. One size may be -1."""
+    if not shape:
+        return values[0]
+    known = abs(math.prod(shape))
+    first, *rest = (len(values) // known if size == -1 else size for size in shape)
+    width = math.prod(rest)
+    return [nest(values[i * width : (i + 1) * width], rest) for i in range(first)]
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:

@@ -9,9 +9,17 @@ import torch
 
 from uringpipe import arguments
 
-__all__ = ["FixedLenFeature", "ImageFeature", "RawFeature", "SequenceFeature", "VarLenFeature"]
+__all__ = [
+    "FixedLenFeature",
+    "ImageFeature",
+    "OriginFeature",
+    "RawFeature",
+    "SequenceFeature",
+    "TensorFeature",
+    "VarLenFeature",
+]
 
-DType: TypeAlias = torch.dtype | type[bytes]
+DType: TypeAlias = torch.dtype | type[bytes] | type[str]
 
 NUMBER_DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16),
@@ -20,13 +28,18 @@ NUMBER_DTYPES = (
 )
 
 MOST_VALUES = 2**40
+MOST_AXES = 32
 
 
-def checked_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
+def _sizes_in(shape: Any) -> list[Any]:
     sizes = [shape] if isinstance(shape, int) else shape
     if isinstance(sizes, str | bytes) or not hasattr(sizes, "__iter__"):
         raise TypeError(f"shape must be a tuple of integers, not {shape!r}")
-    result = tuple(arguments.integer("each size in shape", size, -1) for size in sizes)
+    return list(sizes)
+
+
+def checked_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
+    result = tuple(arguments.integer("each size in shape", size, -1) for size in _sizes_in(shape))
     if min(result, default=lowest) < lowest:
         raise ValueError(
             f"shape {result} must have sizes of at least {lowest}; "
@@ -38,10 +51,15 @@ def checked_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
 
 
 def check_dtype(dtype: Any) -> None:
-    if dtype is not bytes and not any(dtype is known for known in NUMBER_DTYPES):
+    if not any(dtype is known for known in (bytes, str, *NUMBER_DTYPES)):
         raise TypeError(
-            f"dtype must be bytes, or a torch dtype for integers, floats or bool, not {dtype!r}"
+            f"dtype must be bytes, str, or a torch dtype for integers, floats or bool, not {dtype!r}"
         )
+
+
+def _check_rank(shape: Sequence[Any]) -> None:
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"shape must have at most {MOST_AXES} axes, not {len(shape)}")
 
 
 def _flatten_bytes(value: Any) -> list[bytes]:
@@ -79,7 +97,7 @@ class _Spec:
 
 @dataclass(frozen=True)
 class FixedLenFeature(_Spec):
-    """A list of exactly `shape` numbers or bytes values.
+    """A list of exactly `shape` numbers, bytes values or, with the dtype `str`, UTF-8 texts.
 
     `default_value`, one value or a whole shape of them, stands in for a missing feature.
     """
@@ -102,6 +120,8 @@ class FixedLenFeature(_Spec):
             if isinstance(self.dtype, torch.dtype)
             else _flatten_bytes(self.default_value)
         )
+        if self.dtype is str and any(v.decode(errors="ignore").encode() != v for v in values):
+            raise ValueError(f"default_value {self.default_value!r} is not UTF-8 text")
         count = math.prod(self.shape)
         if len(values) == count:
             return values
@@ -114,16 +134,72 @@ class FixedLenFeature(_Spec):
 
 @dataclass(frozen=True)
 class RawFeature(_Spec):
-    """One bytes value, seen as a little-endian tensor."""
+    """One bytes value, seen as a little-endian tensor of `shape` and `dtype`.
 
-    shape: Sequence[int]
+    `shape` may hold one -1, for a size that follows from the value's length, and the names of
+    integer features that give sizes: `("height", "width", 3)`. `compression="zlib"` inflates the
+    value first.
+    """
+
+    shape: Sequence[int | str]
     dtype: torch.dtype
     key: str | None = None
+    compression: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.dtype, torch.dtype):
             raise TypeError(f"a RawFeature's dtype must be a torch dtype, not {self.dtype!r}")
-        self._settle(shape=checked_shape(self.shape))
+        sizes = _sizes_in(self.shape)
+        numbers = checked_shape([1 if isinstance(s, str) else s for s in sizes], lowest=-1)
+        shape = tuple(s if isinstance(s, str) else n for s, n in zip(sizes, numbers, strict=True))
+        if shape.count(-1) > 1 or (-1 in shape and 0 in shape):
+            raise ValueError(f"shape {shape} doesn't say what its -1 stands for")
+        _check_rank(shape)
+        compression = arguments.compression(self.compression)
+        self._settle(
+            shape=shape, compression=arguments.choice("compression", compression, None, "zlib")
+        )
+
+
+@dataclass(frozen=True)
+class TensorFeature(_Spec):
+    """One bytes value that `tf.io.serialize_tensor` wrote, as a tensor.
+
+    `shape` and `dtype` are checked if they are given, and a size of -1 or None matches any. A batch
+    is one tensor if `shape` gives every size, and otherwise a list. A tensor of strings becomes
+    nested lists of `bytes`.
+    """
+
+    shape: Sequence[int | None] | None = None
+    dtype: torch.dtype | type[bytes] | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        allowed = (None, bytes, *NUMBER_DTYPES, torch.complex64, torch.complex128)
+        if not any(self.dtype is known for known in allowed):
+            raise TypeError(
+                "a TensorFeature's dtype must be a torch dtype that TensorFlow has, bytes or None, "
+                f"not {self.dtype!r}"
+            )
+        self._settle()
+        if self.shape is not None:
+            sizes = [-1 if size is None else size for size in _sizes_in(self.shape)]
+            _check_rank(sizes)
+            self._settle(shape=checked_shape(sizes, lowest=-1))
+
+
+@dataclass(frozen=True)
+class OriginFeature:
+    """Where a record came from, which is not stored in it.
+
+    `what` is "number" (its place in the whole data set, from 0), "path" (its file) or "offset" (the
+    byte of that file at which its frame starts).
+    """
+
+    what: str = "number"
+
+    def __post_init__(self) -> None:
+        arguments.choice("what", self.what, "number", "path", "offset")
 
 
 def _checked_range(name: str, bounds: Any, highest: float) -> tuple[float, float]:
@@ -177,13 +253,9 @@ class ImageFeature(_Spec):
             flip=arguments.flag("flip", self.flip),
             antialias=arguments.flag("antialias", self.antialias),
         )
-        if self.antialias and self.interpolation == "area":
-            raise ValueError(
-                "antialias=True takes interpolation 'nearest', 'linear' or 'cubic', not 'area'"
-            )
 
 
-Item: TypeAlias = FixedLenFeature | RawFeature | ImageFeature
+Item: TypeAlias = FixedLenFeature | RawFeature | TensorFeature | ImageFeature
 
 
 @dataclass(frozen=True)
@@ -216,4 +288,4 @@ class SequenceFeature(_Spec):
             check_dtype(self.item)
 
 
-Feature: TypeAlias = Item | VarLenFeature | SequenceFeature | tuple[Any, Any] | None
+Feature: TypeAlias = Item | VarLenFeature | SequenceFeature | OriginFeature | tuple[Any, Any] | None

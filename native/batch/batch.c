@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "batch/unpack.h"
+
 /* Bytes values stay where they were read, unless that would keep this many times their own size
  * alive: a column of file names must not pin the images beside them. */
 enum { MOST_PINNED_FACTOR = 8 };
@@ -20,13 +22,14 @@ up_job *up_job_new(const up_config *config, up_pool *pool) {
     job->pool = pool;
     job->output_count = outputs;
     job->bundle_count = bundles;
+    job->unpacked_row_bytes = schema ? up_unpacked_row_bytes(schema) : 0;
     job->batch.outputs = (up_output *)(job + 1);
     job->batch.bundles = (up_array *)(job->batch.outputs + outputs);
     return job;
 }
 
 uint64_t up_job_expected_bytes(const up_job *job) {
-    uint64_t row_bytes = 0;
+    uint64_t row_bytes = job->unpacked_row_bytes;
     for (uint32_t i = 0; i < job->bundle_count; i++)
         row_bytes += job->config->schema->bundle_row_bytes[i];
     return job->input.bytes + row_bytes * up_records_count(&job->input);
@@ -37,8 +40,8 @@ static void prefetch(const up_record *record) {
         __builtin_prefetch(record->data + at);
 }
 
-static up_fault_code add_row(up_job *job, up_parser *parser, const up_record *parts, size_t count,
-                             up_fault *fault) {
+static up_fault_code add_row(up_job *job, up_parser *parser, up_unpacker *unpacker,
+                             const up_record *parts, size_t count, up_fault *fault) {
     for (size_t i = 0; i < count; i++) {
         if (parts[i].fault && (!job->config->scan || up_fault_is_fatal(parts[i].fault))) {
             fault->record = parts[i];
@@ -48,6 +51,8 @@ static up_fault_code add_row(up_job *job, up_parser *parser, const up_record *pa
     if (parser) {
         up_fault_code code =
             up_parser_add(parser, &job->batch, (up_span){parts->data, parts->size}, fault);
+        if (!code && unpacker && (code = up_unpacker_add(unpacker, &job->batch, fault)))
+            up_parser_retract(parser, &job->batch);
         if (code)
             fault->record = *parts;
         return code;
@@ -60,7 +65,7 @@ static up_fault_code add_row(up_job *job, up_parser *parser, const up_record *pa
     return UP_FAULT_NONE;
 }
 
-static bool add_rows(up_job *job, up_parser *parser) {
+static bool add_rows(up_job *job, up_parser *parser, up_unpacker *unpacker) {
     up_batch *batch = &job->batch;
     size_t parts = job->config->parts, count = up_records_count(&job->input);
     for (uint32_t slot = 0; slot < batch->slots && !batch->failed; slot++) {
@@ -69,7 +74,7 @@ static bool add_rows(up_job *job, up_parser *parser) {
             prefetch(first + 2);
         up_fault fault = {.column = -1, .step = -1};
         up_fault_code code =
-            add_row(job, parser, first, up_min(parts, count - slot * parts), &fault);
+            add_row(job, parser, unpacker, first, up_min(parts, count - slot * parts), &fault);
         if (code == UP_FAULT_MEMORY)
             return false;
         if (!code) {
@@ -86,6 +91,17 @@ static bool add_rows(up_job *job, up_parser *parser) {
         batch->failed = up_fault_ends_pass(code, job->config);
     }
     return true;
+}
+
+static bool fill(up_job *job, up_parser *parser) {
+    if (parser && !up_parser_begin(parser, &job->batch))
+        return false;
+    if (!parser || !up_schema_has_packed(job->config->schema))
+        return add_rows(job, parser, NULL);
+    up_unpacker *unpacker = up_unpacker_new(job->config, job->pool);
+    bool filled = unpacker && add_rows(job, parser, unpacker);
+    up_unpacker_free(unpacker);
+    return filled;
 }
 
 /* Decides where an output's bytes live, and sets `*shared` if that is in the read buffers. */
@@ -113,7 +129,7 @@ static bool settle_spans(up_job *job, up_output *output, bool must_copy, bool *s
 }
 
 static uint64_t output_bytes(const up_output *output) {
-    return output->values.size + output->lists.size + output->steps.size + output->bytes.size;
+    return output->values.size + output->lists.size + output->steps.size + output->bytes.size + output->shapes.size;
 }
 
 bool up_job_build(up_job *job, up_parser *parser) {
@@ -122,7 +138,7 @@ bool up_job_build(up_job *job, up_parser *parser) {
     size_t count = up_records_count(&job->input);
     batch->slots = (uint32_t)((count + job->config->parts - 1) / job->config->parts);
     batch->records = up_records_items(&job->input);
-    if ((parser && !up_parser_begin(parser, batch)) || !add_rows(job, parser))
+    if (!fill(job, parser))
         return false;
 
     /* A record that didn't parse is kept, so that the error can say what is in it. */
@@ -136,7 +152,7 @@ bool up_job_build(up_job *job, up_parser *parser) {
     for (uint32_t i = 0; i < job->output_count; i++) {
         const up_column *column = schema ? &schema->columns[i] : NULL;
         /* A default lives only as long as the schema. */
-        if ((!column || column->type == UP_TYPE_SPAN) &&
+        if ((!column || (column->type == UP_TYPE_SPAN && !column->packed.packing)) &&
             !settle_spans(job, &batch->outputs[i], column && column->fallback, &shared))
             return false;
         bytes += output_bytes(&batch->outputs[i]);
@@ -154,6 +170,7 @@ static void free_output(up_output *output) {
     up_array_free(&output->lists);
     up_array_free(&output->steps);
     up_array_free(&output->bytes);
+    up_array_free(&output->shapes);
 }
 
 void up_batch_free(up_batch *batch) {

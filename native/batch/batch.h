@@ -11,6 +11,7 @@ typedef struct up_job {
     up_pool *pool;
     uint32_t output_count;
     uint32_t bundle_count;
+    uint64_t unpacked_row_bytes;
     up_records input;
     up_array faults;
     uint64_t built_bytes;

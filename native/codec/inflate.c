@@ -67,6 +67,11 @@ void up_inflater_free(up_inflater *inflater) {
     free(inflater);
 }
 
+void up_inflater_reset(up_inflater *inflater) {
+    *inflater = (up_inflater){
+        .library = inflater->library, .state = inflater->state, .gzip = inflater->gzip};
+}
+
 static bool section_is_present(const up_inflater *inflater) {
     static const uint8_t flag_of[] = {[EXTRA_LENGTH] = HAS_EXTRA,
                                       [NAME] = HAS_NAME,

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/bytes.h"
+
 static const struct {
     uint8_t bytes;
     up_kind kind;
@@ -31,6 +33,33 @@ size_t up_column_value_bytes(const up_column *column) {
 bool up_column_accepts(const up_column *column, up_kind kind) {
     up_kind own = types[column->type].kind;
     return kind == own || (column->loose && own != UP_KIND_BYTES && kind != UP_KIND_BYTES);
+}
+
+/* The length of the character that starts with a byte above 127, or 0 if it is malformed. */
+static size_t wide_character(const uint8_t *at, size_t left) {
+    static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
+    if (at[0] < 0xc0 || at[0] >= 0xf8 || length > left)
+        return 0;
+    uint32_t point = at[0] & (0x7f >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (at[i] & 0x3f);
+    }
+    bool surrogate = point >> 11 == 0xd800 >> 11;
+    return point >= lowest[length] && point <= 0x10ffff && !surrogate ? length : 0;
+}
+
+size_t up_text_prefix(up_span text) {
+    size_t at = 0;
+    for (size_t length = 1; at < text.size && length; at += length) {
+        if (text.size - at >= 8 && !(up_load64(text.data + at) & 0x8080808080808080))
+            length = 8;
+        else
+            length = text.data[at] < 0x80 ? 1 : wide_character(text.data + at, text.size - at);
+    }
+    return at;
 }
 
 static uint32_t bits_of(float value) {

@@ -15,6 +15,7 @@ struct up_parser {
     const up_schema *schema;
     up_finder finder;
     up_values values;
+    uint64_t table_marks[4]; /* the table's sizes before the record in hand */
     column_state columns[];
 };
 
@@ -142,6 +143,11 @@ static up_fault_code store_values(cell *cell) {
     for (size_t i = 0; column->type == UP_TYPE_RAW && i < values->count; i++)
         if (spans[i].size != column->raw_bytes)
             return refuse(cell, UP_FAULT_RAW_SIZE, spans[i].size);
+    for (size_t i = 0; column->text && i < values->count; i++) {
+        size_t sound = up_text_prefix(spans[i]);
+        if (sound < spans[i].size)
+            return refuse(cell, UP_FAULT_NOT_TEXT, sound);
+    }
     up_fault_code fault = UP_FAULT_NONE;
     /* Too many values are only counted, and refused when the list ends. */
     if (column->varying || cell->stored + values->count <= column->item_values) {
@@ -226,6 +232,17 @@ static void undo_columns(up_parser *parser, up_batch *batch, uint32_t count) {
     }
 }
 
+static up_array *table_array(up_batch *batch, size_t number) {
+    return (up_array *[]){&batch->table.lists, &batch->table.values, &batch->table_ints,
+                          &batch->table_floats}[number];
+}
+
+void up_parser_retract(up_parser *parser, up_batch *batch) {
+    undo_columns(parser, batch, parser->schema->column_count);
+    for (size_t i = 0; i < 4; i++)
+        table_array(batch, i)->size = parser->table_marks[i];
+}
+
 up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault) {
     uint32_t count = parser->schema->column_count, row = batch->rows, done = 0;
     up_fault_code code = count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
@@ -243,9 +260,13 @@ up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, 
         if ((code = store_column(&(cell){parser, state, output, fault, row, 0})))
             fault->column = (int32_t)done;
     }
-    if (!code && parser->schema->table)
-        code = up_table_add(batch, record, &parser->values);
-    if (code)
+    if (code) {
         undo_columns(parser, batch, done);
+    } else if (parser->schema->table) {
+        for (size_t i = 0; i < 4; i++)
+            parser->table_marks[i] = table_array(batch, i)->size;
+        if ((code = up_table_add(batch, record, &parser->values)))
+            up_parser_retract(parser, batch);
+    }
     return code;
 }

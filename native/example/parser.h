@@ -15,7 +15,10 @@ bool up_parser_begin(up_parser *parser, up_batch *batch);
 /* Adds the record as row `batch->rows`. After a fault, the batch is as it was. */
 up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault);
 
-/* table.c: appends every feature of the record to the batch's table. */
+/* Takes back the record that was just added. */
+void up_parser_retract(up_parser *parser, up_batch *batch);
+
+/* table.c: appends every feature of the record to the batch's table. A fault leaves some. */
 up_fault_code up_table_add(up_batch *batch, up_span record, up_values *values);
 
 #endif

@@ -26,7 +26,7 @@ static up_fault_code add_steps(up_batch *batch, const up_entry *entry, up_values
     return steps.fault;
 }
 
-static up_fault_code add_entries(up_batch *batch, up_span record, up_values *values) {
+up_fault_code up_table_add(up_batch *batch, up_span record, up_values *values) {
     up_entries entries = up_entries_over(record, true);
     up_span key;
     up_entry entry;
@@ -44,16 +44,4 @@ static up_fault_code add_entries(up_batch *batch, up_span record, up_values *val
     if (entries.record.fault)
         return entries.record.fault;
     return add_token(batch, values->pool, UP_TOKEN_END, 0) ? UP_FAULT_NONE : UP_FAULT_MEMORY;
-}
-
-up_fault_code up_table_add(up_batch *batch, up_span record, up_values *values) {
-    up_array *arrays[] = {&batch->table.lists, &batch->table.values, &batch->table_ints,
-                          &batch->table_floats};
-    uint64_t sizes[4];
-    for (size_t i = 0; i < 4; i++)
-        sizes[i] = arrays[i]->size;
-    up_fault_code fault = add_entries(batch, record, values);
-    for (size_t i = 0; fault && i < 4; i++)
-        arrays[i]->size = sizes[i];
-    return fault;
 }

@@ -15,6 +15,7 @@ from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
+from uringpipe.engine.unpacking.causes import unpacking_cause
 from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
 from uringpipe.storage.store import Store
 
@@ -145,7 +146,9 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
 
 
 def _wrong_kind(field: Field, found: int) -> str:
-    wanted = "bytes" if field.raw or field.dtype is bytes else str(field.dtype)
+    if field.hidden:
+        return f"holds {_KINDS[found]}, so it can't give a size in a RawFeature's shape"
+    wanted = "bytes" if field.raw else getattr(field.dtype, "__name__", str(field.dtype))
     advice = {
         lib.UP_KIND_BYTES: "RawFeature reads bytes as a tensor, and ImageFeature decodes an image",
         lib.UP_KIND_FLOAT: "read it with FixedLenFeature or VarLenFeature and torch.float32",
@@ -160,6 +163,11 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         return _wrong_kind(field, fault.found)
     if fault.code == lib.UP_FAULT_RANGE:
         return f"holds the value {fault.found}, which doesn't fit {field.dtype}"
+    if fault.code == lib.UP_FAULT_NOT_TEXT:
+        return (
+            f"holds a value that is not UTF-8 text, from its byte {fault.found} on; "
+            "the dtype bytes reads it as it is"
+        )
     if fault.code == lib.UP_FAULT_RAGGED:
         return "has steps of different lengths; use SequenceFeature(VarLenFeature(...))"
     if fault.code == lib.UP_FAULT_RAW_SIZE and isinstance(field.dtype, torch.dtype):
@@ -167,16 +175,18 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         return f"holds {fault.found} bytes, but shape {field.shape} of {field.dtype} takes {size}"
     if field.varying:
         return f"holds {fault.found} values, which isn't a multiple of shape {field.shape}"
-    wanted = "one" if field.raw or field.image else f"shape {field.shape}"
+    wanted = "one" if field.raw or field.image or field.packed else f"shape {field.shape}"
     return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
 
 
-def _parse_cause(fault: Fault, fields: Sequence[Field]) -> str:
+def _parse_cause(fault: Fault, fields: Sequence[Field], limit: int) -> str:
     field = fields[fault.column] if fault.column >= 0 else None
     if fault.code == lib.UP_FAULT_DEPTH:
         return "it nests unknown groups more than 100 deep"
     if field is None:
         return NOT_AN_EXAMPLE
+    if field.packed and fault.code >= lib.UP_FAULT_NOT_TENSOR:
+        return unpacking_cause(fault, field, limit)
     subject = f"key {field.key!r}" + (f", step {fault.step}," if fault.step >= 0 else "")
     if fault.code == lib.UP_FAULT_NOT_EXAMPLE:
         return f"{subject} is malformed, so {NOT_AN_EXAMPLE}"
@@ -201,5 +211,5 @@ def to_error(
         return OSError(fault.size, os.strerror(fault.size) + at, path)
     where = place(path, fault.container, fault.codec, fault.number, fault.offset)
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
-        return ParseError(f"{where}: {_parse_cause(fault, fields)}")
+        return ParseError(f"{where}: {_parse_cause(fault, fields, limit)}")
     return CorruptRecordError(f"{where}: {_damage(fault, store, path, limit, idx_path)}")

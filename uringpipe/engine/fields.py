@@ -1,7 +1,8 @@
 """Flattens the nested feature specs into what the native parser is told about each column."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,12 +10,45 @@ from uringpipe.features import (
     DType,
     FixedLenFeature,
     ImageFeature,
+    Item,
+    OriginFeature,
     RawFeature,
     SequenceFeature,
+    TensorFeature,
     VarLenFeature,
     check_dtype,
     checked_shape,
 )
+
+
+class Stated(NamedTuple):
+    """A size that each record states: number `place` of every `stride` integers under `key`."""
+
+    key: str
+    stride: int = 1
+    place: int = 0
+
+
+@dataclass(frozen=True)
+class Packed:
+    """How a bytes value holds a tensor whose size is known only once it is unpacked."""
+
+    packing: str  # "raw", "zlib" or "proto"
+    dtype: DType | None  # None for whichever a TensorProto has
+    axes: tuple[int | Stated, ...] | None  # -1 for any size, and None for any shape
+
+    @property
+    def shape(self) -> tuple[int | str, ...]:
+        """As a spec spells it."""
+        return tuple(axis.key if isinstance(axis, Stated) else axis for axis in self.axes or ())
+
+    @property
+    def varying_axes(self) -> list[int]:
+        return [i for i, size in enumerate(self.shape) if isinstance(size, str) or size < 0]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.axes is not None and not self.varying_axes
 
 
 @dataclass(frozen=True)
@@ -29,6 +63,9 @@ class Field:
     loose: bool = False  # by torchdata's rules, where the shape may hold a -1
     default: torch.Tensor | list[bytes] | None = None
     image: ImageFeature | None = None
+    packed: Packed | None = None
+    origin: str | None = None  # what an OriginFeature asks for; the parser never sees such a field
+    hidden: bool = False  # parsed only for the sizes that it states
 
     @property
     def fixed_size(self) -> bool:
@@ -47,17 +84,27 @@ def _torchdata_field(name: str, spec: Any) -> Field:
     return Field(name, name, dtype, shape, varying=-1 in shape, loose=True)
 
 
-def to_field(name: str, spec: Any) -> Field:
+def _stored_key(name: str, specs: Mapping[str, Any]) -> str:
+    """A size may be named as the features dict names it, or by its key."""
+    spec = specs.get(name)
+    is_list = isinstance(spec, FixedLenFeature | VarLenFeature)
+    return to_field(name, spec).key if is_list else name
+
+
+def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Field:
+    """`specs` is the features dict that this spec stands in."""
     if not isinstance(name, str):
         raise TypeError(f"a feature's name must be a string, not {name!r}")
     if spec is None or (isinstance(spec, tuple | list) and len(spec) == 2):
         return _torchdata_field(name, spec)
+    if isinstance(spec, OriginFeature):
+        return Field(name, name, str if spec.what == "path" else torch.int64, (), origin=spec.what)
     layers = [spec]
     while isinstance(layers[-1], SequenceFeature | VarLenFeature):
         item = layers[-1].item
         layers.append(FixedLenFeature((), item) if isinstance(item, torch.dtype | type) else item)
     leaf = layers[-1]
-    if not isinstance(leaf, FixedLenFeature | RawFeature | ImageFeature):
+    if not isinstance(leaf, Item):
         raise TypeError(
             f"feature {name!r} must be a spec like FixedLenFeature((), torch.int64), not {spec!r}"
         )
@@ -68,8 +115,15 @@ def to_field(name: str, spec: Any) -> Field:
     }
     if isinstance(leaf, ImageFeature):
         return Field(name, key, bytes, (), image=leaf, **nesting)
+    if isinstance(leaf, TensorFeature):
+        sizes = None if leaf.shape is None else checked_shape(leaf.shape, lowest=-1)
+        return Field(name, key, bytes, (), packed=Packed("proto", leaf.dtype, sizes), **nesting)
     if isinstance(leaf, RawFeature):
-        return Field(name, key, leaf.dtype, tuple(leaf.shape), raw=True, **nesting)
+        axes = (Stated(_stored_key(s, specs or {})) if isinstance(s, str) else s for s in leaf.shape)
+        packed = Packed(leaf.compression or "raw", leaf.dtype, tuple(axes))
+        if packed.is_whole and not leaf.compression:
+            return Field(name, key, leaf.dtype, checked_shape(leaf.shape), raw=True, **nesting)
+        return Field(name, key, bytes, (), packed=packed, **nesting)
     return Field(
         name, key, leaf.dtype, tuple(leaf.shape), default=leaf._default_values(), **nesting
     )

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
 
-from uringpipe.columns import Ragged
+from uringpipe.columns import Ragged, nest
 from uringpipe.engine.batch import Batch, take_tensor
-from uringpipe.engine.fields import Field
+from uringpipe.engine.fields import Field, Packed, Stated
 from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.unpacking import tensors
 
 # Narrow columns of one dtype share a storage, as they are then made in one call. Wider ones
 # have their own, so that keeping the labels of a batch doesn't keep its images.
@@ -18,16 +20,6 @@ _SHARED_ROW_BYTES = 256
 
 def _item_elements(field: Field) -> int:
     return abs(math.prod(field.shape or ()))
-
-
-def nest(values: list[bytes], shape: Sequence[int]) -> Any:
-    """Arrange a flat list as nested lists. One size may be -1."""
-    if not shape:
-        return values[0]
-    known = abs(math.prod(shape))
-    first, *rest = (len(values) // known if size == -1 else size for size in shape)
-    width = math.prod(rest)
-    return [nest(values[i * width : (i + 1) * width], rest) for i in range(first)]
 
 
 class _Bundle:
@@ -64,17 +56,28 @@ class _Bundle:
             columns.update({name: columns[name][:rows] for name in self.names})
 
 
-class Schema:
-    """With `table`, every feature is also listed as it is stored."""
+def _size_fields(fields: Sequence[Field]) -> list[Field]:
+    axes = [axis for field in fields if field.packed for axis in field.packed.axes or ()]
+    keys = dict.fromkeys(axis.key for axis in axes if isinstance(axis, Stated))
+    return [Field(key, key, torch.int64, (), varying=True, hidden=True) for key in keys]
 
-    def __init__(self, fields: Sequence[Field], table: bool) -> None:
-        self.fields = list(fields)
+
+class Schema:
+    """With `table`, every feature is also listed as it is stored.
+
+    With `copies`, each tensor in a list has memory of its own, as single records need.
+    """
+
+    def __init__(self, fields: Sequence[Field], table: bool, copies: bool = False) -> None:
+        self.fields = [*fields, *_size_fields(fields)]
+        self._size_columns = {f.key: i for i, f in enumerate(self.fields) if f.hidden}
+        self._copies = copies
         self._names = [field.name for field in fields]
         self._varying = [(i, field) for i, field in enumerate(fields) if not field.fixed_size]
         self._bundles: list[_Bundle] = []
         self._shared_bundles: dict[torch.dtype, int] = {}
         self._kept: list[Any] = []
-        columns = self._keep(ffi.new("up_column[]", [self._describe(field) for field in fields]))
+        columns = self._keep(ffi.new("up_column[]", list(map(self._describe, self.fields))))
         row_bytes = self._keep(
             ffi.new("uint64_t[]", [bundle.row_bytes for bundle in self._bundles])
         )
@@ -109,6 +112,21 @@ class Schema:
         bundle.add(field)
         return place
 
+    def _describe_packed(self, packed: Packed) -> dict[str, Any]:
+        axes = [
+            (-1, self._size_columns[axis.key], axis.stride, axis.place)
+            if isinstance(axis, Stated)
+            else (axis, -1, 0, 0)
+            for axis in packed.axes or ()
+        ]
+        return {
+            "packing": getattr(lib, f"UP_PACKING_{packed.packing.upper()}"),
+            "dtype": tensors.NUMBER_OF.get(packed.dtype, 0),
+            "element_bytes": getattr(packed.dtype, "itemsize", 0),
+            "rank": -1 if packed.axes is None else len(axes),
+            "axes": self._keep(ffi.new("up_axis[]", axes)),
+        }
+
     def _describe(self, field: Field) -> dict[str, Any]:
         column = {
             "key": self._span(field.key.encode()),
@@ -119,7 +137,10 @@ class Schema:
             "loose": field.loose,
             "fallback": self._fallback(field.default),
             "bundle": -1,
+            "text": field.dtype is str,
         }
+        if field.packed:
+            column["packed"] = self._describe_packed(field.packed)
         if isinstance(field.dtype, torch.dtype):
             name = "RAW" if field.raw else str(field.dtype).removeprefix("torch.").upper()
             column["type"] = getattr(lib, f"UP_TYPE_{name}")
@@ -135,11 +156,11 @@ class Schema:
         for number, bundle in enumerate(self._bundles):
             bundle.fill(columns, native.bundles[number], batch.rows, batch.slots)
         for number, field in self._varying:
-            columns[field.name] = _take_varying(batch, native.outputs[number], field)
+            columns[field.name] = _take_varying(batch, native.outputs[number], field, self._copies)
         return columns
 
 
-def _take_varying(batch: Batch, output: Any, field: Field) -> Any:
+def _take_varying(batch: Batch, output: Any, field: Field, copies: bool) -> Any:
     levels = [output.lists] * field.varying + [output.steps] * field.sequence
     count = ffi.cast("int64_t *", levels[0].data + levels[0].size)[-1] if levels else batch.rows
     offsets = [take_tensor(level, torch.int64) for level in levels]
@@ -147,12 +168,16 @@ def _take_varying(batch: Batch, output: Any, field: Field) -> Any:
     if -1 in shape:
         shape, count, offsets = (), count * width, [offsets[0] * width]
     column: Any
-    if isinstance(field.dtype, torch.dtype):
+    if field.packed:
+        column = tensors.take_tensors(output, field.packed, count, copies)
+    elif isinstance(field.dtype, torch.dtype):
         column = take_tensor(output.values, field.dtype, (count, *shape))
     else:
         column = batch.take_bytes(output)
+        if field.dtype is str:
+            column = list(map(str, column._views(), repeat("utf-8")))
         if shape:
-            values = column.tolist()
+            values = list(column)
             column = [nest(values[i * width : (i + 1) * width], shape) for i in range(count)]
     for level in offsets:
         column = Ragged(column, level)

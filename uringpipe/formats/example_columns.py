@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
-from uringpipe.columns import Ragged
+from uringpipe.columns import Ragged, nest
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field, to_field
-from uringpipe.engine.schema import Schema, nest
+from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
+from uringpipe.runtime.native_source import Names, origin_of
 from uringpipe.runtime.rows import Rows
 from uringpipe.runtime.splitting import split
 
@@ -22,7 +24,7 @@ def to_fields(features: Any) -> list[Field]:
         raise TypeError(f"features must be a dict of specs, or None, not {type(features).__name__}")
     if not features:
         raise ValueError("features is empty; None reads every feature")
-    return [to_field(name, spec) for name, spec in features.items()]
+    return [to_field(name, spec, features) for name, spec in features.items()]
 
 
 def _as_stored(record: dict[str, Any], field: Field) -> Any:
@@ -56,20 +58,61 @@ def _stacked(values: list[Any], field: Field, rows: Rows) -> Any:
     return torch.stack(values)
 
 
+def _check_stacked(column: Any, field: Field, rows: Rows) -> None:
+    """Tensors of one shape are left in a list only if their dtypes differ."""
+    owners = np.arange(rows.count)
+    while isinstance(column, Ragged):
+        owners, column = np.repeat(owners, column.lengths.numpy()), column.values
+    if not isinstance(column, list):
+        return
+    dtypes = [getattr(value, "dtype", "bytes") for value in column]
+    for row, dtype in zip(owners.tolist(), dtypes, strict=True):
+        if dtype != dtypes[0]:
+            cause = (
+                f"key {field.key!r} holds a tensor of {dtype} here and one of {dtypes[0]} earlier "
+                "in the batch, which can't be stacked; without a shape, TensorFeature lists them"
+            )
+            rows.reject({row: ParseError(cause)}, skip=False)
+            return
+
+
+def _origin_column(names: Names, batch: Batch, what: str) -> Any:
+    values = origin_of(names, batch, what)
+    return values if isinstance(values, list) else torch.from_numpy(np.array(values, np.int64))
+
+
 class ExampleColumns:
-    def __init__(self, fields: list[Field] | None, skip: bool) -> None:
-        self._fields, self._skip = fields, skip
+    """`names` is needed for `fill` alone. `single` says that the rows will become records."""
+
+    def __init__(
+        self, fields: list[Field] | None, skip: bool, single: bool, names: Names | None = None
+    ) -> None:
+        self._fields, self._skip, self._single, self._names = fields, skip, single, names
+        self._origins = {field.name: field.origin for field in fields or () if field.origin}
+        self._untyped = [
+            field
+            for field in fields or ()
+            if field.packed and field.packed.is_whole and field.packed.dtype is None
+        ]
         self._stored = [field for field in fields or () if field.shape is None]
         self._open = [field for field in fields or () if -1 in (field.shape or ())]
 
     @cached_property
     def schema(self) -> Schema:
-        parsed = [field for field in self._fields or () if field.shape is not None]
-        return Schema(parsed, table=self._fields is None or bool(self._stored))
+        parsed = [f for f in self._fields or () if f.shape is not None and not f.origin]
+        return Schema(parsed, self._fields is None or bool(self._stored), copies=self._single)
+
+    def _take_columns(self, batch: Batch) -> dict[str, Any]:
+        columns = self.schema.take_columns(batch)
+        if not (self._origins and self._names and self._fields):
+            return columns
+        for name, what in self._origins.items():
+            columns[name] = _origin_column(self._names, batch, what)
+        return {field.name: columns.get(field.name) for field in self._fields}
 
     def fill(self, rows: Rows, batch: Batch) -> None:
         if self._fields is not None and not self._stored:
-            rows.columns = self.schema.take_columns(batch)
+            rows.columns = self._take_columns(batch)
             return
         records: list[Any] = take_table(batch)
         errors: dict[int, Exception] = {}
@@ -81,7 +124,7 @@ class ExampleColumns:
         if self._fields is None:
             rows.columns = records
         else:
-            columns = self.schema.take_columns(batch)
+            columns = self._take_columns(batch)
             columns.update(
                 {f.name: [record.get(f.name) for record in records] for f in self._stored}
             )
@@ -109,7 +152,11 @@ class ExampleColumns:
         return _stacked([_reshaped(row, shape) for row in column], field, rows)
 
     def as_batch(self, rows: Rows) -> Any:
+        for field in self._untyped:
+            _check_stacked(rows.columns[field.name], field, rows)
         batch = rows.columns
+        if rows.error:
+            return batch
         for field in (*self._open, *self._stored):
             column = batch[field.name]
             stack = _stacked if field.shape is None else self._stack_open

@@ -1,5 +1,6 @@
 """The pipe of parsed Examples."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch.utils.data import functional_datapipe
 from uringpipe.engine.schema import Schema
 from uringpipe.features import Feature
 from uringpipe.formats.example_columns import ExampleColumns, to_fields
+from uringpipe.formats.tfds.folder import joined_splits
 from uringpipe.pipes.key_check import KeyCheck
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.runtime.image_columns import image_decoder
@@ -32,12 +34,15 @@ class ExamplePipe(TFRecordPipe):
         if any(field.image for field in self._fields or ()):
             require_vision()
         super().__init__(files, options)
+        if self._files is not None and (joined := joined_splits(self._store, self._files.paths.all())):
+            warnings.warn(joined, stacklevel=2)
 
-    def _columns(self) -> ExampleColumns:
-        return ExampleColumns(self._fields, skip=self.options.on_error == "skip")
+    def _columns(self, names: Names | None = None) -> ExampleColumns:
+        skip, single = self.options.on_error == "skip", self.options.batch_size is None
+        return ExampleColumns(self._fields, skip, single, names)
 
     def _parsing(self, names: Names) -> tuple[Fill, Schema]:
-        columns = self._columns()
+        columns = self._columns(names)
         if not self._checks_itself:
             return columns.fill, columns.schema
         check = KeyCheck(columns.schema.fields, self._cursor.epochs, names, self._files)

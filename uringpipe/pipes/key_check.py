@@ -45,7 +45,7 @@ class KeyCheck:
         self._optional = {
             column: field
             for column, field in enumerate(fields)
-            if (field.varying or field.default is not None) and not field.loose
+            if (field.varying or field.default is not None) and not (field.loose or field.hidden)
         }
         self._epochs, self._names, self._files = epochs, names, files
 

@@ -1,0 +1,1 @@
+"""Tensors that the native code unpacks from bytes values."""

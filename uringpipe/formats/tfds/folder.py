@@ -1,0 +1,179 @@
+"""Finds a prepared data set, and reads what its dataset_info.json says of its splits and shards."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from uringpipe.errors import ParseError, printable
+from uringpipe.storage.paths import is_url, not_found
+from uringpipe.storage.rules import Rule
+from uringpipe.storage.store import Store
+
+INFO = "dataset_info.json"
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_MOST_SHARDS = 10**6
+_MOST_LISTED = 10
+
+_FORMATS = {"array_record": "ArrayRecord", "parquet": "Parquet", "riegeli": "Riegeli"}
+
+
+def _is_work_folder(name: str) -> bool:
+    """TFDS writes a version under another name, and renames it when it is complete."""
+    return name.startswith((".", "incomplete.")) or ".incomplete" in name or name == "downloads"
+
+
+_INFO_FILES = Rule(INFO.__eq__, _is_work_folder, recursive=True)
+
+
+@contextmanager
+def described_by(path: str) -> Iterator[None]:
+    """Whatever goes wrong while JSON from a file is taken apart is that file's fault."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise ParseError(
+            f"{printable(path)}: this is not as TensorFlow Datasets writes it: {printable(cause)}"
+        ) from None
+
+
+def member(message: dict[str, Any], name: str, default: Any = None) -> Any:
+    """A field of a message in JSON, which may be spelt `like_this` or `likeThis`."""
+    camel = re.sub("_(.)", lambda found: found[1].upper(), name)
+    value = message.get(camel, message.get(name))
+    return default if value is None else value
+
+
+def _read(store: Store, path: str) -> bytes | None:
+    with suppress(FileNotFoundError, NotADirectoryError), store.open(path) as file:
+        return file.read()
+    return None
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    shards: int
+    counts: tuple[int, ...] | None  # of each shard's records; the first releases didn't note them
+    total: int | None
+    template: str
+
+
+def _split(entry: dict[str, Any]) -> Split:
+    counts = tuple(map(int, member(entry, "shard_lengths", ())))
+    shards = len(counts) or int(member(entry, "num_shards", 0))
+    if not 0 <= min(counts, default=0) <= sum(counts) < 2**62 or not 0 <= shards <= _MOST_SHARDS:
+        raise ValueError(f"split {entry['name']!r} has impossible counts")
+    template = str(member(entry, "filepath_template") or _TEMPLATE)
+    if counts or not shards:
+        return Split(str(entry["name"]), shards, counts, sum(counts), template)
+    total = member(member(entry, "statistics", {}), "num_examples")
+    return Split(str(entry["name"]), shards, None, total and int(total), template)
+
+
+class Folder:
+    """One version of one data set."""
+
+    def __init__(self, store: Store, path: str, info: bytes) -> None:
+        self.store, self.path = store, path
+        with described_by(self.file(INFO)):
+            fields = json.loads(info)
+            self.name, self.version = str(fields["name"]), str(fields.get("version", ""))
+            self.splits = {split.name: split for split in map(_split, fields.get("splits", ()))}
+            self.formats = [
+                str(member(fields, "file_format") or "tfrecord"),
+                *map(str, member(fields, "alternative_file_formats", ())),
+            ]
+
+    @classmethod
+    def at(cls, store: Store, path: str) -> "Folder | None":
+        info = _read(store, os.path.join(path, INFO))
+        return None if info is None else cls(store, path, info)
+
+    @classmethod
+    def find(cls, store: Store, directory: str) -> "Folder":
+        """The version in this folder, or the only one below it."""
+        path = directory if is_url(directory) else os.path.expanduser(directory)
+        if folder := cls.at(store, path):
+            return folder
+        files = []
+        with suppress(FileNotFoundError):
+            files = store.expand(path, _INFO_FILES)
+        found = [os.path.dirname(file) for file in files if os.path.basename(file) == INFO]
+        if len(found) > 1:
+            listed = ", ".join(map(printable, found[:_MOST_LISTED]))
+            raise ValueError(
+                f"{printable(directory)} holds {len(found)} data sets or versions, so name one of "
+                f"them: {listed}{', ...' * (len(found) > _MOST_LISTED)}"
+            )
+        if found and (folder := cls.at(store, found[0])):
+            return folder
+        raise not_found(
+            printable(directory),
+            f"No {INFO} in or below this folder (ExamplePipe reads TFRecord files that have none)",
+        )
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def read(self, name: str) -> bytes | None:
+        """A small file of this folder, if it is there."""
+        return _read(self.store, self.file(name))
+
+    def check_format(self) -> None:
+        if "tfrecord" in self.formats:
+            return
+        kind = self.formats[0]
+        advice = ", or read its files with ParquetPipe" * (kind == "parquet")
+        raise ValueError(
+            f"{printable(self.path)} holds a data set in {_FORMATS.get(kind, repr(kind))} form, and "
+            f"only TFRecord is read: prepare it with file_format='tfrecord'{advice}"
+        )
+
+    def shard_names(self, split: Split) -> list[str]:
+        digits = max(5, len(str(split.shards)))
+        total = f"{split.shards:0{digits}}"
+        words = {"DATASET": self.name, "SPLIT": split.name, "FILEFORMAT": "tfrecord"}
+        names = []
+        with described_by(self.file(INFO)):
+            for shard in range(split.shards):
+                index = f"{shard:0{digits}}"
+                words.update(SHARD_INDEX=index, NUM_SHARDS=total, SHARD_X_OF_Y=f"{index}-of-{total}")
+                names.append(re.sub(r"\{(.*?)\}", lambda found: words[found[1]], split.template))
+            if len(set(names)) < len(names):
+                raise ValueError(f"the template {split.template!r} gives every shard one name")
+            if names and (os.path.isabs(names[0]) or is_url(names[0]) or ".." in names[0].split("/")):
+                raise ValueError(f"the shard {names[0]!r} lies outside the data set's folder")
+        return names
+
+    def shard_paths(self, split: Split) -> list[str]:
+        return list(map(self.file, self.shard_names(split)))
+
+
+def joined_splits(store: Store, paths: list[str]) -> str | None:
+    """A warning, if these files belong to several splits of a prepared data set."""
+    by_folder = defaultdict(set)
+    for path in paths:
+        folder, name = os.path.split(path)
+        by_folder[folder].add(name)
+    for path, names in by_folder.items():
+        # The shards of one split differ only in their numbers, and then no file need be opened.
+        if len({re.sub(r"\d{5,}", "", name) for name in names}) < 2:
+            continue
+        with suppress(OSError, ParseError):
+            if not (found := Folder.at(store, path)):
+                continue
+            splits = [s.name for s in found.splits.values() if names & set(found.shard_names(s))]
+            if len(splits) > 1:
+                return (
+                    f"These files join the splits {', '.join(map(repr, splits))} of the TensorFlow "
+                    f"Datasets folder {printable(path or '.')}. TfdsPipe(folder, {splits[0]!r}) "
+                    "reads one split, and knows its features."
+                )
+    return None

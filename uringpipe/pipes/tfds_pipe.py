@@ -1,0 +1,159 @@
+"""The pipe of a data set that TensorFlow Datasets prepared."""
+
+import os
+import warnings
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+from uringpipe.engine.schema import Schema
+from uringpipe.errors import ParseError, printable
+from uringpipe.features import Feature
+from uringpipe.formats.tfds.columns import TfdsColumns
+from uringpipe.formats.tfds.folder import INFO, Folder, Split
+from uringpipe.formats.tfds.guess import guess_leaves
+from uringpipe.formats.tfds.leaves import FEATURES, Leaf, class_names, read_leaves
+from uringpipe.formats.tfds.outputs import choose_outputs
+from uringpipe.formats.tfds.slices import Slice, parse_slices
+from uringpipe.index.declared import Declared
+from uringpipe.pipes.infer import sample
+from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
+from uringpipe.runtime.native_source import Fill, Names
+from uringpipe.runtime.reading_pass import Shaper
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.paths import PathList, not_found
+from uringpipe.storage.remote import FsspecStore
+from uringpipe.vision.opencv import require_vision
+
+_SAMPLE_RECORDS = 100
+
+# The options that anything which opens the data set's files needs.
+_ACCESS = ("storage_options", "backend", "compression")
+
+
+@dataclass(frozen=True)
+class TfdsInfo:
+    """What a prepared data set says of itself.
+
+    `splits` maps each split's name to its number of records, and `class_names` maps each label
+    feature, such as "objects/label", to the names of its classes.
+    """
+
+    name: str
+    version: str
+    splits: dict[str, int | None]
+    class_names: dict[str, list[str]]
+
+
+def _samples(folder: Folder, access: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Every split is sampled, so that the pipes of all of them agree."""
+    for split in folder.splits.values():
+        counts = split.counts or [1] * split.shards
+        paths = [p for p, count in zip(folder.shard_paths(split), counts, strict=True) if count]
+        with suppress(FileNotFoundError):
+            yield from sample(paths[0], _SAMPLE_RECORDS, **access) if paths else ()
+
+
+def leaves_of(folder: Folder, access: dict[str, Any]) -> list[Leaf]:
+    if leaves := read_leaves(folder):
+        return leaves
+    if not (leaves := guess_leaves(folder, _samples(folder, access))):
+        raise ParseError(f"{printable(folder.path)} has no {FEATURES}, and no record to infer it from")
+    warnings.warn(
+        f"{printable(folder.path)} has no {FEATURES}, so its features were inferred from the first "
+        "records. Shapes are lost: what holds several numbers is a flat int64 or float32 tensor. "
+        "`uringpipe inspect` shows what was inferred, and a spec in `features` corrects it.",
+        stacklevel=3,
+    )
+    return leaves
+
+
+def _counted(folder: Folder, split: Split, access: dict[str, Any]) -> Split:
+    if split.counts is not None:
+        return split
+    paths = folder.shard_paths(split)
+    counts = tuple(len(RecordPipe(path, shard=False, **access)) for path in paths)
+    return replace(split, counts=counts, total=sum(counts))
+
+
+def _shards(
+    folder: Folder, slices: list[Slice], splits: dict[str, Split]
+) -> tuple[list[str], Declared]:
+    """The files of these splits up to the last that is needed, and the records to read of them."""
+    paths: list[str] = []
+    counts: list[int] = []
+    firsts = {}
+    for split in splits.values():
+        firsts[split.name] = sum(counts)
+        paths += folder.shard_paths(split)
+        counts += split.counts or ()
+    spans = [(firsts[s.split], *s.records(splits[s.split].counts or ())) for s in slices]
+    ranges = tuple((first + start, first + stop) for first, start, stop in spans if start < stop)
+    if not ranges:
+        raise ValueError(f"{'+'.join(s.text for s in slices) or 'all'!r} holds no records")
+    # Those who try a large data set often download only its first shards.
+    end = max(stop for _, stop in ranges)
+    needed = len(paths) if end == sum(counts) else bisect_left(list(accumulate(counts)), end) + 1
+    return paths[:needed], Declared(tuple(counts[:needed]), folder.file(INFO), ranges)
+
+
+class TfdsPipe(TFRecordPipe):
+    """Yields a nested dict for each record of a data set that TensorFlow Datasets prepared.
+
+    `directory` is a version's folder, or a folder above it that holds just one. `split` is in
+    TFDS's syntax, such as "train[:90%]+test". `features` is a list of the names to keep, or a dict
+    from each name to None or to a spec that replaces its decoding. `info` describes the data set.
+    docs/tfds.md has the details, and docs/reference.md lists the options.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        split: str,
+        features: Iterable[str] | Mapping[str, Feature] | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(directory, str | bytes | os.PathLike):
+            raise TypeError(f"directory must be the path of one folder, not {directory!r}")
+        access = {name: options[name] for name in _ACCESS if name in options}
+        store = FsspecStore(dict(options.get("storage_options") or {}))
+        folder = Folder.find(store, os.fsdecode(directory))
+        folder.check_format()
+        slices = parse_slices(split, folder.splits)
+        names = dict.fromkeys(each.split for each in slices)
+        splits = {name: _counted(folder, folder.splits[name], access) for name in names}
+        paths, self._declared = _shards(folder, slices, splits)
+        try:
+            super().__init__(paths, options)
+        except FileNotFoundError as error:
+            if error.filename not in paths:
+                raise
+            cause = f"The split {split!r} needs a shard that is absent"
+            raise not_found(printable(error.filename), cause) from None
+        leaves = leaves_of(folder, access)
+        self._outputs = choose_outputs(leaves, features)
+        if any(output.field.image for output in self._outputs):
+            require_vision()
+        totals = {name: each.total for name, each in (folder.splits | splits).items()}
+        self.info = TfdsInfo(folder.name, folder.version, totals, class_names(folder, leaves))
+
+    def _list(self, files: Any) -> None:
+        """The names are exact, so they are neither taken as patterns nor checked for gaps."""
+        self._files = FileSet(self._store, PathList(files))
+        self._files.look()
+        self._identity(self._files)
+
+    def _columns(self, names: Names | None = None) -> TfdsColumns:
+        skip, single = self.options.on_error == "skip", self.options.batch_size is None
+        return TfdsColumns(self._outputs, skip, single, names)
+
+    def _parsing(self, names: Names) -> tuple[Fill, Schema]:
+        columns = self._columns(names)
+        return columns.fill, columns.schema
+
+    def _shaper(self) -> Shaper:
+        return Shaper(self._columns().decode)

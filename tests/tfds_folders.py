@@ -93,3 +93,18 @@ def prepare(folder, features, splits, spelling="4.9", **info):
         spell = _as_message if spelling == "4.9" else _as_typed
         (folder / "features.json").write_text(json.dumps(spell(features, spelling)))
     return folder
+
+
+def for_the_manual(folder, encoded):
+    """The data sets that the pages name, with this image in them."""
+    picture = image(None, None, 3)
+    flowers = {"train": [[{"image": [encoded], "label": [1]}] * 10]}
+    prepare(folder / "flowers/3.0.1", {"image": picture, "label": label(2)}, flowers)
+    step = {"action": tensor("float32", 7), "observation": {"image": picture}}
+    episodes = [
+        {"steps/action": [0.0] * 7 * count, "steps/observation/image": [encoded] * count}
+        for count in range(1, 5)
+    ]
+    prepare(
+        folder / "robot/1.0.0", {"steps": sequence(step, kind="Dataset")}, {"train": [episodes]}
+    )

@@ -53,7 +53,8 @@ def checked_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
 def check_dtype(dtype: Any) -> None:
     if not any(dtype is known for known in (bytes, str, *NUMBER_DTYPES)):
         raise TypeError(
-            f"dtype must be bytes, str, or a torch dtype for integers, floats or bool, not {dtype!r}"
+            f"dtype must be bytes, str, or a torch dtype for integers, floats or bool, "
+            f"not {dtype!r}"
         )
 
 

@@ -129,7 +129,8 @@ static bool settle_spans(up_job *job, up_output *output, bool must_copy, bool *s
 }
 
 static uint64_t output_bytes(const up_output *output) {
-    return output->values.size + output->lists.size + output->steps.size + output->bytes.size + output->shapes.size;
+    return output->values.size + output->lists.size + output->steps.size + output->bytes.size +
+           output->shapes.size;
 }
 
 bool up_job_build(up_job *job, up_parser *parser) {

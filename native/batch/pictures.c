@@ -12,9 +12,10 @@ void up_pictures_measure(const up_bytes_column *values, size_t count, up_picture
         up_jpeg_header jpeg;
         if (up_png_measure(data, &pictures[i]))
             continue;
-        pictures[i] = up_jpeg_read_header(data.data, data.size, &jpeg)
-                          ? (up_picture){UP_PICTURE_JPEG, jpeg.height, jpeg.width, jpeg.components, 1}
-                          : (up_picture){UP_PICTURE_OTHER, 0, 0, 0, 0};
+        pictures[i] =
+            up_jpeg_read_header(data.data, data.size, &jpeg)
+                ? (up_picture){UP_PICTURE_JPEG, jpeg.height, jpeg.width, jpeg.components, 1}
+                : (up_picture){UP_PICTURE_OTHER, 0, 0, 0, 0};
     }
 }
 

@@ -12,22 +12,20 @@ typedef struct {
 } element;
 
 static const element elements[] = {
-    [1] = {4, 5, UP_WIRE_FIXED32},    /* float32 */
-    [2] = {8, 6, UP_WIRE_FIXED64},    /* float64 */
-    [3] = {4, 7, UP_WIRE_VARINT},     /* int32 */
-    [4] = {1, 7, UP_WIRE_VARINT},     /* uint8 */
-    [5] = {2, 7, UP_WIRE_VARINT},     /* int16 */
-    [6] = {1, 7, UP_WIRE_VARINT},     /* int8 */
-    [STRING] = {8, 8, UP_WIRE_BYTES},
-    [8] = {8, 9, UP_WIRE_FIXED32},    /* complex64 */
-    [9] = {8, 10, UP_WIRE_VARINT},    /* int64 */
-    [BOOL] = {1, 11, UP_WIRE_VARINT},
-    [14] = {2, 13, UP_WIRE_VARINT},   /* bfloat16 */
-    [17] = {2, 7, UP_WIRE_VARINT},    /* uint16 */
-    [18] = {16, 12, UP_WIRE_FIXED64}, /* complex128 */
-    [19] = {2, 13, UP_WIRE_VARINT},   /* float16 */
-    [22] = {4, 16, UP_WIRE_VARINT},   /* uint32 */
-    [23] = {8, 17, UP_WIRE_VARINT},   /* uint64 */
+    [1] = {4, 5, UP_WIRE_FIXED32},                                    /* float32 */
+    [2] = {8, 6, UP_WIRE_FIXED64},                                    /* float64 */
+    [3] = {4, 7, UP_WIRE_VARINT},                                     /* int32 */
+    [4] = {1, 7, UP_WIRE_VARINT},                                     /* uint8 */
+    [5] = {2, 7, UP_WIRE_VARINT},                                     /* int16 */
+    [6] = {1, 7, UP_WIRE_VARINT},                                     /* int8 */
+    [STRING] = {8, 8, UP_WIRE_BYTES}, [8] = {8, 9, UP_WIRE_FIXED32},  /* complex64 */
+    [9] = {8, 10, UP_WIRE_VARINT},                                    /* int64 */
+    [BOOL] = {1, 11, UP_WIRE_VARINT}, [14] = {2, 13, UP_WIRE_VARINT}, /* bfloat16 */
+    [17] = {2, 7, UP_WIRE_VARINT},                                    /* uint16 */
+    [18] = {16, 12, UP_WIRE_FIXED64},                                 /* complex128 */
+    [19] = {2, 13, UP_WIRE_VARINT},                                   /* float16 */
+    [22] = {4, 16, UP_WIRE_VARINT},                                   /* uint32 */
+    [23] = {8, 17, UP_WIRE_VARINT},                                   /* uint64 */
 };
 
 uint32_t up_proto_element_bytes(uint32_t dtype) {
@@ -76,7 +74,8 @@ bool up_proto_read_header(const uint8_t *data, size_t size, up_proto_header *hea
             header->dtype = (uint32_t)up_min(number_in(field), UINT32_MAX);
         else if (field.tag == UP_TAG(CONTENT_FIELD, UP_WIRE_BYTES))
             header->content = field.bytes;
-        else if (field.tag == UP_TAG(SHAPE_FIELD, UP_WIRE_BYTES) && !read_shape(field.bytes, header))
+        else if (field.tag == UP_TAG(SHAPE_FIELD, UP_WIRE_BYTES) &&
+                 !read_shape(field.bytes, header))
             return false;
     }
     return !wire.fault && header->dtype;

@@ -168,7 +168,8 @@ static up_fault_code unpack_raw(up_unpacker *unpacker, const up_batch *batch, te
     uint64_t unit = count * element_bytes, start = out->size, size = tensor->data.size;
     if (tensor->packed->packing == UP_PACKING_ZLIB) {
         uint64_t likely = size * (open ? USUAL_DEFLATE_RATIO : UP_MOST_DEFLATE_RATIO);
-        fault = inflate_value(unpacker, tensor->data, likely, open ? unpacker->left_bytes : unit, out);
+        fault =
+            inflate_value(unpacker, tensor->data, likely, open ? unpacker->left_bytes : unit, out);
     } else if (!up_array_append(out, unpacker->pool, tensor->data.data, size)) {
         fault = UP_FAULT_MEMORY;
     }
@@ -233,7 +234,8 @@ static up_fault_code unpack_column(up_unpacker *unpacker, up_batch *batch, uint3
         }
     }
     bool first_of_its_kind = !batch->rows && !column->varying && !column->sequence;
-    return first_of_its_kind && !reserve(unpacker, batch, &output->bytes) ? UP_FAULT_MEMORY : UP_FAULT_NONE;
+    return first_of_its_kind && !reserve(unpacker, batch, &output->bytes) ? UP_FAULT_MEMORY
+                                                                          : UP_FAULT_NONE;
 }
 
 up_fault_code up_unpacker_add(up_unpacker *unpacker, up_batch *batch, up_fault *fault) {

@@ -19,10 +19,11 @@ bool up_png_measure(up_span data, up_picture *picture) {
         return false;
     uint64_t width = load_big32(at + 16), height = load_big32(at + 20);
     unsigned depth = at[24], colour = at[25];
-    if ((depth != 8 && depth != 16) || colour >= sizeof channels || !channels[colour] ||
-        at[26] || at[27] || at[28] || !width || !height || width * height > UP_MOST_PNG_PIXELS)
+    if ((depth != 8 && depth != 16) || colour >= sizeof channels || !channels[colour] || at[26] ||
+        at[27] || at[28] || !width || !height || width * height > UP_MOST_PNG_PIXELS)
         return false;
-    *picture = (up_picture){UP_PICTURE_PNG, (int64_t)height, (int64_t)width, channels[colour], depth / 8};
+    *picture =
+        (up_picture){UP_PICTURE_PNG, (int64_t)height, (int64_t)width, channels[colour], depth / 8};
     return width * height * channels[colour] * (depth / 8) / UP_MOST_DEFLATE_RATIO <= data.size;
 }
 
@@ -65,7 +66,8 @@ static inline wide paeth(wide left, wide above, wide corner) {
                   choose(to_above > to_corner, corner, above), left);
 }
 
-/* Inlined for each filter and pixel size, so that the loop has no branch and a store of one size. */
+/* Inlined for each filter and pixel size, so that the loop has no branch and a store of one size.
+ */
 __attribute__((always_inline)) static inline void predict(uint8_t *row, const uint8_t *previous,
                                                           size_t size, size_t step, int filter) {
     wide left = {0}, corner = {0};

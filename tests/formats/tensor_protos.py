@@ -4,9 +4,20 @@ import numpy as np
 
 # For each dtype: TensorFlow's number for it, and the field that lists its elements.
 NUMBERS = {
-    **{"float32": (1, 5), "float64": (2, 6), "int32": (3, 7), "uint8": (4, 7), "int16": (5, 7)},
-    **{"int8": (6, 7), "string": (7, 8), "complex64": (8, 9), "int64": (9, 10), "bool": (10, 11)},
-    **{"uint16": (17, 7), "complex128": (18, 12), "float16": (19, 13), "uint32": (22, 16)},
+    "float32": (1, 5),
+    "float64": (2, 6),
+    "int32": (3, 7),
+    "uint8": (4, 7),
+    "int16": (5, 7),
+    "int8": (6, 7),
+    "string": (7, 8),
+    "complex64": (8, 9),
+    "int64": (9, 10),
+    "bool": (10, 11),
+    "uint16": (17, 7),
+    "complex128": (18, 12),
+    "float16": (19, 13),
+    "uint32": (22, 16),
     "uint64": (23, 17),
 }
 

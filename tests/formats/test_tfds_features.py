@@ -303,7 +303,9 @@ def test_images_get_the_declared_channels_and_dtype(tmp_path):
         (image(1, 2, 3), encode(two, "GIF"), two),
         (image(16, 24, 3), jpeg, up.vision.decode_image(jpeg, layout="hwc").numpy()),
     ]
-    features, record, expected = (dict(zip("abcdefg", part, strict=True)) for part in zip(*cases, strict=True))
+    features, record, expected = (
+        dict(zip("abcdefg", part, strict=True)) for part in zip(*cases, strict=True)
+    )
     folder = one_split(tmp_path, features, [{name: [data] for name, data in record.items()}])
     assert plain(list(up.TfdsPipe(folder, "train"))) == [{n: chw(p) for n, p in expected.items()}]
 
@@ -316,7 +318,12 @@ FLAT, LENGTHS = "x/ragged_flat_values", "x/ragged_row_lengths_0"
     ("feature", "sound", "bad", "message"),
     [
         *(
-            (sequence(image(2, 2, channels)), {"x": [png(SMALL)]}, {"x": [png(SMALL), bad]}, message)
+            (
+                sequence(image(2, 2, channels)),
+                {"x": [png(SMALL)]},
+                {"x": [png(SMALL), bad]},
+                message,
+            )
             for channels in (3, 4)
             for bad, message in [
                 (png(noise(3, 2, 3)), "3 high and 2 wide, but its declared shape"),

@@ -2,10 +2,11 @@
 
 import json
 import pickle
+import re
 import warnings
 
 import pytest
-from data_sets import ID, ids, until_error
+from data_sets import ID, ROOT, ids, python, until_error
 from tfds_folders import TEXT, label, prepare, sequence, tensor
 from torch.utils.data import DataLoader
 
@@ -200,3 +201,10 @@ def test_example_pipe_warns_if_it_joins_splits(folder):
         assert ids(up.ExamplePipe(folder / "*-train.*", ID)) == TRAIN
         (folder / "dataset_info.json").write_text("{}")
         assert len(up.ExamplePipe(folder, ID)) == 31
+
+
+def test_the_example_learns():
+    done = python(ROOT / "examples/train_tfds.py", env={"OMP_NUM_THREADS": "1"})
+    first, *_, last = done.stdout.splitlines()
+    assert first == "'shapes': 4 classes, 180 records held out"
+    assert float(re.search(r"accuracy ([\d.]+)", last)[1]) > 0.8

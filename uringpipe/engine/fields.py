@@ -119,7 +119,9 @@ def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Fi
         sizes = None if leaf.shape is None else checked_shape(leaf.shape, lowest=-1)
         return Field(name, key, bytes, (), packed=Packed("proto", leaf.dtype, sizes), **nesting)
     if isinstance(leaf, RawFeature):
-        axes = (Stated(_stored_key(s, specs or {})) if isinstance(s, str) else s for s in leaf.shape)
+        axes = (
+            Stated(_stored_key(s, specs or {})) if isinstance(s, str) else s for s in leaf.shape
+        )
         packed = Packed(leaf.compression or "raw", leaf.dtype, tuple(axes))
         if packed.is_whole and not leaf.compression:
             return Field(name, key, leaf.dtype, checked_shape(leaf.shape), raw=True, **nesting)

@@ -34,7 +34,9 @@ class ExamplePipe(TFRecordPipe):
         if any(field.image for field in self._fields or ()):
             require_vision()
         super().__init__(files, options)
-        if self._files is not None and (joined := joined_splits(self._store, self._files.paths.all())):
+        if self._files is not None and (
+            joined := joined_splits(self._store, self._files.paths.all())
+        ):
             warnings.warn(joined, stacklevel=2)
 
     def _columns(self, names: Names | None = None) -> ExampleColumns:

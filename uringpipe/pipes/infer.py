@@ -33,7 +33,9 @@ class _StoredPipe(TFRecordPipe):
 
 def sample(files: Any, max_records: int, **options: Any) -> Iterator[dict[str, Any]]:
     """The first records, whichever rank or worker asks."""
-    pipe = _StoredPipe(files, {"shard": False, "index": False, "channel_bytes": 16 << 20, **options})
+    pipe = _StoredPipe(
+        files, {"shard": False, "index": False, "channel_bytes": 16 << 20, **options}
+    )
     return islice(pipe._read_aside(), arguments.integer("max_records", max_records, 1))
 
 

@@ -62,7 +62,9 @@ def leaves_of(folder: Folder, access: dict[str, Any]) -> list[Leaf]:
     if leaves := read_leaves(folder):
         return leaves
     if not (leaves := guess_leaves(folder, _samples(folder, access))):
-        raise ParseError(f"{printable(folder.path)} has no {FEATURES}, and no record to infer it from")
+        raise ParseError(
+            f"{printable(folder.path)} has no {FEATURES}, and no record to infer it from"
+        )
     warnings.warn(
         f"{printable(folder.path)} has no {FEATURES}, so its features were inferred from the first "
         "records. Shapes are lost: what holds several numbers is a flat int64 or float32 tensor. "

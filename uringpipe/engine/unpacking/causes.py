@@ -17,7 +17,9 @@ def _name(dtype: Any) -> str:
 def _values(record: dict[str, Any], key: str) -> list[Any]:
     stored = record.get(key, [])
     lists = stored if isinstance(stored, Steps) else [stored]
-    return [v for values in lists for v in (values if isinstance(values, list) else values.tolist())]
+    return [
+        v for values in lists for v in (values if isinstance(values, list) else values.tolist())
+    ]
 
 
 def _proto_cause(fault: Fault, packed: Packed, value: bytes) -> str:
@@ -30,7 +32,9 @@ def _proto_cause(fault: Fault, packed: Packed, value: bytes) -> str:
         return f"holds a tensor of {_name(header.dtype)}, but {_name(packed.dtype)} was asked for"
     if fault.code == lib.UP_FAULT_TENSOR_SHAPE:
         return f"holds a tensor of shape {header.shape}, but {packed.shape} was asked for"
-    return f"holds a tensor whose elements don't fit its shape {header.shape} of {_name(header.dtype)}"
+    return (
+        f"holds a tensor whose elements don't fit its shape {header.shape} of {_name(header.dtype)}"
+    )
 
 
 def _axis_cause(fault: Fault, axis: Stated, record: dict[str, Any]) -> str:
@@ -57,7 +61,8 @@ def _size_cause(fault: Fault, packed: Packed, record: dict[str, Any]) -> str:
         cut_short = -1 not in shape and fault.found > size
         found = f"inflates to {f'more than {size}' if cut_short else fault.found} bytes"
     named = f"{packed.shape}, here {shape}," if shape != packed.shape else f"{shape}"
-    return f"{found}, but shape {named} of {packed.dtype} takes {'a multiple of ' * (-1 in shape)}{size}"
+    taken = f"a multiple of {size}" if -1 in shape else size
+    return f"{found}, but shape {named} of {packed.dtype} takes {taken}"
 
 
 def _cause(fault: Fault, key: str, packed: Packed, limit: int) -> str:

@@ -26,7 +26,11 @@ class Pictures:
         self.is_png = table[:, 0] == lib.UP_PICTURE_PNG
         self.sizes, self.channels, self.sample_bytes = table[:, 1:3], table[:, 3], table[:, 4]
 
-    def decode(self, first: int, stop: int, planar: bool, addresses: Ints, pool: BufferPool) -> bool:
+    def decode(
+        self, first: int, stop: int, planar: bool, addresses: Ints, pool: BufferPool
+    ) -> bool:
         """Write these PNGs, each at its address. False if one is unsound."""
         outs = ffi.from_buffer("uint8_t *[]", addresses)
-        return bool(lib.up_pictures_decode(self._native, first, stop - first, planar, outs, pool.handle))
+        return bool(
+            lib.up_pictures_decode(self._native, first, stop - first, planar, outs, pool.handle)
+        )

@@ -17,10 +17,22 @@ from uringpipe.features import DType
 
 # By the numbers of TensorFlow's DataType.
 DTYPES: dict[int, DType] = {
-    **{1: torch.float32, 2: torch.float64, 3: torch.int32, 4: torch.uint8, 5: torch.int16},
-    **{6: torch.int8, 7: bytes, 8: torch.complex64, 9: torch.int64, 10: torch.bool},
-    **{14: torch.bfloat16, 17: torch.uint16, 18: torch.complex128, 19: torch.float16},
-    **{22: torch.uint32, 23: torch.uint64},
+    1: torch.float32,
+    2: torch.float64,
+    3: torch.int32,
+    4: torch.uint8,
+    5: torch.int16,
+    6: torch.int8,
+    7: bytes,
+    8: torch.complex64,
+    9: torch.int64,
+    10: torch.bool,
+    14: torch.bfloat16,
+    17: torch.uint16,
+    18: torch.complex128,
+    19: torch.float16,
+    22: torch.uint32,
+    23: torch.uint64,
 }
 NUMBER_OF: dict[DType | None, int] = {dtype: number for number, dtype in DTYPES.items()}
 
@@ -75,7 +87,7 @@ def _stacked(data: Any, table: Any, dtype: torch.dtype, shape: Sequence[Any]) ->
 
 
 def take_tensors(output: Any, packed: Packed, count: int, copies: bool) -> Any:
-    """One tensor where the shape is whole, a Ragged where a raw one's first axis varies, or a list."""
+    """One tensor if the shape is whole, a Ragged if a raw one's first axis varies, or a list."""
     data, shapes = take(output.bytes), np.frombuffer(take(output.shapes), np.int64)
     dtype, shape = packed.dtype, packed.shape
     if packed.is_whole:

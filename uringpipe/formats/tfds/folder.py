@@ -36,7 +36,14 @@ def described_by(path: str) -> Iterator[None]:
     """Whatever goes wrong while JSON from a file is taken apart is that file's fault."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise ParseError(
             f"{printable(path)}: this is not as TensorFlow Datasets writes it: {printable(cause)}"
@@ -132,8 +139,8 @@ class Folder:
         kind = self.formats[0]
         advice = ", or read its files with ParquetPipe" * (kind == "parquet")
         raise ValueError(
-            f"{printable(self.path)} holds a data set in {_FORMATS.get(kind, repr(kind))} form, and "
-            f"only TFRecord is read: prepare it with file_format='tfrecord'{advice}"
+            f"{printable(self.path)} holds a data set in {_FORMATS.get(kind, repr(kind))} form, "
+            f"and only TFRecord is read: prepare it with file_format='tfrecord'{advice}"
         )
 
     def shard_names(self, split: Split) -> list[str]:
@@ -144,11 +151,15 @@ class Folder:
         with described_by(self.file(INFO)):
             for shard in range(split.shards):
                 index = f"{shard:0{digits}}"
-                words.update(SHARD_INDEX=index, NUM_SHARDS=total, SHARD_X_OF_Y=f"{index}-of-{total}")
+                words.update(
+                    SHARD_INDEX=index, NUM_SHARDS=total, SHARD_X_OF_Y=f"{index}-of-{total}"
+                )
                 names.append(re.sub(r"\{(.*?)\}", lambda found: words[found[1]], split.template))
             if len(set(names)) < len(names):
                 raise ValueError(f"the template {split.template!r} gives every shard one name")
-            if names and (os.path.isabs(names[0]) or is_url(names[0]) or ".." in names[0].split("/")):
+            if names and (
+                os.path.isabs(names[0]) or is_url(names[0]) or ".." in names[0].split("/")
+            ):
                 raise ValueError(f"the shard {names[0]!r} lies outside the data set's folder")
         return names
 

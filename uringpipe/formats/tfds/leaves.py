@@ -118,14 +118,20 @@ def _leaf(leaf: Leaf, content: dict[str, Any]) -> Leaf:
             return _image(_typed(leaf, content, "uint8", (-1, -1, 3)))
         case "LabeledImage":
             classes = content.get("labels") or member(content.get("label", {}), "num_classes", 0)
-            return replace(_image(_typed(leaf, content, "uint8", (-1, -1, 1))), classes=int(classes))
+            return replace(
+                _image(_typed(leaf, content, "uint8", (-1, -1, 1))), classes=int(classes)
+            )
         case "Video":
             video = _typed(leaf, content, "uint8", (-1, -1, -1, 3))
-            return _image(replace(video, lengths=(*leaf.lengths, video.shape[0]), shape=video.shape[1:]))
+            return _image(
+                replace(video, lengths=(*leaf.lengths, video.shape[0]), shape=video.shape[1:])
+            )
     return replace(leaf, obstacle="only the code that defines that class knows how")
 
 
-def _leaves(node: dict[str, Any], path: tuple[str, ...], lengths: tuple[int, ...]) -> Iterator[Leaf]:
+def _leaves(
+    node: dict[str, Any], path: tuple[str, ...], lengths: tuple[int, ...]
+) -> Iterator[Leaf]:
     kind, content, is_message = _open_node(node)
     match kind:
         case "FeaturesDict":

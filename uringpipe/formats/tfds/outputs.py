@@ -185,7 +185,8 @@ def _path_for(name: str, leaves: list[Leaf]) -> tuple[str, ...]:
 def _replaced(name: str, spec: Any, leaves: list[Leaf]) -> Output:
     if not isinstance(spec, Item | VarLenFeature | OriginFeature):
         raise TypeError(
-            f"feature {name!r} must be None, or a spec like FixedLenFeature((), bytes), not {spec!r}"
+            f"feature {name!r} must be None, or a spec like FixedLenFeature((), bytes), "
+            f"not {spec!r}"
         )
     path, field = _path_for(name, leaves), to_field(name, spec)
     if isinstance(spec, OriginFeature):
@@ -195,7 +196,8 @@ def _replaced(name: str, spec: Any, leaves: list[Leaf]) -> Output:
     leaf, *others = _below(field.key, leaves)
     if others or leaf.name != field.key:
         raise ValueError(
-            f"{field.key!r} holds other features, so give a spec to one of them, such as {leaf.name!r}"
+            f"{field.key!r} holds other features, so give a spec to one of them, "
+            f"such as {leaf.name!r}"
         )
     if field.image and leaf.encoding == "image" and leaf.dtype == torch.float32:
         raise ValueError(

@@ -53,8 +53,8 @@ def _wrong_sizes(sizes: Ints, leaf: Leaf) -> dict[int, Exception]:
     wrong = ((sizes != declared) & (declared >= 0) & (sizes > 0)).any(axis=1)
     return {
         item: ParseError(
-            f"key {leaf.name!r} holds an image {sizes[item, 0]} high and {sizes[item, 1]} wide, but "
-            f"its declared shape is {leaf.shape}; the spec ImageFeature() decodes any size"
+            f"key {leaf.name!r} holds an image {sizes[item, 0]} high and {sizes[item, 1]} wide, "
+            f"but its declared shape is {leaf.shape}; the spec ImageFeature() decodes any size"
         )
         for item in np.flatnonzero(wrong).tolist()
     }
@@ -63,7 +63,9 @@ def _wrong_sizes(sizes: Ints, leaf: Leaf) -> dict[int, Exception]:
 def _is_plain(pictures: Pictures, leaf: Leaf) -> bool:
     channels = 4 if leaf.dtype == torch.float32 else leaf.shape[2]
     fitting = pictures.sample_bytes == (2 if leaf.dtype == torch.uint16 else 1)
-    return bool((pictures.is_png & fitting & ((pictures.channels == channels) | (channels < 0))).all())
+    return bool(
+        (pictures.is_png & fitting & ((pictures.channels == channels) | (channels < 0))).all()
+    )
 
 
 def _decode_natively(pictures: Pictures, leaf: Leaf, context: Context) -> Work:

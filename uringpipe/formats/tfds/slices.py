@@ -70,5 +70,7 @@ def parse_slices(text: str, splits: Collection[str]) -> list[Slice]:
             slices.append(part)
         else:
             guess = "".join(f" (did you mean {n!r}?)" for n in nearest(part.split, splits)[:1])
-            raise ValueError(f"there is no split {part.split!r}{guess}; the splits are {list(splits)}")
+            raise ValueError(
+                f"there is no split {part.split!r}{guess}; the splits are {list(splits)}"
+            )
     return slices

@@ -125,6 +125,16 @@ typedef enum {
     UP_FAULT_RAW_SIZE,
     UP_FAULT_RANGE,
     UP_FAULT_RAGGED,
+    UP_FAULT_NOT_TEXT,
+    /* Unpacking a tensor. */
+    UP_FAULT_NOT_TENSOR,
+    UP_FAULT_TENSOR_DTYPE,
+    UP_FAULT_TENSOR_SHAPE,
+    UP_FAULT_TENSOR_BYTES,
+    UP_FAULT_TENSOR_TOO_LARGE,
+    UP_FAULT_AXIS_COUNT,
+    UP_FAULT_AXIS_NEGATIVE,
+    UP_FAULT_NOT_ZLIB,
     UP_FAULT_MEMORY
 } up_fault_code;
 
@@ -146,7 +156,7 @@ typedef struct {
 typedef struct {
     up_record record;
     int32_t column; /* -1 unless one column is at fault */
-    int64_t step;   /* -1 outside a feature list */
+    int64_t step;   /* -1 outside a feature list; for a packed tensor, which of the values it is */
     int64_t found;  /* the offending kind, count, size or value */
 } up_fault;
 
@@ -173,11 +183,35 @@ typedef enum {
     UP_TYPE_FLOAT64
 } up_type;
 
+/* How a bytes value holds a tensor: as its elements, as those deflated, or as a TensorProto. */
+typedef enum { UP_PACKING_NONE, UP_PACKING_RAW, UP_PACKING_ZLIB, UP_PACKING_PROTO } up_packing;
+
+enum { UP_MOST_AXES = 32 };
+
+/* A record may state an axis's size in the list of another column, which is varying and int64. That
+ * list holds `stride` numbers for each tensor of the record, or for all of them together. */
+typedef struct {
+    int64_t size;   /* -1 if it varies */
+    int32_t column; /* -1 if no column states it */
+    uint32_t stride;
+    uint32_t index;
+} up_axis;
+
+typedef struct {
+    up_packing packing;
+    uint32_t dtype;         /* of a TensorProto: TensorFlow's number for it, or 0 for any */
+    uint32_t element_bytes; /* of the others */
+    int32_t rank;           /* a TensorProto's may be -1, for any */
+    const up_axis *axes;    /* outside a TensorProto, the size of at most one is left to work out */
+} up_packed;
+
 typedef struct {
     up_span key;
     up_type type;
     uint64_t item_values; /* values in one item; a list holds one item unless `varying` */
     uint64_t raw_bytes;
+    up_packed packed; /* for spans, which are then unpacked into `bytes` and `shapes` */
+    bool text;        /* spans must be UTF-8 */
     bool varying;
     bool sequence; /* read a feature list: one list for each step */
     bool loose;    /* torchdata's rules: numbers of either kind, and steps joined into one list */
@@ -207,6 +241,7 @@ typedef struct {
     up_array lists;    /* int64 offsets of each list among the items, if `varying` */
     up_array steps;    /* int64 offsets of each record among the lists, if `sequence` */
     up_array bytes;    /* what spans point into; without a buffer, they point into the batch */
+    up_array shapes;   /* int64s for each unpacked tensor: start in `bytes`, dtype, rank, sizes */
     up_span reach;     /* from the lowest to the highest address of those spans */
     uint32_t absences; /* records that lack the column's key */
 } up_output;
@@ -239,6 +274,44 @@ void up_batch_free_in(up_batch **holder);
 /* Parses one payload on this thread. It and the schema must outlive the batch. */
 up_batch *up_batch_parse_one(up_pool *pool, const up_schema *schema, const uint8_t *data,
                              size_t size);
+
+typedef struct {
+    uint32_t dtype; /* TensorFlow's number for it */
+    int32_t rank;
+    int64_t sizes[UP_MOST_AXES];
+    up_span content; /* the elements, unless they are listed one by one */
+} up_proto_header;
+
+/* False if these bytes are no TensorProto with a dtype and a whole shape. */
+bool up_proto_read_header(const uint8_t *data, size_t size, up_proto_header *header);
+
+/* ---- Images at their stored size ---- */
+
+typedef struct {
+    const uint8_t *data;
+    const int64_t *starts;
+    const int64_t *ends;
+} up_bytes_column;
+
+/* A PNG with a palette, interlacing, fewer than 8 bits a sample or more pixels than this is OTHER.
+ */
+enum { UP_PICTURE_OTHER, UP_PICTURE_PNG, UP_PICTURE_JPEG };
+enum { UP_MOST_PNG_PIXELS = 134217728 };
+
+typedef struct {
+    int64_t format;
+    int64_t height;
+    int64_t width;
+    int64_t channels;
+    int64_t sample_bytes;
+} up_picture;
+
+void up_pictures_measure(const up_bytes_column *values, size_t count, up_picture *pictures);
+
+/* Decodes some PNGs of a column, value `i` into `outs[i]`, which is as large as it was measured.
+ * False if one is unsound, or memory is short. */
+bool up_pictures_decode(const up_bytes_column *values, size_t first, size_t count, bool planar,
+                        uint8_t *const *outs, up_pool *pool);
 
 /* ---- The engine ---- */
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from data_sets import ROOT, python
 from pictures import encode, picture
+from tfds_folders import for_the_manual
 
 import uringpipe as up
 
@@ -45,6 +46,7 @@ def workplace(tmp_path):
     (tmp_path / "photos/cat/1.png").write_bytes(encode(picture(), "PNG"))
     (tmp_path / "photos/cat/1.txt").write_text("0 0 1 1")
     pq.write_table(pa.table({"text": ["a"], "label": [1]}), tmp_path / "rows.parquet")
+    for_the_manual(tmp_path / "tensorflow_datasets", image)
     return tmp_path
 
 

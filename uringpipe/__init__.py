@@ -9,8 +9,10 @@ from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
 from uringpipe.features import (
     FixedLenFeature,
     ImageFeature,
+    OriginFeature,
     RawFeature,
     SequenceFeature,
+    TensorFeature,
     VarLenFeature,
 )
 from uringpipe.pipes.example_pipe import ExamplePipe
@@ -18,6 +20,7 @@ from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.pipes.infer import infer_features
 from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.writer import RecordWriter
 
 __all__ = [
@@ -27,6 +30,7 @@ __all__ = [
     "FilePipe",
     "FixedLenFeature",
     "ImageFeature",
+    "OriginFeature",
     "ParquetPipe",
     "ParseError",
     "Ragged",
@@ -34,6 +38,8 @@ __all__ = [
     "RecordPipe",
     "RecordWriter",
     "SequenceFeature",
+    "TensorFeature",
+    "TfdsPipe",
     "UringpipeError",
     "VarLenFeature",
     "infer_features",

@@ -115,6 +115,8 @@ def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
 
 
 default_collate_fn_map[Row] = _collate_rows
+# A record's sequence of sequences is listed, as strings are.
+default_collate_fn_map[Ragged] = collate_str_fn
 
 
 def _has_usual_collation() -> bool:

@@ -55,7 +55,8 @@ class HttpDriver(Driver):
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
             asked = {"Range": range_header(start, stop), "Accept-Encoding": "identity"}
             async with await self._get(url, **asked) as answer:
-                if answer.url.path.endswith("/") and not answer.url.query and answer.ok:
+                is_page = answer.ok and answer.content_type == "text/html"
+                if is_page and answer.url.path.endswith("/"):
                     raise IsADirectoryError
                 if answer.status == 416:
                     if start or (status and status.size):

@@ -15,6 +15,7 @@ demo: setup
 	$(VENV)/bin/python examples/imagenet_datapipe.py
 
 test: setup $(VENV)/torchdata-0.11
+	scripts/test-servers.sh
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
 	$(VENV)/bin/pytest -q -n 2
@@ -48,6 +49,7 @@ soak: setup
 
 bench: setup
 	scripts/system-packages.sh bench
+	scripts/test-servers.sh
 	$(PIP) scikit-image
 	PYTHONPATH=benchmarks/readers $(VENV)/bin/python benchmarks/run.py --install \
 		$(or $(PARTS),--chart docs/benchmark.png)

@@ -75,6 +75,12 @@ typedef enum {
 /* How a file is compressed. The index cache stores these numbers. */
 typedef enum { UP_CODEC_AUTO, UP_CODEC_NONE, UP_CODEC_GZIP, UP_CODEC_ZLIB } up_codec;
 
+typedef enum {
+    UP_SOURCE_LOCAL,
+    UP_SOURCE_COPY,  /* a local file that stands in for a remote one; only the counts differ */
+    UP_SOURCE_REMOTE /* read through up_fetches, and `mtime_ns` is any number for its version */
+} up_source;
+
 typedef struct {
     uint64_t file; /* the caller's name for the file; equal names share a descriptor */
     uint64_t path; /* where its NUL-terminated path starts in the bytes fed with the extent */
@@ -92,6 +98,7 @@ typedef struct {
     uint16_t codec;    /* UP_CODEC_NONE for a whole file */
     uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
     uint32_t open_ended; /* more records may follow those wanted, as in a compressed file */
+    uint32_t source;
 } up_extent;
 
 /* ---- What is read ---- */
@@ -353,6 +360,7 @@ typedef struct {
 
 typedef struct {
     uint64_t bytes_read;
+    uint64_t bytes_from_copies;
     uint64_t max_reads_in_flight;
     uint64_t max_channel_bytes;
     uint64_t producer_wait_ns;
@@ -389,6 +397,36 @@ void up_engine_stop(up_engine *engine);
 void up_engine_free(up_engine *engine);
 /* Leaves NULL in the holder. Every call above but up_engine_free takes NULL as a stopped engine. */
 void up_engine_free_in(up_engine **holder);
+
+/* ---- Serving an engine's reads of remote files ---- */
+
+typedef struct up_fetches up_fetches;
+
+typedef struct {
+    uint64_t ticket;
+    uint64_t offset;
+    uint64_t size;       /* 0 asks only for the file's size and version */
+    uint64_t file_bytes; /* these two are what a read expects */
+    int64_t mtime_ns;
+} up_fetch;
+
+/* A new reference, which may outlive the engine; NULL for a NULL or inherited engine. */
+up_fetches *up_engine_fetches(up_engine *engine);
+void up_fetches_release(up_fetches *fetches);
+
+/* A descriptor that is readable when there is something to take, or a negative errno. It is open
+ * until up_fetches_unwatch or the last release. */
+int up_fetches_watch(up_fetches *fetches);
+void up_fetches_unwatch(up_fetches *fetches);
+
+/* 1 with the oldest request and its path, cut to fit; 0 for none; -1 once the engine has stopped.
+ */
+int up_fetches_take(up_fetches *fetches, up_fetch *fetch, char *path, size_t path_bytes);
+
+/* `result` is how many bytes there are at `data`, or a negative errno. 0 for a read means that the
+ * file has changed. An answer that comes after the engine has stopped is ignored. */
+void up_fetches_answer(up_fetches *fetches, uint64_t ticket, const uint8_t *data, int64_t result,
+                       uint64_t file_bytes, int64_t mtime_ns);
 
 /* ---- Pieces that the writer, the index and the tests use ---- */
 

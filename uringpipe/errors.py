@@ -4,11 +4,15 @@ Each takes a single message, as a DataLoader rebuilds a worker's exception from 
 """
 
 import importlib
+import re
 from types import ModuleType
 
 __all__ = ["CorruptRecordError", "ParseError", "UringpipeError"]
 
 CHANGED = "the file was changed, replaced or truncated while it was being read"
+
+_LOGIN = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s]*@")
+_QUERY = re.compile(r"""(https?://[^\s?"]*\?)[^\s"]*?(?=[':,.)]*(?:[\s"]|$))""")
 
 
 class UringpipeError(Exception):
@@ -23,8 +27,14 @@ class ParseError(UringpipeError):
     """A sound record doesn't hold what was asked of it."""
 
 
+def without_credentials(text: str) -> str:
+    """With the login and the query of each URL hidden."""
+    return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text)) if "://" in text else text
+
+
 def printable(text: str) -> str:
     """Escape what a terminal would act on, in text that came from a user's files."""
+    text = without_credentials(text)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

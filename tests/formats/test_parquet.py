@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from data_sets import batches, flip, ids, numbered, plain, until_error
-from fsspec.implementations.memory import MemoryFile
+from fsspec.implementations.memory import MemoryFileSystem
 
 import uringpipe as up
 
@@ -124,9 +124,9 @@ def test_urls(tmp_path, url):
 
 
 def test_a_failing_store_is_not_damage(url, monkeypatch):
-    def read(self, size=-1):
+    def read(self, path, **options):
         raise OSError("connection reset")
 
-    monkeypatch.setattr(MemoryFile, "read", read)
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", read)
     with pytest.raises(OSError, match="connection reset"):
         list(up.ParquetPipe(url, on_error="skip"))

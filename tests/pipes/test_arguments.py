@@ -72,7 +72,11 @@ def test_missing_files(tmp_path, name):
 
 def test_what_is_no_file(tmp_path):
     os.mkfifo(tmp_path / "fifo")
-    for files, match in [("gs://bucket/a", "URL"), ([], "empty"), (tmp_path / "fifo", "regular")]:
+    for files, match in [
+        ("no-such-protocol://a", "URL"),
+        ([], "empty"),
+        (tmp_path / "fifo", "regular"),
+    ]:
         with pytest.raises(ValueError, match=match):
             up.RecordPipe(files)
     for files in (None, [1]):

@@ -10,7 +10,15 @@ from importlib.metadata import version
 
 from uringpipe.cli import index, inspect, pack, probe, verify
 from uringpipe.cli.output import BAD_DATA, BAD_USAGE
-from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError, printable
+from uringpipe.cli.storage_options import add_storage_options
+from uringpipe.errors import (
+    CorruptRecordError,
+    ParseError,
+    UringpipeError,
+    printable,
+    without_credentials,
+)
+from uringpipe.storage.remote import default_options
 
 _COMMANDS = {"probe": probe, "inspect": inspect, "verify": verify, "index": index, "pack": pack}
 _USAGE_ERRORS = (UringpipeError, ValueError, OSError, ModuleNotFoundError)
@@ -31,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
             name, help=about.partition("\n")[0], description=about, epilog=parser.epilog
         )
         module.add_arguments(command)
+        add_storage_options(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
@@ -51,10 +60,11 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), default_options(arguments.storage_options):
             warnings.showwarning = _show_warning
             outcome = _COMMANDS[arguments.command].run(arguments)
         text = json.dumps(outcome.report, indent=2) if arguments.json else "\n".join(outcome.lines)
+        text = without_credentials(text)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
         return int(outcome.status)

@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import os
 import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -207,8 +206,7 @@ def to_error(
     idx_path: str | None = None,
 ) -> Exception:
     if fault.code == lib.UP_FAULT_OS:
-        at = f" (at byte offset {fault.offset})" if fault.offset else ""
-        return OSError(fault.size, os.strerror(fault.size) + at, path)
+        return store.os_error(path, fault.size, fault.offset)
     where = place(path, fault.container, fault.codec, fault.number, fault.offset)
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
         return ParseError(f"{where}: {_parse_cause(fault, fields, limit)}")

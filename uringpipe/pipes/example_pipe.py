@@ -47,7 +47,9 @@ class ExamplePipe(TFRecordPipe):
         columns = self._columns(names)
         if not self._checks_itself:
             return columns.fill, columns.schema
-        check = KeyCheck(columns.schema.fields, self._cursor.epochs, names, self._files)
+        check = KeyCheck(
+            columns.schema.fields, self._cursor.epochs, names, self._files, self._store.options
+        )
         return check.around(columns.fill), columns.schema
 
     def _shaper(self) -> Shaper:

@@ -1,6 +1,6 @@
 """Works out a features dict from a sample of records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -44,14 +44,17 @@ def dtype_of(values: Any) -> DType | None:
     return values.dtype if isinstance(values, torch.Tensor) else bytes if values else None
 
 
-def infer_features(files: Any, *, max_records: int = 100) -> dict[str, Feature]:
+def infer_features(
+    files: Any, *, max_records: int = 100, storage_options: Mapping[str, Any] | None = None
+) -> dict[str, Feature]:
     """A features dict for what the first records hold.
 
-    Every list becomes a VarLenFeature, as a sample can't prove a shape.
+    Every list becomes a VarLenFeature, as a sample can't prove a shape. `storage_options` are
+    for URLs.
     """
     kinds: dict[str, set[DType]] = {}
     sequences: dict[str, set[bool]] = {}
-    for record in sample(files, max_records):
+    for record in sample(files, max_records, storage_options=storage_options):
         for key, value in record.items():
             sequences.setdefault(key, set()).add(isinstance(value, Steps))
             dtypes = map(dtype_of, value if isinstance(value, Steps) else [value])

@@ -40,8 +40,14 @@ class KeyCheck:
     """Costs nothing unless a pass's first batch lacks a key. Then the first records are sampled."""
 
     def __init__(
-        self, fields: list[Field], epochs: Epochs, names: Names, files: FileSet | None
+        self,
+        fields: list[Field],
+        epochs: Epochs,
+        names: Names,
+        files: FileSet | None,
+        storage_options: Any,
     ) -> None:
+        self._storage_options = storage_options
         self._optional = {
             column: field
             for column, field in enumerate(fields)
@@ -65,7 +71,9 @@ class KeyCheck:
         records = 0
         with suppress(UringpipeError, OSError):  # the pass itself reports those
             for record in sample(
-                self._files.paths.absolute() if self._files else first_file, _SAMPLE_RECORDS
+                self._files.paths.absolute() if self._files else first_file,
+                _SAMPLE_RECORDS,
+                storage_options=self._storage_options,
             ):
                 records += 1
                 stored.update(record)

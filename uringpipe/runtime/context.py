@@ -25,6 +25,10 @@ class Stats:
     consumer_wait_s: float = 0.0
     fallback_reason: str | None = None
     bytes_lost: int = 0
+    requests: int = 0
+    retries: int = 0
+    bytes_fetched: int = 0
+    bytes_cached: int = 0
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,8 @@ class _Timed(IterableDataset[Any]):
 
 
 def _combined(parts: list[Stats]) -> Stats:
-    added = ("bytes_read", "max_reads_in_flight", "max_channel_bytes")
+    added: tuple[str, ...] = ("bytes_read", "max_reads_in_flight", "max_channel_bytes")
+    added += ("requests", "retries", "bytes_fetched", "bytes_cached")
     averaged = ("producer_wait_s", "consumer_wait_s")
     totals: dict[str, Any] = {n: sum(getattr(part, n) for part in parts) for n in added + averaged}
     return replace(parts[0], **totals | {name: totals[name] / len(parts) for name in averaged})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uringpipe.errors import ParseError, printable
-from uringpipe.storage.paths import is_url, not_found
+from uringpipe.storage.paths import folder_of, is_url, name_in_folder, not_found, path_in
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.store import Store
 
@@ -100,7 +100,7 @@ class Folder:
 
     @classmethod
     def at(cls, store: Store, path: str) -> "Folder | None":
-        info = _read(store, os.path.join(path, INFO))
+        info = _read(store, path_in(path, INFO))
         return None if info is None else cls(store, path, info)
 
     @classmethod
@@ -112,7 +112,7 @@ class Folder:
         files = []
         with suppress(FileNotFoundError):
             files = store.expand(path, _INFO_FILES)
-        found = [os.path.dirname(file) for file in files if os.path.basename(file) == INFO]
+        found = [folder_of(file) for file in files if name_in_folder(file) == INFO]
         if len(found) > 1:
             listed = ", ".join(map(printable, found[:_MOST_LISTED]))
             raise ValueError(
@@ -127,7 +127,7 @@ class Folder:
         )
 
     def file(self, name: str) -> str:
-        return os.path.join(self.path, name)
+        return path_in(self.path, name)
 
     def read(self, name: str) -> bytes | None:
         """A small file of this folder, if it is there."""
@@ -171,8 +171,7 @@ def joined_splits(store: Store, paths: list[str]) -> str | None:
     """A warning, if these files belong to several splits of a prepared data set."""
     by_folder = defaultdict(set)
     for path in paths:
-        folder, name = os.path.split(path)
-        by_folder[folder].add(name)
+        by_folder[folder_of(path)].add(name_in_folder(path))
     for path, names in by_folder.items():
         # The shards of one split differ only in their numbers, and then no file need be opened.
         if len({re.sub(r"\d{5,}", "", name) for name in names}) < 2:

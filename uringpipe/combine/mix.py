@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
+from uringpipe.arrays import Ints
 from uringpipe.combine import children
 from uringpipe.combine.combination import Combination, CombinedPass
 from uringpipe.pipes.base import Pipe
 from uringpipe.plan.keys import Draw, hashed, uniform
 from uringpipe.plan.order import pieces
 
+_ENDLESS = 2**62  # steps, which no pass reaches
 
-class _Mix(Combination):
+
+class Mix(Combination):
     _KIND = "mix"
 
     def __init__(
-        self, pipes: Iterable[Any], weights: Sequence[float], num_batches: int, seed: int
+        self, pipes: Iterable[Any], weights: Sequence[float], num_batches: int | None, seed: int
     ) -> None:
         if children.own_pipe(pipes):
             raise TypeError("mix takes a list of pipes, not one pipe")
@@ -34,11 +37,29 @@ class _Mix(Combination):
             raise ValueError(
                 f"weights must be finite, not negative and not all zero: {self._weights}"
             )
-        self._num_batches = arguments.integer("num_batches", num_batches, 0)
+        self._num_batches = (
+            None if num_batches is None else arguments.integer("num_batches", num_batches, 0)
+        )
         self._seed = arguments.seed(seed)
 
     def _length(self) -> int:
+        if self._num_batches is None:
+            raise TypeError("len() is unavailable: a mix with num_batches=None is endless")
         return self._num_batches
+
+    @property
+    def _steps_in_pass(self) -> int:
+        return _ENDLESS if self._num_batches is None else self._num_batches
+
+    def _drawn(self) -> list[int]:
+        """The numbers of the pipes that are ever chosen."""
+        return [number for number, weight in enumerate(self._weights) if weight]
+
+    def _choices(self, epoch: int, steps: Ints) -> Ints:
+        """The pipe for each of these steps."""
+        bounds = np.cumsum(self._weights)
+        draws = uniform(hashed(self._seed, epoch, Draw.MIX, steps))
+        return np.searchsorted(bounds / bounds[-1], draws, "right")
 
     def _own_settings(self) -> dict[str, Any]:
         return {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
@@ -47,7 +68,7 @@ class _Mix(Combination):
         for number, (pipe, weight) in enumerate(zip(self._pipes, self._weights, strict=True)):
             in_order = getattr(getattr(pipe, "options", None), "shuffle", None) is False
             length = children.length_range(pipe) or (0, 0)
-            if in_order and 0 < self._num_batches * weight / sum(self._weights) < length[0]:
+            if in_order and 0 < self._steps_in_pass * weight / sum(self._weights) < length[0]:
                 warnings.warn(
                     f"Each pass of mix starts pipe {number} anew and stops before its end, so it "
                     "repeats the same records: give that pipe shuffle=True.",
@@ -57,18 +78,23 @@ class _Mix(Combination):
     def _items(self, running: CombinedPass) -> Iterator[Any]:
         if running.epoch:
             self._warn_of_unread_ends()
-        bounds = np.cumsum(self._weights)
-        for steps in pieces(running.steps, self._num_batches):
-            draws = uniform(hashed(self._seed, running.epoch, Draw.MIX, steps))
-            for choice in np.searchsorted(bounds / bounds[-1], draws, "right").tolist():
+        for steps in pieces(running.steps, self._steps_in_pass):
+            for choice in self._choices(running.epoch, steps).tolist():
                 yield running.cycles[choice].next_cycling()
 
 
+_Mix = Mix  # its name in earlier pickles
+
+
 def mix(
-    pipes: Iterable[Iterable[Any]], weights: Sequence[float], *, num_batches: int, seed: int = 0
+    pipes: Iterable[Iterable[Any]],
+    weights: Sequence[float],
+    *,
+    num_batches: int | None,
+    seed: int = 0,
 ) -> Pipe:
     """`num_batches` batches, each from a pipe that is drawn by weight, alike on all ranks.
 
-    An exhausted pipe starts its next epoch.
+    An exhausted pipe starts its next epoch. With `num_batches=None` a pass never ends.
     """
-    return _Mix(pipes, weights, num_batches, seed)
+    return Mix(pipes, weights, num_batches, seed)

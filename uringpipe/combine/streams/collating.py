@@ -2,12 +2,25 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.engine.pool import BufferPool
 from uringpipe.runtime.collate import collate
+
+
+def plain_array(value: Any) -> NDArray[Any] | None:
+    """A tensor's values, if NumPy can hold them. NumPy copies without starting threads."""
+    is_plain = isinstance(value, torch.Tensor) and value.is_cpu and not value.requires_grad
+    return value.numpy() if is_plain and value.dtype != torch.bfloat16 else None
+
+
+def _end_to_end(tensors: list[torch.Tensor]) -> torch.Tensor:
+    arrays = [array for array in map(plain_array, tensors) if array is not None]
+    return torch.from_numpy(np.concatenate(arrays)) if len(arrays) == len(tensors) else torch.cat(tensors)
 
 
 def form_of(columns: Any) -> Any:
@@ -48,7 +61,7 @@ def _column(values: list[Any], form: Any, as_read: bool, pool: BufferPool, where
         return values
     offsets = torch.from_numpy(offsets_of(list(map(len, values))))
     if isinstance(first, torch.Tensor):
-        return Ragged(torch.cat(values), offsets)
+        return Ragged(_end_to_end(values), offsets)
     steps = [step for value in values for step in value]
     return Ragged(_column(steps, form.values, True, pool, where) if steps else form.values, offsets)
 

@@ -9,6 +9,7 @@ import torch
 
 from uringpipe import arguments
 from uringpipe.columns import BytesColumn, Ragged, map_tensors, select
+from uringpipe.combine.streams.collating import plain_array
 
 
 def _has_steps(value: Any) -> bool:
@@ -32,10 +33,14 @@ def _steps_of(value: Any, start: int, length: int) -> Any:
     steps = np.minimum(np.arange(start, start + length), len(value) - 1)
     if isinstance(value, tuple):
         return tuple(map(value.__getitem__, steps.tolist()))
+    if (array := plain_array(value)) is not None:
+        return torch.from_numpy(array[steps])
     return value[steps] if isinstance(value, np.ndarray) else select(value, steps)
 
 
 def _copied(value: Any) -> Any:
+    if (array := plain_array(value)) is not None:
+        return torch.from_numpy(array.copy())
     return value.copy() if isinstance(value, np.ndarray) else map_tensors(value, torch.clone)
 
 

@@ -1,0 +1,26 @@
+"""The examples of rebatch, on two ranks, killed and resumed."""
+
+import importlib
+
+import pytest
+from data_sets import ROOT, on_two_ranks, python
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.mark.parametrize("name", ["packed_language_model"])
+def test_a_killed_job_resumes_to_the_same_batches(tmp_path, monkeypatch, name):
+    launch = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+    job = (EXAMPLES / f"{name}.py", tmp_path)
+    killed = python(*launch, "--nproc-per-node=2", *job, "--die-after=18", check=False)
+    assert "SIGKILL" in killed.stderr and not killed.stdout, killed.stderr
+    resumed = on_two_ranks(*job)
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    example, uninterrupted = importlib.import_module(name), [0, 0]
+    for rank in range(2):
+        batches = example.make_batches(tmp_path / "data", rank=rank, world_size=2)
+        for batch in (*batches, *batches, *batches):
+            uninterrupted[rank] = example.checkpointed.checksum(batch, uninterrupted[rank])
+    assert len(set(uninterrupted)) == 2
+    assert resumed == f"steps 16 to 30; each rank's checksum of all batches: {uninterrupted}\n"

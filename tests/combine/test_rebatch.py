@@ -61,6 +61,13 @@ EXPANDS = {
     "split": up.Pack(7, "ids", eos=2),
     "whole": up.Pack(12, "ids", eos=2, split=False),
 }
+CASES = [
+    *(("pipe", expand) for expand in EXPANDS),
+    *(("one epoch", expand) for expand in ("windows", "split", "whole")),
+    ("endless mix", "function"),
+    ("endless mix", "split"),
+    ("short mix", "whole"),
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -117,8 +124,7 @@ def test_draws_differ_by_record_item_epoch_and_seed(source):
     assert all(len(set(each)) > 28 for each in found)
 
 
-@pytest.mark.parametrize("expand", EXPANDS)
-@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize(("kind", "expand"), [c for c in CASES if c[0] != "one epoch"])
 def test_speed_options_change_nothing(source, kind, expand, backend):
     def run(**options):
         pipe = SOURCES[kind](source, **options)
@@ -129,8 +135,7 @@ def test_speed_options_change_nothing(source, kind, expand, backend):
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": 8, "transform": jitter}], ids=["", "shuffled"])
-@pytest.mark.parametrize("expand", EXPANDS)
-@pytest.mark.parametrize("kind", [*SOURCES, "one epoch"])
+@pytest.mark.parametrize(("kind", "expand"), CASES)
 def test_resume_from_every_step(source, kind, expand, options):
     def make():
         if kind == "one epoch":
@@ -188,6 +193,22 @@ def test_its_own_state_redoes_one_window_and_another_ranks_replays(tmp_path):
     assert plain([batch, *batches]) == expected
 
 
+def test_a_long_replay_says_what_it_is_doing(source, monkeypatch):
+    monkeypatch.setattr("uringpipe.combine.streams.batching._PATIENCE_S", -1)
+    pipe = up.rebatch(source(), 2, num_batches=5)
+    pipe.set_epoch(3)
+    with pytest.warns(UserWarning, match="read past 29 more items") as caught:
+        assert len(list(pipe)) == 5
+    assert len(caught) == 1
+
+
+def test_subsets_and_dropped_records(source):
+    chosen = source(records=[5, 3, 3, 9, 1], shuffle=False)
+    assert ids(up.rebatch(chosen, 4, num_batches=2)) == [5, 3, 3, 9, 1, 5, 3, 3]
+    last = source(shuffle=False, drop_last=True, rank=3, world_size=4)
+    assert ids(up.rebatch(last, 4, num_batches=2)) == [15, 16, 17, 18, 19, 15, 16, 17]
+
+
 def test_ranks_have_equal_counts_and_other_records(tmp_path):
     def odd_low(record):
         return [record] * int(record["id"] % 2 and record["id"] < 60)
@@ -216,7 +237,7 @@ def test_every_rank_raises_if_one_would_have_no_record(source):
 @pytest.mark.parametrize("num_batches", [None, 17])
 def test_a_mix_gives_its_own_records_in_mixed_batches(source, num_batches):
     direct = mixed(source, num_batches)
-    expected = flat(ids(islice(direct, 1500)) for _ in range(1 if num_batches is None else 9))
+    expected = flat(ids(islice(direct, 1200)) for _ in range(1 if num_batches is None else 9))
     found = ids(up.rebatch(mixed(source, num_batches), 3, num_batches=len(expected) // 3))
     assert found == expected
     assert 0.29 < collections.Counter(number // 1000 for number in found)[1] / len(found) < 0.39

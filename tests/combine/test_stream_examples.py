@@ -8,7 +8,7 @@ from data_sets import ROOT, on_two_ranks, python
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.mark.parametrize("name", ["packed_language_model"])
+@pytest.mark.parametrize("name", ["packed_language_model", "episode_windows"])
 def test_a_killed_job_resumes_to_the_same_batches(tmp_path, monkeypatch, name):
     launch = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
     job = (EXAMPLES / f"{name}.py", tmp_path)

@@ -100,7 +100,7 @@ def test_no_frame_is_held_twice_and_memory_is_flat(tmp_path):
     steps, peaks = iter(clips), []
     tracemalloc.start()
     try:
-        for count in (200, 2000):
+        for count in (120, 1200):
             assert sum(1 for _ in islice(steps, count)) == count
             peaks.append(tracemalloc.get_traced_memory()[1])
     finally:

@@ -14,7 +14,7 @@ from uringpipe.combine.streams.feed import Feed, Place, Portion
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.keys import hashed
 
-_PATIENCE_S = 20.0
+_PATIENCE_S = 10.0
 _ENDED: Any = object()
 
 # Where an expander can begin again: a record's place, and how much of its output to leave out.

@@ -20,7 +20,11 @@ def plain_array(value: Any) -> NDArray[Any] | None:
 
 def _end_to_end(tensors: list[torch.Tensor]) -> torch.Tensor:
     arrays = [array for array in map(plain_array, tensors) if array is not None]
-    return torch.from_numpy(np.concatenate(arrays)) if len(arrays) == len(tensors) else torch.cat(tensors)
+    return (
+        torch.from_numpy(np.concatenate(arrays))
+        if len(arrays) == len(tensors)
+        else torch.cat(tensors)
+    )
 
 
 def form_of(columns: Any) -> Any:

@@ -1,7 +1,8 @@
 """Batches of what is made from a pipe's records: some of them, their parts, or packed rows.
 
 A consumer's items are one *stream*, which is a pure function of the settings. With `num_batches`
-each pass is a fixed part of that stream, and without it each epoch has a stream of its own.
+each pass is a fixed part of that stream, and without it each epoch has a stream of its own. A
+*strand* is one of the parts into which a rank's workers divide its records.
 """
 
 import warnings
@@ -56,14 +57,14 @@ def _least_share(pipe: ReadingPipe) -> int:
     return len(pipe._files.paths.all()) // pipe._rank()[1]
 
 
-def _refuse_nothing(epochs: Epochs, epoch: int, lanes: int, had_records: bool) -> None:
+def _refuse_nothing(epochs: Epochs, epoch: int, strands: int, had_records: bool) -> None:
     """Workers can't see each other's items, so each notes that it had none, and the last raises."""
     with epochs.marks() as marks:
         noted, empty, any_records = marks.get("nothing", (None, 0, False))
-        if noted != [epoch, epochs.round()] or empty == lanes:
+        if noted != [epoch, epochs.round()] or empty == strands:
             empty, any_records = 0, False
         marks["nothing"] = [[epoch, epochs.round()], empty + 1, any_records or had_records]
-    if empty + 1 == lanes and (any_records or had_records):
+    if empty + 1 == strands and (any_records or had_records):
         raise ValueError(REJECTED.format(whose=""))
 
 
@@ -114,17 +115,19 @@ class _Rebatch(Pipe):
     # Passes.
 
     def _task(self, epoch: int, position: Any) -> Task:
-        """Batch n of a rank comes from the stream in lane n % lanes, whatever pass it is in."""
+        """Batch n of a rank comes from the stream in strand n % strands, whatever pass it is in."""
         worker = position["worker"] if position else self._worker()
-        (turn, lanes), done = worker or (0, 1), position["steps"] if position else 0
+        (turn, strands), done = worker or (0, 1), position["steps"] if position else 0
         rank, length = self._rank()[0], self._recipe.num_batches
         if length is None:
-            return Task([rank, turn, lanes, epoch], worker, 0, done, None)
-        lane = (epoch * length + turn) % lanes
-        before = len(range(lane, epoch * length, lanes))
-        return Task([rank, lane, lanes, 0], worker, before, done, len(range(turn, length, lanes)))
+            return Task([rank, turn, strands, epoch], worker, 0, done, None)
+        strand = (epoch * length + turn) % strands
+        before = len(range(strand, epoch * length, strands))
+        return Task(
+            [rank, strand, strands, 0], worker, before, done, len(range(turn, length, strands))
+        )
 
-    def _check_ranks(self, lanes: int) -> None:
+    def _check_ranks(self, strands: int) -> None:
         """Every rank comes to the same answer."""
         endless_mix = self._mix is not None and self._mix._num_batches is None
         drawn = [self._pipes[n] for n in (self._mix._drawn() if self._mix else [0])]
@@ -138,24 +141,24 @@ class _Rebatch(Pipe):
             if not self._mix:
                 return
         for pipe in drawn:
-            if (consumers := lanes * pipe._rank()[1]) > 1 and _least_share(pipe) < lanes:
+            if (consumers := strands * pipe._rank()[1]) > 1 and _least_share(pipe) < strands:
                 parts = "records" if pipe._has_length else "files"
                 raise ValueError(
                     f"A pipe has fewer {parts} than the {consumers} ranks and workers that divide "
                     "them, and rebatch needs some for each. Use fewer workers."
                 )
 
-    def _check_workers(self, epoch: int, position: Any, lanes: int, host: Host) -> None:
+    def _check_workers(self, epoch: int, position: Any, strands: int, host: Host) -> None:
         length = self._recipe.num_batches
         with self._cursor.epochs.marks() as marks:
-            loaded_for, numbered = marks.get("lanes", (None, None)), marks.get("numbered")
-        if position and (saved := (position["worker"] or (0, 1))[1]) != lanes:
-            raise _other_workers(saved, lanes)
-        if loaded_for[0] == epoch and loaded_for[1] != lanes:
-            raise _other_workers(loaded_for[1], lanes)
-        if lanes > 1 and not all(pipe._shards or pipe._made_in_worker for pipe in self._pipes):
+            loaded_for, numbered = marks.get("strands", (None, None)), marks.get("numbered")
+        if position and (saved := (position["worker"] or (0, 1))[1]) != strands:
+            raise _other_workers(saved, strands)
+        if loaded_for[0] == epoch and loaded_for[1] != strands:
+            raise _other_workers(loaded_for[1], strands)
+        if strands > 1 and not all(pipe._shards or pipe._made_in_worker for pipe in self._pipes):
             raise ValueError("With shard=False, rebatch's workers would all read the same records.")
-        loader = lanes, host.batch_size, host.drop_last
+        loader = strands, host.batch_size, host.drop_last
         if length and host.trusts_length and is_miscounted(length, *loader):
             raise ValueError(
                 "This loop ends after len(loader) batches, and the workers would make another "
@@ -180,25 +183,25 @@ class _Rebatch(Pipe):
         key = key_of(recipe.seed, 0, Draw.STREAM, StreamDraw.EXPAND)
         return ByFunction(recipe.expand, key, names_records)
 
-    def _means(self, lanes: int) -> Means:
+    def _means(self, strands: int) -> Means:
         """As the first pipe would have for a transform of its own."""
         pipe = self._pipes[0]
         own_cores = cores.cores_for_rank((pipe._ranks.in_group() or (0, 1))[1])
-        threads = pipe.options.threads or max(1, own_cores // lanes)
-        return Means(pipe._runtime.pool, threads, max(1, pipe.options.channel_bytes // lanes))
+        threads = pipe.options.threads or max(1, own_cores // strands)
+        return Means(pipe._runtime.pool, threads, max(1, pipe.options.channel_bytes // strands))
 
     def _bookmarks(self) -> Bookmarks:
         return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
 
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
         self._alone = alone
-        lanes = (self._worker() or (0, 1))[1]
-        self._check_ranks(lanes)
-        self._check_workers(epoch, position, lanes, host)
+        strands = (self._worker() or (0, 1))[1]
+        self._check_ranks(strands)
+        self._check_workers(epoch, position, strands, host)
         task = self._task(epoch, position)
-        feed = Feed(self._pipes, self._mix, task.stream[1], lanes)
-        on_nothing = partial(_refuse_nothing, self._cursor.epochs, epoch, lanes)
-        parts = feed, self._expander(), self._bookmarks(), self._means(lanes), on_nothing
+        feed = Feed(self._pipes, self._mix, task.stream[1], strands)
+        on_nothing = partial(_refuse_nothing, self._cursor.epochs, epoch, strands)
+        parts = feed, self._expander(), self._bookmarks(), self._means(strands), on_nothing
         return StreamPass(self._recipe, task, *parts)
 
     def _place_after(self, batches: int, host: Host) -> Any:
@@ -211,10 +214,10 @@ class _Rebatch(Pipe):
         if length is None or (host.batch_size > 1 and length % (host.batch_size * worker[1])):
             return None
         # Workers give batches in turn, and a new loader asks its first worker first.
-        turn, lanes = (worker[0] + batches) % worker[1], worker[1]
+        turn, strands = (worker[0] + batches) % worker[1], worker[1]
         return {
-            "steps": len(range(turn, batches, lanes)) * host.batch_size,
-            "worker": [turn, lanes],
+            "steps": len(range(turn, batches, strands)) * host.batch_size,
+            "worker": [turn, strands],
         }
 
     # States.
@@ -277,7 +280,7 @@ class _Rebatch(Pipe):
         self._bookmarks().keep(bookmark)
         with self._cursor.epochs.marks() as marks:
             goes_on = bookmark and self._recipe.num_batches is not None
-            marks["lanes"] = [epoch, bookmark["stream"][2]] if goes_on else [None, None]
+            marks["strands"] = [epoch, bookmark["stream"][2]] if goes_on else [None, None]
         super()._load(epoch, position)
 
 

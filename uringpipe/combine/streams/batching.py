@@ -22,7 +22,7 @@ Origin = tuple[Place, int]
 
 
 @dataclass(frozen=True)
-class Run:
+class Lot:
     """Consecutive items, in a form of their expander's that has a length and can be sliced."""
 
     items: Any
@@ -32,9 +32,9 @@ class Run:
 class Expander(Protocol):
     """Turns records into items. One serves one pass."""
 
-    def runs(
+    def lots(
         self, feed: Feed, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Run | None]:
+    ) -> Iterator[Lot | None]:
         """None follows the items that an epoch completes. `skip` is that of an origin."""
 
     def join(self, parts: list[Any]) -> Any: ...
@@ -54,8 +54,8 @@ class Expander(Protocol):
 Mark = Callable[[], tuple[int, Origin]]
 
 
-def _mark(run: Run, first: int, index: int) -> Mark:
-    return partial(_marked, run.origin, first + index, index)
+def _mark(lot: Lot, first: int, index: int) -> Mark:
+    return partial(_marked, lot.origin, first + index, index)
 
 
 def _marked(origin: Callable[[int], Origin], number: int, index: int) -> tuple[int, Origin]:
@@ -66,27 +66,27 @@ def _marked(origin: Callable[[int], Origin], number: int, index: int) -> tuple[i
 _Marked = tuple[Any, Callable[[int], Mark]]
 
 
-def unmixed(runs: Iterator[Run | None], first: int) -> Iterator[_Marked]:
-    for run in filter(None, runs):
-        yield run.items, partial(_mark, run, first)
-        first += len(run.items)
+def unmixed(lots: Iterator[Lot | None], first: int) -> Iterator[_Marked]:
+    for lot in filter(None, lots):
+        yield lot.items, partial(_mark, lot, first)
+        first += len(lot.items)
 
 
 def mixed(
-    runs: Iterator[Run | None], first: int, expander: Expander, size: int, key: int
+    lots: Iterator[Lot | None], first: int, expander: Expander, size: int, key: int
 ) -> Iterator[_Marked]:
     """A window ends with its epoch, so that an epoch's items all come before the next one's."""
-    run, used = next(runs, _ENDED), 0
-    while run is not _ENDED:
+    lot, used = next(lots, _ENDED), 0
+    while lot is not _ENDED:
         parts: list[Any] = []
         room = size
-        while room and isinstance(run, Run):
-            if used == len(run.items):
-                run, used = next(runs, _ENDED), 0
+        while room and isinstance(lot, Lot):
+            if used == len(lot.items):
+                lot, used = next(lots, _ENDED), 0
                 continue
             if not parts:
-                mark = _mark(run, first - used, used)
-            parts.append(run.items[used : used + room])
+                mark = _mark(lot, first - used, used)
+            parts.append(lot.items[used : used + room])
             used, room = used + len(parts[-1]), room - len(parts[-1])
         if parts:
             order = np.argsort(hashed(key, first, np.arange(size - room)))
@@ -95,8 +95,8 @@ def mixed(
             yield window, partial(_always, mark)
             first += len(window)
             del window  # or two would be held while the next one fills
-        if run is None:
-            run, used = next(runs, _ENDED), 0
+        if lot is None:
+            lot, used = next(lots, _ENDED), 0
 
 
 def _always(mark: Mark, index: int) -> Mark:

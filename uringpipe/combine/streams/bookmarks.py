@@ -12,11 +12,11 @@ from uringpipe.combine.streams.batching import Mark
 from uringpipe.distributed.epochs import Epochs
 from uringpipe.plan import state as states
 
-# "stream" is [rank, lane, lanes, the source's first epoch], and "item" numbers an item of that
+# "stream" is [rank, strand, strands, the source's first epoch], and "item" numbers an item of that
 # stream. "place" and "skip" are that item's origin.
 Bookmark = dict[str, Any]
 
-_KEPT_FOR_A_LANE = 3
+_KEPT_FOR_A_STRAND = 3
 
 
 def bookmark_at(mark: Mark, stream: list[int]) -> Bookmark:
@@ -42,30 +42,30 @@ def checked(saved: Any, pairs: int) -> Bookmark | None:
 
 
 class Bookmarks:
-    """The last few of each lane. They lie with the epoch count, where later workers find them."""
+    """The last few of each strand. They lie with the epoch count, where later workers find them."""
 
     def __init__(self, epochs: Epochs, settings: Mapping[str, Any]) -> None:
         self._epochs = epochs
         self._digest = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
 
-    def _lanes(self, marks: dict[str, Any]) -> dict[str, list[Bookmark]]:
+    def _strands(self, marks: dict[str, Any]) -> dict[str, list[Bookmark]]:
         if marks.get("bookmarks", [None])[0] != self._digest:
             marks["bookmarks"] = [self._digest, {}]
-        lanes: dict[str, list[Bookmark]] = marks["bookmarks"][1]
-        return lanes
+        strands: dict[str, list[Bookmark]] = marks["bookmarks"][1]
+        return strands
 
     def keep(self, bookmark: Bookmark | None) -> None:
         if bookmark is None:
             return
         with self._epochs.marks() as marks:
-            kept = self._lanes(marks).setdefault(str(bookmark["stream"][1:3]), [])
+            kept = self._strands(marks).setdefault(str(bookmark["stream"][1:3]), [])
             kept[:] = [*(other for other in kept if other != bookmark), bookmark][
-                -_KEPT_FOR_A_LANE:
+                -_KEPT_FOR_A_STRAND:
             ]
 
     def nearest(self, stream: list[int], item: int) -> Bookmark | None:
         """The last one of this stream that isn't after the item."""
         with self._epochs.marks() as marks:
-            kept = self._lanes(marks).get(str(stream[1:3]), [])
+            kept = self._strands(marks).get(str(stream[1:3]), [])
             usable = [each for each in kept if each["stream"] == stream and each["item"] <= item]
             return max(usable, key=lambda each: each["item"], default=None)

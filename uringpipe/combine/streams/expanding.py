@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from uringpipe.arrays import Ints
-from uringpipe.combine.streams.batching import Origin, Run
+from uringpipe.combine.streams.batching import Lot, Origin
 from uringpipe.combine.streams.collating import collate_items
 from uringpipe.combine.streams.feed import Feed, Places, Portion
 from uringpipe.combine.streams.reader import Group
@@ -18,7 +18,7 @@ from uringpipe.errors import UringpipeError
 from uringpipe.plan.keys import hashed
 from uringpipe.runtime.calling import with_rng
 
-_RUN_ITEMS = 256  # so that a generator's items needn't all exist at once
+_LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 
 # An item, the form of its record's columns, and that record's name if a transform may need it.
 _Entry = tuple[Any, Any, str]
@@ -54,15 +54,15 @@ class EachRecord:
         record = next(group.records)
         try:
             items = iter(self._items(record, group, row))
-            while some := list(islice(items, _RUN_ITEMS)):
+            while some := list(islice(items, _LOT_ITEMS)):
                 yield some
         except Exception as error:
             named = located(error, "expanding", group.rows.describe(row))
             raise named from named.__cause__
 
-    def runs(
+    def lots(
         self, feed: Feed, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Run | None]:
+    ) -> Iterator[Lot | None]:
         for portion in portions:
             if portion is None:
                 yield None
@@ -75,7 +75,7 @@ class EachRecord:
                     if first < made:
                         name = group.rows.describe(row) if self._names_records else ""
                         entries = zip(items[first - made :], repeat(group.form), repeat(name))
-                        yield Run(list(entries), partial(_origin, portion.places, record, first))
+                        yield Lot(list(entries), partial(_origin, portion.places, record, first))
                 if skip and made <= skip:
                     raise ValueError(
                         f"{group.rows.describe(row)}: expand gave fewer items for this record than "

@@ -75,10 +75,12 @@ def _earlier_alike(choices: Ints) -> Ints:
 class Feed:
     """One consumer's records. The expander adds to `yields` whenever records give it something."""
 
-    def __init__(self, pipes: list[ReadingPipe], mix: Mix | None, lane: int, lanes: int) -> None:
-        self._readers = [Reader(pipe, number, lane, lanes) for number, pipe in enumerate(pipes)]
-        self._mix, self._lane, self._lanes = mix, lane, lanes
-        self._whose = f" to worker {lane} of {lanes}" if lanes > 1 else ""
+    def __init__(
+        self, pipes: list[ReadingPipe], mix: Mix | None, strand: int, strands: int
+    ) -> None:
+        self._readers = [Reader(pipe, number, strand, strands) for number, pipe in enumerate(pipes)]
+        self._mix, self._strand, self._strands = mix, strand, strands
+        self._whose = f" to worker {strand} of {strands}" if strands > 1 else ""
         self.yields = 0
         self.has_records = False
         # By pipe: `yields` when its epoch began, and when an epoch that added none ended.
@@ -141,9 +143,9 @@ class Feed:
         """Workers take the mix's draws in turn, and each has its own part of every pipe."""
         if epoch:
             mix._warn_of_unread_ends()
-        steps = len(range(self._lane, mix._steps_in_pass, self._lanes))
+        steps = len(range(self._strand, mix._steps_in_pass, self._strands))
         while step < steps:
-            draws = np.arange(step, min(step + _DRAWS, steps)) * self._lanes + self._lane
+            draws = np.arange(step, min(step + _DRAWS, steps)) * self._strands + self._strand
             choices = mix._choices(epoch, draws)
             earlier, taken = _earlier_alike(choices), np.zeros(len(self._readers), np.int64)
             while len(choices):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.combine.streams import documents, fitting
-from uringpipe.combine.streams.batching import Origin, Run
+from uringpipe.combine.streams.batching import Lot, Origin
 from uringpipe.combine.streams.documents import Documents, Origins, Values
 from uringpipe.combine.streams.extracting import Extractor
 from uringpipe.combine.streams.feed import Feed, Portion
@@ -51,7 +51,7 @@ def _origin_of_row(origins: Origins, offsets: Ints, missing: int, length: int, r
     return origins.of(document, row * length - int(offsets[document]) + missing * (document == 0))
 
 
-def _cut_rows(some: Documents, length: int, tokens: int) -> Run:
+def _cut_rows(some: Documents, length: int, tokens: int) -> Lot:
     """The first tokens in rows, of which the last may be short."""
     offsets, spare = offsets_of(some.lengths), -tokens % length
     values = {
@@ -61,14 +61,14 @@ def _cut_rows(some: Documents, length: int, tokens: int) -> Run:
     filled = np.full((tokens + spare) // length, length)
     filled[-1] -= spare
     rows = _packed(values, length, offsets[offsets < tokens], filled)
-    return Run(rows, partial(_origin_of_row, some.origins, offsets, some.missing, length))
+    return Lot(rows, partial(_origin_of_row, some.origins, offsets, some.missing, length))
 
 
-def _origin_in_block(origins: Origins, skip: int, row: int) -> Origin:
+def _origin_in_pile(origins: Origins, skip: int, row: int) -> Origin:
     return origins.of(0, skip + row)
 
 
-def _fitted_rows(some: Documents, length: int, skip: int) -> Run:
+def _fitted_rows(some: Documents, length: int, skip: int) -> Lot:
     """All the documents in rows, without the first `skip` of those."""
     rows = fitting.fit(some.lengths, length)
     filled = np.bincount(rows, some.lengths).astype(np.int64)
@@ -79,11 +79,11 @@ def _fitted_rows(some: Documents, length: int, skip: int) -> Run:
     padded = {name: np.pad(column, (0, spare)) for name, column in some.values.items()}
     starts = offsets_of(lengths[order])[:-1][lengths[order] > 0]
     packed = _packed(documents.gathered(padded, lengths, order), length, starts, filled)
-    return Run(packed[skip:], partial(_origin_in_block, some.origins[:1], skip))
+    return Lot(packed[skip:], partial(_origin_in_pile, some.origins[:1], skip))
 
 
 class ByPacking:
-    """An origin's `skip` counts a document's tokens, or without `split` a block's rows."""
+    """An origin's `skip` counts a document's tokens, or without `split` a pile's rows."""
 
     def __init__(self, pack: Pack, endless: bool) -> None:
         self._pack, self._endless = pack, endless
@@ -98,13 +98,13 @@ class ByPacking:
                 feed.yields += some is not None
                 yield some
 
-    def runs(
+    def lots(
         self, feed: Feed, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Run | None]:
+    ) -> Iterator[Lot | None]:
         make_rows = self._split_rows if self._pack.split else self._whole_rows
         return make_rows(self._documents(feed, portions), skip)
 
-    def _split_rows(self, arriving: Iterator[Documents | None], skip: int) -> Iterator[Run | None]:
+    def _split_rows(self, arriving: Iterator[Documents | None], skip: int) -> Iterator[Lot | None]:
         length, waiting, tokens = self._pack.length, [], 0
         for some in arriving:
             if some is not None:
@@ -118,21 +118,21 @@ class ByPacking:
             if some is None:
                 yield None
 
-    def _whole_rows(self, arriving: Iterator[Documents | None], skip: int) -> Iterator[Run | None]:
-        """A block is as many documents as could fill its rows, and ends with its epoch."""
+    def _whole_rows(self, arriving: Iterator[Documents | None], skip: int) -> Iterator[Lot | None]:
+        """A pile is as many documents as could fill its rows, and ends with its epoch."""
         length, waiting, tokens = self._pack.length, [], 0
-        block_tokens = length * fitting.rows_at_a_time(length)
+        pile_tokens = length * fitting.rows_at_a_time(length)
         for some in arriving:
             if some is not None:
                 waiting.append(some)
                 tokens += some.tokens
-            while tokens > (0 if some is None else block_tokens):
+            while tokens > (0 if some is None else pile_tokens):
                 joined = documents.join(waiting)
-                count = int(np.cumsum(joined.lengths).searchsorted(block_tokens, "right"))
-                block = joined.first(count)
-                tokens -= block.tokens
-                waiting = [joined.after(block.tokens)] if tokens else []
-                yield _fitted_rows(block, length, skip)
+                count = int(np.cumsum(joined.lengths).searchsorted(pile_tokens, "right"))
+                pile = joined.first(count)
+                tokens -= pile.tokens
+                waiting = [joined.after(pile.tokens)] if tokens else []
+                yield _fitted_rows(pile, length, skip)
                 skip = 0
             if some is None:
                 yield None

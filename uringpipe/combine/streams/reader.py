@@ -60,9 +60,9 @@ class Span:
 class Reader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
-    def __init__(self, pipe: ReadingPipe, number: int, lane: int, lanes: int) -> None:
+    def __init__(self, pipe: ReadingPipe, number: int, strand: int, strands: int) -> None:
         self._pipe, self._number = pipe, number
-        self._worker = [lane, lanes] if lanes > 1 else None
+        self._worker = [strand, strands] if strands > 1 else None
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None

@@ -39,7 +39,7 @@ class Recipe:
 class Task:
     """The batches of a stream that one pass gives."""
 
-    stream: list[int]  # rank, lane, lanes, and the source's first epoch
+    stream: list[int]  # rank, strand, strands, and the source's first epoch
     worker: list[int] | None  # its turn, and how many there are
     before: int  # the stream's batches in earlier passes
     done: int  # those of this pass that were handed over before it was resumed
@@ -90,12 +90,12 @@ class StreamPass:
         recipe, task = self._recipe, self._task
         start = self._start or {"item": 0, "place": None, "skip": 0}
         portions = self._feed.portions(task.stream[3], start["place"], task.length is not None)
-        runs = self._expander.runs(self._feed, portions, start["skip"])
+        lots = self._expander.lots(self._feed, portions, start["skip"])
         key = self._key(StreamDraw.WINDOW)
         marked = (
-            batching.mixed(runs, start["item"], self._expander, recipe.shuffle, key)
+            batching.mixed(lots, start["item"], self._expander, recipe.shuffle, key)
             if recipe.shuffle > 1
-            else batching.unmixed(runs, start["item"])
+            else batching.unmixed(lots, start["item"])
         )
         batcher = Batcher(marked, self._expander)
         batcher.skip(task.first_item(recipe.batch_size) - start["item"])

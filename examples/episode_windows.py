@@ -76,7 +76,10 @@ class Policy(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Flatten(), nn.Linear(STEPS * 3 * SIDE * SIDE, 32), nn.Tanh(), nn.Linear(32, STEPS * 2)
+            nn.Flatten(),
+            nn.Linear(STEPS * 3 * SIDE * SIDE, 32),
+            nn.Tanh(),
+            nn.Linear(32, STEPS * 2),
         )
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:

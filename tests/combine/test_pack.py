@@ -203,3 +203,14 @@ def test_documents_without_tokens_dont_spin(tmp_path):
 def test_bad_arguments(wrong):
     with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
         up.Pack(**{"length": 4, "fields": "a"} | wrong)
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_a_state_that_points_past_its_record_is_no_end_of_the_pass(tmp_path, split):
+    write_documents(tmp_path / "a", [3, 4, 2])
+    rows = up.rebatch(up.ExamplePipe(tmp_path / "a", TOKENS), 1, up.Pack(4, "ids", split=split))
+    next(iter(rows))
+    state = rows.state_dict()
+    rows.load_state_dict(state | {"bookmark": state["bookmark"] | {"skip": 3}})
+    with pytest.raises(ValueError, match="damaged"):
+        list(rows)

@@ -1,7 +1,9 @@
 """Windows, called by hand and within rebatch."""
 
+import os
 import tracemalloc
 from itertools import islice, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,3 +109,24 @@ def test_no_frame_is_held_twice_and_memory_is_flat(tmp_path):
         tracemalloc.stop()
     once = shuffle * 2 * frame_bytes
     assert once < peaks[0] < 1.5 * once and peaks[1] < 1.1 * peaks[0]
+
+
+def test_episodes_that_tfds_wrote(corpus):
+    folder = Path(os.environ["URINGPIPE_CORPUS"], "tfds/episodes")
+    encoded = {"id": None, "steps": None, "steps/observation/image": up.FixedLenFeature((), bytes)}
+
+    def decode(window):
+        seen = window["steps"]["observation"]
+        seen["image"] = torch.stack(list(map(up.vision.decode_image, seen["image"])))
+        return window
+
+    expected = flat(by_hand(record, 3, 1, True) for record in up.TfdsPipe(folder, "train"))
+    windows = up.Windows(3, field="steps", pad=True)
+    for features, transform in ((None, None), (encoded, decode)):
+        pipe = up.TfdsPipe(folder, "train", features)
+        assert (
+            plain(flat(up.rebatch(pipe, 5, windows, transform=transform, collate=list))) == expected
+        )
+        (batch,) = up.rebatch(pipe, 999, windows, transform=transform)
+        assert batch["steps"]["observation"]["image"].shape == (len(expected), 3, 3, 8, 8)
+        assert plain(list(up.rebatch(pipe, 5))) == plain(list(pipe.replace(batch_size=5)))

@@ -175,7 +175,8 @@ class _Rebatch(Pipe):
         recipe = self._recipe
         names_records = recipe.transform is not None
         if isinstance(recipe.expand, Pack):
-            return ByPacking(recipe.expand, endless=recipe.num_batches is not None)
+            endless = recipe.num_batches is not None
+            return ByPacking(recipe.expand, endless, self._pipes[0]._runtime.pool)
         if type(recipe.expand) is Windows:
             return ByWindows(recipe.expand, names_records)
         if recipe.expand is None:

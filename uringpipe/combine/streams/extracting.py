@@ -1,6 +1,6 @@
 """Takes the fields that `Pack` joins out of a portion's columns, and checks them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uringpipe.arrays import Ints
+from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged
-from uringpipe.combine.streams.documents import Documents, Origins, Values, gathered
+from uringpipe.combine.streams.documents import Documents, Origins
 from uringpipe.combine.streams.feed import Portion
 from uringpipe.combine.streams.pack import Pack
 from uringpipe.combine.streams.reader import Span
@@ -23,7 +23,8 @@ _Column = tuple[NDArray[Any], Ints]  # values end to end, and each record's numb
 class _Taken:
     """A span's fields. If a record can't be packed, `sound` counts those before it."""
 
-    values: Values
+    arrays: list[NDArray[Any]]  # by field
+    addresses: Ints  # by record, and then by field
     lengths: Ints
     sound: int
     error: Exception | None = None
@@ -32,7 +33,7 @@ class _Taken:
         if record < self.sound:
             self.sound, self.error = record, error
 
-    def fail_where(self, wrong: NDArray[np.bool_], describe: Any) -> None:
+    def fail_where(self, wrong: NDArray[np.bool_], describe: Callable[[int], str]) -> None:
         if wrong.any():
             record = int(wrong.argmax())
             self.fail(record, ValueError(describe(record)))
@@ -58,7 +59,7 @@ def _numbers(value: Any, name: str, axes: int) -> NDArray[Any]:
     array = np.asarray(value) if isinstance(value, np.ndarray | list) else None
     if array is None or array.ndim != axes or array.dtype.kind not in "biuf":
         raise TypeError(f"Pack joins 1-D arrays of numbers, and {name!r} is not one")
-    return array
+    return np.ascontiguousarray(array)
 
 
 def _from_column(column: Any, name: str, span: Span) -> _Column:
@@ -76,52 +77,59 @@ class Extractor:
         self._pack = pack
         self._dtypes: dict[str, Any] = {}
 
-    def _checked(self, values: NDArray[Any], name: str) -> NDArray[Any]:
-        if len(values) and name not in self._dtypes:
+    def _check_dtype(self, dtype: np.dtype[Any], name: str) -> None:
+        if name not in self._dtypes:
             eos = self._pack.eos[name] if self._pack.eos else 0
-            if values.dtype.kind != "f" and np.array(eos).astype(values.dtype).item() != eos:
+            if dtype.kind != "f" and np.array(eos).astype(dtype).item() != eos:
                 raise ValueError(
-                    f"eos={eos} doesn't fit {name!r}, which is {values.dtype}. A dict gives each "
-                    "field its own eos."
+                    f"eos={eos} doesn't fit {name!r}, which is {dtype}. A dict gives each field "
+                    "its own eos."
                 )
-            self._dtypes[name] = values.dtype
-        if len(values) and values.dtype != self._dtypes[name]:
+            self._dtypes[name] = dtype
+        if dtype != self._dtypes[name]:
             raise TypeError(
-                f"{name!r} is {values.dtype} here and {self._dtypes[name]} in another record: "
-                "read it as one dtype from every source"
+                f"{name!r} is {dtype} here and {self._dtypes[name]} in another record: read it as "
+                "one dtype from every source"
             )
-        return values
 
     def _from_records(self, records: list[Any], name: str, taken: _Taken) -> _Column:
         """For a source that has taken its columns apart, as one with a transform has."""
         arrays, lengths = [], np.zeros(len(records), np.int64)
         for number, record in enumerate(records):
             try:
-                arrays.append(self._checked(_numbers(_field(record, name), name, 1), name))
+                value = _field(record, name)
+                arrays.append(_numbers(value, name, 1))
+                if not isinstance(value, list) or value:  # an empty list has no dtype
+                    self._check_dtype(arrays[-1].dtype, name)
             except (TypeError, ValueError) as error:
                 taken.fail(number, error)
                 break
             lengths[number] = len(arrays[-1])
-        filled = [array for array in arrays if len(array)] or [np.zeros(0, np.int64)]
+        filled = [array for array in arrays[: taken.sound] if len(array)] or [np.zeros(0, np.int64)]
         return np.concatenate(filled), lengths
 
     def _take(self, span: Span) -> _Taken:
         pack, columns, count = self._pack, span.group.rows.columns, span.stop - span.start
-        taken = _Taken({}, np.zeros(count, np.int64), count)
+        taken = _Taken(
+            [], np.zeros((count, len(pack.fields)), np.int64), np.zeros(count, np.int64), count
+        )
         records = None
-        for name in pack.fields:
+        for number, name in enumerate(pack.fields):
             try:
                 column = _field(columns, name) if isinstance(columns, dict) else None
                 if isinstance(column, Ragged | torch.Tensor):
                     values, lengths = _from_column(column, name, span)
+                    self._check_dtype(values.dtype, name)
                 else:
                     records = records or list(islice(span.group.records, count))
                     values, lengths = self._from_records(records, name, taken)
-                taken.values[name] = self._checked(values, name)
+                taken.arrays.append(values)
             except (TypeError, ValueError) as error:
                 taken.fail(0, error)
                 break
-            if name == pack.fields[0]:
+            starts = offsets_of(lengths)[:-1] * values.itemsize
+            taken.addresses[:, number] = values.ctypes.data + starts
+            if number == 0:
                 taken.lengths = lengths
             else:
                 self._compare(taken, lengths, name)
@@ -141,32 +149,22 @@ class Extractor:
             ),
         )
 
-    def _joined(self, parts: list[_Taken], name: str) -> NDArray[Any]:
-        """Up to each part's first fault."""
-        ends = [int(part.lengths[: part.sound].sum()) for part in parts]
-        arrays = [part.values[name][:end] for part, end in zip(parts, ends, strict=True) if end]
-        if not arrays:
-            dtypes = (part.values[name].dtype for part in parts if name in part.values)
-            return np.zeros(0, self._dtypes.get(name) or next(dtypes, np.int64))
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
     def documents(self, portion: Portion) -> Iterator[Documents]:
         """Those of the portion, if it has any. Then the error for a record that can't be packed."""
-        parts = list(map(self._take, portion.spans))
+        pack, parts = self._pack, list(map(self._take, portion.spans))
         count, error = _first_fault(portion, parts)
-        values = {name: self._joined(parts, name) for name in self._pack.fields}
-        lengths = np.concatenate([part.lengths for part in parts])
-        if count and (order := portion.order()) is not None:
-            if error:
-                lengths *= np.concatenate([np.arange(len(p.lengths)) < p.sound for p in parts])
-            values, lengths = gathered(values, lengths, order[:count]), lengths[order]
-        lengths = lengths[:count]
-        if count and (eos := self._pack.eos):
-            ends, lengths = np.cumsum(lengths), lengths + 1
-            values = {name: np.insert(column, ends, eos[name]) for name, column in values.items()}
+        order = portion.order()[:count]
+        lengths = np.concatenate([part.lengths for part in parts])[order] + (pack.eos is not None)
         if len(records := np.flatnonzero(lengths)):
+            # Where only an eos has been seen so far, it decides the dtype.
+            dtypes = [
+                self._dtypes.setdefault(name, np.array((pack.eos or {}).get(name)).dtype)
+                for name in pack.fields
+            ]
+            addresses = np.concatenate([part.addresses for part in parts])[order[records]]
+            owners = np.array(parts, object).repeat([len(part.lengths) for part in parts])
             origins = Origins(np.full(len(records), portion.places, object), records)
-            yield Documents(values, lengths[records], origins, int(lengths.sum()))
+            yield Documents(dtypes, addresses, owners[order[records]], lengths[records], origins)
         if error:
             raise error
 

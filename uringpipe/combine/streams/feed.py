@@ -57,10 +57,10 @@ class Portion:
             return by_pipe[0]
         return map(next, map(by_pipe.__getitem__, self.choices.tolist()))
 
-    def order(self) -> Ints | None:
-        """Where each record is when the spans are laid end to end. None if that is in order."""
-        if self.choices is None or len(self.spans) == 1:
-            return None
+    def order(self) -> Ints:
+        """Where each record is when the spans are laid end to end."""
+        if self.choices is None:
+            return np.arange(self.spans[0].stop - self.spans[0].start)
         return np.argsort(np.argsort(self.choices, kind="stable"))
 
 

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.combine.streams import documents, fitting
 from uringpipe.combine.streams.batching import Lot, Origin
-from uringpipe.combine.streams.documents import Documents, Origins, Values
+from uringpipe.combine.streams.documents import Documents, Origins
 from uringpipe.combine.streams.extracting import Extractor
 from uringpipe.combine.streams.feed import Feed, Portion
-from uringpipe.combine.streams.pack import Pack
+from uringpipe.combine.streams.pack import ADDED, Pack
+from uringpipe.engine.packing.rows import lay, number
 from uringpipe.engine.pool import BufferPool
+from uringpipe.plan.state import damaged
 from uringpipe.runtime.collate import collate
 from uringpipe.runtime.splitting import split
 
@@ -25,8 +27,8 @@ from uringpipe.runtime.splitting import split
 class _Packed:
     """Rows as they wait. Their segment ids and positions would take four times the memory."""
 
-    values: Values
-    starts: NDArray[np.bool_]  # where a document or the padding starts
+    values: dict[str, NDArray[Any]]
+    starts: NDArray[np.bool_]  # where a document starts
     filled: Ints  # the tokens in each row
 
     def __len__(self) -> int:
@@ -37,57 +39,20 @@ class _Packed:
         return _Packed(values, self.starts[rows], self.filled[rows])
 
 
-def _packed(values: Values, length: int, starts: Ints, filled: Ints) -> _Packed:
-    """From rows that lie end to end, and the places in them where documents start."""
-    marks = np.zeros((len(filled), length), bool)
-    marks.reshape(-1)[starts] = marks[:, 0] = True
-    padded = np.flatnonzero(filled < length)
-    marks[padded, filled[padded]] = True
-    return _Packed({name: v.reshape(-1, length) for name, v in values.items()}, marks, filled)
-
-
 def _origin_of_row(origins: Origins, offsets: Ints, missing: int, length: int, row: int) -> Origin:
     document = int(offsets.searchsorted(row * length, "right")) - 1
     return origins.of(document, row * length - int(offsets[document]) + missing * (document == 0))
-
-
-def _cut_rows(some: Documents, length: int, tokens: int) -> Lot:
-    """The first tokens in rows, of which the last may be short."""
-    offsets, spare = offsets_of(some.lengths), -tokens % length
-    values = {
-        name: np.pad(column, (0, spare)) if spare else column[:tokens]
-        for name, column in some.values.items()
-    }
-    filled = np.full((tokens + spare) // length, length)
-    filled[-1] -= spare
-    rows = _packed(values, length, offsets[offsets < tokens], filled)
-    return Lot(rows, partial(_origin_of_row, some.origins, offsets, some.missing, length))
 
 
 def _origin_in_pile(origins: Origins, skip: int, row: int) -> Origin:
     return origins.of(0, skip + row)
 
 
-def _fitted_rows(some: Documents, length: int, skip: int) -> Lot:
-    """All the documents in rows, without the first `skip` of those."""
-    rows = fitting.fit(some.lengths, length)
-    filled = np.bincount(rows, some.lengths).astype(np.int64)
-    # Each row's padding is one more document, which comes last in it.
-    lengths = np.concatenate([some.lengths, length - filled])
-    order = np.concatenate([rows, np.arange(len(filled))]).argsort(kind="stable")
-    spare = len(filled) * length - some.tokens
-    padded = {name: np.pad(column, (0, spare)) for name, column in some.values.items()}
-    starts = offsets_of(lengths[order])[:-1][lengths[order] > 0]
-    packed = _packed(documents.gathered(padded, lengths, order), length, starts, filled)
-    return Lot(packed[skip:], partial(_origin_in_pile, some.origins[:1], skip))
-
-
 class ByPacking:
     """An origin's `skip` counts a document's tokens, or without `split` a pile's rows."""
 
-    def __init__(self, pack: Pack, endless: bool) -> None:
-        self._pack, self._endless = pack, endless
-        self._ramp = np.arange(0)
+    def __init__(self, pack: Pack, endless: bool, pool: BufferPool) -> None:
+        self._pack, self._endless, self._pool = pack, endless, pool
 
     def _documents(
         self, feed: Feed, portions: Iterator[Portion | None]
@@ -104,17 +69,54 @@ class ByPacking:
         make_rows = self._split_rows if self._pack.split else self._whole_rows
         return make_rows(self._documents(feed, portions), skip)
 
+    def _packed(self, some: Documents, order: Any, places: Ints, filled: Ints) -> _Packed:
+        """With the documents in that order at those places, counted through all the rows."""
+        pack, lengths, values = self._pack, some.lengths[order], {}
+        tokens = len(filled) * pack.length
+        room = max(tokens, int(places[-1] + lengths[-1]))  # the last may go on in a later row
+        for field, (name, dtype) in enumerate(zip(pack.fields, some.dtypes, strict=True)):
+            column = self._pool.empty((room * dtype.itemsize,), torch.uint8).numpy().view(dtype)
+            lay(some.addresses[order, field], lengths, places, pack.eos and pack.eos[name], column)
+            values[name] = column[:tokens].reshape(-1, pack.length)
+        starts = np.zeros(tokens, bool)
+        starts[places] = True
+        return _Packed(values, starts.reshape(-1, pack.length), filled)
+
+    def _cut(self, some: Documents, tokens: int) -> Lot:
+        """The first tokens in rows, of which the last may be short."""
+        length, offsets = self._pack.length, offsets_of(some.lengths)
+        filled = np.minimum(tokens - np.arange(0, tokens, length), length)
+        begun = slice(offsets.searchsorted(tokens))
+        rows = self._packed(some, begun, offsets[begun], filled)
+        return Lot(rows, partial(_origin_of_row, some.origins, offsets, some.missing, length))
+
+    def _fitted(self, pile: Documents, skip: int) -> Lot:
+        """All the documents in rows, without the first `skip` of those."""
+        length = self._pack.length
+        rows = fitting.fit(pile.lengths, length)
+        order, filled = (
+            rows.argsort(kind="stable"),
+            np.bincount(rows, pile.lengths).astype(np.int64),
+        )
+        places = offsets_of(pile.lengths[order])[:-1] + offsets_of(length - filled)[rows[order]]
+        if skip >= len(filled):
+            raise damaged()
+        packed = self._packed(pile, order, places, filled)
+        return Lot(packed[skip:], partial(_origin_in_pile, pile.origins[:1], skip))
+
     def _split_rows(self, arriving: Iterator[Documents | None], skip: int) -> Iterator[Lot | None]:
         length, waiting, tokens = self._pack.length, [], 0
         for some in arriving:
             if some is not None:
+                if skip >= some.lengths[0]:
+                    raise damaged()
                 waiting.append(some.after(skip) if skip else some)
                 tokens, skip = tokens + waiting[-1].tokens, 0
             ends = some is None and not self._endless
             if whole := tokens if ends else tokens - tokens % length:
                 joined, tokens = documents.join(waiting), tokens - whole
                 waiting = [joined.after(whole)] if tokens else []
-                yield _cut_rows(joined, length, whole)
+                yield self._cut(joined, whole)
             if some is None:
                 yield None
 
@@ -129,10 +131,10 @@ class ByPacking:
             while tokens > (0 if some is None else pile_tokens):
                 joined = documents.join(waiting)
                 count = int(np.cumsum(joined.lengths).searchsorted(pile_tokens, "right"))
-                pile = joined.first(count)
+                pile = joined[:count]
                 tokens -= pile.tokens
                 waiting = [joined.after(pile.tokens)] if tokens else []
-                yield _fitted_rows(pile, length, skip)
+                yield self._fitted(pile, skip)
                 skip = 0
             if some is None:
                 yield None
@@ -149,20 +151,7 @@ class ByPacking:
         return items[order]
 
     def _batch(self, rows: _Packed) -> dict[str, torch.Tensor]:
-        shape, size, length = rows.starts.shape, rows.starts.size, self._pack.length
-        if len(ramp := self._ramp) < size:
-            ramp = self._ramp = np.arange(size)
-        (starts,) = rows.starts.reshape(-1).nonzero()
-        sizes = np.concatenate([starts[1:], [size]]) - starts
-        row = starts // length
-        numbers = ramp[: len(starts)] + 1 - row.searchsorted(row)
-        if padded := rows.filled.min() < length:
-            numbers *= starts % length < rows.filled[row]
-        segment_ids, positions = numbers.repeat(sizes), starts.repeat(sizes)
-        np.subtract(ramp[:size], positions, out=positions)
-        if padded:
-            positions[segment_ids == 0] = 0
-        added = {"segment_ids": segment_ids.reshape(shape), "positions": positions.reshape(shape)}
+        added = dict(zip(ADDED, number(rows.starts, rows.filled), strict=True))
         return {name: torch.from_numpy(column) for name, column in (rows.values | added).items()}
 
     def unpack(self, items: _Packed) -> list[Any]:

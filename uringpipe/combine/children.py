@@ -89,7 +89,8 @@ def one_for_each(saved: Any, pipes: list[Any]) -> list[tuple[Any, Any]]:
 
 def accept_settings(iterable: Any, saved: Any) -> None:
     for pipe, settings in one_for_each(saved, [p for p in _pipes_in(iterable) if p._has_state]):
-        states.check_settings(settings, {})
+        if not isinstance(settings, Mapping):
+            raise ValueError("this state is damaged: its settings can't be read")
         pipe._accept_settings(settings)
 
 

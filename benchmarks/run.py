@@ -13,11 +13,12 @@ import loaders
 import peers
 import random_access
 import storage
+import streams
 
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold", "map")
+PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold", "map", "streams")
 
 
 def main() -> None:
@@ -51,6 +52,8 @@ def main() -> None:
         behaviour.run(arguments.rounds)
     if "cold" in parts:
         storage.run(arguments.rounds)
+    if "streams" in parts:
+        streams.run(arguments.rounds)
     if "map" in parts:
         random_access.run(arguments.rounds)
 

@@ -428,6 +428,26 @@ int up_fetches_take(up_fetches *fetches, up_fetch *fetch, char *path, size_t pat
 void up_fetches_answer(up_fetches *fetches, uint64_t ticket, const uint8_t *data, int64_t result,
                        uint64_t file_bytes, int64_t mtime_ns);
 
+/* ---- Packing documents into rows ---- */
+
+/* `count` documents of one field. Lengths and places count values. */
+typedef struct {
+    const int64_t *addresses; /* of each one's values */
+    const int64_t *lengths;   /* with the eos, which isn't at the address */
+    const int64_t *places;    /* rising, and such that all lie within the rows and none overlap */
+    size_t count;
+    size_t value_bytes;
+    const uint8_t *eos; /* one value, or NULL */
+} up_pack_job;
+
+/* Writes all of `rows`: each document at its place, and zeros elsewhere. */
+void up_pack_values(const up_pack_job *job, uint8_t *rows, size_t rows_bytes);
+
+/* For rows of `length` of which the first `filled` are tokens. `starts` is 1 where a document
+ * starts, as one does at the start of each row. Both results are 0 in the padding. */
+void up_pack_number(const uint8_t *starts, const int64_t *filled, size_t rows, size_t length,
+                    int64_t *segment_ids, int64_t *positions);
+
 /* ---- Pieces that the writer, the index and the tests use ---- */
 
 /* Copies the eight bytes at each address, which may lie in the mapping of a file that has since

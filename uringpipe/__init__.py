@@ -3,6 +3,9 @@
 from uringpipe import former_names, vision
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.combine.mix import mix
+from uringpipe.combine.rebatch import rebatch
+from uringpipe.combine.streams.pack import Pack
+from uringpipe.combine.streams.windows import Windows
 from uringpipe.combine.to_device import to_device
 from uringpipe.combine.zip_cycle import zip_cycle
 from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
@@ -31,6 +34,7 @@ __all__ = [
     "FixedLenFeature",
     "ImageFeature",
     "OriginFeature",
+    "Pack",
     "ParquetPipe",
     "ParseError",
     "Ragged",
@@ -42,8 +46,10 @@ __all__ = [
     "TfdsPipe",
     "UringpipeError",
     "VarLenFeature",
+    "Windows",
     "infer_features",
     "mix",
+    "rebatch",
     "to_device",
     "vision",
     "zip_cycle",

@@ -72,6 +72,17 @@ def test_a_state_for_other_pipes_is_refused(pipes, build):
         build(*pipes(seed=1)).load_state_dict(build(*pipes()).state_dict())
 
 
+@pytest.mark.parametrize("build", BUILDS.values(), ids=BUILDS)
+def test_subsets_resume_within_other_pipes(pipes, build):
+    pipe, resumed = (build(*pipes(records=slice(1, 8))) for _ in range(2))
+    steps = iter(pipe)
+    next(steps)
+    resumed.load_state_dict(state := pipe.state_dict())
+    assert plain(list(resumed)) == plain(list(steps))
+    with pytest.raises(ValueError, match="state"):
+        build(*pipes()).load_state_dict(state)
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_workers_change_nothing(pipes, persistent):
     alone, pipe = up.zip_cycle(*pipes()), up.zip_cycle(*pipes())

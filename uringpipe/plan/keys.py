@@ -26,6 +26,7 @@ class Draw(IntEnum):
     TRANSFORM = 2
     IMAGE = 3  # crops and flips
     MIX = 4
+    STREAM = 8  # rebatch
     SPLIT = 16
 
 
@@ -34,6 +35,14 @@ class OrderDraw(IntEnum):
 
     PERMUTATION = 0
     SHIFT = 1
+
+
+class StreamDraw(IntEnum):
+    """The streams within Draw.STREAM."""
+
+    EXPAND = 0
+    WINDOW = 1
+    TRANSFORM = 2
 
 
 def scramble(words: Words) -> Words:

@@ -165,11 +165,25 @@ class ReadingPass:
         if not rows.error:
             self.steps = first + wanted
 
+    def _hand_group(self, rows: Rows, wanted: int) -> Iterator[tuple[Rows, int]]:
+        for slot, error in rows.skipped:
+            self._report(rows, slot, error)
+        self._records += min(rows.count, wanted)
+        rows.columns = rows.columns if self._by_rows else list(rows.columns)
+        yield rows, wanted
+
     def position(self) -> Any:
         return states.dump_position(self.request.position, self.steps, self._context.worker)
 
     def items(self) -> Generator[Any, None, None]:
-        hand_over = self._hand_batch if self._context.options.batch_size else self._hand_records
+        batches = self._context.options.batch_size
+        return self._handed(self._hand_batch if batches else self._hand_records)
+
+    def groups(self) -> Generator[tuple[Rows, int], None, None]:
+        """In place of single records: their groups, each with how many of its slots are wanted."""
+        return self._handed(self._hand_group)
+
+    def _handed(self, hand_over: Callable[[Rows, int], Any]) -> Generator[Any, None, None]:
         left = self._source.limit
         try:
             while (rows := self._next_rows()) is not None:

@@ -36,7 +36,8 @@ target_include_directories(engine PUBLIC native)
 target_compile_definitions(engine PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64)
 target_link_libraries(engine PUBLIC Threads::Threads ZLIB::ZLIB m)
 set(warnings -Wall -Wextra $<$<BOOL:${URINGPIPE_WERROR}>:-Werror>)
-target_compile_options(engine PRIVATE ${warnings})
+# A fused multiply-add rounds differently, and crops must be the same on every machine.
+target_compile_options(engine PRIVATE ${warnings} -ffp-contract=off)
 
 include(CheckSymbolExists)
 
@@ -73,6 +74,9 @@ optional_library(LIBURING liburing.h io_uring_submit_and_get_events "liburing.a;
 optional_library(ISAL isa-l/igzip_lib.h isal_inflate isal "libisal-dev (apt) or isa-l-devel (dnf)")
 optional_library(LIBJPEG "stdio.h;jpeglib.h" jpeg_crop_scanline jpeg
                  "libjpeg-dev (apt) or libjpeg-turbo-devel (dnf)")
+if(URINGPIPE_LIBJPEG AND LIBJPEG_WORKS)
+  include(native/jpeg/libjpeg.cmake)
+endif()
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)

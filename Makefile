@@ -14,11 +14,12 @@ demo: setup
 	$(VENV)/bin/uringpipe probe
 	$(VENV)/bin/python examples/imagenet_datapipe.py
 
-test: setup $(VENV)/torchdata-0.11
+test: setup $(VENV)/torchdata-0.11 $(VENV)/torchvision
 	scripts/test-servers.sh
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
-	$(VENV)/bin/pytest -q -n 2
+	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision $(VENV)/bin/pytest -q -m torchvision tests/vision
+	$(VENV)/bin/pytest -q -n 2 -m 'not torchvision'
 
 lint: setup
 	$(VENV)/bin/ruff check .
@@ -50,7 +51,7 @@ soak: setup
 bench: setup
 	scripts/system-packages.sh bench
 	scripts/test-servers.sh
-	$(PIP) scikit-image
+	$(PIP) scikit-image scikit-learn
 	PYTHONPATH=benchmarks/readers $(VENV)/bin/python benchmarks/run.py --install \
 		$(or $(PARTS),--chart docs/benchmark.png)
 
@@ -71,6 +72,11 @@ $(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(wildcard native/*.*
 # The tests also run against the torchdata that has nodes in place of datapipes.
 $(VENV)/torchdata-0.11: | $(VENV)/tools
 	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ torchdata==0.11.0
+
+# Other packages import torchvision if they find it, and beside the CPU build of torch that fails.
+# So only its own tests see it. Where there is no such wheel, they skip.
+$(VENV)/torchvision: | $(VENV)/tools
+	-$(VENV)/bin/python -m pip install --quiet --no-deps --only-binary :all: --target $@ torchvision==0.28.0
 
 clean:
 	rm -rf $(VENV) build dist

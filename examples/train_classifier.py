@@ -11,7 +11,7 @@ import uringpipe as up
 
 LABEL = up.FixedLenFeature((), torch.int64)
 TRAINING = up.ImageFeature((32, 32), crop="random_resized", scale=(0.7, 1.0), flip=True)
-VALIDATION = up.ImageFeature((32, 32), resize=34, crop="center")
+VALIDATION = up.ImageFeature((32, 32), resize=34, crop="center", antialias=True)
 
 
 def network() -> nn.Module:

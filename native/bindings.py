@@ -11,6 +11,7 @@ from cffi import FFI
 _BRIEF = (
     "up_engine_poll|up_engine_feed|up_batch_free_in|up_buffer_(new|data|release)|up_loan_(begin|end)"
     "|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
+    "|up_renderer_submit|up_image_job_(results|free)|up_pixels_free|up_image_(draws|geometry)"
 )
 
 

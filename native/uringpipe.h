@@ -471,35 +471,147 @@ bool up_varints_select(const char *name);
 const char *up_inflate_name(void);
 bool up_inflate_select(const char *name);
 
-/* ---- JPEG ---- */
+/* ---- Images ---- */
 
+typedef enum { UP_CROP_NONE, UP_CROP_CENTER, UP_CROP_RANDOM, UP_CROP_RANDOM_RESIZED } up_crop;
+
+typedef enum {
+    UP_INTERPOLATION_NEAREST,
+    UP_INTERPOLATION_LINEAR,
+    UP_INTERPOLATION_CUBIC,
+    UP_INTERPOLATION_AREA
+} up_interpolation;
+
+/* An ImageFeature. Zero stands for a size that isn't given. */
 typedef struct {
+    uint32_t height;
     uint32_t width;
-    uint32_t height;
-    uint32_t components;
-    bool common;   /* 8 bits and Huffman or arithmetic DCT, which every libjpeg decodes */
-    bool complete; /* an end-of-image marker follows the first scan */
-} up_jpeg_header;
+    uint32_t resize;
+    up_crop crop;
+    double scale[2];
+    double ratio[2];
+    bool flip;
+    up_interpolation interpolation;
+    bool antialias;
+    uint32_t channels; /* 1 for gray, 3 for RGB, 0 for whichever the file has */
+    bool planar;
+} up_image_spec;
 
-/* False if no frame header and scan are found. Works in every build. */
-bool up_jpeg_read_header(const uint8_t *data, size_t size, up_jpeg_header *header);
+/* The numbers in [0, 1) that one image uses: flip, top, left, and an area and a ratio for each of
+ * ten tries. */
+enum { UP_IMAGE_DRAWS = 23 };
+
+enum { UP_IMAGE_MOST_PIXELS = 134217728 };
+
+/* How a record's key becomes those numbers. Saved states refer to both ways. */
+typedef enum {
+    UP_DRAWS_HASHED, /* by `hashed` and `uniform` of plan/keys.py */
+    UP_DRAWS_NUMPY   /* as numpy.random.default_rng(key).random() gives them */
+} up_draws;
+
+void up_image_draws(up_draws way, uint64_t key, double *draws);
+
+/* Along one axis, `length` pixels from `start` are resized to `scaled`. Of those, `kept` from
+ * `skipped` on are centred in `size`, between zeros. */
+typedef struct {
+    int64_t start;
+    int64_t length;
+    int64_t scaled;
+    int64_t skipped;
+    int64_t kept;
+    int64_t size;
+} up_image_axis;
 
 typedef struct {
-    uint32_t shrink;   /* 1, 2, 4 or 8; sizes are divided by it, rounding up */
-    uint32_t channels; /* 1 for gray, 3 for RGB */
-    uint32_t width;    /* of the shrunk image, and of the canvas */
-    uint32_t height;
-    uint32_t left; /* the region wanted, in shrunk pixels */
-    uint32_t top;
-    uint32_t right;
-    uint32_t bottom;
-    bool plain_huffman; /* for tests: use only libjpeg's own entropy decoder */
-    char error[200];
-} up_jpeg_job;
+    up_image_axis rows;
+    up_image_axis columns;
+    bool flip;
+} up_geometry;
+
+/* For an image of 1 to UP_IMAGE_MOST_PIXELS pixels. */
+void up_image_geometry(const up_image_spec *spec, uint32_t height, uint32_t width,
+                       const double *draws, up_geometry *geometry);
+
+typedef enum {
+    UP_IMAGE_PENDING,
+    /* These three are done. */
+    UP_IMAGE_BY_ENTRY_POINTS, /* by our entropy decoder, which passed over what it didn't need */
+    UP_IMAGE_BY_OWN_DECODER,
+    UP_IMAGE_BY_LIBJPEG,
+    UP_IMAGE_FOREIGN, /* no JPEG that this build decodes */
+    UP_IMAGE_TRUNCATED,
+    UP_IMAGE_TOO_LARGE, /* at the result's height and width */
+    UP_IMAGE_UNDECODABLE,
+    UP_IMAGE_NO_MEMORY
+} up_image_outcome;
+
+typedef struct {
+    uint8_t *pixels; /* if no place was given for them. Whoever sets it to NULL must free it */
+    int64_t height;
+    int64_t width;
+    int32_t channels;
+    int32_t outcome;
+} up_image_result;
+
+void up_pixels_free(uint8_t *pixels);
+
+enum { UP_IMAGE_ERROR_BYTES = 200 };
+
+/* Renders one image on this thread. `error` gets libjpeg's words. */
+void up_image_render(const up_image_spec *spec, const uint8_t *data, size_t size,
+                     const double *draws, up_image_result *result, char *error);
+
+/* Some images, such as one column of a batch. What it points at must outlive its job. */
+typedef struct {
+    up_image_spec spec;
+    size_t count;
+    const uint8_t *data; /* image i is its bytes from starts[i] up to ends[i] */
+    const int64_t *starts;
+    const int64_t *ends;
+    const uint64_t *keys;
+    up_draws draws;
+    uint8_t *pixels; /* NULL, or where they are stacked, if the spec fixes their shape */
+    const char *const *point_files; /* NULL, or files of entry points, of which any may be NULL */
+    const int64_t *point_file_of;   /* each image's index into those */
+} up_image_order;
+
+/* A renderer's threads take the images of its jobs, oldest job first. */
+typedef struct up_renderer up_renderer;
+typedef struct up_image_job up_image_job;
+
+/* NULL when memory is short. Threads start when there is work for them. A renderer lives until it
+ * is released and its jobs are freed. In a forked child it is stopped. */
+up_renderer *up_renderer_new(uint32_t threads);
+void up_renderer_release(up_renderer *renderer);
+
+/* Ends its threads, and leaves its jobs unfinished. Any thread may call it, any number of times. */
+void up_renderer_stop(up_renderer *renderer);
+
+/* NULL when memory is short, or no thread could be started. */
+up_image_job *up_renderer_submit(up_renderer *renderer, const up_image_order *order);
+
+/* UP_NEXT_BATCH once every image has its outcome; else UP_NEXT_WAITING or UP_NEXT_STOPPED. */
+up_next up_image_job_wait(up_image_job *job);
+up_image_result *up_image_job_results(up_image_job *job);
+
+/* Waits for those of its images that have been begun. */
+void up_image_job_free(up_image_job *job);
+
+/* Writes a JPEG's entry for a file of entry points, in at most `capacity` bytes, and returns its
+ * size. That is 0 if the image is too small, or if our entropy decoder doesn't serve all of it. */
+size_t up_entry_points_make(const uint8_t *data, size_t size, uint8_t *entry, size_t capacity);
+
+/* How many images have had this outcome in this process. */
+uint64_t up_image_count(up_image_outcome outcome);
 
 bool up_jpeg_available(void);
+/* False in a build without libjpeg's internal header, where libjpeg does all the decoding. */
+bool up_jpeg_can_interleave(void);
 
-/* Fills at least the region, at its own place on the canvas. If false, `error` says why. */
-bool up_jpeg_decode(const uint8_t *data, size_t size, up_jpeg_job *job, uint8_t *canvas);
+const char *up_resampler_name(void);
+bool up_resampler_select(const char *name);
+const char *up_huffman_name(void);
+bool up_huffman_select(const char *name);
+bool up_zigzag_select(const char *name);
 
 #endif

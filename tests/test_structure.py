@@ -25,8 +25,8 @@ PYTHON_LAYERS = [
 ]
 NATIVE_LAYERS = [
     {"base"},
-    {"codec", "example", "image", "io"},
-    {"container"},
+    {"codec", "example", "io", "jpeg"},
+    {"container", "image"},
     {"batch"},
     {"engine"},
 ]

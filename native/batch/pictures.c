@@ -1,5 +1,6 @@
 /* Measures the images of a column, and decodes those that are plain PNGs, many in one call. */
 #include "codec/png.h"
+#include "jpeg/header.h"
 
 static up_span value_at(const up_bytes_column *values, size_t number) {
     return (up_span){values->data + values->starts[number],
@@ -13,7 +14,7 @@ void up_pictures_measure(const up_bytes_column *values, size_t count, up_picture
         if (up_png_measure(data, &pictures[i]))
             continue;
         pictures[i] =
-            up_jpeg_read_header(data.data, data.size, &jpeg)
+            up_jpeg_read_header(data, &jpeg)
                 ? (up_picture){UP_PICTURE_JPEG, jpeg.height, jpeg.width, jpeg.components, 1}
                 : (up_picture){UP_PICTURE_OTHER, 0, 0, 0, 0};
     }

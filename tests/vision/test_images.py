@@ -150,7 +150,9 @@ def test_at_full_scale_every_crop_is_decode_then_resize(read, decoder, interpola
     for name, (_, expected) in cases.items():
         image = batch[name][0]
         assert image.is_contiguous()
-        assert np.array_equal(hwc(image) if layout == "chw" else image.numpy(), expected), name
+        found = hwc(image) if layout == "chw" else image.numpy()
+        is_exact = interpolation == "nearest" or name in ("center", "small")
+        assert distance(found, expected).max() <= (not is_exact), name
 
 
 @pytest.mark.parametrize("side", [40, 56, 112, 300])
@@ -293,8 +295,10 @@ def test_decode_takes_each_form():
         )
     path, image = pickle.loads(pickle.dumps(up.vision.Decode(field=1)))(("path", data))
     assert path == "path" and torch.equal(image, expected)
-    with pytest.raises(TypeError, match="encoded image"):
+    with pytest.raises(TypeError, match=r"encoded image.*leave Decode out; vision.Augment"):
         up.vision.Decode()({"image": expected})
+    with pytest.raises(up.ParseError, match="raw pixels, read them with RawFeature"):
+        up.vision.Decode()({"image": picture().tobytes()})
 
 
 def test_mappers_in_spawned_workers_dont_repeat(read):

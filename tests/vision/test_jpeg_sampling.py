@@ -37,18 +37,21 @@ def test_a_reduced_crop_is_part_of_opencvs_reduced_image(tmp_path, luma, mode, p
 
 @pytest.mark.parametrize("progressive", [False, True])
 @pytest.mark.parametrize(("components", "step"), [(1, 1), (3, 1), (4, 97)])
-def test_every_pixel_of_a_region_is_written(components, step, progressive):
+def test_a_crop_is_part_of_the_whole_at_every_sampling(components, step, progressive):
     rng = np.random.default_rng(0)
     for factors in jpegs.samplings(components)[::step]:
-        height, width = rng.integers(40, 100, 2).tolist()
-        data = memoryview(jpegs.noise(height, width, factors, progressive))
-        for shrink, channels in [(s, c) for s in (1, 2, 4, 8) for c in (1, 3)]:
-            rows, columns = -(-height // shrink), -(-width // shrink)
-            whole = np.zeros((rows, columns, channels), np.uint8)
-            jpeg.decode_region(data, shrink, (0, 0, rows, columns), whole)
-            inner = sorted(rng.choice(columns + 1, 2, replace=False).tolist())
-            for left, right in (inner, (0, columns // 2), (columns // 2, columns)):
-                top, bottom = sorted(rng.choice(rows + 1, 2, replace=False).tolist())
-                canvas, region = ~whole, np.s_[top:bottom, left:right]
-                jpeg.decode_region(data, shrink, (top, left, bottom, right), canvas)
-                assert np.array_equal(canvas[region], whole[region]), (factors, shrink, region)
+        shape = 8 * rng.integers(5, 13, 2)
+        data = memoryview(jpegs.noise(*shape.tolist(), factors, progressive))
+        for shrink, mode in [(s, m) for s in (1, 2, 4, 8) for m in ("gray", "rgb")]:
+            how = {"resize": int(min(shape)) // shrink, "mode": mode, "layout": "hwc"}
+            whole = jpeg.render(data, up.ImageFeature(**how), ())
+            height, width = rng.integers(1, shape // shrink + 1).tolist()
+            feature = up.ImageFeature((height, width), crop="random", **how)
+            for across in (0, rng.random(), 0.999):
+                draws = [0, rng.random(), across]
+                rows, columns, _ = jpeg.geometry(feature, *shape.tolist(), draws)
+                expected = whole[rows.skipped :, columns.skipped :][:height, :width]
+                assert np.array_equal(jpeg.render(data, feature, draws), expected), (
+                    factors,
+                    shrink,
+                )

@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from uringpipe.cli import entry_points
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
 from uringpipe.distributed.cores import usable_cores
@@ -36,6 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const="",
         metavar="OUT",
         help=f"write one index for all the files (default: {portable.NAME} beside them)",
+    )
+    parser.add_argument(
+        "--images",
+        action="append",
+        metavar="KEY",
+        help="keep entry points into the JPEGs under this key, so that crops decode faster",
     )
 
 
@@ -117,6 +124,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if target:
         write_portable(store, index, target)
     exported = _export(store, index, files, arguments.export) if arguments.export else []
+    images, image_lines = (
+        entry_points.add(index, arguments.images) if arguments.images else ([], [])
+    )
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
     folder = cache.folder() if cache.all_written() else None
     lines = [
@@ -127,6 +137,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         else f"{printable(cache.folder())} can't be written: set URINGPIPE_CACHE.",
         *([f"Exported {counted(len(exported), '.idx file')}."] if exported else []),
         *([f"Wrote the portable index {printable(target)}."] if target else []),
+        *image_lines,
         *damage_lines(files),
     ]
     report = {
@@ -135,6 +146,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "cache": folder,
         "exported": exported,
         "portable": target,
+        "images": images,
         "files": files,
     }
     return Outcome(report, lines, BAD_DATA if index.damaged.any() else 0)

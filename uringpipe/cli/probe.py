@@ -14,6 +14,7 @@ from typing import Any
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
 from uringpipe.cli.probing import plot
 from uringpipe.cli.probing.bottleneck import Diagnosis, Setting, diagnose, why_too_small
+from uringpipe.cli.probing.images import decoding_lines
 from uringpipe.cli.probing.measure import Measurement, evict, measure
 from uringpipe.cli.probing.sample import write_sample
 from uringpipe.cli.survey import Survey
@@ -93,6 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 class _Probe:
     def __init__(self, files: Any, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
+        self.image_keys: list[str] = []
         names = ("queue_depth", "backend", "batch_size", "direct")
         self.options = {name: getattr(arguments, name) for name in names}
         self.options.update(shuffle=arguments.shuffle, rank=0, world_size=1)
@@ -126,7 +128,8 @@ class _Probe:
             survey = Survey.of(sample(self.paths, 100))
             if survey.features(None):
                 stages["parse"] = self._parse("parse", survey, None)
-            if any(key.holds_images for key in survey.keys):
+            self.image_keys = [key.name for key in survey.keys if key.holds_images]
+            if self.image_keys:
                 stages["decode"] = self._parse("decode", survey, _TRAINING_CROP, decodes)
         except (ParseError, ModuleNotFoundError) as error:
             cause = str(error).strip().rpartition("\n")[2]
@@ -175,6 +178,8 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
     diagnosis = None if too_small else diagnose(stages, setting)
 
     lines = _summary(stages, diagnosis, code)
+    if "decode" in stages:
+        lines += ["", *decoding_lines(stages["decode"].jpegs, arguments.files, probe.image_keys[0])]
     if too_small:
         lines += [
             "",

@@ -26,6 +26,7 @@ __all__ = [
     "ffi",
     "implementations",
     "lib",
+    "mirror",
 ]
 
 # Containers: how a file's bytes divide into records.
@@ -46,7 +47,7 @@ COMPRESSIONS = {CODECS[name]: name for name in ("gzip", "zlib")}
 MISCOUNTED: int = lib.UP_FAULT_INDEX
 
 
-def _mirror(struct: str) -> np.dtype[Any]:
+def mirror(struct: str) -> np.dtype[Any]:
     fields = dict(ffi.typeof(struct).fields)
     return np.dtype(
         {
@@ -58,8 +59,8 @@ def _mirror(struct: str) -> np.dtype[Any]:
     )
 
 
-EXTENT = _mirror("up_extent")
-RECORD = _mirror("up_record")
+EXTENT = mirror("up_extent")
+RECORD = mirror("up_record")
 
 
 def implementations() -> dict[str, str]:
@@ -69,4 +70,8 @@ def implementations() -> dict[str, str]:
         "varints": ffi.string(lib.up_varints_name()).decode(),
         "inflate": ffi.string(lib.up_inflate_name()).decode(),
         "jpeg": "libjpeg-turbo" if lib.up_jpeg_available() else "pillow",
+        "huffman": ffi.string(lib.up_huffman_name()).decode()
+        if lib.up_jpeg_can_interleave()
+        else "none",
+        "resampling": ffi.string(lib.up_resampler_name()).decode(),
     }

@@ -48,10 +48,16 @@ class BufferPool:
             raise MemoryError
         self.handle = ffi.gc(handle, lib.up_pool_release)
 
-    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """An uninitialised tensor whose memory returns here when it is no longer referenced."""
-        size = math.prod(shape) * dtype.itemsize
+    def _buffer(self, size: int) -> Any:
         buffer = lib.up_buffer_new(self.handle, size)
         if not buffer:
             raise MemoryError(f"no memory for a batch of {size} bytes")
-        return tensor_over(adopt(buffer, lib.up_buffer_data(buffer), size), dtype, shape)
+        return adopt(buffer, lib.up_buffer_data(buffer), size)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """An uninitialised tensor whose memory returns here when it is no longer referenced."""
+        return tensor_over(self._buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+
+    def empty_bytes(self, shape: Sequence[int]) -> np.ndarray[Any, Any]:
+        """The same as an array of uint8, which is made without giving up the GIL."""
+        return np.frombuffer(self._buffer(math.prod(shape)), np.uint8).reshape(shape)

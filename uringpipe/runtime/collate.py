@@ -94,6 +94,15 @@ def _collate_like(records: list[Any], column: Any, pool: BufferPool, where: str)
     return collate(records, pool, where)
 
 
+def is_collated(columns: Any) -> bool:
+    """Whether taking these columns apart and collating their records would give them again."""
+    return all(
+        isinstance(column, torch.Tensor | BytesColumn)
+        or (isinstance(column, list) and all(isinstance(value, str) for value in column))
+        for column in (columns.values() if isinstance(columns, dict) else columns)
+    )
+
+
 def collate_transformed(rows: Rows, columns: Any, pool: BufferPool) -> Any:
     """The batch of some transformed records, which were taken from `columns`."""
     records = rows.columns

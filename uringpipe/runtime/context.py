@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from uringpipe.engine.jpeg import Renderer
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.keys import Draw, hashed
 from uringpipe.plan.request import Request
@@ -50,6 +52,10 @@ class Context:
     def source_bytes(self) -> int:
         """Decoded batches are the large ones, so they get most of the channel."""
         return max(1, self.channel_bytes // 4 if self.threaded else self.channel_bytes)
+
+    @cached_property
+    def renderer(self) -> Renderer:
+        return Renderer(self.threads)
 
     @property
     def skips(self) -> bool:

@@ -71,8 +71,8 @@ def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
 
 
 class NativeOrigins:
-    def __init__(self, batch: Batch, names: Names, keys: Words | None = None) -> None:
-        self._batch, self._names, self._keys = batch, names, keys
+    def __init__(self, batch: Batch, names: Names, store: Store, keys: Words | None) -> None:
+        self._batch, self._names, self._store, self._keys = batch, names, store, keys
 
     @cached_property
     def places(self) -> NDArray[Any]:
@@ -85,6 +85,10 @@ class NativeOrigins:
         if self._keys is not None:
             return self._keys[self.slots()]
         return self._names.keys(self.places["file"], self.places["number"])
+
+    def files(self) -> tuple[Ints, Callable[[int], str]]:
+        """Each row's file, and what gives a file's name as the cache knows it."""
+        return self.places["file"], lambda file: self._store.real_name(self._names.path(file, 0))
 
     def describe(self, row: int) -> str:
         place = self.places[["file", "container", "codec", "number", "offset"]][row].item()
@@ -158,7 +162,8 @@ class NativeSource:
         batch = self._engine.next()
         if batch is None:
             return None
-        rows = Rows(None, batch.rows, batch.slots, NativeOrigins(batch, self._names, self._keys))
+        origins = NativeOrigins(batch, self._names, self._files.store, self._keys)
+        rows = Rows(None, batch.rows, batch.slots, origins)
         if self._keys is not None:
             self._keys = self._keys[batch.slots :]
         rows.skipped = [(fault.slot, self._error(fault)) for fault in batch.faults]

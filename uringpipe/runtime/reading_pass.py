@@ -4,21 +4,25 @@ import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from uringpipe.engine.jpeg import Renderer
 from uringpipe.errors import ParseError
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw
 from uringpipe.runtime.calling import with_rng
-from uringpipe.runtime.collate import collate_transformed
+from uringpipe.runtime.collate import collate_transformed, is_collated
 from uringpipe.runtime.context import Context, Stats
 from uringpipe.runtime.groups import Groups
 from uringpipe.runtime.handover.delivery import rows_of
+from uringpipe.runtime.image_columns import ColumnDecode
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Source, Work
 from uringpipe.runtime.splitting import split
+from uringpipe.vision.mappers import Decode
 from uringpipe.vision.opencv import use_one_thread
 
 
@@ -39,8 +43,14 @@ def _warn_each_time(message: str) -> None:
     )
 
 
+def _interrupt(source: Source, renderer: Renderer) -> None:
+    source.close()
+    renderer.stop()
+
+
 class ReadingPass:
     def __init__(self, source: Source, shaper: Shaper, context: Context) -> None:
+        options = context.options
         self.request = context.request
         self.steps = 0
         self.open = True
@@ -52,17 +62,26 @@ class ReadingPass:
             and context.options.transform is None
             and shaper.as_records is split
         )
-        self._transform_one = context.options.transform and with_rng(context.options.transform)
+        transform = options.transform
+        self._transform_one = None if transform is None else with_rng(transform)
+        self._column_decode = (
+            ColumnDecode(transform)
+            if type(transform) is Decode and shaper.as_records is split
+            else None
+        )
         self._parsed = False
         self._first_parse_error: Exception | None = None
         self._groups = Groups(source, context.channel_bytes // 16)
         self._threads: OrderedPool | None = None
         if context.threaded:
             use_one_thread()
+            # While one thread waits for the renderer, another must be free to give it more. A
+            # user's code, though, never runs on more threads than were asked for.
+            own_code = options.collate or (options.transform and not self._column_decode)
             self._threads = OrderedPool(
                 self._next_work,
-                interrupt=source.close,
-                threads=context.threads,
+                interrupt=partial(_interrupt, source, context.renderer),
+                threads=context.threads if own_code else max(2, context.threads),
                 most_jobs=max(4, 2 * context.threads),
                 most_bytes=context.channel_bytes - context.source_bytes,
                 size_of=self._groups.weigh,
@@ -88,9 +107,15 @@ class ReadingPass:
             options.batch_size and options.transform is None and options.collate is None
         ):
             return self._shape(rows)
-        columns, rows.columns = rows.columns, list(self._shaper.as_records(rows.columns))
-        if options.transform is not None:
-            yield from self._transform(rows, self._transform_one)
+        columns, transform = rows.columns, self._transform_one
+        if self._column_decode and self._column_decode.applies_to(columns):
+            yield from self._column_decode.decode(rows, self._context)
+            if options.batch_size and options.collate is None and is_collated(rows.columns):
+                return rows
+            transform = None
+        rows.columns = list(self._shaper.as_records(rows.columns))
+        if transform is not None:
+            yield from self._transform(rows, transform)
         if options.batch_size and rows.count and not rows.error:
             records = rows.columns
             rows.columns = (

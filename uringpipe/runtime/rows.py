@@ -36,14 +36,14 @@ class Rows:
     first_slot: int = 0  # of the source's slots, once some were cut off
     lost_bytes: dict[int, int] = field(default_factory=dict)  # to damage, by slot
 
-    def _of_kept(self, values: Any) -> Any:
+    def of_kept(self, values: Any) -> Any:
         return values if self.kept is None else values[self.kept]
 
     def row_slots(self) -> list[int]:
-        return list((self._of_kept(self.origins.slots()) - self.first_slot).tolist())
+        return list((self.of_kept(self.origins.slots()) - self.first_slot).tolist())
 
     def keys(self) -> Words:
-        keys: Words = self._of_kept(self.origins.keys())
+        keys: Words = self.of_kept(self.origins.keys())
         return keys
 
     def describe(self, row: int) -> str:

@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from uringpipe.engine.jpeg import DRAWS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
-from uringpipe.vision import geometry, records
+from uringpipe.vision import records
 from uringpipe.vision.opencv import require_vision
 from uringpipe.vision.render import render
 
 _AS_STORED = ImageFeature()
+
+
+_DECODED_ADVICE = (
+    ". It holds pixels already, so leave Decode out; vision.Augment crops, resizes and flips those"
+)
 
 
 def _encoded(value: Any) -> memoryview:
@@ -19,6 +25,7 @@ def _encoded(value: Any) -> memoryview:
         if len(value) != 1:
             raise ParseError(f"the field holds {len(value)} values, not one image")
         value = value[0]
+    kind = type(value).__name__
     if isinstance(value, torch.Tensor) and value.dtype == torch.uint8:
         value = value.cpu().contiguous().numpy()
     try:
@@ -28,7 +35,7 @@ def _encoded(value: Any) -> memoryview:
     if view is None or view.itemsize != 1 or view.nbytes not in view.shape:  # type: ignore[operator]
         raise TypeError(
             "an encoded image is bytes, a buffer or a 1-D uint8 tensor, "
-            f"not this {type(value).__name__}"
+            f"not this {kind}{_DECODED_ADVICE if len(getattr(value, 'shape', ())) > 1 else ''}"
         )
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
@@ -52,7 +59,7 @@ class Decode:
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
         image = self._image
         random = image.flip or image.crop in ("random", "random_resized")
-        draws = records.generator(rng).random(geometry.DRAWS).tolist() if random else ()
+        draws = records.generator(rng).random(DRAWS).tolist() if random else ()
         try:
             pixels = render(_encoded(records.get(record, self._field)), image, draws)
         except ParseError as error:

@@ -1,4 +1,4 @@
-"""Decodes every image that the native JPEG path doesn't."""
+"""Decodes every image that the native JPEG path doesn't, and resizes those with antialiasing."""
 
 import io
 from functools import cache
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uringpipe.engine.jpeg import MAX_PIXELS, check_size
 from uringpipe.errors import ParseError, import_extra, printable
 from uringpipe.vision.opencv import opencv
-
-MAX_PIXELS = 1 << 27
 
 # Not every format that Pillow knows: some of its plugins run other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 _KEPT_MODES = ("L", "LA", "P", "RGB", "RGBA", "I", "F")
+_FILTERS = {"nearest": 0, "linear": 2, "cubic": 3, "area": 4}  # Image.Resampling
 
 
 @cache
@@ -22,11 +22,6 @@ def _pillow() -> tuple[Any, list[str]]:
     module = import_extra("PIL.Image", "vision")
     module.init()
     return module, [name for name in _FORMATS if name in module.OPEN]
-
-
-def check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ParseError(f"an image of {width}x{height} is over the limit of {MAX_PIXELS} pixels")
 
 
 def _deep_colour_png(data: memoryview) -> NDArray[Any]:
@@ -69,8 +64,25 @@ def decode(data: memoryview, mode: str) -> NDArray[Any]:
         raise ParseError(f"the image is over the limit of {MAX_PIXELS} pixels") from None
     except module.UnidentifiedImageError:
         raise ParseError(
-            f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format"
+            f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format. "
+            "If they are raw pixels, read them with RawFeature(shape, torch.uint8), which needs no "
+            "decoding"
         ) from None
     except Exception as error:  # Pillow's plugins raise many kinds
         raise ParseError(f"the image can't be decoded: {printable(str(error))}") from None
     return pixels if pixels.ndim == 3 else pixels[..., None]
+
+
+def resized(pixels: NDArray[Any], height: int, width: int, interpolation: str) -> NDArray[Any]:
+    """[H, W, C] pixels, as Pillow resizes them."""
+
+    def resize(array: NDArray[Any]) -> NDArray[Any]:
+        image = _pillow()[0].fromarray(array)
+        return np.asarray(image.resize((width, height), _FILTERS[interpolation]))
+
+    if pixels.dtype == np.uint8:
+        return np.atleast_3d(resize(pixels if pixels.shape[2] > 1 else pixels[..., 0]))
+    # Pillow has deeper values only for a single channel.
+    wide = pixels.astype(np.int32) if pixels.dtype == np.uint16 else pixels
+    planes = np.dstack([resize(wide[..., channel]) for channel in range(pixels.shape[2])])
+    return planes.clip(0, 65535).astype(np.uint16) if pixels.dtype == np.uint16 else planes

@@ -45,6 +45,14 @@ def check_seedable(transform: Any) -> None:
             )
 
 
+def check_moves_targets(transform: Any) -> None:
+    for part in filter(is_first_api, parts_of(transform)):
+        raise TypeError(
+            f"torchvision.transforms.{type(part).__name__} can't move masks or boxes: use "
+            "torchvision.transforms.v2"
+        )
+
+
 def call_seeded(transform: Any, sample: Any, rng: np.random.Generator) -> Any:
     with OwnDraws(rng):
         return transform(sample)

@@ -4,14 +4,16 @@ import math
 import os
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 from tqdm import tqdm
 
 from uringpipe.columns import nbytes
+from uringpipe.engine import jpeg
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.runtime.context import Stats
 
@@ -23,6 +25,7 @@ class Measurement:
     seconds: float
     cpu_s: float
     stats: Stats
+    jpegs: Counter[str] = field(default_factory=Counter)  # by the way that they were decoded
 
     @property
     def records_per_s(self) -> float:
@@ -35,7 +38,7 @@ class Measurement:
     def report(self) -> dict[str, Any]:
         own = {
             name: getattr(self, name)
-            for name in ("records", "bytes", "seconds", "records_per_s", "cpu_s")
+            for name in ("records", "bytes", "seconds", "records_per_s", "cpu_s", "jpegs")
         }
         return {**asdict(self.stats), **own, "bytes_per_s": self.bytes / self.seconds}
 
@@ -56,12 +59,14 @@ class _Timed(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         deadline, cpu_s = time.perf_counter() + self._seconds, time.process_time()
+        before = Counter(jpeg.counts())
         for batch in self._pipe:
             yield batch
             del batch
             if time.perf_counter() > deadline:
                 break
-        yield Measurement(0, 0, 0, time.process_time() - cpu_s, self._pipe.stats())
+        jpegs = Counter(jpeg.counts()) - before
+        yield Measurement(0, 0, 0, time.process_time() - cpu_s, self._pipe.stats(), jpegs)
 
 
 def _combined(parts: list[Stats]) -> Stats:
@@ -101,4 +106,8 @@ def measure(pipe: ReadingPipe, name: str, workers: int, seconds: float = math.in
             bar.update(count)
         elapsed, cpu_s = time.perf_counter() - start, time.process_time() - cpu_s
     cpu_s += sum(end.cpu_s for end in ends) if workers else 0
-    return Measurement(records, size, elapsed, cpu_s, _combined([end.stats for end in ends]))
+    stats, jpegs = (
+        _combined([end.stats for end in ends]),
+        sum((end.jpegs for end in ends), Counter[str]()),
+    )
+    return Measurement(records, size, elapsed, cpu_s, stats, jpegs)

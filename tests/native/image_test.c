@@ -1,0 +1,133 @@
+/* The whole way of a JPEG, on generated and damaged files, in each variant that this CPU has. */
+#include <pthread.h>
+
+#include "jpegs.h"
+
+static void damage(uint64_t *random, uint8_t *bytes, size_t length) {
+    /* Headers are a large part of a small file, so half of the damage is kept out of them. */
+    size_t start = below(random, 2) * length * 3 / 4;
+    for (size_t count = 1 + below(random, 3); count; count--) {
+        uint8_t *byte = bytes + start + below(random, length - start);
+        *byte = (uint8_t)PICK(random, *byte ^ 1u << below(random, 8), below(random, 256), 0xff, 0);
+    }
+}
+
+static void test_against_libjpeg(uint64_t random, size_t files) {
+    up_painter *painter = up_painter_new();
+    size_t with_points = 0, survivors = 0;
+    for (size_t number = 0; number < files; number++) {
+        uint8_t *bytes;
+        size_t length = make_jpeg(&random, &bytes);
+        up_span file = {bytes, length};
+        CHECK(compare_coefficients(file));
+        up_image_outcome outcome = compare_pixels(painter, file, &random);
+        CHECK(outcome == UP_IMAGE_BY_OWN_DECODER || outcome == UP_IMAGE_BY_ENTRY_POINTS);
+        with_points += outcome == UP_IMAGE_BY_ENTRY_POINTS;
+        damage(&random, bytes, length);
+        if (is_small(file)) {
+            survivors += compare_coefficients(file);
+            compare_pixels(painter, file, &random);
+        }
+        free(bytes);
+    }
+    CHECK(with_points > files / 20 && survivors > files / 20);
+    up_painter_free(painter);
+}
+
+static up_image_result render(const up_image_spec *spec, up_span file, uint64_t key) {
+    double draws[UP_IMAGE_DRAWS];
+    up_image_result result;
+    up_image_draws(UP_DRAWS_HASHED, key, draws);
+    up_image_render(spec, file.data, file.size, draws, &result, NULL);
+    return result;
+}
+
+static void select_all(const char *name) {
+    up_resampler_select(name);
+    up_zigzag_select(name);
+    up_huffman_select(name);
+}
+
+static void test_variants_agree(size_t files) {
+    uint64_t random = 3;
+    for (size_t number = 0; number < files; number++) {
+        uint8_t *bytes;
+        size_t length = make_jpeg(&random, &bytes);
+        up_image_spec spec = random_spec(&random);
+        select_all("portable");
+        up_image_result plain = render(&spec, (up_span){bytes, length}, number);
+        select_all(NULL);
+        up_image_result fast = render(&spec, (up_span){bytes, length}, number);
+        CHECK(have_same_pixels(&plain, &fast));
+        free(plain.pixels);
+        free(fast.pixels);
+        free(bytes);
+    }
+}
+
+static void *stop(void *renderer) {
+    up_renderer_stop(renderer);
+    return NULL;
+}
+
+/* Jobs are awaited, abandoned or stopped in the middle. */
+static void test_renderer(size_t rounds) {
+    enum { IMAGES = 12, JOBS = 3 };
+    uint64_t random = 4, keys[IMAGES];
+    int64_t bounds[IMAGES + 1] = {0};
+    uint8_t *data = NULL;
+    for (size_t i = 0; i < IMAGES; i++) {
+        uint8_t *bytes;
+        size_t length = make_jpeg(&random, &bytes);
+        data = realloc(data, (size_t)(bounds[i + 1] = bounds[i] + (int64_t)length));
+        memcpy(data + bounds[i], bytes, length);
+        free(bytes);
+        keys[i] = i;
+    }
+    for (size_t round = 0; round < rounds; round++) {
+        up_renderer *renderer = up_renderer_new(1 + (uint32_t)below(&random, 4));
+        up_image_order order = {.spec = random_spec(&random),
+                                .count = below(&random, IMAGES + 1),
+                                .data = data,
+                                .starts = bounds,
+                                .ends = bounds + 1,
+                                .keys = keys};
+        up_image_job *jobs[JOBS];
+        for (size_t i = 0; i < JOBS; i++)
+            CHECK((jobs[i] = up_renderer_submit(renderer, &order)));
+        pthread_t stopper;
+        bool stops = !below(&random, 3);
+        if (stops)
+            pthread_create(&stopper, NULL, stop, renderer);
+        up_image_job_free(jobs[1]);
+        up_next status;
+        while ((status = up_image_job_wait(jobs[2])) == UP_NEXT_WAITING)
+            continue;
+        CHECK(status == UP_NEXT_BATCH || stops);
+        for (size_t i = 0; status == UP_NEXT_BATCH && i < order.count; i++) {
+            up_span file = {data + bounds[i], (uint64_t)(bounds[i + 1] - bounds[i])};
+            up_image_result alone = render(&order.spec, file, i);
+            CHECK(have_same_pixels(&alone, &up_image_job_results(jobs[2])[i]));
+            free(alone.pixels);
+        }
+        if (stops)
+            pthread_join(stopper, NULL);
+        up_renderer_release(renderer);
+        up_image_job_free(jobs[0]);
+        up_image_job_free(jobs[2]);
+    }
+    free(data);
+}
+
+int main(int count, char **arguments) {
+    size_t files = count > 1 ? (size_t)atol(arguments[1]) : 3000;
+    CHECK(up_jpeg_can_interleave());
+    select_all("portable");
+    test_against_libjpeg(1, files / 3);
+    select_all(NULL);
+    test_against_libjpeg(2, files);
+    test_variants_agree(files / 3);
+    test_renderer(files / 50 + 40);
+    printf("jpeg %s, resampling %s, and portable: ok\n", up_huffman_name(), up_resampler_name());
+    return 0;
+}

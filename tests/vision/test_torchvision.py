@@ -1,0 +1,135 @@
+"""torchvision's transforms in a pipe, and torchvision as the oracle for `antialias=True`."""
+
+import importlib.util
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from pictures import encode, picture
+from PIL import Image
+
+import uringpipe as up
+
+pytestmark = pytest.mark.torchvision
+
+
+@pytest.fixture(scope="module")
+def v2():
+    # Beside the CPU build of torch, torchvision's compiled operators don't load, and its import
+    # then misses their declarations. The transforms need none of them.
+    if not importlib.util.find_spec("torchvision"):
+        pytest.skip("torchvision is not installed")
+    if not torch.version.cuda:
+        for name in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+    return importlib.import_module("torchvision.transforms.v2")
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for number in range(16):
+            writer.write({"image": encode(picture(60, 80)), "id": number})
+    features = {"image": up.ImageFeature(), "id": up.FixedLenFeature((), torch.int64)}
+    return up.ExamplePipe(tmp_path / "a", features, batch_size=4)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_antialias_is_torchvisions_validation_recipe(v2, interpolation):
+    rng = np.random.default_rng(0)
+    mode = getattr(v2.InterpolationMode, f"BI{interpolation.upper()}")
+    for _ in range(60):
+        height, width = rng.integers(20, 600, 2).tolist()
+        shorter, side = rng.integers(16, 260, 2).tolist()
+        noise = rng.integers(0, 60, (height, width, 3))
+        data = encode((picture(height, width) * 0.75 + noise).astype(np.uint8), quality=92)
+        recipe = v2.Compose([v2.Resize(shorter, mode), v2.CenterCrop(side), v2.PILToTensor()])
+        how = {"resize": shorter, "crop": "center", "interpolation": interpolation}
+        feature = up.ImageFeature((side, side), antialias=True, **how)
+        found = up.vision.Decode(feature)({"image": data})["image"]
+        difference = (found.float() - recipe(Image.open(io.BytesIO(data)))).abs()
+        assert difference.mean() < 0.05 and difference.max() <= 2, (height, width, shorter, side)
+
+
+def recipes(v2):
+    from torchvision import transforms as v1
+
+    noisy = [v2.RandomResizedCrop(24), v2.RandomOrder([v2.RandAugment(), v2.ColorJitter(0.4)])]
+    noisy += [
+        v2.ToDtype(torch.float32, scale=True),
+        v2.GaussianNoise(),
+        v2.RandomErasing(1, value="random"),
+    ]
+    for_pillow = [v1.RandomResizedCrop(24), v1.ColorJitter(0.4), v1.ToTensor()]
+    return {
+        "transform": v2.Compose(noisy),
+        "sequential": torch.nn.Sequential(*noisy),
+        "augment": pickle.loads(pickle.dumps(up.vision.Augment(v2.Compose(noisy)))),
+        "first api": up.vision.Augment(v1.Compose(for_pillow)),
+    }
+
+
+@pytest.mark.parametrize("name", ["transform", "sequential", "augment", "first api"])
+def test_draws_depend_on_the_record_and_the_epoch_alone(v2, pipe, name):
+    def pixels(pipe):
+        batches = list(pipe)
+        assert all(batch.keys() == {"image", "id"} for batch in batches)
+        assert batches[0]["image"].shape == (4, 3, 24, 24) and batches[0]["image"].max() < 9
+        pairs = (
+            pair for batch in batches for pair in zip(batch["id"], batch["image"], strict=True)
+        )
+        return {int(number): image.numpy().tobytes() for number, image in pairs}
+
+    pipe, before = pipe.replace(transform=recipes(v2)[name]), torch.get_rng_state()
+    expected = pixels(pipe.replace(threads=1))
+    assert torch.equal(torch.get_rng_state(), before)
+    assert len(set(expected.values())) == 16
+    assert pixels(pipe.replace(threads=5, shuffle=True)) == expected == pixels(pipe) != pixels(pipe)
+
+
+@pytest.mark.parametrize("four_fields", [False, True])
+def test_a_dropped_box_takes_its_mask_and_labels_along(v2, four_fields):
+    steps = [v2.CenterCrop((30, 20)), v2.RandomHorizontalFlip(1), v2.SanitizeBoundingBoxes()]
+    boxes = torch.tensor([[32.0, 0, 39, 9], [12, 4, 18, 10], [20, 10, 40, 20]])
+    masks = torch.arange(1, 4, dtype=torch.uint8).view(3, 1, 1).expand(3, 30, 40)
+    image = torch.from_numpy(picture(30, 40)).permute(2, 0, 1)
+    fields = dict(zip("wxyz", boxes.T, strict=True)) if four_fields else {"boxes": boxes}
+    record = {"image": image, "mask": image[:1], "masks": masks, **fields}
+    record |= {"n": torch.tensor([7, 8, 9]), "s": [b"a", b"b", b"c"]}
+    augment = up.vision.Augment(
+        v2.Compose(steps), mask="mask", masks="masks", boxes=list(fields), labels=["n", "s"]
+    )
+    result = augment(record)
+    assert {type(value) for value in result.values()} == {torch.Tensor, list}
+    assert torch.equal(result["image"], image[..., 10:30].flip(2))
+    assert torch.equal(result["mask"], result["image"][:1])
+    moved = torch.stack([result[name] for name in fields], 1).view(-1, 4)
+    assert moved.tolist() == [[12, 4, 18, 10], [0, 10, 10, 20]]
+    assert (result["n"].tolist(), result["s"]) == ([8, 9], [b"b", b"c"])
+    assert torch.equal(result["masks"], masks[1:, :, :20])
+    for count in (0, 1):
+        few = augment({k: v if k in ("image", "mask") else v[:count] for k, v in record.items()})
+        assert few["masks"].shape == (0, 30, 20) and few["mask"].shape == (1, 30, 20)
+        assert few["s"] == [] and len(few["n"]) == len(few[next(iter(fields))]) == 0
+
+
+def test_augment_keeps_a_layout_and_decodes_bytes(v2):
+    augment, pixels = up.vision.Augment(v2.RandomVerticalFlip(1), image=0), picture()
+    assert np.array_equal(augment((pixels,))[0], pixels[::-1])
+    assert np.array_equal(augment((pixels[..., 0],))[0], pixels[::-1, :, 0])
+    assert np.array_equal(augment((encode(pixels, "PNG"),))[0].permute(1, 2, 0), pixels[::-1])
+
+
+def test_what_would_go_wrong_in_silence_is_refused(v2):
+    from torchvision import transforms as v1
+
+    with pytest.raises(TypeError, match=r"v2\.RandomChoice"):
+        up.vision.Augment(v1.Compose([v1.RandomChoice([v1.Grayscale()])]))
+    with pytest.raises(TypeError, match="can't move masks or boxes"):
+        up.vision.Augment(v1.RandomHorizontalFlip(), mask="mask")
+    record = {"image": picture(), "boxes": torch.tensor([[0.1, 0.1, 0.5, 0.5]]), "n": [1]}
+    forgetful = v2.SanitizeBoundingBoxes(labels_getter=None)
+    with pytest.warns(match="in pixels"), pytest.raises(ValueError, match="labels_getter"):
+        up.vision.Augment(forgetful, boxes="boxes", labels="n")(record)

@@ -9,13 +9,10 @@ from typing import Any
 
 import data
 import pyarrow.parquet as pq
-from timing import beside_a_busy_thread, medians, print_table, records_per_s, short
-from torch.utils.data import DataLoader
+from timing import medians, print_table, records_per_s, short
 from with_uringpipe import counted, make_pipe
 
 import uringpipe as up
-from uringpipe.engine import jpeg
-from uringpipe.vision import opencv
 
 Row = tuple[str, str, str, str]
 
@@ -64,41 +61,6 @@ class _Spinning:
             until = time.perf_counter() + 0.0005
             while time.perf_counter() < until:
                 pass
-
-
-def _gil_s_for_an_image() -> float:
-    """CPU time on one thread, less that inside the calls that release the GIL."""
-    released_s = 0.0
-
-    def timed(function: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            nonlocal released_s
-            start = time.thread_time()
-            result = function(*arguments)
-            released_s += time.thread_time() - start
-            return result
-
-        return call
-
-    targets = [
-        (jpeg, "decode_region"),
-        *((opencv.opencv(), n) for n in ("resize", "flip", "split")),
-    ]
-    originals = [(owner, name, getattr(owner, name)) for owner, name in targets]
-    for owner, name, function in originals:
-        setattr(owner, name, timed(function))
-    pipe = make_pipe("crop224", data.shards("images", "check"), threads=1)
-    read_only = make_pipe("images", data.shards("images", "check"), threads=1)
-    try:
-        spent = []
-        for each in (read_only, read_only, pipe, pipe):
-            released_s, start = 0.0, time.process_time()
-            count = sum(count for count, _ in counted("images", each))
-            spent.append((time.process_time() - start - released_s) / count)
-    finally:
-        for owner, name, function in originals:
-            setattr(owner, name, function)
-    return spent[3] - spent[1]
 
 
 def _process_rows() -> Iterator[Row]:
@@ -161,22 +123,13 @@ def _rows(rounds: int) -> Iterator[Row]:
         yield compared(
             f"io_uring against pread, `{workload}`", plain, _warm(workload, backend="pread")
         )
-    loader = partial(DataLoader, batch_size=None, num_workers=2, persistent_workers=True)
-    yield compared(
-        "two workers against none, `crop224`", _warm("crop224", loader), _warm("crop224")
-    )
     tokens, alone = _warm("tokens", _Spinning), _Spinning(range(512))
     yield compared(
         "a consumer that spins 0.5 ms a batch, against its own limit, `tokens`",
         tokens,
         lambda: records_per_s((256, batch) for batch in alone),
     )
-    run = _warm("crop224")
-    yield compared(
-        "beside a thread that spins in Python, `crop224`", partial(beside_a_busy_thread, run), run
-    )
     yield compared("`ParquetPipe` against pyarrow's `iter_batches`", *_parquet_runs(), "0.9x")
-    yield "GIL held for an image of `crop224`", "", f"**{_gil_s_for_an_image() * 1e6:.0f} µs**", ""
     yield from _process_rows()
 
 

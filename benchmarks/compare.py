@@ -21,8 +21,6 @@ WORKLOADS = {
     "tabular": ("tabular", 8.0),
     "gzip": ("gzip", 3.0),
     "single": ("images", 3.0),
-    "resize112": ("images", 1.1),
-    "crop224": ("images", 1.2),
 }
 NAMES = {"tfdata": "tf.data", "dali": "DALI"}
 _SECONDS = 0.8
@@ -60,9 +58,7 @@ def _measure(workload: str, readers: list[peers.Reader], rounds: int) -> Result:
 
     runs = {reader.name: partial(reader.ask, **request) for reader in readers}
     runs["limit"] = partial(limits.bare_loop, name, usable_cores())
-    if workload in ("resize112", "crop224"):
-        runs["limit"] = partial(limits.entropy_decoding)
-    elif workload == "raw":
+    if workload == "raw":
         runs["one thread"] = partial(limits.bare_loop, name, 1)
     return Result(workload, medians(runs, rounds))
 

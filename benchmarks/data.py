@@ -1,16 +1,16 @@
 """Generates the benchmarks' data sets, once."""
 
-import io
 import itertools
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import photographs
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 import uringpipe as up
 from uringpipe.cli import main as command
@@ -22,26 +22,6 @@ SHARDS, CHECK_RECORDS_IN_SHARD = 16, 64
 LOOSE_FILES = 50_000
 
 Maker = Callable[[np.random.Generator], dict[str, Any]]
-
-
-def _photograph(rng: np.random.Generator) -> dict[str, Any]:
-    import skimage.data
-
-    name = rng.choice(
-        ["astronaut", "coffee", "chelsea", "rocket", "immunohistochemistry", "hubble_deep_field"]
-    )
-    photo = Image.fromarray(getattr(skimage.data, name)())
-    width = int(min(photo.width, photo.height * 4 / 3) * rng.uniform(0.9, 1))
-    left, top = (
-        rng.integers(photo.width - width + 1),
-        rng.integers(photo.height - width * 3 // 4 + 1),
-    )
-    box = (int(left), int(top), int(left) + width, int(top) + width * 3 // 4)
-    encoded = io.BytesIO()
-    photo.resize((500, 375), Image.Resampling.LANCZOS, box).save(
-        encoded, "JPEG", quality=96, subsampling=0
-    )
-    return {"image": encoded.getvalue(), "label": rng.integers(1000)}
 
 
 def _array(rng: np.random.Generator) -> dict[str, Any]:
@@ -60,7 +40,9 @@ def _row(rng: np.random.Generator) -> dict[str, Any]:
 
 # For each: what makes a record, how many different ones there are, and the records in a shard.
 SETS: dict[str, tuple[Maker, int, int]] = {
-    "images": (_photograph, 127, 512),
+    "images": (partial(photographs.usual, quality=96, subsampling="4:4:4"), 127, 512),
+    "images85": (partial(photographs.usual, quality=85, subsampling="4:2:0"), 127, 512),
+    "held_out": (photographs.held_out, 251, 512),
     "arrays": (_array, 1021, 4096),
     "tokens": (_tokens, 4093, 16384),
     "gzip": (_tokens, 4093, 8192),
@@ -69,13 +51,13 @@ SETS: dict[str, tuple[Maker, int, int]] = {
 
 
 def _once(name: str, write: Callable[[Path], None]) -> Path:
-    folder, partial = FOLDER / name, FOLDER / f"{name}.partial"
+    folder, unfinished = FOLDER / name, FOLDER / f"{name}.partial"
     if not folder.exists():
         print(f"Generating {name}", flush=True)
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        write(partial)
-        partial.rename(folder)
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        write(unfinished)
+        unfinished.rename(folder)
     return folder
 
 

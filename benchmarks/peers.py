@@ -18,8 +18,9 @@ PACKAGES = {
     "tfdata": ["tensorflow-cpu"],
     "dali": ["nvidia-dali-cuda120", "numpy"],
     "dareblopy": ["dareblopy", "numpy"],
-    "tfrecord": [_TORCH, "tfrecord", "opencv-python-headless", "albumentations<2.1"],
+    "tfrecord": [_TORCH, "tfrecord"],
     "torchdata": [_TORCH, "torchdata==0.9.0", "protobuf==3.20.3", "opencv-python-headless"],
+    "torchvision": ["torch==2.14.1", "torchvision==0.29.1", "tfrecord"],
 }
 
 

@@ -9,6 +9,7 @@ import behaviour
 import chart
 import compare
 import data
+import images
 import loaders
 import peers
 import random_access
@@ -18,7 +19,7 @@ import streams
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "loaders", "warm", "cold", "map", "streams")
+PARTS = (*compare.WORKLOADS, "decoding", "loaders", "warm", "cold", "map", "streams")
 
 
 def main() -> None:
@@ -37,6 +38,7 @@ def main() -> None:
     if arguments.install:
         compares = any(part in compare.WORKLOADS for part in parts)
         peers.install(peers.PACKAGES if compares else loaders.PEERS if "loaders" in parts else ())
+        peers.install(images.PEERS if "decoding" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
     print(
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
@@ -46,6 +48,8 @@ def main() -> None:
         results = compare.run(workloads, arguments.rounds)
         if arguments.chart:
             chart.draw(results, arguments.chart)
+    if "decoding" in parts:
+        images.run(arguments.rounds)
     if "loaders" in parts:
         loaders.run(arguments.rounds)
     if "warm" in parts:

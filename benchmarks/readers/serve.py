@@ -23,8 +23,8 @@ WARM_UP_S = 0.7
 CORES = len(os.sched_getaffinity(0))
 FLOAT_KEYS = [f"float_{i}" for i in range(13)]
 INT_KEYS = [f"int_{i}" for i in range(27)]
-DECODED = {"resize112": 112, "crop224": 224}
-ALL_WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single", *DECODED]
+DECODED = {"resize112": 112, "crop224": 224, "validation": 224}
+ALL_WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single"]
 
 
 def columns(workload: str) -> dict[str, tuple[str, tuple[int, ...]]]:

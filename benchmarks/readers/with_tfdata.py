@@ -7,7 +7,7 @@ import tensorflow as tf
 from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, columns
 
 VERSION = tf.__version__
-WORKLOADS = ALL_WORKLOADS
+WORKLOADS = [*ALL_WORKLOADS, "resize112", "crop224"]
 
 _AUTO = tf.data.AUTOTUNE
 _DTYPES = {"bytes": tf.string, "uint8": tf.string, "int": tf.int64, "float": tf.float32}

@@ -1,12 +1,10 @@
-"""The `tfrecord` package, which checks no CRCs. Images go through OpenCV and albumentations."""
+"""The `tfrecord` package, which checks no CRCs."""
 
 from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import albumentations
-import cv2
 import numpy as np
 from python_loaders import loader_variants
 from serve import ALL_WORKLOADS, columns
@@ -16,31 +14,16 @@ VERSION = version("tfrecord")
 WORKLOADS = ALL_WORKLOADS
 
 _TYPES = {"bytes": "byte", "uint8": "byte", "int": "int", "float": "float"}
-_DECODING = {
-    "resize112": (cv2.IMREAD_REDUCED_COLOR_2, [albumentations.Resize(112, 112)]),
-    "crop224": (
-        cv2.IMREAD_COLOR,
-        [albumentations.RandomResizedCrop((224, 224)), albumentations.HorizontalFlip()],
-    ),
-}
 
 
 def _read(workload: str, files: list[str]) -> Iterator[Any]:
-    cv2.setNumThreads(1)
     description = {key: _TYPES[kind] for key, (kind, _) in columns(workload).items()}
-    flags, steps = _DECODING.get(workload, (0, []))
-    augment = albumentations.Compose(steps)
     for path in files:
         for record in tfrecord_loader(
             path, None, description, compression_type="gzip" if workload == "gzip" else None
         ):
             if workload == "arrays":
                 record["image"] = np.frombuffer(record["image"], np.uint8).reshape(3, 64, 64)
-            elif steps:
-                image = augment(
-                    image=cv2.imdecode(np.frombuffer(record["image"], np.uint8), flags)
-                )["image"]
-                record["image"] = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
             yield record
 
 

@@ -4,17 +4,18 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from serve import ALL_WORKLOADS, BATCH_SIZE, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, DECODED, columns
 
 import uringpipe as up
 
 VERSION = version("uringpipe")
-WORKLOADS = ALL_WORKLOADS
+WORKLOADS = [*ALL_WORKLOADS, *DECODED]
 
 _DTYPES: dict[str, Any] = {"bytes": bytes, "int": torch.int64, "float": torch.float32}
 _IMAGES = {
     "resize112": up.ImageFeature((112, 112)),
     "crop224": up.ImageFeature((224, 224), crop="random_resized", flip=True),
+    "validation": up.ImageFeature((224, 224), resize=256, crop="center", antialias=True),
 }
 
 

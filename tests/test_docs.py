@@ -61,7 +61,14 @@ def test_code(page, workplace):
 def test_commands(workplace):
     text = "".join(blocks(ROOT / "docs/commands.md", "sh"))
     commands = [shlex.split(line, comments=True) for line in text.splitlines()]
-    assert {command[1] for command in commands} == {"probe", "inspect", "verify", "index", "pack"}
+    assert {command[1] for command in commands} == {
+        "probe",
+        "inspect",
+        "verify",
+        "index",
+        "pack",
+        "reshard",
+    }
     for name, *arguments in commands:
         subprocess.run(
             [Path(sys.executable).with_name(name), *arguments], cwd=workplace, check=True

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from uringpipe.cli import index, inspect, pack, probe, verify
+from uringpipe.cli import index, inspect, pack, probe, reshard, verify
 from uringpipe.cli.output import BAD_DATA, BAD_USAGE
 from uringpipe.cli.storage_options import add_storage_options
 from uringpipe.errors import (
@@ -20,7 +20,14 @@ from uringpipe.errors import (
 )
 from uringpipe.storage.remote import default_options
 
-_COMMANDS = {"probe": probe, "inspect": inspect, "verify": verify, "index": index, "pack": pack}
+_COMMANDS = {
+    "probe": probe,
+    "inspect": inspect,
+    "verify": verify,
+    "index": index,
+    "pack": pack,
+    "reshard": reshard,
+}
 _USAGE_ERRORS = (UringpipeError, ValueError, OSError, ModuleNotFoundError)
 _INTERRUPTED = 130
 

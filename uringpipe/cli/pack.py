@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -132,14 +131,8 @@ def _left_out(paths: list[str], noun: str, why: str = "") -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    store, folder, out = FsspecStore(), arguments.folder, arguments.out
-    if is_url(out):
-        store.require_driver(out)
-        staging.check_empty_at(store, out)
-        stage = partial(staging.staged_at, store, out)
-    else:
-        staging.check_empty(Path(out))
-        stage, out = partial(staging.staged, Path(out)), str(Path(out))
+    store, folder = FsspecStore(), arguments.folder
+    out, stage = staging.prepare(store, arguments.out)
     with store.at_one_moment():
         if is_url(folder):
             found = _find_remote_images(store, folder)

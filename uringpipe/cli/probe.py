@@ -16,6 +16,7 @@ from uringpipe.cli.probing import plot
 from uringpipe.cli.probing.bottleneck import Diagnosis, Setting, diagnose, why_too_small
 from uringpipe.cli.probing.images import decoding_lines
 from uringpipe.cli.probing.measure import Measurement, evict, measure
+from uringpipe.cli.probing.mixing import measure_mixing
 from uringpipe.cli.probing.sample import write_sample
 from uringpipe.cli.survey import Survey
 from uringpipe.distributed.cores import usable_cores
@@ -76,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="window",
         metavar="global",
-        help="shuffle in a window, or globally",
+        help="shuffle in a window, or globally, and report how well that mixes",
     )
     add("--direct", action="store_true", help="read with O_DIRECT")
     add("--cold", action="store_true", help="evict the files from the page cache before each pass")
@@ -170,6 +171,7 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
     sweep = {
         depth: probe.read(f"depth {depth}", queue_depth=depth) for depth in arguments.sweep or ()
     }
+    mixing = measure_mixing(probe.paths, probe.options, _STAGE_S) if arguments.shuffle else None
     random_reads = arguments.shuffle == "global"
     setting = Setting(
         usable_cores(), arguments.workers, arguments.direct, random_reads, code["inflate"]
@@ -180,6 +182,8 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
     lines = _summary(stages, diagnosis, code)
     if "decode" in stages:
         lines += ["", *decoding_lines(stages["decode"].jpegs, arguments.files, probe.image_keys[0])]
+    if mixing:
+        lines += ["", *mixing.lines()]
     if too_small:
         lines += [
             "",
@@ -204,6 +208,7 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
         "stages": {name: stage.report() for name, stage in stages.items()},
         "bottleneck": asdict(diagnosis) if diagnosis else None,
         "too_small": too_small,
+        "mixing": asdict(mixing) if mixing else None,
         "sweep": sweep_report,
     }
     return Outcome(report, lines)

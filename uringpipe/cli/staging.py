@@ -13,14 +13,15 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from uringpipe.cli.output import progress
 from uringpipe.errors import printable
 from uringpipe.storage.output import written
-from uringpipe.storage.paths import name_in_folder, path_in
+from uringpipe.storage.paths import is_url, name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore
 
 _WORKPLACE = ".uringpipe-pack"
@@ -42,10 +43,10 @@ def _take_back(out: Path) -> None:
         (out / name).unlink()
 
 
-def check_empty(out: Path) -> None:
+def _check_empty(out: Path) -> None:
     """What an interrupted run left doesn't count, nor what a new file system comes with."""
     if out.exists() and set(os.listdir(out)) - {_WORKPLACE, "lost+found", *_half_moved(out)}:
-        raise ValueError(f"{out} is not empty, and packing overwrites nothing: name another folder")
+        raise ValueError(f"{out} is not empty, and nothing is overwritten: name another folder")
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def _claimed(workplace: Path, out: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ValueError(f"another `uringpipe pack` is writing {out}") from None
+            raise ValueError(f"another `uringpipe pack` or `reshard` is writing {out}") from None
         except OSError:
             pass  # some network file systems have no locks
         try:
@@ -82,28 +83,28 @@ def _move_in(draft: Path, out: Path, first_shard: str) -> None:
 
 
 @contextmanager
-def staged(out: Path, first_shard: str) -> Iterator[Path]:
+def _staged(out: Path, first_shard: str) -> Iterator[Path]:
     """Gives a folder to write in. Its files go to `out` if the block ends without an exception."""
     out = out.resolve()
     existed = out.exists()
     beside = out.parent / f"{_WORKPLACE}-{zlib.crc32(os.fsencode(out.name)):08x}"
     workplace = out / _WORKPLACE if existed else beside
     with _claimed(workplace, out):
-        check_empty(out)
+        _check_empty(out)
         _take_back(out)
         draft = workplace / "files"
         with suppress(FileNotFoundError):
             shutil.rmtree(draft)
         draft.mkdir()
         yield draft
-        check_empty(out)
+        _check_empty(out)
         if out.exists():
             _move_in(draft, out, first_shard)
         else:
             os.replace(draft, out)
 
 
-def check_empty_at(store: FsspecStore, url: str) -> set[str]:
+def _check_empty_at(store: FsspecStore, url: str) -> set[str]:
     """Returns the names that an interrupted run left, which must all be written over."""
     there = {
         name_in_folder(path.rstrip("/")): path for path in store.siblings(path_in(url, "any")) or ()
@@ -116,18 +117,18 @@ def check_empty_at(store: FsspecStore, url: str) -> set[str]:
                 left = {name, *os.fsdecode(text[len(_PLACEHOLDER) :]).splitlines()}
     if set(there) - left:
         raise ValueError(
-            f"{printable(url)} is not empty, and packing overwrites nothing: name another folder"
+            f"{printable(url)} is not empty, and nothing is overwritten: name another folder"
         )
     return set(there)
 
 
 @contextmanager
-def staged_at(store: FsspecStore, url: str, first_shard: str) -> Iterator[Path]:
-    """As `staged`, for a URL."""
+def _staged_at(store: FsspecStore, url: str, first_shard: str) -> Iterator[Path]:
+    """As `_staged`, for a URL."""
     with tempfile.TemporaryDirectory(prefix="uringpipe-") as draft:
         yield Path(draft)
         rest = sorted(set(os.listdir(draft)) - {first_shard})
-        if stray := check_empty_at(store, url) - {first_shard, *rest}:
+        if stray := _check_empty_at(store, url) - {first_shard, *rest}:
             raise ValueError(
                 f"{printable(url)} holds {min(stray)} from an interrupted run with other "
                 "arguments: empty that folder, or name another"
@@ -138,3 +139,15 @@ def staged_at(store: FsspecStore, url: str, first_shard: str) -> Iterator[Path]:
             for name in (*rest, first_shard):
                 store.upload(os.path.join(draft, name), path_in(url, name))
                 bar.update()
+
+
+def prepare(
+    store: FsspecStore, out: str
+) -> tuple[str, Callable[[str], AbstractContextManager[Path]]]:
+    """Checks that `out` is free. Returns its name, and what stages it, given the first shard."""
+    if is_url(out):
+        store.require_driver(out)
+        _check_empty_at(store, out)
+        return out, partial(_staged_at, store, out)
+    _check_empty(Path(out))
+    return str(Path(out)), partial(_staged, Path(out))

@@ -1,0 +1,134 @@
+"""Copy records into a new set of shards of equal length, in order or truly shuffled.
+
+Shuffling takes bounded memory for any size of data, and room for one uncompressed copy beside the
+output. The output comes with a portable index, and appears only when it is complete.
+"""
+
+import argparse
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from uringpipe import arguments as checks
+from uringpipe.arrays import offsets_of
+from uringpipe.cli import staging
+from uringpipe.cli.buckets import Buckets, Keyed
+from uringpipe.cli.output import FILES_HELP, Outcome, counted, positive, progress, size
+from uringpipe.columns import BytesColumn
+from uringpipe.engine.library import CODECS
+from uringpipe.errors import printable
+from uringpipe.index import portable
+from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.plan.keys import Draw, hashed
+from uringpipe.storage.paths import path_in
+from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.snapshot import Snapshot
+from uringpipe.writer import RecordWriter
+
+_FRAMING_BYTES = 16
+_GROUP_BYTES = 4 << 20
+_CHANNEL_BYTES = 32 << 20
+_SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib"}
+# Buckets are planned for this many times the files' size, in case they are compressed.
+_INFLATION = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILES", help=FILES_HELP)
+    add("out", metavar="OUT", help="a new or empty folder for the shards")
+    add(
+        "--shards", type=positive, metavar="N", help="files to write (default: as many as are read)"
+    )
+    add("--shuffle", action="store_true", help="put the records in a uniformly random order")
+    add("--seed", type=int, metavar="S", help="for the shuffle (default: 0)")
+    add(
+        "--compression",
+        type=str.lower,
+        choices=("none", "gzip", "zlib"),
+        default="none",
+        help="of the shards (default: none)",
+    )
+
+
+def _groups(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
+    group, weight = [], 0
+    for payload in payloads:
+        group.append(payload)
+        if (weight := weight + len(payload) + 64) >= _GROUP_BYTES:
+            yield group
+            group, weight = [], 0
+    yield group
+
+
+def _keyed(pipe: RecordPipe, seed: int) -> Iterator[Keyed]:
+    """Hashing is one-to-one in its last part, so no two records get the same key."""
+    count = 0
+    with progress("Dealing", None, " records") as bar:
+        for group in _groups(pipe):
+            keys = hashed(seed, Draw.ORDER, np.arange(count, count := count + len(group)))
+            yield Keyed(keys, np.fromiter(map(len, group), np.int64, len(group)), b"".join(group))
+            bar.update(len(group))
+
+
+def _write_shards(
+    payloads: Iterator[bytes | memoryview], total: int, paths: list[Path], compression: str | None
+) -> Iterator[tuple[str, portable.Row, bytes]]:
+    """Writes each shard, and yields its entry for the portable index."""
+    with progress("Writing", total, " records") as bar:
+        for number, path in enumerate(paths):
+            lengths = array("q")
+            with RecordWriter(path, compression) as writer:
+                for payload in islice(payloads, len(range(number, total, len(paths)))):
+                    writer.write(payload)
+                    lengths.append(len(payload) + _FRAMING_BYTES)
+                    bar.update()
+            written = Snapshot.take(FsspecStore(), [str(path)])
+            (crc,), offsets = portable.ends_crcs(written, [0]), offsets_of(np.asarray(lengths))
+            row = portable.Row(
+                int(written.sizes[0]), crc, CODECS[compression], len(lengths), 0, 0, 0
+            )
+            yield path.name, row, b"" if compression else portable.encode_block(offsets[:-1])
+        if bar.n != total or next(payloads, None) is not None:
+            raise OSError("the files changed while they were being read")
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.seed is not None and not arguments.shuffle:
+        raise ValueError("--seed is for the shuffle: add --shuffle")
+    seed, compression = checks.seed(arguments.seed or 0), arguments.compression
+    compression = None if compression == "none" else compression
+    pipe = RecordPipe(arguments.files, shard=False, channel_bytes=_CHANNEL_BYTES)
+    sizes = pipe._look().snapshot.sizes
+    count = arguments.shards or len(sizes)
+    names = [f"data-{i:05d}-of-{count:05d}.tfrecord{_SUFFIXES[compression]}" for i in range(count)]
+    out, stage = staging.prepare(FsspecStore(), arguments.out)
+
+    with stage(names[0]) as draft, tempfile.TemporaryDirectory(dir=draft) as scratch:
+        payloads: Iterator[bytes | memoryview]
+        if arguments.shuffle:
+            buckets = Buckets(Path(scratch, "bucket"), _INFLATION * int(sizes.sum()))
+            total = buckets.fill(_keyed(pipe, seed))
+            payloads = chain.from_iterable(map(BytesColumn._views, buckets.drain()))
+        else:
+            total, payloads = len(pipe), iter(pipe)
+        paths = [draft / name for name in names]
+        with (draft / portable.NAME).open("wb") as index:
+            portable.write(index, _write_shards(payloads, total, paths, compression))
+        total_bytes = sum(path.stat().st_size for path in paths)
+
+    lines = [
+        f"{'Shuffled' if arguments.shuffle else 'Copied'} {counted(total, 'record')} into "
+        f"{counted(count, 'shard')} ({size(total_bytes)}) in {printable(out)}."
+    ]
+    report = {
+        "records": total,
+        "bytes": total_bytes,
+        "shards": [path_in(out, name) for name in names],
+        "portable": path_in(out, portable.NAME),
+    }
+    return Outcome(report, lines)

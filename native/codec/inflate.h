@@ -24,6 +24,27 @@ void up_inflater_reset(up_inflater *inflater);
 up_fault_code up_inflater_run(up_inflater *inflater, up_span *input, uint8_t *out, size_t capacity,
                               size_t *produced);
 
+/* Makes a new inflater start at an entry point, and so take the file's bytes from its `offset`. It
+ * still checks the next trailer. False when memory is short. */
+bool up_inflater_enter(up_inflater *inflater, const up_inflate_entry *entry,
+                       const uint8_t *dictionary);
+
+typedef struct {
+    uint64_t offset; /* in the file, of the next byte to take */
+    uint64_t inflated;
+    uint32_t checksum; /* of the member that gave the last byte, as far as that byte */
+} up_inflate_place;
+
+up_inflate_place up_inflater_tell(const up_inflater *inflater);
+
+/* Has the next runs note the start of a deflate block. False when memory is short. */
+bool up_inflater_find_block(up_inflater *inflater);
+
+/* If they have, sets the entry's fields up to `checksum`, and its dictionary, which is valid until
+ * the next search. */
+bool up_inflater_found_block(const up_inflater *inflater, up_inflate_entry *entry,
+                             up_span *dictionary);
+
 /* Whether the file may end here. */
 up_fault_code up_inflater_finish(const up_inflater *inflater);
 

@@ -82,6 +82,8 @@ static inline void end_damage(up_framer *framer, up_records *out) {
 static inline void emit_record(up_framer *framer, up_buffer *buffer, const uint8_t *payload,
                                uint64_t size, up_records *out) {
     end_damage(framer, out);
+    if (framer->stop && framer->next.offset >= framer->stop)
+        return;
     up_record record = framer->next;
     record.size = size;
     if (!framer->places_only) {

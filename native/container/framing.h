@@ -19,6 +19,7 @@ typedef struct {
     uint64_t skip;        /* records still to pass over */
     uint64_t remaining;   /* records still to deliver; UINT64_MAX for all */
     const uint8_t *picks; /* NULL, or the numbers of those records, as in up_extent */
+    uint64_t stop;        /* if not 0, sound records from this offset on are another extent's */
     bool places_only;
     bool measures_damage; /* report damage only once its end is found, with `lost_bytes` */
 

@@ -6,18 +6,32 @@ static bool is_compressed(uint32_t codec) {
     return codec == UP_CODEC_GZIP || codec == UP_CODEC_ZLIB;
 }
 
-up_stream *up_stream_new(const up_extent *extent, const char *path, const up_config *config,
+static const uint8_t *fed_at(const char *fed, uint64_t offset) {
+    return offset ? (const uint8_t *)fed + offset : NULL;
+}
+
+static up_inflate_entry load_entry(const uint8_t *bytes) {
+    up_inflate_entry entry = {0};
+    if (bytes)
+        memcpy(&entry, bytes, sizeof entry);
+    return entry;
+}
+
+up_stream *up_stream_new(const up_extent *extent, const char *fed, const up_config *config,
                          up_pool *pool) {
     up_stream *stream = malloc(sizeof *stream);
     if (!stream)
         return NULL;
     *stream = (up_stream){
         .extent = *extent,
-        .path = path,
+        .path = fed + extent->path,
         .read_offset = extent->offset,
         .hop_bytes = UP_DIRECT_ALIGNMENT,
         .sized = extent->container != UP_CONTAINER_WHOLE,
         .compressed = is_compressed(extent->codec),
+        .finder = {.interval_bytes = config->scan ? config->entry_interval_bytes : 0},
+        .from_entry = fed_at(fed, extent->from_entry),
+        .to_entry = fed_at(fed, extent->to_entry),
         .framer = {.pool = pool,
                    .next = {.file = extent->file,
                             .offset = extent->offset,
@@ -29,6 +43,8 @@ up_stream *up_stream_new(const up_extent *extent, const char *path, const up_con
                    .max_record_bytes = config->max_record_bytes,
                    .skip = extent->skip,
                    .remaining = (uint64_t)extent->count,
+                   .picks = fed_at(fed, extent->picks),
+                   .stop = load_entry(fed_at(fed, extent->to_entry)).record_offset,
                    .places_only = config->scan,
                    .measures_damage = config->skip_faults},
     };
@@ -100,28 +116,68 @@ static up_buffer *trim(up_buffer *buffer, size_t size, up_pool *pool) {
     return smaller;
 }
 
-static up_stream_progress inflate_step(up_stream *stream, up_chunk *chunk, up_records *out) {
+static bool begin_inflating(up_stream *stream) {
+    if (!(stream->inflater = up_inflater_new(stream->extent.codec)))
+        return false;
+    if (!stream->from_entry)
+        return true;
+    up_inflate_entry entry = load_entry(stream->from_entry);
+    up_framer_enter(&stream->framer, &entry);
+    return up_inflater_enter(stream->inflater, &entry, stream->from_entry + sizeof entry);
+}
+
+/* No extent inflates such a file from its start to its trailer. So if payloads' CRCs are not
+ * checked, each goes on to the next entry point, and compares its checksum with the scan's. */
+static bool compares_checksum(const up_stream *stream, const up_config *config) {
+    return stream->to_entry && !config->check_payloads;
+}
+
+static void compare_checksum(up_stream *stream, const up_inflate_entry *to, up_records *out) {
+    up_inflate_place place = up_inflater_tell(stream->inflater);
+    bool same = place.inflated == to->stop_inflated && place.checksum == to->stop_checksum;
+    if (!same && !stream->framer.delivered_fault)
+        up_framer_report(&stream->framer, UP_FAULT_INDEX, 0, out);
+}
+
+static size_t step_bytes(up_stream *stream, const up_inflate_entry *to) {
+    if (!stream->to_entry)
+        return up_entry_finder_prepare(&stream->finder, stream->inflater, &stream->framer,
+                                       UP_INFLATE_STEP_BYTES);
+    return up_min(UP_INFLATE_STEP_BYTES,
+                  to->stop_inflated - up_inflater_tell(stream->inflater).inflated);
+}
+
+static up_stream_progress inflate_step(up_stream *stream, up_chunk *chunk, const up_config *config,
+                                       up_records *out) {
     up_framer *framer = &stream->framer;
-    if (!stream->inflater)
-        stream->inflater = up_inflater_new(stream->extent.codec);
-    up_buffer *buffer =
-        stream->inflater ? up_buffer_new(framer->pool, UP_INFLATE_STEP_BYTES) : NULL;
+    if (!stream->inflater && !begin_inflating(stream))
+        return (up_stream_progress){.out_of_memory = true};
+    up_inflate_entry to = load_entry(stream->to_entry);
+    size_t room = step_bytes(stream, &to), size;
+    up_buffer *buffer = up_buffer_new(framer->pool, room);
     if (!buffer)
         return (up_stream_progress){.out_of_memory = true};
-    size_t size;
-    up_fault_code fault = up_inflater_run(stream->inflater, &chunk->unread, buffer->data,
-                                          UP_INFLATE_STEP_BYTES, &size);
+    up_fault_code fault =
+        up_inflater_run(stream->inflater, &chunk->unread, buffer->data, room, &size);
     buffer = trim(buffer, size, framer->pool);
     up_framer_push(framer, buffer, buffer->data, size, out);
     up_buffer_release(buffer);
+    if (!fault)
+        up_entry_finder_collect(&stream->finder, stream->inflater, framer, out);
 
-    up_stream_progress progress = {.chunk_used_up =
-                                       chunk->unread.size == 0 && size < UP_INFLATE_STEP_BYTES,
-                                   .out_of_memory = fault == UP_FAULT_MEMORY};
-    progress.ended = fault || (progress.chunk_used_up && chunk->last) ||
-                     (!framer->remaining && stops_at_count(stream));
-    if (progress.ended && !progress.out_of_memory)
-        end_stream(stream, fault ? fault : up_inflater_finish(stream->inflater), out);
+    up_stream_progress progress = {.chunk_used_up = chunk->unread.size == 0 && size < room,
+                                   .out_of_memory = fault == UP_FAULT_MEMORY,
+                                   .inflated_bytes = size};
+    bool compares = compares_checksum(stream, config);
+    bool arrived =
+        stream->to_entry && up_inflater_tell(stream->inflater).inflated == to.stop_inflated;
+    progress.ended = fault || arrived || (progress.chunk_used_up && chunk->last) ||
+                     (!framer->remaining && stops_at_count(stream) && !compares);
+    if (progress.ended && !progress.out_of_memory) {
+        end_stream(stream, fault || arrived ? fault : up_inflater_finish(stream->inflater), out);
+        if (compares)
+            compare_checksum(stream, &to, out);
+    }
     if (progress.ended) {
         up_inflater_free(stream->inflater);
         stream->inflater = NULL;
@@ -164,7 +220,7 @@ up_stream_progress up_stream_advance(up_stream *stream, up_chunk *chunk, const u
         record.size = chunk->unread.size;
         progress.out_of_memory = !up_records_add(out, framer->pool, &record);
     } else if (stream->compressed) {
-        progress = inflate_step(stream, chunk, out);
+        progress = inflate_step(stream, chunk, config, out);
     } else if (up_stream_hops(stream, config)) {
         progress.ended = !up_framer_hop(framer, chunk->unread.data, chunk->unread.size, out);
     } else {

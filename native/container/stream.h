@@ -2,8 +2,7 @@
 #ifndef UP_STREAM_H
 #define UP_STREAM_H
 
-#include "codec/inflate.h"
-#include "container/framing.h"
+#include "container/entering.h"
 
 typedef struct up_chunk {
     up_buffer *buffer;
@@ -50,6 +49,8 @@ typedef struct up_stream {
     /* The framing thread's, while `busy`. */
     up_framer framer;
     up_inflater *inflater;
+    up_entry_finder finder;
+    const uint8_t *from_entry, *to_entry; /* NULL, or as in up_extent, and so unaligned */
 } up_stream;
 
 /* Inflated bytes made in one step: few enough to be framed and checked while in cache. */
@@ -59,9 +60,11 @@ typedef struct {
     bool chunk_used_up;
     bool ended;
     bool out_of_memory;
+    uint64_t inflated_bytes;
 } up_stream_progress;
 
-up_stream *up_stream_new(const up_extent *extent, const char *path, const up_config *config,
+/* `fed` is the bytes that came with the extent, which must outlive the stream. */
+up_stream *up_stream_new(const up_extent *extent, const char *fed, const up_config *config,
                          up_pool *pool);
 void up_stream_free(up_stream *stream);
 void up_chunk_free(up_chunk *chunk);

@@ -23,7 +23,7 @@ U = TypeVar("U")
 _LANES = 32
 _BLOCKS_IN_WINDOW = 512
 _LEAST_BLOCKS_FOR_A_RANK = 1024
-_BOOKKEEPING_BYTES = 56
+BOOKKEEPING_BYTES = 56
 # A subset's window is sized by this many of its records.
 _MEASURED_RECORDS = 256
 # A pass warns if it must read more bytes than this, and more than this many times the data set.
@@ -89,7 +89,7 @@ def _plan_windows(
 ) -> Plan[Runs]:
     """Windows are of equal length, so that a resumed pass can start at the one that it was in."""
     assignment = request.assign(total, windowed=True)
-    fitting = max(1, int(request.half_window_bytes / (record_bytes + _BOOKKEEPING_BYTES)))
+    fitting = max(1, int(request.half_window_bytes / (record_bytes + BOOKKEEPING_BYTES)))
     count = max(1, -(-assignment.length // fitting))
     size = max(1, -(-assignment.length // count))
     first, skip = divmod(assignment.done, size)

@@ -1,0 +1,162 @@
+"""Keeps the entry points into compressed files, in a cache file for each.
+
+docs/architecture.md describes its format.
+"""
+
+import hashlib
+import os
+import secrets
+import struct
+import zlib
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uringpipe.arrays import offsets_of
+from uringpipe.engine.extents import DICTIONARY_BYTES, INFLATE_ENTRY
+from uringpipe.engine.library import COMPRESSIONS
+from uringpipe.storage.network.copies import cache_folder
+from uringpipe.storage.snapshot import Snapshot
+
+VERSION = 1
+# The inflated bytes between two entry points. A dictionary is 0.8% of that.
+INTERVAL_BYTES = 4 << 20
+
+_MAGIC = b"UPINFLAT"
+_HEADER = struct.Struct("<8sIIqqqI")  # magic, version, codec, size, time, rows, and their CRC
+_HEADER_BYTES = _HEADER.size + 4
+_ROW = np.dtype([("entry", INFLATE_ENTRY), ("dictionary_crc", "<i8")])
+
+
+def least_file_bytes() -> int:
+    """A smaller file is soon inflated from its start, and gets no cache file."""
+    return INTERVAL_BYTES // 64
+
+
+def folder() -> str:
+    return os.path.join(cache_folder(), "inflating")
+
+
+def is_writable() -> bool:
+    with suppress(OSError):
+        os.makedirs(folder(), exist_ok=True)
+    return os.access(folder(), os.W_OK)
+
+
+class Table:
+    """One file's entry points. Their dictionaries stay on disk until they are asked for."""
+
+    def __init__(self, path: str, codec: int, rows: NDArray[Any]) -> None:
+        self._path, self.codec, self._crcs = path, codec, rows["dictionary_crc"]
+        self.entries = rows["entry"]
+        self.records = self.entries["record"].copy()
+        sizes = np.minimum(self.entries["member_bytes"], DICTIONARY_BYTES)
+        self._edges = _HEADER_BYTES + offsets_of(sizes)
+
+    def dictionary(self, number: int) -> bytes | None:
+        """None if it is damaged or gone. The cache file is then removed, to be made again."""
+        start, stop = self._edges[number : number + 2].tolist()
+        with suppress(OSError):
+            with open(self._path, "rb", 0) as file:
+                data = os.pread(file.fileno(), stop - start, start)
+            if len(data) == stop - start and zlib.crc32(data) == self._crcs[number]:
+                return data
+            os.unlink(self._path)
+        return None
+
+
+class InflateCache:
+    """The cache files of a data set that is read with one setting of `compression`."""
+
+    def __init__(self, snapshot: Snapshot, compression: str | None) -> None:
+        self.snapshot, self._compression = snapshot, compression
+
+    def path(self, file: int) -> str:
+        name = f"{self.snapshot.store.real_name(self.snapshot.paths[file])}\0{self._compression}"
+        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+        return os.path.join(folder(), f"{digest}.v{VERSION}.inflate")
+
+    def header(self, file: int, codec: int, count: int, crc: int) -> bytes:
+        fields = _HEADER.pack(_MAGIC, VERSION, codec, *self.snapshot.status(file), count, crc)
+        return fields + struct.pack("<I", zlib.crc32(fields))
+
+    def _read_header(self, file: int, stored: BinaryIO) -> tuple[int, int, int]:
+        header = stored.read(_HEADER_BYTES)
+        _, _, codec, _, _, count, crc = _HEADER.unpack_from(header)
+        fits = 0 <= count * _ROW.itemsize <= os.fstat(stored.fileno()).st_size - _HEADER_BYTES
+        if header != self.header(file, codec, count, crc) or codec not in COMPRESSIONS or not fits:
+            raise ValueError("stale or damaged")
+        return codec, count, crc
+
+    def lacks(self, file: int) -> bool:
+        """Whether a scan of this compressed file would add to the cache."""
+        if self.snapshot.sizes[file] < least_file_bytes():
+            return False
+        with suppress(OSError, ValueError, struct.error), open(self.path(file), "rb", 0) as stored:
+            self._read_header(file, stored)
+            return False
+        return True
+
+    def load(self, file: int) -> Table | None:
+        """None if the cache file is missing, stale or damaged."""
+        path = self.path(file)
+        with suppress(OSError, ValueError, struct.error), open(path, "rb") as stored:
+            codec, count, crc = self._read_header(file, stored)
+            stored.seek(-count * _ROW.itemsize, os.SEEK_END)
+            data = stored.read()
+            if zlib.crc32(data) == crc and (np.frombuffer(data, "<i8") >= 0).all():
+                return Table(path, codec, np.frombuffer(data, _ROW))
+            os.unlink(path)
+        return None
+
+
+class Recorder:
+    """Writes what a scan finds as it comes, since it grows with the files."""
+
+    def __init__(self, cache: InflateCache) -> None:
+        self._cache = cache
+        self._token = secrets.token_hex(8)
+        self._begun: dict[int, tuple[str, bytearray]] = {}  # each file's temporary, and its rows
+        self._failed: set[int] = set()
+
+    def _is_wanted(self, file: int) -> bool:
+        return file not in self._failed and self._cache.snapshot.sizes[file] >= least_file_bytes()
+
+    def _append(self, file: int, data: bytes | bytearray) -> None:
+        if file not in self._begun:
+            self._begun[file] = f"{self._cache.path(file)}.{self._token}.{file}.tmp", bytearray()
+            os.makedirs(folder(), exist_ok=True)
+            with open(self._begun[file][0], "xb") as out:
+                out.write(bytes(_HEADER_BYTES))
+        with open(self._begun[file][0], "r+b") as out:
+            out.seek(0, os.SEEK_END)
+            out.write(data)
+
+    def add(self, file: int, entry: bytes, dictionary: bytes) -> None:
+        if not self._is_wanted(file):
+            return
+        try:
+            self._append(file, dictionary)
+            self._begun[file][1].extend(entry + struct.pack("<q", zlib.crc32(dictionary)))
+        except OSError:
+            self._failed.add(file)
+
+    def finish(self, file: int, codec: int) -> None:
+        """A file with no entry points gets a cache file too, which says that it was scanned."""
+        if codec not in COMPRESSIONS or not self._is_wanted(file):
+            return
+        with suppress(OSError):
+            rows = self._begun[file][1] if file in self._begun else b""
+            self._append(file, rows)
+            header = self._cache.header(file, codec, len(rows) // _ROW.itemsize, zlib.crc32(rows))
+            with open(self._begun[file][0], "r+b") as out:
+                out.write(header)
+            os.replace(self._begun[file][0], self._cache.path(file))
+            del self._begun[file]
+
+    def close(self) -> None:
+        for temporary, _ in self._begun.values():
+            with suppress(OSError):
+                os.unlink(temporary)

@@ -20,8 +20,7 @@ size_t up_entry_finder_prepare(up_entry_finder *finder, up_inflater *inflater,
     return up_min(up_min(step_bytes, SEARCH_STEP_BYTES), finder->interval_bytes);
 }
 
-/* Then no damage is pending, and a few numbers are all that the framer knows. */
-static bool follows_sound_record(const up_framer *framer, const up_records *out) {
+bool up_framer_follows_sound_record(const up_framer *framer, const up_records *out) {
     size_t count = up_records_count(out);
     const up_record *last = count ? &up_records_items(out)[count - 1] : NULL;
     return last && !last->fault &&
@@ -33,7 +32,7 @@ void up_entry_finder_collect(up_entry_finder *finder, const up_inflater *inflate
     up_inflate_entry entry;
     up_span dictionary;
     if (!finder->searching || !up_inflater_found_block(inflater, &entry, &dictionary) ||
-        framer->next.offset < entry.inflated || !follows_sound_record(framer, out))
+        framer->next.offset < entry.inflated || !up_framer_follows_sound_record(framer, out))
         return;
     up_inflate_place now = up_inflater_tell(inflater);
     entry.record = framer->next.number;

@@ -22,6 +22,7 @@ typedef struct up_run {
     size_t taken;
     uint64_t charge;
     bool checked;
+    bool arranged; /* as its extent is */
     struct up_run *next;
 } up_run;
 

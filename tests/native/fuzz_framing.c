@@ -1,6 +1,6 @@
 /* Frames and damage, as the input directs, must give the same records however they are cut. */
 #include "check.h"
-#include "container/framing.h"
+#include "container/entering.h"
 
 /* Random bytes would never pass a CRC, so the input is a script that writes the file. */
 static size_t build(const uint8_t *script, size_t size, uint8_t *file) {
@@ -55,6 +55,33 @@ static void check_picks(up_framer framer, const uint8_t *file, size_t size, cons
     free(picks);
 }
 
+/* A framer that takes over after a sound record must find what the first would have. */
+static void check_entering(up_framer framer, const uint8_t *file, size_t size,
+                           const up_records *all, uint8_t place) {
+    size_t pushed = size * place / 256;
+    up_framer scan = framer;
+    up_records before = {0};
+    up_buffer *buffer = up_buffer_new(framer.pool, pushed);
+    up_framer_push(&scan, buffer, memcpy(buffer->data, file, pushed), pushed, &before);
+    up_buffer_release(buffer);
+    if (up_framer_follows_sound_record(&scan, &before)) {
+        up_inflate_entry entry = {.inflated = scan.next.offset / 2,
+                                  .record_offset = scan.next.offset,
+                                  .wasted_bytes = scan.wasted_bytes};
+        up_framer_enter(&framer, &entry);
+        up_records rest = split(framer, file + entry.inflated, size - entry.inflated, place + 1);
+        CHECK(scan.next.number + up_records_count(&rest) == up_records_count(all));
+        for (size_t i = 0; i < up_records_count(&rest); i++) {
+            const up_record *a = &up_records_items(all)[scan.next.number + i];
+            const up_record *b = &up_records_items(&rest)[i];
+            CHECK(a->offset == b->offset && a->size == b->size && a->fault == b->fault);
+        }
+        up_records_free(&rest);
+    }
+    up_records_free(&before);
+    up_framer_free(&scan);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < 2)
         return 0;
@@ -76,6 +103,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         CHECK(b->fault || !memcmp(b->data, file + b->offset + 12, b->size + 4));
     }
     check_picks(framer, file, end, &whole, data[1]);
+    check_entering(framer, file, end, &whole, data[1]);
     up_records hopped = {0};
     framer.end = end;
     CHECK(!up_framer_hop(&framer, file, end, &hopped));

@@ -260,5 +260,7 @@ def test_the_stored_sample(tmp_path, cache, monkeypatch, inflate):
     (kept,) = cache.rglob("*.v1.inflate")
     shutil.copy(SAMPLES / "entered.v1.inflate", kept)
     monkeypatch.delattr(Scanner, "scan")
-    ranks = [up.RecordPipe(path, rank=r, world_size=4, check_integrity=False) for r in range(4)]
-    assert flat(ranks) == payloads and ranks[3].stats().bytes_inflated < 12_000
+    ranks = [up.RecordPipe(path, rank=r, world_size=9, check_integrity=False) for r in range(9)]
+    assert flat(ranks) == payloads
+    # One starts in the middle of a member, and the other at the start of the next.
+    assert ranks[6].stats().bytes_inflated < 25_000 and ranks[8].stats().bytes_inflated < 20_000

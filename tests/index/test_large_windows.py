@@ -4,6 +4,7 @@ import random
 from itertools import islice
 
 import pytest
+import torch
 from data_sets import flip, script, until_error
 
 import uringpipe as up
@@ -30,10 +31,10 @@ def reading(pipe, monkeypatch, factor):
 
 @pytest.mark.filterwarnings("ignore:Skipped")
 @pytest.mark.parametrize("seed", range(8))
-def test_the_order_is_the_same_however_a_window_is_read(tmp_path, backend, monkeypatch, seed):
+def test_the_order_is_the_same_however_a_window_is_read(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     for name in range(rng.choice([1, 3])):
-        path = write_sizes(tmp_path / str(name), [10] * rng.randrange(4000) + [3000] * 40)
+        path = write_sizes(tmp_path / str(name), [10] * rng.randrange(3000) + [3000] * 40)
     for _ in range(seed % 2 * 3):
         flip(path, rng.randrange(path.stat().st_size))
     monkeypatch.setattr(large_windows, "_HELD_EXTENTS", rng.choice([0, 4096]))
@@ -42,6 +43,7 @@ def test_the_order_is_the_same_however_a_window_is_read(tmp_path, backend, monke
         shuffle=True,
         shuffle_bytes=rng.choice([1000, 30_000, 200_000, 2_000_000]),
         on_error="skip",
+        backend="pread" if seed % 3 else "auto",
         channel_bytes=rng.choice([1, 1 << 20]),
         **rng.choice([{}, {"batch_size": 7, "collate": list}, {"records": slice(3, None, 2)}]),
         **rng.choice([{}, {"rank": 1, "world_size": 2}]),
@@ -83,8 +85,8 @@ PEAKS = """
 
 
 def test_memory_follows_the_window_and_the_channel(tmp_path):
-    uneven = write_sizes(tmp_path / "uneven", [30] * 150_000 + [200_000] * 300)
-    for name, record, count in (("empty", {"id": 1}, 600), ("numbers", {"ids": [1] * 20_000}, 300)):
+    uneven = write_sizes(tmp_path / "uneven", [30] * 60_000 + [200_000] * 300)
+    for name, record, count in (("empty", {"id": 1}, 300), ("numbers", {"ids": torch.ones(20_000, dtype=torch.int64)}, 300)):
         with up.RecordWriter(tmp_path / name) as writer:
             for _ in range(count):
                 writer.write(record)

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
-from uringpipe.engine.extents import DICTIONARY_BYTES, INFLATE_ENTRY
-from uringpipe.engine.library import COMPRESSIONS
+from uringpipe.engine.extents import DICTIONARY_BYTES
+from uringpipe.engine.library import COMPRESSIONS, INFLATE_ENTRY
 from uringpipe.storage.network.copies import cache_folder
 from uringpipe.storage.snapshot import Snapshot
 

@@ -69,7 +69,8 @@ void up_copy_spans(uint8_t *out, const uint8_t *data, const int64_t *starts, con
 /* How a file's bytes, once they are decompressed, divide into records. */
 typedef enum {
     UP_CONTAINER_FRAMES, /* TFRecord */
-    UP_CONTAINER_WHOLE   /* the file is one record, and its size is found by opening it */
+    UP_CONTAINER_WHOLE,  /* the file is one record, and its size is found by opening it */
+    UP_CONTAINER_ENTRY   /* marks what a scan gives between records: an entry point */
 } up_container;
 
 /* How a file is compressed. The index cache stores these numbers. */
@@ -94,12 +95,37 @@ typedef struct {
     /* If not 0, where the numbers of the `count` records to deliver start in the bytes fed with the
      * extent: eight bytes each, little-endian, and never going down. `skip` is then unused. */
     uint64_t picks;
+    /* If not 0, where an up_inflate_entry lies in those bytes. A compressed extent starts at the
+     * first, with its `offset` and its `record` as `first`. Its records come before the second,
+     * which needs no dictionary. */
+    uint64_t from_entry;
+    uint64_t to_entry;
     uint16_t container;
     uint16_t codec;    /* UP_CODEC_NONE for a whole file */
     uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
     uint32_t open_ended; /* more records may follow those wanted, as in a compressed file */
     uint32_t source;
+    uint32_t arranged; /* it belongs to a window of records that is fed in its shuffled order */
 } up_extent;
+
+/* An entry point into a compressed file. Its dictionary follows it: the last `member_bytes`
+ * inflated bytes, or UP_DICTIONARY_BYTES if that is less. The index cache stores this struct. */
+typedef struct {
+    uint64_t offset; /* in the file, of the byte in which a deflate block starts */
+    uint64_t bit;
+    uint64_t inflated;     /* the bytes before that block, */
+    uint64_t member_bytes; /* those of them in its gzip member or zlib stream, */
+    uint64_t checksum;     /* and their CRC-32 or Adler-32 */
+    uint64_t record;       /* the number of a record that starts soon after */
+    uint64_t record_offset;
+    uint64_t wasted_bytes; /* the framer's, there */
+    /* How far the scan had come when it had all the records before that one. */
+    uint64_t stop_offset;
+    uint64_t stop_inflated;
+    uint64_t stop_checksum;
+} up_inflate_entry;
+
+enum { UP_DICTIONARY_BYTES = 32768 };
 
 /* ---- What is read ---- */
 
@@ -331,6 +357,7 @@ typedef struct {
     bool check_payloads;
     bool skip_faults;
     bool scan; /* deliver places without payloads, faults as rows, and files in any order */
+    uint64_t entry_interval_bytes; /* in a scan: inflated bytes between entry points; 0 for none */
     uint32_t queue_depth;
     uint32_t threads;
     uint64_t max_record_bytes;
@@ -343,7 +370,7 @@ typedef struct {
 
     uint32_t parts; /* consecutive extents that make one record */
     uint32_t batch_records;
-    uint64_t batch_bytes;  /* if not 0, a batch also ends once it is this large */
+    uint64_t batch_bytes;  /* if not 0, a batch also ends once it would be this large */
     uint64_t cut_at;       /* if not 0, a batch also ends after this many records of the pass */
     uint64_t skip_records; /* dropped from the front of the final order */
 
@@ -362,6 +389,7 @@ typedef struct {
     uint64_t bytes_read;
     uint64_t bytes_from_copies;
     uint64_t max_reads_in_flight;
+    uint64_t bytes_inflated;
     uint64_t max_channel_bytes;
     uint64_t producer_wait_ns;
     uint64_t consumer_wait_ns;
@@ -449,6 +477,9 @@ void up_pack_number(const uint8_t *starts, const int64_t *filled, size_t rows, s
                     int64_t *segment_ids, int64_t *positions);
 
 /* ---- Pieces that the writer, the index and the tests use ---- */
+
+/* The places of a window's records, in the order in which an engine gives them out. */
+void up_window_order(uint64_t seed, uint64_t window, uint32_t count, uint32_t *order);
 
 /* Copies the eight bytes at each address, which may lie in the mapping of a file that has since
  * been truncated. Those, and perhaps their neighbours, read as zero. Returns 0 or a negative errno.

@@ -11,6 +11,18 @@ enum { MOST_PINNED_FACTOR = 8 };
 /* A record that is parsed next may be anywhere in a shuffle window, and so not in any cache. */
 enum { PREFETCH_BYTES = 2048 };
 
+static void measure_rows(up_job *job, const up_schema *schema) {
+    job->row_bytes = up_unpacked_row_bytes(schema);
+    for (uint32_t i = 0; i < schema->bundle_count; i++)
+        job->row_bytes += schema->bundle_row_bytes[i];
+    for (uint32_t i = 0; i < schema->column_count; i++) {
+        const up_column *column = &schema->columns[i];
+        const up_span *spans = column->type == UP_TYPE_SPAN ? column->fallback : NULL;
+        for (uint64_t value = 0; spans && value < column->item_values; value++)
+            job->default_bytes += sizeof *spans + spans[value].size;
+    }
+}
+
 up_job *up_job_new(const up_config *config, up_pool *pool) {
     const up_schema *schema = config->schema;
     uint32_t outputs = schema ? schema->column_count : config->scan ? 0 : config->parts;
@@ -22,17 +34,11 @@ up_job *up_job_new(const up_config *config, up_pool *pool) {
     job->pool = pool;
     job->output_count = outputs;
     job->bundle_count = bundles;
-    job->unpacked_row_bytes = schema ? up_unpacked_row_bytes(schema) : 0;
+    if (schema)
+        measure_rows(job, schema);
     job->batch.outputs = (up_output *)(job + 1);
     job->batch.bundles = (up_array *)(job->batch.outputs + outputs);
     return job;
-}
-
-uint64_t up_job_expected_bytes(const up_job *job) {
-    uint64_t row_bytes = job->unpacked_row_bytes;
-    for (uint32_t i = 0; i < job->bundle_count; i++)
-        row_bytes += job->config->schema->bundle_row_bytes[i];
-    return job->input.bytes + row_bytes * up_records_count(&job->input);
 }
 
 static void prefetch(const up_record *record) {
@@ -142,8 +148,9 @@ bool up_job_build(up_job *job, up_parser *parser) {
     if (!fill(job, parser))
         return false;
 
-    /* A record that didn't parse is kept, so that the error can say what is in it. */
-    bool shared = false;
+    /* A record that didn't parse is kept, so that the error can say what is in it. So are a
+     * scan's entry points. */
+    bool shared = job->config->scan;
     for (uint32_t i = 0; i < batch->fault_count; i++)
         shared |= batch->faults[i].record.fault >= UP_FAULT_NOT_EXAMPLE;
     if (schema && schema->table && !settle_spans(job, &batch->table, false, &shared))

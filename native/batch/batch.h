@@ -11,7 +11,8 @@ typedef struct up_job {
     up_pool *pool;
     uint32_t output_count;
     uint32_t bundle_count;
-    uint64_t unpacked_row_bytes;
+    uint64_t row_bytes;     /* what each row takes, whatever its record holds */
+    uint64_t default_bytes; /* what it takes besides, if its bytes values are all defaults */
     up_records input;
     up_array faults;
     uint64_t built_bytes;
@@ -28,7 +29,15 @@ static inline bool up_fault_ends_pass(unsigned fault, const up_config *config) {
 }
 
 up_job *up_job_new(const up_config *config, up_pool *pool);
-uint64_t up_job_expected_bytes(const up_job *job);
+
+static inline uint64_t up_job_expected_bytes(const up_job *job) {
+    return job->input.bytes + job->row_bytes * up_records_count(&job->input);
+}
+
+/* The same, if no record has a feature that has a default. */
+static inline uint64_t up_job_bytes_with_defaults(const up_job *job) {
+    return up_job_expected_bytes(job) + job->default_bytes * up_records_count(&job->input);
+}
 
 /* `parser` is NULL without a schema. False when memory is short. */
 bool up_job_build(up_job *job, up_parser *parser);

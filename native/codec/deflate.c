@@ -28,14 +28,30 @@ static up_deflate zlib_run(void *state, up_deflate_call *call) {
     stream->avail_in = (uInt)call->input.size;
     stream->next_out = call->out;
     stream->avail_out = (uInt)call->room;
-    int status = inflate(stream, Z_NO_FLUSH);
+    int status = inflate(stream, call->pause ? Z_BLOCK : Z_NO_FLUSH);
     took(call, stream->avail_in, stream->avail_out);
+    enum { HELD_BITS = 63, IN_LAST_BLOCK = 64, AFTER_BLOCK = 128 };
+    call->held_bits = stream->data_type & HELD_BITS;
+    if (call->pause && status == Z_OK &&
+        (stream->data_type & (AFTER_BLOCK | IN_LAST_BLOCK)) == AFTER_BLOCK)
+        return UP_DEFLATE_PAUSED;
     if (status == Z_OK || status == Z_BUF_ERROR)
         return UP_DEFLATE_MORE;
     if (status == Z_MEM_ERROR)
         return UP_DEFLATE_NO_MEMORY;
     return status == Z_STREAM_END ? UP_DEFLATE_DONE : UP_DEFLATE_BAD;
 }
+
+static bool zlib_set_dictionary(void *state, up_span dictionary) {
+    return !dictionary.size ||
+           inflateSetDictionary(state, dictionary.data, (uInt)dictionary.size) == Z_OK;
+}
+
+static void zlib_set_bits(void *state, unsigned bits, unsigned count) {
+    inflatePrime(state, (int)count, (int)bits);
+}
+
+static void zlib_go_on(void *state, up_span dictionary) { (void)state, (void)dictionary; }
 
 static void zlib_destroy(void *state) {
     inflateEnd(state);
@@ -57,6 +73,7 @@ static uint32_t zlib_adler32(uint32_t sum, const uint8_t *data, size_t size) {
 typedef struct {
     struct inflate_state stream;
     bool failed;
+    bool pausing;
 } isal_state;
 
 static void *isal_create(void) {
@@ -66,7 +83,43 @@ static void *isal_create(void) {
     return state;
 }
 
-static void isal_reset(void *state) { isal_inflate_reset(&((isal_state *)state)->stream); }
+static void isal_reset(void *opaque) {
+    isal_state *state = opaque;
+    isal_inflate_reset(&state->stream);
+    state->failed = state->pausing = false;
+}
+
+static bool isal_set_dictionary(void *state, up_span dictionary) {
+    return !dictionary.size ||
+           isal_inflate_set_dict(&((isal_state *)state)->stream, (uint8_t *)dictionary.data,
+                                 (uint32_t)dictionary.size) == COMP_OK;
+}
+
+static void isal_set_bits(void *state, unsigned bits, unsigned count) {
+    struct inflate_state *stream = &((isal_state *)state)->stream;
+    stream->read_in = bits;
+    stream->read_in_length = (int32_t)count;
+}
+
+static void isal_go_on(void *state, up_span dictionary) {
+    struct inflate_state *stream = &((isal_state *)state)->stream;
+    uint64_t bits = stream->read_in;
+    int32_t count = stream->read_in_length;
+    isal_reset(state);
+    isal_set_dictionary(state, dictionary);
+    stream->read_in = count < 64 ? bits & ((UINT64_C(1) << count) - 1) : bits;
+    stream->read_in_length = count;
+}
+
+/* ISA-L has no call to stop between blocks. It does stop after the last, so it is told that the
+ * block which it is in is the last. */
+static void isal_pause(isal_state *state) {
+    struct inflate_state *stream = &state->stream;
+    bool in_block =
+        stream->block_state == ISAL_BLOCK_CODED || stream->block_state == ISAL_BLOCK_TYPE0;
+    if (in_block && !stream->bfinal)
+        stream->bfinal = state->pausing = true;
+}
 
 /* ISA-L reports bad data while it may still hold bytes from before it, which had no room. */
 static up_deflate isal_drain(struct inflate_state *stream, up_deflate_call *call) {
@@ -83,6 +136,8 @@ static up_deflate isal_run(void *opaque, up_deflate_call *call) {
     struct inflate_state *stream = &state->stream;
     if (state->failed)
         return isal_drain(stream, call);
+    if (call->pause)
+        isal_pause(state);
     stream->next_in = (uint8_t *)call->input.data;
     stream->avail_in = (uint32_t)call->input.size;
     stream->next_out = call->out;
@@ -96,6 +151,9 @@ static up_deflate isal_run(void *opaque, up_deflate_call *call) {
         return UP_DEFLATE_MORE;
     /* ISA-L reads ahead into a bit buffer, and doesn't give those bytes back. */
     unsigned bits = stream->read_in_length > 0 ? (unsigned)stream->read_in_length : 0;
+    call->held_bits = bits;
+    if (state->pausing)
+        return UP_DEFLATE_PAUSED;
     uint64_t ahead = stream->read_in >> bits % 8;
     call->unused_count = bits / 8;
     memcpy(call->unused, &ahead, sizeof ahead);
@@ -114,9 +172,27 @@ static uint32_t isal_adler(uint32_t sum, const uint8_t *data, size_t size) {
 static const up_deflate_library libraries[] =
     {
 #ifdef UP_HAVE_ISAL
-        {{"isa-l", NULL}, isal_create, isal_reset, isal_run, free, isal_crc32, isal_adler},
+        {{"isa-l", NULL},
+         isal_create,
+         isal_reset,
+         isal_run,
+         isal_set_dictionary,
+         isal_set_bits,
+         isal_go_on,
+         free,
+         isal_crc32,
+         isal_adler},
 #endif
-        {{"zlib", NULL}, zlib_create, zlib_reset, zlib_run, zlib_destroy, zlib_crc32, zlib_adler32},
+        {{"zlib", NULL},
+         zlib_create,
+         zlib_reset,
+         zlib_run,
+         zlib_set_dictionary,
+         zlib_set_bits,
+         zlib_go_on,
+         zlib_destroy,
+         zlib_crc32,
+         zlib_adler32},
     },
                                 *chosen = libraries;
 

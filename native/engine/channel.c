@@ -4,6 +4,14 @@
 
 enum { MOST_JOBS = 1024 };
 
+/* Varints and deflated values grow when they are parsed. Until it is seen by how much, groups are
+ * kept small. */
+enum { FIRST_GROWTH = 64 };
+
+static uint64_t growth(const up_channel *channel) {
+    return channel->growth ? channel->growth : channel->config->schema ? FIRST_GROWTH : 1;
+}
+
 static bool has_room(const up_channel *channel) {
     const up_config *config = channel->config;
     if (!channel->jobs)
@@ -70,6 +78,7 @@ bool up_channel_prepare(up_channel *channel) {
     up_budget_note_peak(budget);
     if ((channel->closed = channel->is_last))
         return false;
+    channel->group_bytes = channel->config->batch_bytes / growth(channel);
     channel->is_open = channel->is_open || may_open(channel);
     return (channel->is_open && up_order_has_next(channel->order)) ||
            up_order_can_fill_window(channel->order);
@@ -82,7 +91,9 @@ static bool is_whole_batch(const up_channel *channel) {
     if (count == (size_t)config->batch_records * config->parts ||
         channel->gathered == (config->skip_records + config->cut_at) * config->parts)
         return true;
-    return config->batch_bytes && input->bytes >= config->batch_bytes && count % config->parts == 0;
+    return config->batch_bytes &&
+           up_job_bytes_with_defaults(channel->open_job) >= channel->group_bytes &&
+           count % config->parts == 0;
 }
 
 static bool add_record(up_channel *channel, const up_record *record) {
@@ -125,6 +136,8 @@ up_job *up_channel_claim(up_channel *channel) {
 }
 
 void up_channel_finish(up_channel *channel, up_job *job) {
+    uint64_t grown = job->built_bytes / up_max(up_job_bytes_with_defaults(job), 1);
+    channel->growth = up_max(up_max(grown, growth(channel) / 2), 1);
     channel->last_job_bytes = up_max(job->charge, job->built_bytes);
     channel->budget->batch_bytes += job->built_bytes - job->charge;
     job->charge = job->built_bytes;

@@ -26,7 +26,8 @@ typedef struct {
     bool is_complete; /* it needs no more records */
     bool is_last;     /* no batch follows it */
     bool out_of_memory;
-    uint64_t gathered; /* records and parts since the start of the pass */
+    uint64_t group_bytes; /* `batch_bytes`, less what parsing is likely to add */
+    uint64_t gathered;    /* records and parts since the start of the pass */
 
     up_job *jobs, *last_job;
     up_job *unparsed; /* the first job that no thread has started */
@@ -34,6 +35,7 @@ typedef struct {
     uint32_t unparsed_count;
     uint64_t job_records;
     uint64_t last_job_bytes;
+    uint64_t growth; /* how many times larger than expected batches have lately been; 0 at first */
     uint64_t extents_handed_over;
     bool closed;
 

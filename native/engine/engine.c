@@ -117,6 +117,7 @@ void up_engine_stats(up_engine *engine, up_stats *stats) {
     *stats = (up_stats){.bytes_read = engine->reader.bytes_read,
                         .bytes_from_copies = engine->reader.bytes_from_copies,
                         .max_reads_in_flight = engine->reader.max_reads_in_flight,
+                        .bytes_inflated = engine->runs.bytes_inflated,
                         .max_channel_bytes = engine->budget.peak_bytes,
                         .producer_wait_ns = up_channel_full_ns(&engine->channel),
                         .consumer_wait_ns = engine->consumer_wait_ns};

@@ -100,7 +100,8 @@ static bool is_windowed(const up_order *order) {
 }
 
 static bool window_takes_more(const up_order *order) {
-    return !order->halt.fault && !up_window_is_full(&order->window, order->config);
+    return !order->halt.fault && !order->passing &&
+           !up_window_is_full(&order->window, order->config);
 }
 
 bool up_order_can_fill_window(const up_order *order) {
@@ -110,11 +111,21 @@ bool up_order_can_fill_window(const up_order *order) {
 bool up_order_has_next(const up_order *order) {
     const up_window *window = &order->window;
     return order->borrowed_count || order->input_ended ||
-           (is_windowed(order) &&
-            (window->drawn < up_records_count(&window->draining) || !window_takes_more(order)));
+           (is_windowed(order) && (window->drawn < up_records_count(&window->draining) ||
+                                   (!order->passing && !window_takes_more(order))));
+}
+
+static bool next_is_arranged(const up_order *order) {
+    for (uint32_t i = order->borrowed_spent; i < order->borrowed_count; i++)
+        if (order->borrowed[i]->taken < up_records_count(&order->borrowed[i]->records))
+            return order->borrowed[i]->arranged;
+    return false;
 }
 
 void up_order_fill_window(up_order *order) {
+    if (window_takes_more(order) && !up_records_count(&order->window.filling) &&
+        next_is_arranged(order))
+        order->passing = order->config->window_records;
     const up_record *record;
     while (!order->out_of_memory && window_takes_more(order) && (record = next_borrowed(order))) {
         if (up_fault_is_fatal(record->fault))
@@ -122,6 +133,15 @@ void up_order_fill_window(up_order *order) {
         else
             order->out_of_memory = !up_records_add(&order->window.filling, order->pool, record);
     }
+}
+
+/* Such a window is never held: its records go on as they come. */
+static const up_record *next_arranged(up_order *order, bool *ended) {
+    const up_record *record = next_borrowed(order);
+    *ended = order->input_ended;
+    if (record && !--order->passing)
+        order->window.turns++;
+    return record;
 }
 
 static const up_record *next_shuffled(up_order *order, bool *ended) {
@@ -132,6 +152,8 @@ static const up_record *next_shuffled(up_order *order, bool *ended) {
     up_order_fill_window(order);
     if (order->halt.fault)
         return &order->halt;
+    if (order->passing)
+        return next_arranged(order, ended);
     if (order->out_of_memory || (window_takes_more(order) && !order->input_ended))
         return NULL;
     if ((order->out_of_memory = !up_window_turn(window, order->config, order->pool)))
@@ -146,6 +168,14 @@ const up_record *up_order_next(up_order *order, bool *ended) {
         return next_shuffled(order, ended);
     *ended = order->input_ended;
     return next_borrowed(order);
+}
+
+void up_window_order(uint64_t seed, uint64_t number, uint32_t count, uint32_t *order) {
+    up_window window = {.random = up_window_first_random(seed, number)};
+    for (uint32_t i = 0; i < count; i++)
+        order[i] = i;
+    while (window.settled < count)
+        up_window_settle(&window, order, count);
 }
 
 void up_order_free(up_order *order) { up_window_free(&order->window); }

@@ -30,7 +30,8 @@ typedef struct {
     bool input_ended; /* no run will follow the borrowed ones */
 
     up_window window;
-    up_record halt; /* a fault that ends the pass once the window is drained */
+    uint64_t passing; /* records still to come of a window that was fed in its shuffled order */
+    up_record halt;   /* a fault that ends the pass once the window is drained */
     bool out_of_memory;
 } up_order;
 

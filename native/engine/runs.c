@@ -86,6 +86,7 @@ static void publish(up_runs *runs, up_task *done) {
     up_stream *stream = done->stream;
     up_run *run = done->run;
     budget->out_of_memory |= done->progress.out_of_memory;
+    runs->bytes_inflated += done->progress.inflated_bytes;
     if (up_stream_hops(stream, runs->streams->config) && run)
         plan_next_hop(stream, &run->records);
     if (done->progress.chunk_used_up) {
@@ -101,6 +102,7 @@ static void publish(up_runs *runs, up_task *done) {
         *(stream->runs ? &stream->last_run->next : &stream->runs) = run;
         stream->last_run = run;
         run->charge = up_max(run->records.bytes, run->records.held_bytes);
+        run->arranged = stream->extent.arranged;
         stream->run_bytes += run->charge;
         *account += run->charge;
     } else if (run) {

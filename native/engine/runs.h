@@ -15,6 +15,7 @@
 typedef struct {
     up_streams *streams;
     up_stream *to_frame, *last_to_frame; /* plain streams whose next chunk is complete */
+    uint64_t bytes_inflated;
 } up_runs;
 
 typedef struct {

@@ -45,13 +45,11 @@ up_stream *up_streams_admit(up_streams *streams) {
     if (!piece || streams->count >= config->lanes + up_max(256, 8 * config->queue_depth))
         return NULL;
     const up_extent *extent = &piece->extents[piece->admitted];
-    up_stream *stream = up_stream_new(extent, piece->paths + extent->path, config, streams->pool);
+    up_stream *stream = up_stream_new(extent, piece->paths, config, streams->pool);
     if (!stream) {
         streams->budget->out_of_memory = true;
         return NULL;
     }
-    if (extent->picks)
-        stream->framer.picks = (const uint8_t *)piece->paths + extent->picks;
     if (++piece->admitted == piece->count)
         streams->admitting = piece->next;
     *(streams->first ? &streams->last->next : &streams->first) = stream;

@@ -34,6 +34,19 @@ static inline uint32_t up_window_random_below(up_window *window, uint32_t bound)
     return (uint32_t)((unsigned __int128)up_scramble(window->random) * bound >> 64);
 }
 
+static inline uint64_t up_window_first_random(uint64_t seed, uint64_t number) {
+    return up_scramble(seed ^ up_scramble(number));
+}
+
+/* Settles the next place of the order, and returns what stands there. */
+static inline uint32_t up_window_settle(up_window *window, uint32_t *order, uint32_t count) {
+    uint32_t *pick =
+        &order[window->settled + up_window_random_below(window, count - window->settled)];
+    uint32_t chosen = *pick;
+    *pick = order[window->settled];
+    return order[window->settled++] = chosen;
+}
+
 /* Starts drawing from what was filled. False when memory is short. */
 static inline bool up_window_turn(up_window *window, const up_config *config, up_pool *pool) {
     uint32_t count = (uint32_t)up_records_count(&window->filling);
@@ -48,7 +61,7 @@ static inline bool up_window_turn(up_window *window, const up_config *config, up
     window->filling = (up_records){0};
     window->drawn = window->settled = 0;
     window->random =
-        up_scramble(config->window_seed ^ up_scramble(config->first_window + window->turns));
+        up_window_first_random(config->window_seed, config->first_window + window->turns);
     window->turns++;
     return true;
 }
@@ -62,12 +75,8 @@ static inline const up_record *up_window_draw(up_window *window) {
     }
     uint32_t *order = (uint32_t *)(void *)window->order.data;
     const up_record *records = up_records_items(&window->draining);
-    for (; window->settled < count && window->settled - window->drawn < 16; window->settled++) {
-        uint32_t *pick =
-            &order[window->settled + up_window_random_below(window, count - window->settled)];
-        uint32_t chosen = *pick;
-        *pick = order[window->settled];
-        order[window->settled] = chosen;
+    while (window->settled < count && window->settled - window->drawn < 16) {
+        uint32_t chosen = up_window_settle(window, order, count);
         __builtin_prefetch(&records[chosen]);
         __builtin_prefetch(&records[chosen].codec);
     }

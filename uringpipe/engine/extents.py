@@ -1,7 +1,7 @@
 """Builds the pieces of a plan: what the engine reads, in the order that it delivers."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.engine.library import EXTENT, FRAMES, PLAIN, WHOLE
+from uringpipe.engine.library import EXTENT, FRAMES, INFLATE_ENTRY, PLAIN, WHOLE, ffi, lib
 from uringpipe.storage.snapshot import Snapshot
+
+DICTIONARY_BYTES: int = lib.UP_DICTIONARY_BYTES
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,26 @@ def loose_extents(paths: list[str], names: Ints, files: Ints) -> Piece:
     extents["container"], extents["codec"] = WHOLE, PLAIN
     extents["count"] = -1
     return _with_paths(extents, paths, slice(None))
+
+
+def take_entry_points(
+    rows: NDArray[Any], keep: Callable[[int, bytes, bytes], None]
+) -> NDArray[Any]:
+    """A scan's other rows, once `keep` has had each entry point's file, fields and dictionary.
+
+    The batch that the rows came from must still be alive.
+    """
+    is_entry = rows["container"] == lib.UP_CONTAINER_ENTRY
+    if not is_entry.any():
+        return rows
+    for file, address, size in rows[is_entry][["file", "data", "size"]].tolist():
+        data = ffi.buffer(ffi.cast("uint8_t *", address), size)
+        keep(file, data[: INFLATE_ENTRY.itemsize], data[INFLATE_ENTRY.itemsize :])
+    return np.compress(~is_entry, rows)
+
+
+def window_order(seed: int, window: int, count: int) -> NDArray[np.uint32]:
+    """The order in which the engine gives out the records of a window."""
+    order = np.empty(count, np.uint32)
+    lib.up_window_order(seed, window, count, ffi.from_buffer("uint32_t[]", order))
+    return order

@@ -19,6 +19,7 @@ __all__ = [
     "COMPRESSIONS",
     "EXTENT",
     "FRAMES",
+    "INFLATE_ENTRY",
     "MISCOUNTED",
     "PLAIN",
     "RECORD",
@@ -60,6 +61,7 @@ def mirror(struct: str) -> np.dtype[Any]:
 
 
 EXTENT = mirror("up_extent")
+INFLATE_ENTRY = mirror("up_inflate_entry")
 RECORD = mirror("up_record")
 
 

@@ -136,6 +136,7 @@ class Engine:
             "backend": "fsspec" if self._fetcher else self.backend,
             "fallback_reason": self.fallback_reason,
             "bytes_read": stats.bytes_read,
+            "bytes_inflated": stats.bytes_inflated,
             "max_reads_in_flight": stats.max_reads_in_flight,
             "max_channel_bytes": stats.max_channel_bytes,
             "producer_wait_s": stats.producer_wait_ns / 1e9,

@@ -33,6 +33,7 @@ class Settings:
     check_payloads: bool = False
     skip_faults: bool = False
     scan: bool = False
+    entry_interval_bytes: int = 0
 
     @property
     def _chunk_bytes(self) -> int:

@@ -11,7 +11,7 @@ from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import PLAIN
 from uringpipe.engine.mapped import read_words
 from uringpipe.errors import CHANGED, CorruptRecordError, printable
-from uringpipe.index import cache, portable
+from uringpipe.index import cache, inflate_cache, portable
 from uringpipe.index.idx import Given, read_each
 from uringpipe.index.scan import Scanned, Scanner
 from uringpipe.plan.keys import Words
@@ -55,6 +55,24 @@ class Index:
         self.bounds = offsets_of(self.counts)
         self.total = int(self.bounds[-1])
         self.compressed = bool(((self.codecs != PLAIN) & (self.counts > 0)).any())
+        # An earlier release kept no entry points. A portable index has none, and is to spare scans.
+        compressed = np.flatnonzero(self.codecs != PLAIN).tolist()
+        self.add_entry_points([file for file in compressed if file not in self._unread])
+
+    def add_entry_points(self, files: list[int]) -> None:
+        """Scan those of these compressed files whose entry points the cache lacks and can keep."""
+        kept = inflate_cache.InflateCache(self.snapshot, self._scanner.compression)
+        if not (files := list(filter(kept.lacks, files))) or not inflate_cache.is_writable():
+            return
+        try:
+            self._scanner.check_download(self.snapshot, files)
+        except ValueError:
+            return
+        with cache.build_lock([self._entries[file] for file in files]):
+            files = list(filter(kept.lacks, files))
+            with self._bar(files) as bar:
+                for _ in self._scanner.scan(self.snapshot, files, bar.update):
+                    pass
 
     def idx_path(self, file: int) -> str | None:
         """The file that this one's offsets came from, unless they came from a scan."""
@@ -104,9 +122,12 @@ class Index:
             yield file, scanned
             progress(int(self.sizes[file]))
 
-    def _build(self, files: list[int]) -> None:
+    def _bar(self, files: list[int]) -> _Bar:
         total = int(self.snapshot.sizes[files].sum())
-        with _Bar(total=total, desc="Indexing", unit="B", unit_scale=True, delay=1) as bar:
+        return _Bar(total=total, desc="Indexing", unit="B", unit_scale=True, delay=1)
+
+    def _build(self, files: list[int]) -> None:
+        with self._bar(files) as bar:
             for file, scanned in self._find(files, bar.update):
                 self._entries[file].store(scanned)
                 self._summaries[file] = scanned.summary
@@ -189,7 +210,7 @@ class Index:
             yield self.offsets(np.full(len(numbers) + 1, file), np.append(numbers, numbers[-1] + 1))
 
     def extents(self, runs: Runs) -> Piece:
-        """A compressed file can't be entered midway, so it is read from its start."""
+        """A compressed file is read from its start, until `inflating.entered` finds a way in."""
         files, first, counts = cut(runs, self.bounds)
         codecs = self.codecs[files]
         plain = codecs == PLAIN

@@ -1,6 +1,7 @@
 """Finds where each record starts, in many files at once."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.engine import faults
-from uringpipe.engine.extents import file_extents
+from uringpipe.engine.extents import file_extents, take_entry_points
 from uringpipe.engine.library import CODECS, PLAIN
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.settings import Settings
 from uringpipe.errors import printable
+from uringpipe.index import inflate_cache
+from uringpipe.index.inflate_cache import InflateCache, Recorder
 from uringpipe.plan.plans import Arrangement
 from uringpipe.storage.snapshot import Snapshot
 
@@ -58,7 +61,9 @@ class Scanner:
                 "gives each rank whole files"
             )
 
-    def _rows(self, snapshot: Snapshot, files: list[int], thorough: bool) -> Iterator[Any]:
+    def _rows(
+        self, snapshot: Snapshot, files: list[int], thorough: bool, recorder: Recorder
+    ) -> Iterator[Any]:
         """Arrays of `up_record`s, each from one file."""
         # Hopping through a remote file would take a request for each record.
         whole = [thorough or not snapshot.store.is_local(snapshot.paths[file]) for file in files]
@@ -69,11 +74,13 @@ class Scanner:
             backend=self.backend,
             arrangement=Arrangement(lanes=self.queue_depth),
             scan=True,
+            entry_interval_bytes=inflate_cache.INTERVAL_BYTES,
             queue_depth=self.queue_depth,
             threads=self.threads,
             max_record_bytes=self.max_record_bytes,
             channel_bytes=_CHANNEL_BYTES,
             batch_records=16384,
+            batch_bytes=_CHANNEL_BYTES // 16,
         )
         engine = Engine(iter([piece]), BufferPool(_CHANNEL_BYTES), settings, snapshot.store)
         try:
@@ -82,7 +89,8 @@ class Scanner:
                     fault = batch.faults[-1]
                     path = snapshot.paths[fault.file]
                     raise faults.to_error(fault, snapshot.store, path, self.max_record_bytes)
-                rows = batch.places()
+                if not len(rows := take_entry_points(batch.places(), recorder.add)):
+                    continue
                 rows = rows[np.argsort(rows["file"], kind="stable")]
                 yield from np.split(rows, np.flatnonzero(np.diff(rows["file"])) + 1)
         finally:
@@ -97,14 +105,17 @@ class Scanner:
     ) -> dict[int, Scanned]:
         offsets = {file: [np.zeros(0, np.int64)] for file in files}
         summaries = dict.fromkeys(files, Summary(PLAIN, 0, 0))
-        for rows in self._rows(snapshot, files, thorough):
-            file, codec = int(rows["file"][0]), int(rows["codec"][0])
-            _, count, damaged = summaries[file]
-            damaged += int(np.count_nonzero(rows["fault"]))
-            summaries[file] = Summary(codec, count + len(rows), damaged)
-            advance(file, int(rows["offset"][-1]))
-            if codec == PLAIN:
-                offsets[file].append(rows["offset"].copy())
+        with closing(Recorder(InflateCache(snapshot, self.compression))) as recorder:
+            for rows in self._rows(snapshot, files, thorough, recorder):
+                file, codec = int(rows["file"][0]), int(rows["codec"][0])
+                _, count, damaged = summaries[file]
+                damaged += int(np.count_nonzero(rows["fault"]))
+                summaries[file] = Summary(codec, count + len(rows), damaged)
+                advance(file, int(rows["offset"][-1]))
+                if codec == PLAIN:
+                    offsets[file].append(rows["offset"].copy())
+            for file, summary in summaries.items():
+                recorder.finish(file, summary.codec)
         found = {f: Scanned(summaries[f], np.concatenate(offsets.pop(f))) for f in files}
         # Hopping from header to header stops at damage. Such a file is read as a pipe reads it.
         again = [f for f in files if summaries[f].damaged and summaries[f].codec == PLAIN]

@@ -16,6 +16,9 @@ from uringpipe.engine.settings import Settings
 from uringpipe.index.declared import Declared, Unscanned
 from uringpipe.index.idx import Given, match_files
 from uringpipe.index.index import Index
+from uringpipe.index.inflate_cache import InflateCache
+from uringpipe.index.inflating import entered
+from uringpipe.index.large_windows import bounded_extents
 from uringpipe.index.picking import extents_of
 from uringpipe.index.scan import Scanner
 from uringpipe.pipes.selecting import SelectingPipe
@@ -189,9 +192,14 @@ class TFRecordPipe(SelectingPipe):
             plan = plans.plan_whole_files(len(snapshot.paths), request)
             return plan.map(partial(file_extents, snapshot, codec=codec)), Files(store, names)
         index = self._index(files)
-        if whole:
-            return plans.plan_indexed(index, request).map(index.extents), self._indexed_files(index)
-        reads = plans.plan_subset(index, self._subset(files), request)
+        reads: Plan[Any] = (
+            plans.plan_indexed(index, request)
+            if whole
+            else plans.plan_subset(index, self._subset(files), request)
+        )
+        if reads.arrangement.window_records > 1 and not self._window_records:
+            bounded = bounded_extents(index, reads, request.half_window_bytes)
+            return bounded, self._indexed_files(index)
         return reads.map(partial(extents_of, index)), self._indexed_files(index)
 
     def _tuned(self, settings: Settings) -> Settings:
@@ -209,6 +217,9 @@ class TFRecordPipe(SelectingPipe):
 
     def _source(self, context: Context) -> Source:
         plan, files = self._plan(context.request)
+        if self._files is not None and self.options.index is not False:
+            kept = InflateCache(self._files.snapshot, self.options.compression)
+            plan = entered(plan, kept, files.index)
         fill, schema = self._parsing(files.names)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return NativeSource(plan, self._tuned(settings), files, context, fill)

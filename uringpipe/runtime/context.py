@@ -31,6 +31,7 @@ class Stats:
     retries: int = 0
     bytes_fetched: int = 0
     bytes_cached: int = 0
+    bytes_inflated: int = 0
 
 
 @dataclass(frozen=True)

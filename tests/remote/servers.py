@@ -1,7 +1,7 @@
 """Real servers on loopback: SeaweedFS for S3, and nginx for HTTP. scripts/test-servers.sh has them.
 
-As a program, `servers.py KIND FOLDER SECONDS` serves a folder for the benchmarks with that latency.
-It prints its URL and options, and answers each line of input with the bytes sent since the last.
+As a program, `servers.py KIND FOLDER` serves a folder for the benchmarks. It prints its URL and
+options. Each line of input sets the latency, and is answered with the ranges sent since the last.
 """
 
 import itertools
@@ -98,7 +98,9 @@ class Server:
         """The URL of a new copy of a local folder."""
         name = name or f"set{next(self._numbers)}"
         files = [path for path in Path(folder).rglob("*") if path.is_file()]
-        self._write({f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in files})
+        for first in range(0, len(files), 8):
+            some = files[first : first + 8]
+            self._write({f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in some})
         return f"{self.root}/{name}"
 
     def write(self, url, data):
@@ -142,7 +144,7 @@ class S3(Server):
         self.read, self.remove = self._system.cat_file, self._system.rm_file
 
     def _write(self, files):
-        self._system.pipe({f"bucket/{name}": data for name, data in files.items()}, batch_size=8)
+        self._system.pipe({f"bucket/{name}": data for name, data in files.items()})
 
     spell = staticmethod(str)
 
@@ -168,7 +170,7 @@ def seaweedfs():
         command = [
             *(program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=64"),
-            *("-volume.minFreeSpace=0", "-master.raftHashicorp", "-master.electionTimeout=1s"),
+            "-volume.minFreeSpace=0",
             *("-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-s3.config=s3.json"),
             *(f"-{part}.localSocket={name}/{part}.sock" for part in ("s3", "filer")),
             *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
@@ -177,12 +179,23 @@ def seaweedfs():
             yield S3(proxy)
 
 
-if __name__ == "__main__":
+def serve(kind, folder):
+    name, start = {"s3": ("weed", seaweedfs), "http": ("nginx", nginx)}[kind]
+    if not program(name):
+        return print("null", flush=True)
     os.environ.update(ENVIRONMENT)
-    with {"s3": seaweedfs, "http": nginx}[sys.argv[1]]() as server:
-        url = server.put(sys.argv[2])
-        server.proxy.latency_s = float(sys.argv[3])
-        print(json.dumps({"url": url, "options": server.options}), flush=True)
-        for _ in sys.stdin:
-            log, server.proxy.log = server.proxy.log, []
-            print(sum(request.bytes for request in log if request.range), flush=True)
+    with start() as server:
+        facts = {"url": server.put(folder), "options": server.options, "environment": ENVIRONMENT}
+        print(json.dumps(facts), flush=True)
+        for line in sys.stdin:
+            log, server.proxy.log, server.proxy.latency_s = server.proxy.log, [], float(line)
+            ranges = [
+                (r.path.rpartition("/")[2], int(r.range[6:].partition("-")[0]), r.bytes)
+                for r in log
+                if r.range
+            ]
+            print(json.dumps(ranges), flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -15,7 +15,7 @@ from uringpipe.storage.store import Status
 
 _PATH_BYTES = 1 << 16
 # Neighbours are merged up to this size. Past it, two connections are faster than one.
-_MERGED_BYTES = 2 << 20
+_MERGED_BYTES = 1 << 20
 # The request for a loose file's size also brings this much of it, which is mostly all.
 _HEAD_BYTES = 1 << 20
 _CLOSE_WAIT_S = 1.0

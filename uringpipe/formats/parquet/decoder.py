@@ -130,23 +130,23 @@ class Decoder:
         self._first_rows = offsets_of([group.num_rows for group in groups]).tolist()
         self._file_number = number
 
-    def _plan(self, number: int) -> tuple[int, Steps]:
-        """The length of a row group's segments, and the steps to decode them in."""
+    def _plan(self, number: int, stop: int) -> tuple[int, Steps]:
+        """The length of a row group's segments, and the steps to decode them in, up to `stop`."""
         file, columns, settings = self._file, self._columns, self._settings
         group = file.metadata.row_group(number)
         chunks = {leaf: group.column(leaf) for leaf in columns.leaves}
         self.bytes_read += sum(chunk.total_compressed_size for chunk in chunks.values())
-        expect_chunks(file, chunks.values(), settings.ahead_bytes)
+        expect_chunks(file, chunks.values(), stop / max(group.num_rows, 1), settings.ahead_bytes)
         safe = safe_rows(file, number, chunks, columns.added_row_bytes)
         roots = [column.path[0] for column in columns.columns.values()]
         segment = segment_rows(group, roots, settings.segment_bytes, settings.batch_rows)
         return segment, Steps(safe, settings.batch_rows)
 
-    def _steps(self, group: int) -> Iterator[_Step]:
+    def _steps(self, group: int, stop: int) -> Iterator[_Step]:
         reader, leaves, settings = self._file.reader, self._columns.leaves, self._settings
         schema = settings.columns.schema
         columns = [self._columns.columns[name] for name in schema.names]
-        segment, steps = self._plan(group)
+        segment, steps = self._plan(group, stop)
         # Arrow gives each column a thread, which costs more than it gains on a few.
         threaded = settings.threads > 1 and len(leaves) >= 4
         batches = reader.iter_batches(min(segment, steps.rows), [group], leaves, threaded)
@@ -196,7 +196,7 @@ class Decoder:
             if part.group == UNREADABLE:
                 raise OSError(errno.EIO, "It couldn't be read before", self._path(part.file))
             first, passed = self._first_rows[part.group], 0
-            for batch, rows, ends_segment in self._steps(part.group):
+            for batch, rows, ends_segment in self._steps(part.group, stop):
                 # A step of no rows still says that a segment has ended.
                 if at < passed + max(rows, 1):
                     if at > passed or stop < passed + rows:

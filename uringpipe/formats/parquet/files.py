@@ -1,5 +1,6 @@
 """Opens Parquet files in a store, and lists their row groups."""
 
+import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -50,13 +51,13 @@ def _remote_metadata(store: Store, path: str, source: Any) -> Any:
     return parquet.read_metadata(arrow().BufferReader(b"PAR1" + footer))
 
 
-def expect_chunks(file: Any, chunks: Iterable[Any], most_bytes: int) -> None:
-    """Have a remote file fetch these column chunks ahead of Arrow's reads."""
+def expect_chunks(file: Any, chunks: Iterable[Any], part: float, most_bytes: int) -> None:
+    """Have a remote file fetch this part of these column chunks ahead of Arrow's reads."""
     if isinstance(file.source, RemoteFile):
         spans = []
         for chunk in chunks:
             start = min(chunk.data_page_offset, chunk.dictionary_page_offset or 1 << 62)
-            spans.append((start, start + chunk.total_compressed_size))
+            spans.append((start, start + math.ceil(part * chunk.total_compressed_size)))
         file.source.expect(spans, most_bytes)
 
 

@@ -105,10 +105,11 @@ class RemoteFile(io.RawIOBase):
                     range(start, min(start + _STEP_BYTES, region.stop))
                 )
 
-    def _read_expected(self, start: int, stop: int) -> bytes | None:
+    def _read_expected(self, start: int, stop: int) -> bytes:
+        """As much from the start of this range as lies in one region."""
         place = bisect_right(self._regions, start, key=lambda region: region.start)
-        if not place or not start < stop <= (region := self._regions[place - 1]).stop:
-            return None
+        if not place or start >= (stop := min(stop, (region := self._regions[place - 1]).stop)):
+            return b""
         start, stop = start - region.start, stop - region.start
         first, last = start // _STEP_BYTES, (stop - 1) // _STEP_BYTES
         self._move(region, first, last)
@@ -127,12 +128,11 @@ class RemoteFile(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         at, end = self._position, self._status.size
         stop = end if size is None or size < 0 else min(end, at + size)
-        if (data := self._read_expected(at, stop)) is None:
-            parts = [
-                range(start, min(stop, start + _LARGEST_REQUEST_BYTES))
-                for start in range(at, stop, _LARGEST_REQUEST_BYTES)
-            ]
-            data = b"".join(self._result(self._start(part)) for part in parts)
+        parts = [self._read_expected(at, stop)]
+        for start in range(at + len(parts[0]), stop, _LARGEST_REQUEST_BYTES):
+            rest = range(start, min(stop, start + _LARGEST_REQUEST_BYTES))
+            parts.append(self._result(self._start(rest)))
+        data = b"".join(parts)
         self._position += len(data)
         return data
 

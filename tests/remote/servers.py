@@ -169,7 +169,7 @@ def seaweedfs():
         (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
         command = [
             *(program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=64"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=4096", "-volume.max=64"),
             "-volume.minFreeSpace=0",
             *("-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-s3.config=s3.json"),
             *(f"-{part}.localSocket={name}/{part}.sock" for part in ("s3", "filer")),

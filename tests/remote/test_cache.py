@@ -2,20 +2,24 @@
 
 import errno
 import gc
+import json
 import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from itertools import islice
 
+import fsspec
 import pytest
-from data_sets import KINDS, ids, numbered, pipe_over
+from data_sets import KINDS, ROOT, ids, numbered, pipe_over
 from torch.utils.data import DataLoader
 
 import uringpipe as up
 from uringpipe.cli import main
 from uringpipe.storage.network.parts import Coverage
 
+SAMPLES = ROOT / "tests/samples"
 ROOMY = {"cache_bytes": 1 << 30}
 SMALL_READS = {"queue_depth": 2, "channel_bytes": 128 << 10}
 
@@ -153,6 +157,20 @@ def test_a_cache_that_cannot_be_written(http, folder, monkeypatch):
     monkeypatch.setenv("URINGPIPE_CACHE", str(folder / "part-00000"))
     pipe = pipe_over(http.put(folder), shuffle=True, **ROOMY)
     assert ids(pipe) == ids(pipe_over(folder, shuffle=True)) and not pipe.stats().bytes_cached
+
+
+def test_the_stored_sample(cache):
+    sample = json.loads((SAMPLES / "remote-cache-v1.json").read_text())
+    data, memory = (SAMPLES / "plain/part-00000").read_bytes(), fsspec.filesystem("memory")
+    memory.pipe(sample["url"], data)
+    stored = memory.store[memory._strip_protocol(sample["url"])]
+    stored.created = stored.modified = datetime.fromisoformat(sample["created"])
+    (copy := cache / sample["copy"]).parent.mkdir(parents=True)
+    copy.write_bytes(data)
+    os.utime(copy, ns=(0, sample["mtime_ns"]))
+    pipe = pipe_over(sample["url"], **ROOMY)
+    assert ids(pipe) == list(range(40)) and pipe.stats().bytes_cached == len(data)
+    memory.rm(sample["url"])
 
 
 def test_coverage_against_a_set():

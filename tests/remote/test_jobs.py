@@ -48,6 +48,15 @@ def test_writing(server, tmp_path, monkeypatch):
     assert len(oracle.unframe(server.read(f"{url}/a"))) == 2 and not os.listdir(tmp_path)
 
 
+def test_the_way_that_large_files_are_uploaded(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("uringpipe.storage.network.s3._SINGLE_UPLOAD_BYTES", 0)
+    url, faults = s3.put(tmp_path), ["503"]
+    s3.proxy.choose = lambda request: faults.pop() if faults else None
+    with up.RecordWriter(f"{url}/a", storage_options=s3.options) as writer:
+        writer.write(b"one")
+    assert oracle.unframe(s3.read(f"{url}/a")) == [b"one"] and not faults
+
+
 def test_inspect_verify_and_export(server, command, tmp_path):
     folder = numbered(tmp_path / "set", [10, 12])
     (folder / "README.md").write_text("notes")
@@ -83,6 +92,8 @@ def test_pack(server, command, tmp_path):
     for path in (tmp_path / "packed").iterdir():
         assert server.read(f"{url}-packed/{path.name}") == path.read_bytes()
     assert "not empty" in command("pack", url, f"{url}-packed", status=2)
+    server.proxy.choose = lambda request: None if request.method == "PUT" else "403"
+    assert "403" in command("pack", tmp_path / "photos", f"{url}-packed", status=2)
 
 
 def test_the_probe_names_the_network(http, tmp_path, capsys, monkeypatch):

@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 import torch
-from data_sets import ID, KINDS, batches, ids, numbered, pipe_over
+from data_sets import ID, KINDS, batches, ids, numbered, pipe_over, until_error
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -95,6 +95,34 @@ def test_a_listing_is_not_a_request_for_each_file(s3, tmp_path):
         up.ExamplePipe(files, ID, storage_options=s3.options)
         assert sum("list-type" in request.path for request in s3.proxy.log) == 1
         assert len(s3.proxy.log) <= 20  # with the two ends of eight files, for the state
+
+
+def test_each_pass_lists_once(s3, tmp_path):
+    url = s3.put(numbered(tmp_path / "set", [4] * 6))
+    pipe = up.ExamplePipe(url, ID, storage_options=s3.options, shuffle=True, rank=0, world_size=2)
+    assert len(pipe) == 12
+    s3.proxy.reset()
+    assert len([pipe.state_dict() for _ in pipe]) == 12
+    assert sum(not request.range for request in s3.proxy.log) == 1
+
+
+def test_loose_files_from_a_datapipe(s3, tmp_path):
+    url = s3.put(numbered(tmp_path / "set", [12], "files"))
+    names = [f"{url}/{id:06d}.bin" for id in range(12)]
+    assert ids(IterableWrapper(names).read_files(storage_options=s3.options)) == list(range(12))
+    assert len(s3.proxy.log) == 13
+    names.insert(5, f"{url}/absent")
+    seen, error = until_error(IterableWrapper(names).read_files(storage_options=s3.options))
+    assert ids(seen) == list(range(5)) and isinstance(error, FileNotFoundError)
+
+
+def test_forking_in_the_middle_of_a_pass(server, tmp_path):
+    folder = numbered(tmp_path / "set", COUNTS, padding=3000)
+    _, remote = both(server, folder, queue_depth=2, channel_bytes=64 << 10, cache_bytes=200_000)
+    steps = iter(remote)
+    first = ids(islice(steps, 10))
+    other = DataLoader(remote.replace(batch_size=200), None, num_workers=1)
+    assert ids(other) == first + ids(steps) == list(range(105))
 
 
 def test_a_listing_of_several_pages(s3, tmp_path, monkeypatch):

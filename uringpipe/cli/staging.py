@@ -105,9 +105,7 @@ def staged(out: Path, first_shard: str) -> Iterator[Path]:
 
 def check_empty_at(store: FsspecStore, url: str) -> set[str]:
     """Returns the names that an interrupted run left, which must all be written over."""
-    there = {
-        name_in_folder(path.rstrip("/")): path for path in store.siblings(path_in(url, "any")) or ()
-    }
+    there = {name_in_folder(path.rstrip("/")): path for path in store.in_folder(url)}
     left = set()
     for name in there:
         if name.startswith("data-00000-of-"):

@@ -126,8 +126,9 @@ def _copy_notes(store: FsspecStore, names: list[str], paths: list[str], target: 
     whole = {path_in(absolute(name), "") for name in names}
     copied = []
     for folder in dict.fromkeys(path_in(folder_of(absolute(path)), "") for path in paths):
-        listed = sorted(store.siblings(path_in(folder, "any")) or ()) if folder in whole else None
-        for source in listed or [path_in(folder, "classes.json")]:
+        for source in (
+            store.in_folder(folder) if folder in whole else [path_in(folder, "classes.json")]
+        ):
             copy = path_in(target, name := name_in_folder(source))
             is_file = is_note(name) and (
                 exists(store, source) if is_url(source) else os.path.isfile(source)

@@ -18,6 +18,7 @@ from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.index.portable import is_portable
 from uringpipe.index.scan import Scanned, Summary
 from uringpipe.storage.paths import absolute, is_url, name_in_folder, names_in, not_found, path_in
+from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Span, Store
 
@@ -48,15 +49,16 @@ def _find_in(store: Store, folder: str, listed: set[str], data_path: str) -> str
     raise not_found(printable(candidates[0]), f"No index file for {name!r}")
 
 
-def match_files(store: Store, index: Any, data_paths: list[str]) -> Given:
+def match_files(store: FsspecStore, index: Any, data_paths: list[str]) -> Given:
     """A portable index, or the `.idx` file of each data file from a directory or a list."""
     names = list(map(absolute, names_in(index)))
     if len(names) == 1 and _is_file(store, names[0]):
         if is_portable(store, names[0]):
             return names[0]
     elif len(names) == 1 and (is_url(folder := names[0]) or os.path.isdir(folder)):
-        listed = (is_url(folder) and store.siblings(path_in(folder, "any"))) or ()
-        there = set(map(name_in_folder, listed))
+        there: set[str] = set()
+        with suppress(PermissionError):  # then each name is tried
+            there.update(map(name_in_folder, store.in_folder(folder) if is_url(folder) else ()))
         return [_find_in(store, folder, there, path) for path in data_paths]
     for name in names:
         if not is_url(name) and not os.path.isfile(name):

@@ -128,7 +128,7 @@ class FilePipe(SelectingPipe):
     def _source(self, context: Context) -> Source:
         request = context.request
         if self._files is None:
-            paths = self._streamed_paths()
+            paths = self._streamed_paths(urls_ahead=_STREAMED_FILES)
             parts = _Parts(paths, self._sidecars, os.getcwd())
             plan = Plan(_streamed_files(paths, request))
         else:

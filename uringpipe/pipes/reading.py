@@ -156,9 +156,9 @@ class ReadingPipe(ShardedPipe):
                 f"These files aren't one whole data set: {'; '.join(gaps)}.", stacklevel=4
             )
 
-    def _streamed_paths(self) -> StreamedPaths:
+    def _streamed_paths(self, urls_ahead: int = 1) -> StreamedPaths:
         assert self._upstream is not None
-        return StreamedPaths(self._upstream, self._store, self._rule())
+        return StreamedPaths(self._upstream, self._store, self._rule(), urls_ahead)
 
     def _look(self) -> FileSet:
         """The files as they are now."""
@@ -204,8 +204,9 @@ class ReadingPipe(ShardedPipe):
 
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
         shaper = self._shaper()
-        self._check_split(epoch, alone, host)
-        self._note_files(resumes=position is not None)
+        with self._store.at_one_moment():
+            self._check_split(epoch, alone, host)
+            self._note_files(resumes=position is not None)
         worker = None if alone else self._ranks.worker()
         request = self._request(epoch, position, worker, host)
         collated_size = host.batch_size * (host.collates_unseen and not self.options.batch_size)

@@ -157,8 +157,9 @@ class ShardedPipe(Pipe):
         most, world_size = len(self), self._rank()[1]
         if world_size == 1:
             return most, most
+        count = self._count()
         first, last = (
-            rank_share(self._count(), r, world_size, self._batching) for r in (0, world_size - 1)
+            rank_share(count, r, world_size, self._batching) for r in (0, world_size - 1)
         )
         return last.steps, first.steps
 

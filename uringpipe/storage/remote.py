@@ -1,6 +1,8 @@
 """The store that reaches URLs through fsspec, and any other name as a local one."""
 
 import copy
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -68,8 +70,7 @@ class FsspecStore(LocalStore):
         self._answered: set[str] = set()
         self._last: dict[str, Status] = {}
         self._failures: dict[str, OSError] = {}
-        self._is_one_moment = False
-        self._listing: Listing | None = None
+        self._moments: dict[int, Listing | None] = {}  # of the threads that are in one
         self._is_for_one_pass = False
         self.tally = Tally()
         self._pending: set[Future[Any]] = set()
@@ -98,15 +99,16 @@ class FsspecStore(LocalStore):
 
     @contextmanager
     def at_one_moment(self) -> Iterator[None]:
-        self._is_one_moment = True
         try:
+            self._moments.setdefault(threading.get_ident(), None)
             yield
         finally:
-            self._is_one_moment, self._listing = False, None
+            self._moments.pop(threading.get_ident(), None)
 
     def _view(self) -> Listing:
-        listing = self._listing or Listing(self.client())
-        self._listing = listing if self._is_one_moment else None
+        listing = self._moments.get(thread := threading.get_ident()) or Listing(self.client())
+        if thread in self._moments:
+            self._moments[thread] = listing
         return listing
 
     def expand(self, name: str, rule: Rule) -> list[str]:
@@ -124,10 +126,14 @@ class FsspecStore(LocalStore):
     def siblings(self, path: str) -> list[str] | None:
         if not is_url(path):
             return super().siblings(path)
-        folder = split(path)[0]
         with suppress(OSError):
-            return [join(folder, name) for name in loop.wait(self._view().entries(folder))] or None
+            return self.in_folder(split(path)[0]) or None
         return None
+
+    def in_folder(self, folder: str) -> list[str]:
+        """The path of each thing in a folder. The URLs of folders end with a slash."""
+        names = loop.wait(self._view().entries(folder)) if is_url(folder) else os.listdir(folder)
+        return [(join if is_url(folder) else os.path.join)(folder, name) for name in sorted(names)]
 
     def _look_at(self, urls: list[str]) -> list[Status]:
         statuses = loop.wait(self._view().statuses(urls))

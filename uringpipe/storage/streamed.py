@@ -3,13 +3,14 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.plan.keys import Words, hashed
-from uringpipe.storage.paths import names_in
+from uringpipe.storage.paths import is_url, names_in
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.store import Store
 
@@ -22,14 +23,24 @@ class StreamedPaths:
     """Numbers each path as it arrives. The number's upper half counts earlier visits to that path,
     so that a cycled file isn't augmented the same way each time."""
 
-    def __init__(self, upstream: Iterable[object], store: Store, rule: Rule) -> None:
+    def __init__(
+        self, upstream: Iterable[object], store: Store, rule: Rule, urls_ahead: int = 1
+    ) -> None:
+        self._urls_ahead = urls_ahead  # how many URLs are taken at a time, to be looked up together
         self._upstream, self._store, self._rule = upstream, store, rule
         self._paths: list[str] = []
         self._last_numbers: dict[str, int] = {}
 
+    def _expanded(self, names: list[str]) -> Iterable[str]:
+        if len(names) > 1:
+            with suppress(FileNotFoundError):  # which must come after the files before it
+                return self._store.expand_all(names, self._rule)
+        return (path for name in names for path in self._store.expand(name, self._rule))
+
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        for item in self._upstream:
-            for path in self._store.expand(next(names_in([item])), self._rule):
+        names = (next(names_in([item])) for item in self._upstream)
+        for group in in_groups(names, lambda name: 1 / self._urls_ahead if is_url(name) else 1):
+            for path in self._expanded(group):
                 if path in self._last_numbers:
                     self._last_numbers[path] += _VISIT
                 else:

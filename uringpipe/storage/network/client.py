@@ -9,7 +9,7 @@ from uringpipe.storage.network.copies import Copies, Name
 from uringpipe.storage.network.driver import NO_VERSION, Driver, Entries
 from uringpipe.storage.network.drivers import driver_for
 from uringpipe.storage.network.loop import in_thread
-from uringpipe.storage.network.urls import lasting_name, split
+from uringpipe.storage.network.urls import Url, lasting_name, split
 from uringpipe.storage.store import Status
 
 
@@ -27,7 +27,7 @@ class Client:
     def __init__(
         self, options: Mapping[str, Any], answered: set[str], copies: Copies | None, tally: Tally
     ) -> None:
-        self._options, self.copies = options, copies
+        self._options, self._answered, self.copies = options, answered, copies
         self._options_text = hashlib.sha256(ascii(options).encode()).hexdigest()
         self._attempts = Attempts(options, answered, tally)
         self.tally = tally
@@ -52,6 +52,8 @@ class Client:
         )
 
     async def upload(self, source: str, url: str) -> None:
+        # Giving up loses the file, so even a server that hasn't answered yet gets the whole time.
+        self._answered.add(Url.of(url).server)
         await (await self._driver(url)).upload(self._attempts, source, url)
 
     async def read(

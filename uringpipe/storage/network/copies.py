@@ -12,6 +12,7 @@ when it dies. Only the shelves that nobody has locked are emptied to make room.
 import fcntl
 import hashlib
 import os
+import re
 import struct
 import threading
 import time
@@ -167,17 +168,17 @@ class Copies:
             if self.whole(name, status):
                 return False
             stored = os.pread(ledger, _TOTAL.size, 0)
-            total = _TOTAL.unpack(stored)[0] if len(stored) == _TOTAL.size else None
+            total: int = _TOTAL.unpack(stored)[0] if len(stored) == _TOTAL.size else -1
             for older in (path, path + SUFFIX):
                 with suppress(FileNotFoundError):
+                    size = Part.counted_bytes(older, os.path.getsize(older))
                     os.unlink(older)
-                    total, self._next_search = None, 0.0
-            is_full = total is None or total + status.size > self.limit_bytes
-            if total is None or (is_full and time.monotonic() >= self._next_search):
+                    total -= size
+            room = self.limit_bytes - status.size
+            if total < 0 or (total > room and time.monotonic() >= self._next_search):
                 total = self._make_room(ledger, status.size)
-            fits = total + status.size <= self.limit_bytes
-            if is_full and not fits and time.monotonic() >= self._next_search:
-                self._next_search = time.monotonic() + _SEARCH_PAUSE_S
+                self._next_search = time.monotonic() + _SEARCH_PAUSE_S * (total > room)
+            fits = total <= room
             # The count comes first, so a process that is killed leaves it too high, never too low.
             os.pwrite(ledger, _TOTAL.pack(total + status.size * fits), 0)
             if fits:
@@ -188,7 +189,8 @@ class Copies:
     def _make_room(self, ledger: int, needed_bytes: int) -> int:
         """Count the copies anew, empty unused shelves from the oldest on, and give the total."""
         with os.scandir(self._folder) as entries:
-            shelves = sorted((e.stat().st_mtime_ns, int(e.name, 16)) for e in entries if e.is_dir())
+            named = (entry for entry in entries if re.fullmatch("[0-9a-f]{4}", entry.name))
+            shelves = sorted((entry.stat().st_mtime_ns, int(entry.name, 16)) for entry in named)
         sizes = {
             shelf: sum(Part.counted_bytes(*found) for found in _sizes_in(self._shelf(shelf)))
             for _, shelf in shelves

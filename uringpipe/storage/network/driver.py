@@ -22,6 +22,8 @@ Entries = dict[str, Status | None]
 
 NO_VERSION = 0
 
+_PAGE = 1000  # names that one request lists, as a rule
+
 # The first of these that a driver reports stands for a file's contents.
 _VERSION_KEYS = (
     *("ETag", "etag", "generation", "blob_id", "xet_hash", "sha", "md5", "CRC", "mtime"),
@@ -50,6 +52,7 @@ class Driver:
 
     def __init__(self, system: Any, url: Url) -> None:
         self.system, self._server, self._protocol = system, url.server, url.protocol
+        self._crowded: dict[str, int] = {}  # how many names these folders had
         is_safe = url.protocol in _THREAD_SAFE and not url.before
         self._lock: AbstractContextManager[Any] = nullcontext() if is_safe else threading.Lock()
 
@@ -141,6 +144,8 @@ class Driver:
         A driver may leave out the names without `prefix`, and give None if there are over `most`.
         """
         path = self._path(folder).rstrip("/")
+        if most is not None and self._crowded.get(path, 0) > max(most, _PAGE):
+            return None
 
         async def request(_: Pulse) -> Any:
             await self._blocking(lambda: self.system.invalidate_cache(path))  # it may ask the Hub
@@ -158,6 +163,8 @@ class Driver:
                 elif not info["name"].endswith("/"):
                     # A listing describes a link, and not the file that it leads to.
                     found[name] = None if info.get("islink") else self._status_in(info)
+        if not deep and len(found) > _PAGE:
+            self._crowded[path] = len(found)
         return found
 
     async def upload(self, attempts: Attempts, source: str, url: str) -> None:

@@ -1,5 +1,7 @@
 """HTTP through fsspec's session, whose answers say which version of a file they come from."""
 
+import os
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from html.parser import HTMLParser
 from typing import Any
@@ -15,6 +17,7 @@ from uringpipe.storage.network.urls import join
 from uringpipe.storage.store import Status
 
 _DEEPEST = 32
+_UPLOAD_STEP_BYTES = 1 << 18
 
 
 class _Links(HTMLParser):
@@ -37,13 +40,13 @@ class _Links(HTMLParser):
 
 
 class HttpDriver(Driver):
-    async def _get(self, url: str, **headers: str) -> Any:
+    async def _ask(self, method: str, url: str, headers: dict[str, str], **more: Any) -> Any:
         # aiohttp would end any request after five minutes, however well it was going.
         options = {"timeout": import_extra("aiohttp", "remote").ClientTimeout()}
         options |= self.system.kwargs
         options["headers"] = {**(options.get("headers") or {}), **headers}
         session = await self.system.set_session()
-        return await session.get(self.system.encode_url(url), **options)
+        return await session.request(method, self.system.encode_url(url), **options, **more)
 
     async def status(self, attempts: Attempts, url: str) -> Status:
         """By a GET, as a signed URL allows no HEAD."""
@@ -54,7 +57,7 @@ class HttpDriver(Driver):
     ) -> tuple[bytes, Status]:
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
             asked = {"Range": range_header(start, stop), "Accept-Encoding": "identity"}
-            async with await self._get(url, **asked) as answer:
+            async with await self._ask("GET", url, asked) as answer:
                 is_page = answer.ok and answer.content_type == "text/html"
                 if is_page and answer.url.path.endswith("/"):
                     raise IsADirectoryError
@@ -82,7 +85,7 @@ class HttpDriver(Driver):
             url = join(folder, below)
 
             async def request(_: Pulse) -> Entries:
-                async with await self._get(url, **{"Accept-Encoding": "identity"}) as answer:
+                async with await self._ask("GET", url, {"Accept-Encoding": "identity"}) as answer:
                     answer.raise_for_status()
                     is_page = answer.content_type == "text/html"
                     page = await answer.text(errors="replace") if is_page else ""
@@ -100,11 +103,15 @@ class HttpDriver(Driver):
         return found
 
     async def upload(self, attempts: Attempts, source: str, url: str) -> None:
-        async def request(_: Pulse) -> None:
-            session = await self.system.set_session()
+        async def body(pulse: Pulse) -> AsyncIterator[bytes]:
             with open(source, "rb") as file:
-                target = self.system.encode_url(url)
-                async with session.put(target, data=file, **self.system.kwargs) as answer:
-                    answer.raise_for_status()
+                while part := file.read(_UPLOAD_STEP_BYTES):
+                    pulse()
+                    yield part
 
-        await self._try(attempts, url, request, silence=None)
+        async def request(pulse: Pulse) -> None:
+            length = {"Content-Length": str(os.path.getsize(source))}
+            async with await self._ask("PUT", url, length, data=body(pulse)) as answer:
+                answer.raise_for_status()
+
+        await self._try(attempts, url, request, silence=1)

@@ -22,7 +22,7 @@ from uringpipe.storage.store import Status
 
 # Fewer names than this in a folder are asked about one by one, and so are those that are fewer
 # than one in so many of its files.
-_LEAST_FOR_LISTING, _SPARSEST_FOR_LISTING = 4, 250
+_LEAST_FOR_LISTING, _SPARSEST_FOR_LISTING = 4, 32
 
 
 def _first_pattern(url: Url) -> int | None:

@@ -14,7 +14,10 @@ _AT_ONCE = 32
 
 
 def get_loop() -> asyncio.AbstractEventLoop:
-    loop: asyncio.AbstractEventLoop = import_extra("fsspec.asyn", "remote").get_loop()
+    module = import_extra("fsspec.asyn", "remote")
+    if not hasattr(module, "reset_after_fork"):  # without which a DataLoader's workers hang
+        raise ModuleNotFoundError("URLs need fsspec 2025.3.1 or newer: upgrade it.", name="fsspec")
+    loop: asyncio.AbstractEventLoop = module.get_loop()
     return loop
 
 

@@ -1,5 +1,6 @@
 """S3 through s3fs's client, whose answers say which version of an object they come from."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from uringpipe.storage.network.urls import Url
 from uringpipe.storage.store import Status
 
 _BODY_STEP_BYTES = 16 << 20
+_SINGLE_UPLOAD_BYTES = 64 << 20
 
 
 def _code_and_headers(answer: dict[str, Any]) -> tuple[int, dict[str, str]]:
@@ -28,6 +30,7 @@ class S3Driver(Driver):
     def __init__(self, system: Any, url: Url) -> None:
         super().__init__(system, url)
         system.retries = 1
+        self._uploader: Any = None
 
     async def _ask(self, method: str, url: str, **arguments: Any) -> Any:
         bucket, key, version = self.system.split_path(url)
@@ -65,6 +68,16 @@ class S3Driver(Driver):
                 answer["Body"].close()
 
         return await self._try(attempts, url, request)
+
+    async def upload(self, attempts: Attempts, source: str, url: str) -> None:
+        """A large file goes in parts, and only s3fs's own retries can repeat just one of them."""
+        if os.path.getsize(source) <= _SINGLE_UPLOAD_BYTES:
+            return await super().upload(attempts, source, url)
+        if self._uploader is None:
+            options = dict(self.system.storage_options)
+            options["config_kwargs"] = {**options["config_kwargs"], "retries": {}}
+            self._uploader = type(self.system)(**options, skip_instance_cache=True)
+        await self._try(attempts, url, lambda _: self._uploader._put_file(source, url), None)
 
     async def entries(
         self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None

@@ -131,6 +131,15 @@ def test_tensorflow_datasets(server, tmp_path):
     assert plain(there.as_map()[1]) == plain(here.as_map()[1])
 
 
+def test_ranks_of_a_tensorflow_dataset_use_a_portable_index(http, tmp_path, monkeypatch):
+    records = [{"id": [id], "text": [b"x" * 2000]} for id in range(40)]
+    features = {"id": tfds_folders.tensor("int64"), "text": tfds_folders.TEXT}
+    folder = tfds_folders.prepare(tmp_path / "set", features, {"train": [records]})
+    assert main(["index", str(folder), "--portable"]) == 0
+    last = up.TfdsPipe(http.put(folder), "train", rank=3, world_size=4)
+    assert ids(last) == list(range(30, 40)) and last.stats().bytes_fetched < 11 * 2000
+
+
 def test_parquet_fetches_what_it_reads_and_no_more(http, tmp_path):
     rng, rows = np.random.default_rng(0), 1200
     columns = {"id": range(rows), **{n: [rng.bytes(4000) for _ in range(rows)] for n in "ab"}}

@@ -83,6 +83,17 @@ def test_written_to_a_url_and_named(server, tmp_path, another_machine, capsys):
         assert ids(pipe) == [10, 5] and not scanned
 
 
+def test_names_that_a_url_spells_differently(http, tmp_path, another_machine):
+    folder = numbered(tmp_path / "set", [2, 3])
+    for path, name in zip(sorted(folder.iterdir()), ("a?1 %41", "a?2 #"), strict=True):
+        path.rename(folder / name)
+    index(folder, "--portable")
+    url, state, scanned = http.put(folder), pipe_over(folder).state_dict(), another_machine()
+    assert len(pipe := pipe_over(url)) == 5 and pipe.state_dict() == state and not scanned
+    with pytest.raises(FileNotFoundError, match="No such index file"):
+        pipe_over(url, index=f"{url}/absent.index")
+
+
 def test_splits_are_indexed_one_at_a_time(tmp_path, another_machine):
     folder = numbered(tmp_path / "set", [5, 6, 7])
     for name in ("part-0000[01]", "part-00002", "part-00001"):

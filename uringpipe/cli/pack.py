@@ -20,7 +20,7 @@ from uringpipe.engine.sniff import image_format
 from uringpipe.errors import printable
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.storage.local import Lister
-from uringpipe.storage.network.urls import Url, lasting_name
+from uringpipe.storage.network.urls import plain_name
 from uringpipe.storage.paths import is_url, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import loose_files
@@ -78,8 +78,7 @@ def _find_images(folder: Path, out: Path) -> _Listing:
 def _name_below(folder: str, path: str) -> str:
     if not is_url(folder):
         return os.path.relpath(path, folder)
-    above, whole = (Url.of(lasting_name(url)).main for url in (path_in(folder, ""), path))
-    return whole.removeprefix(above)
+    return plain_name(path).removeprefix(plain_name(path_in(folder, "")))
 
 
 def _find_remote_images(store: FsspecStore, folder: str) -> _Listing:

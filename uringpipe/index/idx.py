@@ -46,6 +46,10 @@ def _find_in(store: Store, folder: str, listed: set[str], data_path: str) -> str
         is_there = name_in_folder(candidate) in listed if listed else _is_file(store, candidate)
         if is_there and store.real_name(candidate) != store.real_name(data_path):
             return candidate
+    if is_url(folder) and not listed:
+        raise not_found(
+            printable(folder), f"No such index file, nor a folder with one for {name!r}"
+        )
     raise not_found(printable(candidates[0]), f"No index file for {name!r}")
 
 

@@ -63,10 +63,7 @@ def _common_folder(paths: list[str]) -> str:
 
 
 def _plain_names(paths: list[str]) -> list[str]:
-    return [
-        urls.Url.of(urls.lasting_name(path)).main if is_url(path) else os.path.normpath(path)
-        for path in paths
-    ]
+    return [urls.plain_name(path) if is_url(path) else os.path.normpath(path) for path in paths]
 
 
 def names_of(paths: list[str]) -> list[str]:
@@ -265,3 +262,10 @@ def find_beside(snapshot: Snapshot, files: list[int], compression: str | None) -
         stale = _stale(index, snapshot.paths[file], cause)
         warnings.warn(f"Scanning the files that have changed, as {stale}.", stacklevel=2)
     return matched
+
+
+def spares_downloads(snapshot: Snapshot, compression: str | None) -> bool:
+    """Whether some of these files are remote, and an index beside them fits them all."""
+    files = list(range(len(snapshot.paths)))
+    found = any(map(is_url, snapshot.paths)) and find_beside(snapshot, files, compression)
+    return bool(found and len(found.rows) == len(files))

@@ -17,6 +17,7 @@ from uringpipe.index.declared import Declared, Unscanned
 from uringpipe.index.idx import Given, match_files
 from uringpipe.index.index import Index
 from uringpipe.index.picking import extents_of
+from uringpipe.index.portable import spares_downloads
 from uringpipe.index.scan import Scanner
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import plans
@@ -157,7 +158,12 @@ class TFRecordPipe(SelectingPipe):
     ) -> tuple[Plan[Piece], Files]:
         """The order is the same whether or not an index happens to be at hand."""
         unscanned = Unscanned(declared, files.snapshot, CODECS[self.options.compression])
-        index = self._index(files) if self._idx_paths or unscanned.has_unread_bytes else None
+        is_needed = self._idx_paths or unscanned.has_unread_bytes
+        # Without offsets, a rank would fetch all that comes before its part of a file.
+        is_at_hand = self.options.index == "auto" and (
+            files.seen.catalog or spares_downloads(files.snapshot, self.options.compression)
+        )
+        index = self._index(files) if is_needed or is_at_hand else None
         plan = plans.plan_visits(
             unscanned.bounds, files.snapshot.sizes, self._subset(files), request
         )

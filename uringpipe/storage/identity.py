@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import TypeVar
 
-from uringpipe.storage.network.urls import Url, lasting_name
+from uringpipe.storage.network.urls import Url, lasting_name, plain_name
 from uringpipe.storage.paths import is_url
 from uringpipe.storage.store import Span, Store
 
@@ -17,8 +17,7 @@ _END_BYTES = 1024
 def _name(path: str) -> str:
     if not is_url(path):
         return path
-    url = Url.of(lasting_name(path))
-    return url.main + url.after * url.is_http
+    return lasting_name(path) if Url.of(path).is_http else plain_name(path)
 
 
 def fingerprint(paths: list[str], *facts: bytes, as_spelt: bool = False) -> str:

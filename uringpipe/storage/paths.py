@@ -36,7 +36,7 @@ def folder_of(path: str) -> str:
 
 def name_in_folder(path: str) -> str:
     """The name that a local copy would have."""
-    return os.path.basename(urls.Url.of(urls.lasting_name(path)).main if is_url(path) else path)
+    return os.path.basename(urls.plain_name(path) if is_url(path) else path)
 
 
 def with_suffix(path: str, suffix: str) -> str:

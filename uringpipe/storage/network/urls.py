@@ -63,11 +63,18 @@ def split(path: str) -> tuple[str, str]:
     return url.at(folder + "/" * folder.endswith("/")), name
 
 
+def plain_name(path: str) -> str:
+    """The part of a URL that names the file, without a login, and spelt as a local name is."""
+    url = Url.of(path)
+    if not url.is_http:
+        return url.main
+    return unquote(re.sub(r"://[^/]*@", "://", url.main, count=1), errors="surrogateescape")
+
+
 def lasting_name(path: str) -> str:
-    """A URL without its credentials, and with an HTTP path spelt as the file's name is."""
+    """The whole URL, but for what changes with an HTTP URL's credentials."""
     if not path.startswith(("http://", "https://")):
         return path
-    _, main, query = Url.of(path)
-    kept = [part for part in query[1:].split("&") if part and not _SIGNATURE.fullmatch(part)]
-    main = unquote(re.sub(r"://[^/]*@", "://", main, count=1), errors="surrogateescape")
-    return main + "?" * bool(kept) + "&".join(kept)
+    query = Url.of(path).after[1:]
+    kept = [part for part in query.split("&") if part and not _SIGNATURE.fullmatch(part)]
+    return plain_name(path) + "?" * bool(kept) + "&".join(kept)

@@ -71,6 +71,8 @@ def _free_ports(count):
 
 @contextmanager
 def _running(command, folder, port):
+    if shutil.which("setpriv"):  # so that the server ends even if this process is killed
+        command = ["setpriv", "--pdeathsig=KILL", *command]
     with open(folder / "output", "wb") as output:
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
     try:

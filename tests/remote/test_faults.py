@@ -21,9 +21,14 @@ from servers import KEY, SECRET
 
 import uringpipe as up
 from uringpipe.errors import printable
-from uringpipe.storage.network import answers, drivers
+from uringpipe.storage.network import answers, attempts, drivers
 
 SMALL_READS = {"queue_depth": 4, "channel_bytes": 256 << 10}
+
+
+def give_up_soon(monkeypatch):
+    monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "0.2")
+    monkeypatch.setattr(attempts, "_LEAST_SILENCE_S", 60)  # a busy machine is no stall
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("kind", ["plain", "files", "parquet"])
 def test_one_request_in_ten_fails(server, tmp_path, monkeypatch, kind):
-    monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "2")
+    monkeypatch.setattr(attempts, "Pulse", lambda _, real=attempts.Pulse: real(0.5))
     folder = numbered(tmp_path / "set", [25] if kind == "files" else [40, 50], kind, padding=2000)
     options = {"batch_size": 7, "shuffle": True}
     url, faults = server.put(folder), iter(FAULTS)
@@ -59,7 +64,7 @@ def test_each_fault_is_retried_and_counted(server, folder, monkeypatch, fault):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_server_goes_away(server, folder, monkeypatch, shuffle):
-    monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "0.6")
+    give_up_soon(monkeypatch)
     options = {"batch_size": 5, "shuffle": shuffle, "shuffle_bytes": 60_000, **SMALL_READS}
     options |= {"on_error": "skip"}
     url = server.put(folder)
@@ -119,7 +124,7 @@ def test_a_server_that_ignores_ranges(http, folder, monkeypatch):
         http.proxy.choose = lambda _, fault=fault: fault
         assert ids(pipe_over(url, shuffle=True, records=slice(50, 70))) == expected
     monkeypatch.setattr(answers, "_MOST_PASSED_BYTES", 1000)
-    monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "0.3")
+    give_up_soon(monkeypatch)
     with pytest.raises(OSError, match="ignores the Range header"):
         list(pipe_over(url, **SMALL_READS))
 
@@ -185,7 +190,7 @@ def test_no_credential_is_shown_or_stored(server, folder, cache, monkeypatch):
     assert len(ids(pipe)) == 180
     texts = [repr(pipe), repr(pipe.options), json.dumps(pipe.state_dict()), repr(pipe.stats())]
     texts += [f"{p} {p.read_bytes()}" for p in cache.rglob("*") if p.is_file()]
-    monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "0.2")
+    give_up_soon(monkeypatch)
     for fault in ("403", "404", "500", "reset"):
         server.proxy.choose = lambda r, f=fault: f if r.range not in (None, "bytes=0-0") else None
         error = until_error(pipe.replace(cache_bytes=0, shuffle=False))[1]

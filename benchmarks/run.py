@@ -13,13 +13,14 @@ import images
 import loaders
 import peers
 import random_access
+import remote
 import storage
 import streams
 
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "decoding", "loaders", "warm", "cold", "map", "streams")
+PARTS = (*compare.WORKLOADS, "decoding", "loaders", "warm", "cold", "map", "streams", "remote")
 
 
 def main() -> None:
@@ -60,6 +61,8 @@ def main() -> None:
         streams.run(arguments.rounds)
     if "map" in parts:
         random_access.run(arguments.rounds)
+    if "remote" in parts:
+        remote.run(arguments.rounds)
 
 
 if __name__ == "__main__":

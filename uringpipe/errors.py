@@ -11,8 +11,8 @@ __all__ = ["CorruptRecordError", "ParseError", "UringpipeError"]
 
 CHANGED = "the file was changed, replaced or truncated while it was being read"
 
-_LOGIN = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s]*@")
-_QUERY = re.compile(r"""(https?://[^\s?"]*\?)[^\s"]*?(?=[':,.)]*(?:[\s"]|$))""")
+_LOGIN = re.compile(r"(?:(?<=://)[^/\s@:]*:|(?<=http://)|(?<=https://))[^/\s]*@")
+_QUERY = re.compile(r"""(https?://[^\s?"]{0,4096}\?)[^\s"]*?(?=[':,.)]{0,3}(?:[\s"]|$))""")
 
 
 class UringpipeError(Exception):

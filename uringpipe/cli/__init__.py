@@ -10,13 +10,12 @@ from importlib.metadata import version
 
 from uringpipe.cli import index, inspect, pack, probe, verify
 from uringpipe.cli.output import BAD_DATA, BAD_USAGE
-from uringpipe.cli.storage_options import add_storage_options
+from uringpipe.cli.storage_options import add_storage_options, hide_credentials
 from uringpipe.errors import (
     CorruptRecordError,
     ParseError,
     UringpipeError,
     printable,
-    without_credentials,
 )
 from uringpipe.storage.remote import default_options
 
@@ -64,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             outcome = _COMMANDS[arguments.command].run(arguments)
         text = json.dumps(outcome.report, indent=2) if arguments.json else "\n".join(outcome.lines)
-        text = without_credentials(text)
+        text = hide_credentials(text, arguments)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
         return int(outcome.status)

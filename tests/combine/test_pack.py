@@ -195,6 +195,7 @@ def test_documents_without_tokens_dont_spin(tmp_path):
         {"fields": "positions"},
         {"fields": 3},
         {"eos": "a"},
+        {"eos": 2**70},
         {"eos": {"b": 1}},
         {"split": 0},
     ],

@@ -72,4 +72,13 @@ def _column(values: list[Any], form: Any, as_read: bool, pool: BufferPool, where
 
 def collate_items(items: list[Any], form: Any, as_read: bool, pool: BufferPool) -> Any:
     """Values that vary are batched as in `form`. If the items are records `as_read`, all are."""
-    return _column(items, None if isinstance(form, list) else form, as_read, pool, "the items")
+    try:
+        return _column(
+            items,
+            form if as_read or not isinstance(form, list) else None,
+            as_read,
+            pool,
+            "the items",
+        )
+    except ValueError as error:
+        raise ValueError(*error.args) from None  # `collate` has a private kind of its own

@@ -12,7 +12,7 @@ ADDED = ("segment_ids", "positions")
 
 def _number(value: Any) -> Any:
     plain = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(plain, int | float) or not np.isfinite(float(plain)):
+    if not isinstance(plain, int | float) or not -(2**63) <= plain < 2**64:
         raise TypeError(f"eos must be a number, or a dict with one for each field, not {value!r}")
     return plain
 

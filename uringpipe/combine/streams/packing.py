@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.combine.streams import documents, fitting
 from uringpipe.combine.streams.batching import Lot, Origin
+from uringpipe.combine.streams.collating import collate_items
 from uringpipe.combine.streams.documents import Documents, Origins
 from uringpipe.combine.streams.extracting import Extractor
 from uringpipe.combine.streams.feed import Feed, Portion
@@ -19,7 +20,6 @@ from uringpipe.combine.streams.pack import ADDED, Pack
 from uringpipe.engine.packing.rows import lay, number
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.state import damaged
-from uringpipe.runtime.collate import collate
 from uringpipe.runtime.splitting import split
 
 
@@ -161,4 +161,4 @@ class ByPacking:
         return f"packed row {index} of a batch"
 
     def collate(self, items: _Packed, changed: list[Any] | None, pool: BufferPool) -> Any:
-        return collate(changed, pool, "the items") if changed else self._batch(items)
+        return collate_items(changed, None, False, pool) if changed else self._batch(items)

@@ -30,6 +30,7 @@ class Group:
     pipe: int  # its number in a mix
     epoch: int
     steps: Ints  # the pipe's position before each record, and after the last
+    taken_apart: bool  # whether its columns were made into a list of records
 
     def __len__(self) -> int:
         return len(self.steps) - 1
@@ -45,7 +46,7 @@ class Group:
 
     @cached_property
     def form(self) -> Any:
-        return form_of(self.rows.columns)
+        return None if self.taken_apart else form_of(self.rows.columns)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Reader:
     def __init__(self, pipe: ReadingPipe, number: int, strand: int, strands: int) -> None:
         self._pipe, self._number = pipe, number
         self._worker = [strand, strands] if strands > 1 else None
+        self._taken_apart = (
+            pipe.options.transform is not None or pipe._shaper().as_records is not split
+        )
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
@@ -110,7 +114,8 @@ class Reader:
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
             if len(slots):
-                self._group, self._taken = Group(rows, self._number, self.epoch, steps), 0
+                self._group = Group(rows, self._number, self.epoch, steps, self._taken_apart)
+                self._taken = 0
         return True
 
     def take(self, count: int) -> Span:

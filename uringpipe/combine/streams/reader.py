@@ -19,7 +19,8 @@ from uringpipe.runtime.rows import Rows
 from uringpipe.runtime.splitting import split
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
-_TAKES_COLUMNS = Host(collates_unseen=True)
+# It also makes groups of up to this many, over which the work for each group is spread.
+_TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
 
 
 @dataclass

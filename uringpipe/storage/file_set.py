@@ -37,8 +37,12 @@ class FileSet:
     @classmethod
     def find(cls, store: Store, files: Any, rule: Rule) -> "FileSet":
         names = list(names_in(files))
-        paths = [path for name in names for path in store.expand(name, rule)]
+        paths = store.expand_all(names, rule)
         return cls(store, PathList(paths), None if paths == names else PathList(names))
+
+    def through(self, store: Store) -> "FileSet":
+        """The same files, reached with other options."""
+        return FileSet(store, self.paths, self.names)
 
     def under(self, rule: Rule | None) -> "FileSet | None":
         """What the same names stand for under another rule, if that differs."""

@@ -20,6 +20,7 @@ from data_sets import (
     until_error,
     wait_until,
 )
+from pictures import encode, picture
 from stream_sets import (
     TOKENS,
     check_every_resume,
@@ -388,3 +389,13 @@ def test_a_break_leaves_no_thread_or_descriptor(source, transform, backend):
             assert held() > before
             break
     assert wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+
+
+def test_a_source_that_decodes_images(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for _ in range(9):
+            writer.write({"image": encode(picture())})
+    features = {"image": up.ImageFeature((8, 8), crop="random_resized", flip=True)}
+    pipe = up.ExamplePipe(tmp_path / "a", features, shuffle=True)
+    assert passes(up.rebatch(pipe, 4), 2) == passes(pipe.replace(batch_size=4), 2)
+    check_every_resume(lambda: up.rebatch(pipe, 4, shuffle=3, num_batches=4))

@@ -1,25 +1,39 @@
 """Show what files hold, and a features dict to paste.
 
 Counts cover all the files. Keys, types and lengths come from the first sound records.
+For a TensorFlow Datasets folder, show its splits and features, and a TfdsPipe call to paste.
 """
 
 import argparse
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import torch
+import numpy as np
 
 from uringpipe.cli.index import damage_lines, describe_files, index_of
-from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, positive, size, table
+from uringpipe.cli.inspecting import tfds
+from uringpipe.cli.inspecting.code import IMAGE, features_code
+from uringpipe.cli.inspecting.record import show_record
+from uringpipe.cli.output import (
+    BAD_DATA,
+    FILES_HELP,
+    Outcome,
+    counted,
+    not_negative,
+    positive,
+    size,
+    table,
+)
 from uringpipe.cli.preview import draw_sheet
 from uringpipe.cli.sound_records import SoundRecords
 from uringpipe.cli.survey import Key, Survey
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
-from uringpipe.features import FixedLenFeature, ImageFeature, SequenceFeature, VarLenFeature
+from uringpipe.features import RawFeature, TensorFeature
+from uringpipe.formats.tfds.folder import Folder
+from uringpipe.index.index import Index
 
-_IMAGE = ImageFeature((224, 224))
 _PREVIEW_IMAGES = 32
 
 
@@ -35,24 +49,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preview", metavar="SHEET.png", help="draw a contact sheet of the first images"
     )
+    parser.add_argument(
+        "--record", type=not_negative, metavar="N", help="print just this record, counting from 0"
+    )
+    parser.add_argument(
+        "--split",
+        metavar="NAME",
+        help="the split of a TensorFlow Datasets folder that --record counts in (default: train)",
+    )
 
 
-def _code(spec: Any) -> str:
-    if isinstance(spec, VarLenFeature | SequenceFeature):
-        return f"up.{type(spec).__name__}({_code(spec.item)})"
-    if isinstance(spec, FixedLenFeature):
-        return f"up.FixedLenFeature({spec.shape}, {_code(spec.dtype)})"
-    if isinstance(spec, ImageFeature):
-        changed = [n for n in ("mode", "interpolation") if getattr(spec, n) != getattr(_IMAGE, n)]
-        options = "".join(f', {name}="{getattr(spec, name)}"' for name in changed)
-        return f"up.ImageFeature({spec.size}{options})"
-    return str(spec) if isinstance(spec, torch.dtype) else "bytes"
-
-
-def _features_code(survey: Survey) -> str:
-    features = survey.suggested_features(_IMAGE)
-    entries = [f"    {name!r}: {_code(spec)}," for name, spec in features.items()]
-    return "\n".join(["features = {", *entries, "}"])
+_TENSORS: dict[type, str] = {TensorFeature: "serialized tensor", RawFeature: "raw pixels"}
 
 
 def _example(key: Key) -> str:
@@ -64,6 +71,7 @@ def _example(key: Key) -> str:
 
 
 def _describe_key(key: Key, survey: Survey) -> dict[str, Any]:
+    tensor = _TENSORS.get(type(survey.tensor_in(key)))
     return {
         "type": key.type_name,
         "feature_list": True in key.in_lists,
@@ -73,7 +81,8 @@ def _describe_key(key: Key, survey: Survey) -> dict[str, Any]:
         "present": key.present / survey.records,
         "image": key.holds_images,
         "mask": survey.holds_masks(key),
-        "example": _example(key),
+        "tensor": tensor,
+        "example": tensor or _example(key),
     }
 
 
@@ -96,9 +105,11 @@ def _key_lines(keys: dict[str, dict[str, Any]], records: int) -> list[str]:
     return table(("key", "type", "length", "bytes each", "present", "example"), rows, 6)
 
 
-def _images(paths: list[str], survey: Survey) -> Iterator[tuple[str, bytes]]:
+def _images(
+    records: Iterable[tuple[int, dict[str, Any]]], survey: Survey
+) -> Iterator[tuple[str, bytes]]:
     names = [key.name for key in survey.keys if key.holds_images]
-    for number, record in enumerate(SoundRecords(paths, survey.records)):
+    for number, record in records:
         for name in names:
             first = record.get(name)
             while isinstance(first, list):
@@ -123,18 +134,61 @@ def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
             file["records"] = max(0, file["records"] - missed)
 
 
+def _find(names: list[str]) -> Folder | Index:
+    """A folder that holds data files is taken as it is, whatever lies below it."""
+    if not (folder := tfds.folder_named(names, below=False)):
+        try:
+            return index_of(names)
+        except FileNotFoundError:
+            if not (folder := tfds.folder_named(names, below=True)):
+                raise
+    folder.check_format()
+    return folder
+
+
+def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
+    number = arguments.record
+    if isinstance(data, Folder):
+        place = tfds.shard_of(data, arguments.split, number)
+    elif number < data.total:
+        file = int(np.searchsorted(data.bounds, number, "right")) - 1
+        place = f"Record {number:,}", data.snapshot.paths[file], number - int(data.bounds[file])
+    else:
+        raise ValueError(f"there is no record {number:,}: the files hold {data.total:,}")
+    outcome, record = show_record(*place)
+    if arguments.preview:
+        if not (images := list(_images([(number, record)], Survey.of([record])))):
+            raise ValueError("there is nothing to preview: the record holds no images")
+        draw_sheet(images, arguments.preview)
+    return Outcome({"record": number, **outcome.report}, outcome.lines)
+
+
 def run(arguments: argparse.Namespace) -> Outcome:
-    index = index_of(arguments.files)
-    files, paths = describe_files(index), index.snapshot.paths
+    data = _find(arguments.files)
+    if arguments.split is not None and (arguments.record is None or isinstance(data, Index)):
+        raise ValueError("--split goes with --record, and with a TensorFlow Datasets folder")
+    if arguments.record is not None:
+        return _one_record(data, arguments)
+    if isinstance(data, Index):
+        return _summary(describe_files(data), None, arguments)
+    described, files = tfds.describe_folder(data)
+    return _summary(files, described, arguments)
+
+
+def _summary(
+    files: list[dict[str, Any]], described: Outcome | None, arguments: argparse.Namespace
+) -> Outcome:
+    """What a TensorFlow Datasets folder says of itself is shown in place of the stored keys."""
+    paths = [file["path"] for file in files]
     sample = SoundRecords(paths, arguments.max_records)
     survey = _survey(sample)
     _add_damage(files, sample)
     is_damaged = any(file["damaged"] for file in files)
     faults = [damage.first_fault for damage in sample.damage.values()]
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
-    compression = ", ".join(sorted({file["compression"] for file in files}))
+    compression = ", ".join(sorted({file["compression"] for file in files})) or "none"
     keys = {key.name: _describe_key(key, survey) for key in survey.keys} if survey else {}
-    code = _features_code(survey) if survey and keys else None
+    code = features_code(survey.suggested_features(IMAGE)) if survey and keys else None
     lines = [
         f"{counted(len(files), 'file')}, {size(total_bytes)}, compression: {compression}",
         counted(records, "record")
@@ -142,7 +196,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         *damage_lines(files),
         *(f"The sample skips damage, starting at {printable(fault)}." for fault in faults),
     ]
-    if survey is None:
+    if described:
+        lines += ["", *described.lines]
+    elif survey is None:
         lines += ["", f"A sampled record has no keys to show: {NOT_AN_EXAMPLE}."]
     elif code:
         lines += [
@@ -152,11 +208,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         ]
         lines += ["", "# import torch, uringpipe as up", code]
     if arguments.preview:
-        images = (
-            list(itertools.islice(_images(paths, survey), _PREVIEW_IMAGES))
-            if survey and keys
-            else []
-        )
+        found = _images(enumerate(SoundRecords(paths, survey.records)), survey) if survey else ()
+        images = list(itertools.islice(found, _PREVIEW_IMAGES))
         nothing = "nothing to preview: no key in the sample holds images"
         if images:
             draw_sheet(images, arguments.preview)
@@ -173,5 +226,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "faults": faults,
         "keys": keys,
         "features": code,
+        "tfds": described.report if described else None,
     }
     return Outcome(report, lines, BAD_DATA if is_damaged else 0)

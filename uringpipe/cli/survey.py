@@ -8,14 +8,19 @@ from typing import Any
 
 import torch
 
+from uringpipe.cli.inspecting.contents import pixels_spec, tensor_header, tensor_spec
 from uringpipe.engine import sniff
 from uringpipe.engine.table import Steps
+from uringpipe.engine.unpacking.tensors import Header
 from uringpipe.features import (
     DType,
     Feature,
     FixedLenFeature,
     ImageFeature,
+    Item,
+    RawFeature,
     SequenceFeature,
+    TensorFeature,
     VarLenFeature,
 )
 from uringpipe.pipes.infer import dtype_of
@@ -60,6 +65,9 @@ class Key:
     value_bytes: Span = field(default_factory=Span)
     image_formats: set[str | None] = field(default_factory=set)
     png_colours: set[str | None] = field(default_factory=set)
+    tensors: set[Header | None] = field(default_factory=set)
+    # Its one integer, or the length of its one bytes value, in each record where it is just that.
+    singles: list[int] = field(default_factory=list)
     example: Any = None
 
     def add(self, value: Any) -> None:
@@ -67,6 +75,8 @@ class Key:
         self.in_lists.add(isinstance(value, Steps))
         if isinstance(value, Steps):
             self.steps.add(len(value))
+        elif len(value) == 1 and dtype_of(value) != torch.float32:
+            self.singles.append(len(value[0]) if isinstance(value, list) else int(value))
         for values in value if isinstance(value, Steps) else [value]:
             self.lengths.add(len(values))
             if (dtype := dtype_of(values)) is not None:
@@ -75,6 +85,7 @@ class Key:
                 self.value_bytes.add(*map(len, values))
                 self.image_formats.update(sniff.image_format(item[:16]) for item in values)
                 self.png_colours.update(map(_png_colours, values))
+                self.tensors.update(map(tensor_header, values))
             if self.example is None and len(values):
                 self.example = (
                     [item[:64] for item in values[:4]] if dtype is bytes else values[:4].tolist()
@@ -97,15 +108,18 @@ class Key:
         named_so = bool(self.words) and all(map(_PICTURE_WORD.fullmatch, self.words))
         return self.holds_images and (named_so or None in self.png_colours)
 
-    def spec(self, records: int, image: ImageFeature | None, exact: bool = True) -> Feature:
-        """With `exact`, a length that never varied is taken as fixed. None if no spec fits."""
+    def spec(self, records: int, each: Item | None, exact: bool = True) -> Feature:
+        """None if no spec fits. `each` is the spec of one bytes value, if that is to be decoded.
+
+        With `exact`, a length that never varied is taken as fixed.
+        """
         if len(self.dtypes) > 1 or len(self.in_lists) > 1:
             return None
         dtype, length = next(iter(self.dtypes), bytes), self.lengths.high
         fixed = exact and self.present == records and self.lengths.low == length > 0
-        item: FixedLenFeature | ImageFeature | VarLenFeature
-        if image and self.holds_images:
-            item = image if fixed and length == 1 else VarLenFeature(image)
+        item: Item | VarLenFeature
+        if each:
+            item = each if fixed and length == 1 else VarLenFeature(each)
         elif fixed and (length == 1 or dtype is not bytes):
             item = FixedLenFeature(() if length == 1 else (int(length),), dtype)
         else:
@@ -139,11 +153,31 @@ class Survey:
         # Gray PNGs with nothing that they could label are pictures themselves.
         return "palette" in key.png_colours or any(k.is_plainly_a_picture for k in self.keys)
 
+    def tensor_in(self, key: Key) -> TensorFeature | RawFeature | None:
+        """The spec of each value, if a key seems to hold serialized tensors or raw pixels."""
+        if key.tensors and None not in key.tensors:
+            return tensor_spec(list(filter(None, key.tensors)))
+        if key.dtypes != {bytes} or key.holds_images or len(key.singles) < self.records:
+            return None
+        numbers = {
+            other.name: other.singles
+            for other in self.keys
+            if other.dtypes == {torch.int64} and len(other.singles) == self.records
+        }
+        return pixels_spec(key.name, key.singles, numbers)
+
     def suggested_features(self, image: ImageFeature) -> dict[str, Feature]:
         mask = replace(image, mode="unchanged", interpolation="nearest")
-        masks = {k.name: k.spec(self.records, mask) for k in self.keys if self.holds_masks(k)}
-        return {name: masks.get(name, spec) for name, spec in self.features(image).items()}
+        specs = self.features(image)
+        for key in self.keys:
+            each = mask if self.holds_masks(key) else self.tensor_in(key)
+            if each and key.name in specs:
+                specs[key.name] = key.spec(self.records, each)
+        return specs
 
     def features(self, image: ImageFeature | None, exact: bool = True) -> dict[str, Feature]:
-        specs = {key.name: key.spec(self.records, image, exact) for key in self.keys}
+        specs = {
+            key.name: key.spec(self.records, image if key.holds_images else None, exact)
+            for key in self.keys
+        }
         return {name: spec for name, spec in specs.items() if spec is not None}

@@ -74,7 +74,7 @@ def leaves_of(folder: Folder, access: dict[str, Any]) -> list[Leaf]:
     return leaves
 
 
-def _counted(folder: Folder, split: Split, access: dict[str, Any]) -> Split:
+def with_counts(folder: Folder, split: Split, access: dict[str, Any]) -> Split:
     if split.counts is not None:
         return split
     paths = folder.shard_paths(split)
@@ -127,7 +127,7 @@ class TfdsPipe(TFRecordPipe):
         folder.check_format()
         slices = parse_slices(split, folder.splits)
         names = dict.fromkeys(each.split for each in slices)
-        splits = {name: _counted(folder, folder.splits[name], access) for name in names}
+        splits = {name: with_counts(folder, folder.splits[name], access) for name in names}
         paths, self._declared = _shards(folder, slices, splits)
         try:
             super().__init__(paths, options)

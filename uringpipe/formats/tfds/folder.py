@@ -100,18 +100,18 @@ class Folder:
 
     @classmethod
     def at(cls, store: Store, path: str) -> "Folder | None":
+        path = path if is_url(path) else os.path.expanduser(path)
         info = _read(store, os.path.join(path, INFO))
         return None if info is None else cls(store, path, info)
 
     @classmethod
     def find(cls, store: Store, directory: str) -> "Folder":
         """The version in this folder, or the only one below it."""
-        path = directory if is_url(directory) else os.path.expanduser(directory)
-        if folder := cls.at(store, path):
+        if folder := cls.at(store, directory):
             return folder
         files = []
         with suppress(FileNotFoundError):
-            files = store.expand(path, _INFO_FILES)
+            files = store.expand(directory, _INFO_FILES)
         found = [os.path.dirname(file) for file in files if os.path.basename(file) == INFO]
         if len(found) > 1:
             listed = ", ".join(map(printable, found[:_MOST_LISTED]))

@@ -37,6 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                         .sequence = data[2] & 2,
                         .loose = (data[2] & 6) == 4,
                         .bundle = -1};
+    column.text = column.type == UP_TYPE_SPAN && data[2] & 64;
     column.fallback = data[2] & 8 && column.type != UP_TYPE_SPAN ? zeros : NULL;
     up_column bundleed = column;
     bool fixed = !column.varying && !column.sequence && column.type != UP_TYPE_SPAN;

@@ -48,7 +48,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t width = 1 + data[1] % 40, stride = 1 + width * step, left = size - HEAD_BYTES;
     size_t height = up_min(up_max(left / stride, 1), 255);
     bool planar = data[0] & 8;
-    uint8_t header[13] = {[3] = (uint8_t)width, [7] = (uint8_t)height, (uint8_t)(8 * depth), (uint8_t[]){0, 4, 2, 6}[channels - 1]};
+    uint8_t header[13] = {[3] = (uint8_t)width,
+                          [7] = (uint8_t)height,
+                          (uint8_t)(8 * depth),
+                          (uint8_t[]){0, 4, 2, 6}[channels - 1]};
     uLongf deflated_size = compressBound(left);
     uint8_t *file = malloc(HEADER_END + deflated_size + 3 * 12), *deflated = malloc(deflated_size);
     uint8_t *rows = memcpy(malloc(left + 1), data + HEAD_BYTES, left);
@@ -62,7 +65,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         rows[at] %= 5;
     CHECK(compress(deflated, &deflated_size, rows, up_min(left, height * stride)) == Z_OK);
     size_t first = data[2] % deflated_size;
-    body = put_chunk(put_chunk(body, "IDAT", deflated, first), "IDAT", deflated + first, deflated_size - first);
+    body = put_chunk(put_chunk(body, "IDAT", deflated, first), "IDAT", deflated + first,
+                     deflated_size - first);
     uint8_t *out = decode(file, (size_t)(put_chunk(body, "IEND", header, 0) - file), planar);
     CHECK(!out == (left < stride));
     for (size_t y = 0; out && y < height; y++) {

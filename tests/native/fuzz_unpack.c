@@ -29,7 +29,8 @@ static void wrap(up_array *message, uint8_t number, const char *key) {
     *message = outer;
 }
 
-/* Appends an Example that holds this list, and frees the list. Examples merge when they are joined. */
+/* Appends an Example that holds this list, and frees the list. Examples merge when they are joined.
+ */
 static void add_feature(up_array *record, const char *key, up_kind kind, up_array *list) {
     wrap(list, (uint8_t)kind, NULL);
     wrap(list, 2, key);
@@ -49,12 +50,20 @@ static up_batch *unpack(const uint8_t *head, up_packing packing, up_span value) 
                               : (up_axis){varies ? -1 : (head[2] >> (2 + i)) % 4, -1, 0, 0};
     }
     bool any_shape = packing == UP_PACKING_PROTO && head[0] & 8;
-    up_column columns[] = {
-        {.key = {(const uint8_t *)"a", 1}, .item_values = 1, .varying = head[0] & 4, .bundle = -1,
-         .packed = {packing, head[3] >> 2 & 31, 1u << head[3] % 4, any_shape ? -1 : head[1] >> 6, axes}},
-        {.key = {(const uint8_t *)"n", 1}, .type = UP_TYPE_INT64, .item_values = 1, .varying = true, .bundle = -1}};
+    up_column columns[] = {{.key = {(const uint8_t *)"a", 1},
+                            .item_values = 1,
+                            .varying = head[0] & 4,
+                            .bundle = -1,
+                            .packed = {packing, head[3] >> 2 & 31, 1u << head[3] % 4,
+                                       any_shape ? -1 : head[1] >> 6, axes}},
+                           {.key = {(const uint8_t *)"n", 1},
+                            .type = UP_TYPE_INT64,
+                            .item_values = 1,
+                            .varying = true,
+                            .bundle = -1}};
     up_schema schema = {columns, 2, NULL, 0, head[0] & 16};
-    up_config config = {.schema = &schema, .parts = 1, .skip_faults = true, .max_record_bytes = LIMIT_BYTES};
+    up_config config = {
+        .schema = &schema, .parts = 1, .skip_faults = true, .max_record_bytes = LIMIT_BYTES};
 
     up_array record = {0}, list = {0};
     for (int i = 0; i < 1 + (columns->varying && head[0] & 32); i++)
@@ -70,7 +79,8 @@ static up_batch *unpack(const uint8_t *head, up_packing packing, up_span value) 
     up_parser *parser = up_parser_new(&schema, pool);
     up_job *job = up_job_new(&config, pool);
     for (int i = 0; i < RECORDS; i++)
-        CHECK(up_records_add(&job->input, pool, &(up_record){.data = record.data, .size = record.size}));
+        CHECK(up_records_add(&job->input, pool,
+                             &(up_record){.data = record.data, .size = record.size}));
     CHECK(up_job_build(job, parser));
     up_parser_free(parser);
     up_array_free(&record);
@@ -82,7 +92,8 @@ static uint64_t checked_end(const up_array *bytes, const int64_t *shape, uint64_
     for (int64_t i = 0; i < shape[2]; i++)
         CHECK(shape[3 + i] >= 0 && !__builtin_mul_overflow(count, shape[3 + i], &count));
     if (shape[1] != STRING_DTYPE)
-        return end + count * (shape[1] ? up_proto_element_bytes((uint32_t)shape[1]) : element_bytes);
+        return end +
+               count * (shape[1] ? up_proto_element_bytes((uint32_t)shape[1]) : element_bytes);
     for (uint64_t length; count > 0; count--, end += sizeof length + length) {
         CHECK(end + sizeof length <= bytes->size);
         memcpy(&length, bytes->data + end, sizeof length);
@@ -94,7 +105,8 @@ static void check_sizes(const up_batch *batch, uint64_t element_bytes) {
     const up_output *output = batch->outputs;
     const int64_t *shapes = (const void *)output->shapes.data;
     uint64_t end = 0, total = 0;
-    for (size_t at = 0; at < output->shapes.size / sizeof *shapes; at += 3 + (size_t)shapes[at + 2]) {
+    for (size_t at = 0; at < output->shapes.size / sizeof *shapes;
+         at += 3 + (size_t)shapes[at + 2]) {
         CHECK((uint64_t)shapes[at] - end < 16);
         end = checked_end(&output->bytes, shapes + at, element_bytes);
         total += end - (uint64_t)shapes[at];

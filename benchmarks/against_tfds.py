@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain, repeat
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,18 +20,17 @@ PACKAGES = {"tfds": ["tensorflow-cpu", "tensorflow-datasets", "importlib_resourc
 
 _SECONDS = 3.0
 _TARGET = 2
-_LAPS = 200  # of the split, so that no pass ends
+_LAPS = 200  # of the split, so that no timing runs out of records
 _CHECKED = "train[:5%]"
 
 _CROP = up.ImageFeature((224, 224), crop="random_resized", flip=True)
 
 
-def _pass(workload: str, folder: str, split: str) -> Iterator[tuple[int, Any]]:
+def _pass(workload: str, folder: str, split: str, laps: int = 1) -> Iterator[tuple[int, Any]]:
     kind = WORKLOADS[workload]
     features = {"id": None, "image": _CROP, "label": None} if kind.crops else None
-    for item in up.TfdsPipe(
-        folder, split, features, batch_size=BATCH_SIZE if kind.batched else None
-    ):
+    pipe = up.TfdsPipe(folder, split, features, batch_size=BATCH_SIZE if kind.batched else None)
+    for item in chain.from_iterable(repeat(pipe, laps)):
         yield len(item["id"]) if kind.batched else 1, item
 
 
@@ -47,9 +47,8 @@ def _row(workload: str, peer: peers.Reader, rounds: int) -> list[str]:
     )
     if own != best["digest"]:
         raise SystemExit(f"{workload}: TFDS delivered {best['digest']}, and TfdsPipe {own}")
-    laps = "+".join(["train"] * _LAPS)
     runs: dict[str, Any] = {
-        "own": lambda: steady_rate(_pass(workload, folder, laps), _SECONDS),
+        "own": lambda: steady_rate(_pass(workload, folder, "train", _LAPS), _SECONDS),
         "peer": partial(peer.ask, **request, variant=best["variant"]),
     }
     rates = medians(runs, rounds)

@@ -10,6 +10,9 @@ enum { SLACK_BYTES = 8 };
 typedef uint8_t narrow __attribute__((vector_size(8)));
 typedef int16_t wide __attribute__((vector_size(16)));
 
+/* So that each filter gets a loop without branches, in each build for a CPU. */
+#define INLINED __attribute__((always_inline)) static inline
+
 static uint32_t load_big32(const uint8_t *data) { return __builtin_bswap32(up_load32(data)); }
 
 bool up_png_measure(up_span data, up_picture *picture) {
@@ -49,116 +52,122 @@ static bool inflate_rows(up_span data, up_inflater *inflater, uint8_t *out, size
     return false;
 }
 
-static inline wide load(const uint8_t *at) {
+INLINED wide load(const uint8_t *at) {
     narrow bytes;
     memcpy(&bytes, at, sizeof bytes);
     return __builtin_convertvector(bytes, wide);
 }
 
-static inline wide magnitude(wide value) { return (value ^ value >> 15) - (value >> 15); }
+INLINED wide magnitude(wide value) { return (value ^ value >> 15) - (value >> 15); }
 
-static inline wide choose(wide mask, wide yes, wide no) { return (mask & yes) | (~mask & no); }
+INLINED wide choose(wide mask, wide yes, wide no) { return (mask & yes) | (~mask & no); }
 
-static inline wide paeth(wide left, wide above, wide corner) {
+INLINED wide paeth(wide left, wide above, wide corner) {
     wide to_left = magnitude(above - corner), to_above = magnitude(left - corner);
     wide to_corner = magnitude(above - corner + left - corner);
     return choose((to_left > to_above) | (to_left > to_corner),
                   choose(to_above > to_corner, corner, above), left);
 }
 
-/* Inlined for each filter and pixel size, so that the loop has no branch and a store of one size.
- */
-__attribute__((always_inline)) static inline void predict(uint8_t *row, const uint8_t *previous,
-                                                          size_t size, size_t step, int filter) {
+typedef struct {
+    const uint8_t *filtered;
+    const uint8_t *previous;
+    uint8_t *pixels;
+    size_t size, step; /* the bytes of the row, and of one pixel */
+} row;
+
+/* Each store spills into the place of the next pixel, which then overwrites that. */
+INLINED void predict(row row, int filter) {
     wide left = {0}, corner = {0};
-    for (size_t at = 0; at < size; at += step) {
-        wide above = load(previous + at);
+    for (size_t at = 0; at < row.size; at += row.step) {
+        wide above = load(row.previous + at);
         wide guess = filter == SUB       ? left
                      : filter == AVERAGE ? (left + above) >> 1
                                          : paeth(left, above, corner);
-        left = (load(row + at) + guess) & 255;
+        left = (load(row.filtered + at) + guess) & 255;
         corner = above;
         narrow pixel = __builtin_convertvector(left, narrow);
-        memcpy(row + at, &pixel, step);
+        memcpy(row.pixels + at, &pixel, sizeof pixel);
     }
 }
 
-__attribute__((always_inline)) static inline bool
-unfilter_row(uint8_t *row, const uint8_t *previous, size_t size, size_t step) {
-    switch (row[-1]) {
-    case SUB:
-        predict(row, previous, size, step, SUB);
-        break;
-    case UP:
-        for (size_t at = 0; at < size; at++)
-            row[at] += previous[at];
-        break;
-    case AVERAGE:
-        predict(row, previous, size, step, AVERAGE);
-        break;
-    case PAETH:
-        predict(row, previous, size, step, PAETH);
-    }
-    return row[-1] <= PAETH;
-}
-
-static bool unfilter(uint8_t *row, const uint8_t *previous, size_t size, size_t step) {
-    switch (step) {
-    case 1:
-        return unfilter_row(row, previous, size, 1);
-    case 2:
-        return unfilter_row(row, previous, size, 2);
-    case 3:
-        return unfilter_row(row, previous, size, 3);
-    case 4:
-        return unfilter_row(row, previous, size, 4);
-    default:
-        return unfilter_row(row, previous, size, step);
-    }
+INLINED bool unfilter(row row, int filter) {
+    if (filter == NONE)
+        memcpy(row.pixels, row.filtered, row.size);
+    else if (filter == SUB)
+        predict(row, SUB);
+    else if (filter == UP)
+        for (size_t at = 0; at < row.size; at++)
+            row.pixels[at] = row.filtered[at] + row.previous[at];
+    else if (filter == AVERAGE)
+        predict(row, AVERAGE);
+    else if (filter == PAETH)
+        predict(row, PAETH);
+    return filter <= PAETH;
 }
 
 /* `out` is the row's place in the first plane. */
-static void lay_out(const uint8_t *restrict row, uint8_t *restrict out, size_t width, size_t planes,
-                    size_t plane_bytes, bool deep) {
+INLINED void lay_out(const uint8_t *restrict pixels, uint8_t *restrict out, size_t width,
+                     size_t planes, size_t plane_bytes, bool deep) {
     if (!deep && planes == 1) {
-        memcpy(out, row, width);
+        memcpy(out, pixels, width);
     } else if (!deep && planes == 3) {
         for (size_t x = 0; x < width; x++) {
-            out[x] = row[3 * x];
-            out[plane_bytes + x] = row[3 * x + 1];
-            out[2 * plane_bytes + x] = row[3 * x + 2];
+            out[x] = pixels[3 * x];
+            out[plane_bytes + x] = pixels[3 * x + 1];
+            out[2 * plane_bytes + x] = pixels[3 * x + 2];
         }
     } else {
         for (size_t plane = 0; plane < planes; plane++, out += plane_bytes) {
             for (size_t x = 0; !deep && x < width; x++)
-                out[x] = row[planes * x + plane];
+                out[x] = pixels[planes * x + plane];
             for (size_t x = 0; deep && x < width; x++) {
-                out[2 * x] = row[2 * (planes * x + plane) + 1];
-                out[2 * x + 1] = row[2 * (planes * x + plane)];
+                out[2 * x] = pixels[2 * (planes * x + plane) + 1];
+                out[2 * x + 1] = pixels[2 * (planes * x + plane)];
             }
         }
     }
 }
 
-bool up_png_decode(up_span data, const up_picture *picture, bool planar, uint8_t *out,
-                   up_inflater *inflater, up_array *scratch, up_pool *pool) {
+/* Each filtered row follows a byte that names its filter. `spare` holds two rows of zeros. */
+INLINED bool restore(const up_picture *picture, bool planar, const uint8_t *filtered,
+                     uint8_t *spare, uint8_t *out) {
     size_t height = (size_t)picture->height, sample_bytes = (size_t)picture->sample_bytes;
     size_t step = (size_t)picture->channels * sample_bytes, size = (size_t)picture->width * step;
-    /* Each row follows a byte that names its filter, and a row of zeros lies above the first. */
-    size_t stride = size + 1;
-    scratch->size = 0;
-    uint8_t *zeros = up_array_extend(scratch, pool, (height + 1) * stride + SLACK_BYTES);
-    if (!zeros || !inflate_rows(data, inflater, zeros + stride, height * stride))
-        return false;
-    memset(zeros, 0, stride);
-    memset(zeros + (height + 1) * stride, 0, SLACK_BYTES);
     size_t planes = planar ? (size_t)picture->channels : 1, out_stride = size / planes;
-    for (size_t y = 0; y < height; y++) {
-        uint8_t *row = zeros + (y + 1) * stride + 1;
-        if (!unfilter(row, row - stride, size, step))
+    uint8_t *turns[] = {spare, spare + size + SLACK_BYTES};
+    for (size_t y = 0; y < height; y++, filtered += size + 1, out += out_stride) {
+        row row = {filtered + 1, turns[(y + 1) % 2], turns[y % 2], size, step};
+        if (!unfilter(row, *filtered))
             return false;
-        lay_out(row, out + y * out_stride, out_stride / sample_bytes, planes, height * out_stride,
+        lay_out(row.pixels, out, out_stride / sample_bytes, planes, height * out_stride,
                 sample_bytes == 2);
     }
     return true;
+}
+
+#ifdef __x86_64__
+/* The same code, for which the compiler may use byte shuffles to part the channels. */
+__attribute__((target("avx2"))) static bool restore_avx2(const up_picture *picture, bool planar,
+                                                         const uint8_t *filtered, uint8_t *spare,
+                                                         uint8_t *out) {
+    return restore(picture, planar, filtered, spare, out);
+}
+#endif
+
+bool up_png_decode(up_span data, const up_picture *picture, bool planar, uint8_t *out,
+                   up_inflater *inflater, up_array *scratch, up_pool *pool) {
+    size_t row_bytes = (size_t)(picture->width * picture->channels * picture->sample_bytes);
+    size_t size = (size_t)picture->height * (row_bytes + 1);
+    size_t spare_bytes = 2 * (row_bytes + SLACK_BYTES);
+    scratch->size = 0;
+    uint8_t *filtered = up_array_extend(scratch, pool, size + spare_bytes);
+    if (!filtered || !inflate_rows(data, inflater, filtered, size))
+        return false;
+    uint8_t *spare = memset(filtered + size, 0, spare_bytes);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return restore_avx2(picture, planar, filtered, spare, out);
+#endif
+    return restore(picture, planar, filtered, spare, out);
 }

@@ -101,6 +101,13 @@ def test_raw_shapes_that_vary(read, backend, inflate, compression):
     assert [type(batch[name]) for name in shapes] == [up.Ragged, list, list, list]
 
 
+def test_single_records_are_grouped_by_their_inflated_size(read):
+    spec = up.RawFeature((1 << 18,), torch.uint8, compression="zlib")
+    records = [{"x": [zlib.compress(bytes(1 << 18))]}] * 100
+    pipe = read(records, {"x": spec}, channel_bytes=4 << 20, threads=2)
+    assert sum(1 for _ in pipe) == 100 and pipe.stats().max_channel_bytes < 8 << 20
+
+
 def test_tensors_inside_lists(read, backend):
     values = [int16s(1, 2), int16s(3, 4, 5, 6)]
     records = [

@@ -77,6 +77,7 @@ def kinds(i):
         "scalar": (("Scalar", {"shape": [], "dtype": "float16"}), [i / 2], i / 2, torch.Tensor),
         "maybe": (tensor("int8", optional=True), [i] if i else {}, i or -128, torch.Tensor),
         "text": (TEXT, [f"é{i}".encode()], f"é{i}", list),
+        "note": (TEXT, [b"n"] if i else {}, "n" if i else "", list),
         "blob": (tensor("string"), [b"\xff"], b"\xff", up.BytesColumn),
         "a/b": (label(3), [i], i, torch.Tensor),
         "box": (BOX, [0.0, 0.25, 0.5, 1.0], [0.0, 0.25, 0.5, 1.0], torch.Tensor),
@@ -393,6 +394,12 @@ def test_without_features_json_they_are_inferred(tmp_path):
         "n": [[], [4]],
         "rgb": chw(noise(2, 2, 1).repeat(3, 2)),
     }
+
+
+def test_a_description_of_other_records_is_noticed(tmp_path):
+    folder = one_split(tmp_path, {"tokens": sequence(tensor("int64"))}, [{"token": [1]}])
+    with pytest.warns(UserWarning, match="has the key 'tokens'.* nearest stored keys are 'token'"):
+        assert plain(list(up.TfdsPipe(folder, "train"))) == [{"tokens": []}]
 
 
 def test_pngs_need_no_other_package(tmp_path):

@@ -20,6 +20,7 @@ from uringpipe.formats.tfds.outputs import choose_outputs
 from uringpipe.formats.tfds.slices import Slice, parse_slices
 from uringpipe.index.declared import Declared
 from uringpipe.pipes.infer import sample
+from uringpipe.pipes.key_check import KeyCheck
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.runtime.native_source import Fill, Names
@@ -155,7 +156,12 @@ class TfdsPipe(TFRecordPipe):
 
     def _parsing(self, names: Names) -> tuple[Fill, Schema]:
         columns = self._columns(names)
-        return columns.fill, columns.schema
+        if not self._checks_itself:
+            return columns.fill, columns.schema
+        check = KeyCheck(
+            columns.schema.fields, self._cursor.epochs, names, self._files, self._store.options
+        )
+        return check.around(columns.fill), columns.schema
 
     def _shaper(self) -> Shaper:
         return Shaper(self._columns().decode)

@@ -90,8 +90,11 @@ def _image(leaf: Leaf) -> Leaf:
     leaf = replace(leaf, encoding="image")
     if len(leaf.shape) != 3 or leaf.shape[2] > 4 or 0 in leaf.shape[:2]:
         return replace(leaf, obstacle=f"its shape {leaf.shape} is not that of one still image")
-    if leaf.dtype not in (torch.uint8, torch.uint16, torch.float32):
-        return replace(leaf, obstacle=f"it is an image of {leaf.dtype}")
+    if leaf.dtype not in (torch.uint8, torch.uint16) and (leaf.dtype, leaf.shape[2]) != (
+        torch.float32,
+        1,
+    ):
+        return replace(leaf, obstacle=f"it is an image of {leaf.dtype} with the shape {leaf.shape}")
     # TensorFlow takes 0 channels to mean those of the file.
     return replace(leaf, shape=(*leaf.shape[:2], leaf.shape[2] or -1))
 
@@ -99,7 +102,8 @@ def _image(leaf: Leaf) -> Leaf:
 def _text(leaf: Leaf, content: dict[str, Any]) -> Leaf:
     if content.get("use_encoder"):  # the first releases could store text as token ids
         return replace(leaf, shape=(-1,))
-    return replace(leaf, dtype=str)
+    # features.json doesn't say which texts are optional, and TFDS leaves out no others.
+    return replace(leaf, dtype=str, optional=True)
 
 
 def _leaf(leaf: Leaf, content: dict[str, Any]) -> Leaf:
@@ -139,9 +143,6 @@ def _leaves(
                 yield from _leaves(child, (*path, name), lengths)
         case "Sequence" | "Dataset":
             yield from _leaves(content["feature"], path, (*lengths, _size(content.get("length"))))
-        case "Optional" if "feature" in content:
-            inner = _leaves(content["feature"], path, lengths)
-            yield from (replace(leaf, optional=True) for leaf in inner)
         case "Translation":
             for language in content["languages"]:
                 yield _text(Leaf((*path, str(language)), lengths, "Text"), content)

@@ -77,7 +77,7 @@ def _stand_in(leaf: Leaf) -> Any:
 def _listed_values(leaf: Leaf) -> Output:
     """For a tensor whose elements are the values of a list."""
     if len(leaf.lengths) == 1 and leaf.lengths[0] >= 0:
-        leaf = replace(leaf, lengths=(), shape=(*leaf.lengths, *leaf.shape))
+        leaf = replace(leaf, optional=False, lengths=(), shape=(*leaf.lengths, *leaf.shape))
     if -1 not in leaf.shape:
         default = _stand_in(leaf) if leaf.optional and not leaf.lengths else None
         return _in_sequences(leaf.path, leaf, FixedLenFeature(leaf.shape, leaf.dtype, default))

@@ -51,10 +51,15 @@ def _episodes(side: int) -> dict[str, Any]:
     return _dict(id=_tensor("int64"), steps=steps)
 
 
+def _photograph(rng: np.random.Generator) -> bytes:
+    encoded: bytes = data.SETS["images"][0](rng)["image"]
+    return encoded
+
+
 def _frame(rng: np.random.Generator, side: int, format: str) -> bytes:
     """At quality 95 with subsampled colour, as TensorFlow encodes a JPEG."""
     encoded = io.BytesIO()
-    photograph = Image.open(io.BytesIO(data._photograph(rng)["image"]))
+    photograph = Image.open(io.BytesIO(_photograph(rng)))
     photograph.resize((side, side)).save(encoded, format, quality=95)
     return encoded.getvalue()
 
@@ -80,7 +85,7 @@ _Encoder = Callable[[np.random.Generator], bytes]
 # For each: its features, what makes an image and a record, and the records in a shard.
 _SETS: dict[str, tuple[dict[str, Any], _Encoder, Callable[..., dict[str, Any]], int]] = {
     "thumbnails_png": (_labelled(32), partial(_frame, side=32, format="PNG"), _picture, 6250),
-    "photographs_jpeg": (_labelled(-1), lambda rng: data._photograph(rng)["image"], _picture, 512),
+    "photographs_jpeg": (_labelled(-1), _photograph, _picture, 512),
     "episodes_png": (_episodes(128), partial(_frame, side=128, format="PNG"), _episode, 32),
     "episodes_jpeg": (_episodes(256), partial(_frame, side=256, format="JPEG"), _episode, 32),
 }

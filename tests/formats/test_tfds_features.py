@@ -402,6 +402,21 @@ def test_a_description_of_other_records_is_noticed(tmp_path):
         assert plain(list(up.TfdsPipe(folder, "train"))) == [{"tokens": []}]
 
 
+def test_passes_that_are_left_while_they_decode(tmp_path):
+    code = """
+        import gc, sys, uringpipe as up
+        gc.freeze()
+        for _ in range(30):
+            steps = iter(up.TfdsPipe(sys.argv[1], "train", threads=2))
+            next(steps), next(steps)
+            del steps
+            gc.collect()
+    """
+    records = [{"x": [encode(picture())] * 8}] * 6
+    folder = one_split(tmp_path, {"x": sequence(image(150, 203, 3))}, records)
+    assert script(code, folder).stderr == ""
+
+
 def test_pngs_need_no_other_package(tmp_path):
     code = """
         import sys

@@ -18,7 +18,8 @@ class Pictures:
     """`sizes` has each image's height and width, or zeros where its format isn't known here."""
 
     def __init__(self, column: BytesColumn) -> None:
-        data = ffi.from_buffer("uint8_t[]", column._data)
+        # The array hides the memoryview from the collector, which would clear it while in use.
+        data = ffi.from_buffer("uint8_t[]", np.frombuffer(column._data, np.uint8))
         self._kept = data, _integers(column._starts), _integers(column._ends)
         self._native = ffi.new("up_bytes_column *", self._kept)
         table = np.empty((len(column), 5), np.int64)

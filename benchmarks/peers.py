@@ -33,9 +33,9 @@ def _create_command(name: str) -> list[str]:
     return ["python3.8", "-m", "venv", folder]
 
 
-def install(names: Iterable[str]) -> None:
+def install(names: Iterable[str], known: dict[str, list[str]] = PACKAGES) -> None:
     for name in names:
-        packages = PACKAGES[name]
+        packages = known[name]
         if (FOLDER / name / "installed").exists():
             continue
         print(f"Installing {name}", flush=True)

@@ -5,6 +5,7 @@ import os
 import platform
 from pathlib import Path
 
+import against_tfds
 import behaviour
 import chart
 import compare
@@ -20,7 +21,10 @@ import streams
 from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 
-PARTS = (*compare.WORKLOADS, "decoding", "loaders", "warm", "cold", "map", "streams", "remote")
+PARTS = (
+    *compare.WORKLOADS,
+    *("decoding", "loaders", "warm", "cold", "map", "streams", "tfds", "remote"),
+)
 
 
 def main() -> None:
@@ -41,6 +45,7 @@ def main() -> None:
         peers.install(peers.PACKAGES if compares else loaders.PEERS if "loaders" in parts else ())
         peers.install(images.PEERS if "decoding" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
+        peers.install(against_tfds.PACKAGES if "tfds" in parts else (), against_tfds.PACKAGES)
     print(
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
         implementations(),
@@ -53,6 +58,8 @@ def main() -> None:
         images.run(arguments.rounds)
     if "loaders" in parts:
         loaders.run(arguments.rounds)
+    if "tfds" in parts:
+        against_tfds.run(arguments.rounds)
     if "warm" in parts:
         behaviour.run(arguments.rounds)
     if "cold" in parts:

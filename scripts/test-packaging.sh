@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the package in a clean environment outside the checkout, in each of the ways given
-# (wheel, bare, sdist, git), and runs the probe and a pipe. `make wheel` comes first.
+# (wheel, bare, sdist, git), and runs the probe and a pipe. With the wheel and its extras it
+# then runs the README's example, a TFDS folder and a URL. `make wheel` comes first.
 set -euo pipefail
 
 checkout=$PWD
@@ -23,3 +24,10 @@ for way in ${@:-wheel bare}; do
   URINGPIPE_CACHE=cache env/bin/python -I "$checkout/tests/installed.py" "$way"
   "${pip[@]}" uninstall --yes uringpipe
 done
+
+# Last, as the checks above need the extras to be absent.
+if [[ " ${*:-wheel} " == *" wheel "* ]]; then
+  wheel=("$checkout"/dist/*-abi3-manylinux*.whl)
+  "${pip[@]}" install --constraint "$checkout/constraints.txt" "${wheel[0]}[vision,remote]" aiohttp
+  URINGPIPE_CACHE=cache env/bin/python -I "$checkout/tests/installed_with_extras.py"
+fi

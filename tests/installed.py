@@ -11,6 +11,9 @@ import uringpipe as up
 
 way, package = sys.argv[1], Path(up.__file__).parent
 assert "site-packages" in package.parts and (package / "py.typed").exists()
+(notice,) = package.parent.glob("uringpipe-*.dist-info/licenses/NOTICE")
+words = ("liburing", "ISA-L", "libjpeg-turbo", "based in part on the work of the Independent JPEG")
+assert all(word in notice.read_text() for word in words)
 
 command = [Path(sys.executable).with_name("uringpipe"), "probe", "--json"]
 probe = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -21,7 +24,7 @@ if way == "bare":
     assert "liburing-dev" in probe.stderr
 else:
     assert (report["inflate"], report["jpeg"]) == ("isa-l", "libjpeg-turbo")
-    assert "liburing" not in probe.stderr
+    assert "liburing" not in probe.stderr and report["huffman"] != "none"
 
 with up.RecordWriter("numbers.gz", "gzip") as writer:
     for number in range(100):

@@ -9,10 +9,14 @@
 /* A thread takes no further image while those in hand need this many pixels decoded. */
 enum { MOST_PIXELS_IN_HAND = 8 << 20 };
 
+/* Nor while one of them has seen this many others added, which bounds how long it waits. */
+enum { MOST_OVERTAKINGS = 12 };
+
 /* One image in hand. It has no outcome exactly while its scan is being walked. */
 typedef struct {
     up_scan scan;
     bool is_used;
+    uint32_t overtakings;
     up_image_task task;
     up_image_outcome outcome;
     up_jpeg_request request;
@@ -60,6 +64,8 @@ bool up_painter_has_room(const up_painter *self) {
     uint64_t pixels = 0;
     for (size_t i = 0; i < UP_HUFFMAN_STREAMS; i++) {
         const up_box *box = &self->easels[i].request.region;
+        if (self->easels[i].is_used && self->easels[i].overtakings >= MOST_OVERTAKINGS)
+            return false;
         if (self->easels[i].is_used)
             pixels += (uint64_t)(box->bottom - box->top) * (box->right - box->left);
     }
@@ -192,6 +198,9 @@ void up_painter_add(up_painter *self, const up_image_task *task) {
     easel *vacant = self->easels;
     while (vacant->is_used)
         vacant++;
+    for (size_t i = 0; i < UP_HUFFMAN_STREAMS; i++)
+        self->easels[i].overtakings++;
+    vacant->overtakings = 0;
     vacant->is_used = true;
     vacant->task = *task;
     vacant->outcome = begin(vacant, &self->tables);

@@ -65,6 +65,27 @@ static void test_variants_agree(size_t files) {
     }
 }
 
+/* Images that are done as soon as they are added must not keep an earlier one waiting for ever. */
+static void test_no_image_starves(void) {
+    uint8_t *bytes;
+    size_t length = make_jpeg(&(uint64_t){5}, &bytes);
+    up_painter *painter = up_painter_new();
+    up_image_spec spec = {.channels = 3};
+    up_image_result result = {0}, other;
+    up_painter_add(painter,
+                   &(up_image_task){.spec = &spec, .file = {bytes, length}, .result = &result});
+    for (size_t turn = 0; turn < 50 && !result.outcome; turn++) {
+        if (up_painter_has_room(painter))
+            up_painter_add(painter, &(up_image_task){.spec = &spec, .result = &other});
+        else
+            up_painter_finish_one(painter);
+    }
+    CHECK(result.outcome == UP_IMAGE_BY_OWN_DECODER);
+    up_painter_free(painter);
+    free(result.pixels);
+    free(bytes);
+}
+
 static void *stop(void *renderer) {
     up_renderer_stop(renderer);
     return NULL;
@@ -127,6 +148,7 @@ int main(int count, char **arguments) {
     select_all(NULL);
     test_against_libjpeg(2, files);
     test_variants_agree(files / 3);
+    test_no_image_starves();
     test_renderer(files / 50 + 40);
     printf("jpeg %s, resampling %s, and portable: ok\n", up_huffman_name(), up_resampler_name());
     return 0;

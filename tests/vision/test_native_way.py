@@ -76,6 +76,10 @@ def test_entry_points_change_no_pixel_and_take_three_percent(tmp_path, cache, ca
     assert 0.025 < points.stat().st_size / sum(map(len, BASELINE)) <= 0.03
     found, ways = decoded([path] * 8, shuffle=True)
     assert torch.equal(found, expected) and ways["entry points"] > 50
+    features = {"photo": up.FixedLenFeature((), bytes, key="image")}
+    before = jpeg.counts()["entry points"]
+    list(up.ExamplePipe(path, features, transform=up.vision.Decode(CROP, field="photo")))
+    assert jpeg.counts()["entry points"] > before
 
 
 def test_stale_or_damaged_entry_points_are_ignored(tmp_path, cache, capsys):

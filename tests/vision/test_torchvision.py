@@ -32,7 +32,7 @@ def pipe(tmp_path):
     with up.RecordWriter(tmp_path / "a") as writer:
         for number in range(16):
             writer.write({"image": encode(picture(60, 80)), "id": number})
-    features = {"image": up.ImageFeature(), "id": up.FixedLenFeature((), torch.int64)}
+    features = {"id": up.FixedLenFeature((), torch.int64), "image": up.ImageFeature()}
     return up.ExamplePipe(tmp_path / "a", features, batch_size=4)
 
 
@@ -53,6 +53,15 @@ def test_antialias_is_torchvisions_validation_recipe(v2, interpolation):
         assert difference.mean() < 0.05 and difference.max() <= 2, (height, width, shorter, side)
 
 
+class Holding(torch.nn.Module):
+    def __init__(self, transform):
+        super().__init__()
+        self.transform = transform
+
+    def forward(self, record):
+        return record | {"image": self.transform(record["image"])}
+
+
 def recipes(v2):
     from torchvision import transforms as v1
 
@@ -67,15 +76,16 @@ def recipes(v2):
         "transform": v2.Compose(noisy),
         "sequential": torch.nn.Sequential(*noisy),
         "augment": pickle.loads(pickle.dumps(up.vision.Augment(v2.Compose(noisy)))),
+        "module": Holding(v2.Compose(noisy)),
         "first api": up.vision.Augment(v1.Compose(for_pillow)),
     }
 
 
-@pytest.mark.parametrize("name", ["transform", "sequential", "augment", "first api"])
+@pytest.mark.parametrize("name", ["transform", "sequential", "augment", "module", "first api"])
 def test_draws_depend_on_the_record_and_the_epoch_alone(v2, pipe, name):
     def pixels(pipe):
         batches = list(pipe)
-        assert all(batch.keys() == {"image", "id"} for batch in batches)
+        assert all(list(batch) == ["id", "image"] for batch in batches)
         assert batches[0]["image"].shape == (4, 3, 24, 24) and batches[0]["image"].max() < 9
         pairs = (
             pair for batch in batches for pair in zip(batch["id"], batch["image"], strict=True)
@@ -120,6 +130,15 @@ def test_augment_keeps_a_layout_and_decodes_bytes(v2):
     assert np.array_equal(augment((pixels,))[0], pixels[::-1])
     assert np.array_equal(augment((pixels[..., 0],))[0], pixels[::-1, :, 0])
     assert np.array_equal(augment((encode(pixels, "PNG"),))[0].permute(1, 2, 0), pixels[::-1])
+
+
+def test_frames_and_deep_masks_keep_their_shape_and_type(v2):
+    frames = torch.arange(120, dtype=torch.uint8).view(2, 3, 4, 5)
+    mask = np.arange(20, dtype=np.uint16).reshape(1, 4, 5) * 3000
+    record = {"image": frames, "mask": torch.from_numpy(mask)}
+    result = up.vision.Augment(v2.RandomVerticalFlip(1), mask="mask")(record)
+    assert torch.equal(result["image"], frames.flip(2)) and result["mask"].dtype == torch.uint16
+    assert np.array_equal(result["mask"].numpy(), record["mask"].numpy()[:, ::-1])
 
 
 def test_what_would_go_wrong_in_silence_is_refused(v2):

@@ -106,7 +106,8 @@ def _take_pixels(result: Any, feature: ImageFeature) -> Pixels:
 def render(data: memoryview, feature: ImageFeature, draws: Sequence[float]) -> Pixels | None:
     """One image, without the GIL. None if it is no JPEG that this build decodes."""
     result, error = ffi.new("up_image_result *"), ffi.new("char[]", lib.UP_IMAGE_ERROR_BYTES)
-    source = ffi.from_buffer("uint8_t[]", data)
+    # The array hides the memoryview from the collector, which may clear it while it is in use.
+    source = ffi.from_buffer("uint8_t[]", np.frombuffer(data, np.uint8))
     lib.up_image_render(_spec(feature), source, len(data), _draws(draws), result, error)
     if result.outcome in _WAYS.values():
         return _take_pixels(result, feature)

@@ -54,4 +54,5 @@ class ExamplePipe(TFRecordPipe):
 
     def _shaper(self) -> Shaper:
         columns = self._columns()
-        return Shaper(image_decoder(self._fields or []), columns.as_records, columns.as_batch)
+        keys = {field.name: field.key for field in self._fields or ()}
+        return Shaper(image_decoder(self._fields or []), columns.as_records, columns.as_batch, keys)

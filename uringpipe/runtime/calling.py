@@ -47,5 +47,9 @@ def with_rng(function: Callable[..., Any]) -> Transform:
     """The function as one of a record and its generator, whichever of them it takes."""
     if torchvision.is_torchvision(function) and _accepts(function, 1) is not False:
         torchvision.check_seedable(function)
+        return partial(torchvision.call_on_record, function)
+    if not _takes_one(function):
+        return function
+    if torchvision.holds_torchvision(function):
         return partial(torchvision.call_seeded, function)
-    return (lambda record, rng: function(record)) if _takes_one(function) else function
+    return lambda record, rng: function(record)

@@ -1,7 +1,7 @@
 """Decodes the image columns of a batch: JPEGs on native threads, and the rest on the pipe's."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -126,9 +126,11 @@ def image_decoder(fields: list[Field]) -> Callable[[Rows, Context], Work] | None
 class ColumnDecode:
     """Does to a whole column what a `vision.Decode` would do to each record."""
 
-    def __init__(self, mapper: Decode) -> None:
+    def __init__(self, mapper: Decode, stored_keys: Mapping[Any, str]) -> None:
         field = self._field = mapper._field
-        self._images = _Images(mapper._image, field, f"field {field!r}", by_numpy=True)
+        self._images = _Images(
+            mapper._image, stored_keys.get(field, field), f"field {field!r}", by_numpy=True
+        )
 
     def applies_to(self, columns: Any) -> bool:
         if isinstance(columns, tuple):

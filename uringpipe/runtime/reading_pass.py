@@ -2,8 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,7 @@ class Shaper:
     decode: Callable[[Rows, Context], Work] | None = None
     as_records: Callable[[Any], Iterator[Any]] = split
     as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
+    stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
 
 
 def _warn_each_time(message: str) -> None:
@@ -65,7 +66,7 @@ class ReadingPass:
         transform = options.transform
         self._transform_one = None if transform is None else with_rng(transform)
         self._column_decode = (
-            ColumnDecode(transform)
+            ColumnDecode(transform, shaper.stored_keys)
             if type(transform) is Decode and shaper.as_records is split
             else None
         )

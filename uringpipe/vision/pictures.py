@@ -44,7 +44,11 @@ class Picture:
 
     @property
     def size(self) -> tuple[int, ...]:
-        return tuple(self._value.shape[1:] if self._planar else self._value.shape[:2])
+        return tuple(
+            self._value.shape[-2:]
+            if self._planar or self._value.ndim > 3
+            else self._value.shape[:2]
+        )
 
     def restore(self, pixels: Any) -> Any:
         if isinstance(pixels, np.ndarray):
@@ -63,6 +67,8 @@ class Picture:
         if not isinstance(planes, torch.Tensor):
             return planes
         planes = planes.as_subclass(torch.Tensor)
+        if planes.dtype == torch.int32 and as_array(self._value).dtype == np.uint16:
+            planes = planes.to(torch.uint16)
         if self._value.ndim == 2:
             planes = planes[0] if planes.shape[:-2] == (1,) else planes
         elif planes.ndim == 2:

@@ -1,5 +1,6 @@
 """Recognises torchvision's transforms without importing it, and runs them with a record's draws."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,11 +16,13 @@ _FIRST_API = "torchvision.transforms.transforms"
 def parts_of(transform: Any) -> Iterator[Any]:
     """The transform, and all that it is composed of."""
     yield transform
-    is_sequence = isinstance(transform, torch.nn.Sequential)
-    children = transform if is_sequence else getattr(transform, "transforms", ())
-    if isinstance(children, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
-        for child in children:
-            yield from parts_of(child)
+    children = getattr(transform, "transforms", ())
+    children = list(children) if isinstance(children, list | tuple) else []
+    for child in (
+        *children,
+        *(transform.children() if isinstance(transform, torch.nn.Module) else ()),
+    ):
+        yield from parts_of(child)
 
 
 def is_torchvision(transform: Any) -> bool:
@@ -29,6 +32,12 @@ def is_torchvision(transform: Any) -> bool:
         return any(map(is_torchvision, transform))
     modules = (getattr(each, "__module__", None) for each in (transform, *type(transform).__mro__))
     return any(str(module).startswith("torchvision.") for module in modules)
+
+
+def holds_torchvision(transform: Any) -> bool:
+    """Whether it is a module of the user's with one of torchvision's transforms inside."""
+    held = vars(transform).values() if isinstance(transform, torch.nn.Module) else ()
+    return any(map(is_torchvision, (*parts_of(transform), *held)))
 
 
 def is_first_api(transform: Any) -> bool:
@@ -56,3 +65,21 @@ def check_moves_targets(transform: Any) -> None:
 def call_seeded(transform: Any, sample: Any, rng: np.random.Generator) -> Any:
     with OwnDraws(rng):
         return transform(sample)
+
+
+def call_on_record(transform: Any, record: Any, rng: np.random.Generator) -> Any:
+    """torchvision takes a dict's first tensor for the image, even if that is the label."""
+    values = record.items() if type(record) is dict else ()
+    images = [key for key, value in values if type(value) is torch.Tensor and value.ndim >= 3]
+    if not images:
+        return call_seeded(transform, record, rng)
+    first = "image" if "image" in images else images[0]
+    if len(images) > 1:
+        warnings.warn(
+            f"torchvision transforms only {first!r} of the fields {images}. To move a mask with "
+            "its image, use vision.Augment(transform, image=..., mask=...).",
+            stacklevel=2,
+        )
+    result = call_seeded(transform, {first: record[first], **record}, rng)
+    is_alike = type(result) is dict and result.keys() == record.keys()
+    return {key: result[key] for key in record} if is_alike else result

@@ -32,12 +32,13 @@ def _image_for(transform: Any, image: Picture) -> Any:
         pixels = image.pixels[..., 0] if image.pixels.shape[2:] == (1,) else image.pixels
         return importlib.import_module("PIL.Image").fromarray(pixels)
     planes = image.as_planes()
-    return planes if planes.ndim == 3 else planes[None]
+    return planes[None] if planes.ndim == 2 else planes
 
 
 def _plane(mask: Picture) -> torch.Tensor:
     """Without a channel axis, which could be taken for one that counts boxes."""
     planes = mask.as_planes()
+    planes = planes.int() if planes.dtype == torch.uint16 else planes  # torch can't flip those
     return planes[0] if planes.shape[:-2] == (1,) else planes
 
 

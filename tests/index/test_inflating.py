@@ -12,11 +12,13 @@ from pathlib import Path
 import oracle
 import pytest
 from data_sets import flat, flip, until_error
+from torch.utils.data import DataLoader
 
 import uringpipe as up
 from uringpipe.cli import main
 from uringpipe.engine.library import ffi, lib
 from uringpipe.index import inflate_cache
+from uringpipe.index.declared import Declared
 from uringpipe.index.scan import Scanner
 
 INTERVAL, REAL_INTERVAL = 100_000, inflate_cache.INTERVAL_BYTES
@@ -133,6 +135,25 @@ def test_one_file_is_read_in_parts_side_by_side(path, engine_config, shuffle):
     assert len(pipe) == len(PAYLOADS) and sorted(pipe) == sorted(PAYLOADS)
     assert pipe.stats().max_reads_in_flight > 1
     assert len(DATA) < pipe.stats().bytes_inflated < 1.5 * len(DATA)
+
+
+def test_declared_counts_use_what_the_cache_has(path):
+    class Told(up.RecordPipe):
+        _declared = Declared((3000,), "info.json", ((2000, 2100), (2900, 3000)))
+
+    for scanned in (False, True):
+        assert not scanned or main(["index", str(path)]) == 0
+        assert list(pipe := Told(path)) == PAYLOADS[2000:2100] + PAYLOADS[2900:]
+        assert (pipe.stats().bytes_inflated < 4 * REACH) == scanned
+    for count in (1000, 3001):
+        Told._declared = Declared((count,), "info.json")
+        with pytest.raises(up.CorruptRecordError, match="has 3,000 records"):
+            list(Told(path))
+
+
+def test_workers_enter_at_their_own_parts(path):
+    pipe = up.RecordPipe(path, shuffle=True, batch_size=100, collate=list)
+    assert sorted(flat(DataLoader(pipe, batch_size=None, num_workers=2))) == sorted(PAYLOADS)
 
 
 def test_records_longer_than_an_interval(path, inflate):

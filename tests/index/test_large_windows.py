@@ -86,7 +86,10 @@ PEAKS = """
 
 def test_memory_follows_the_window_and_the_channel(tmp_path):
     uneven = write_sizes(tmp_path / "uneven", [30] * 60_000 + [200_000] * 300)
-    for name, record, count in (("empty", {"id": 1}, 300), ("numbers", {"ids": torch.ones(20_000, dtype=torch.int64)}, 300)):
+    for name, record, count in (
+        ("empty", {"id": 1}, 300),
+        ("numbers", {"ids": torch.ones(20_000, dtype=torch.int64)}, 300),
+    ):
         with up.RecordWriter(tmp_path / name) as writer:
             for _ in range(count):
                 writer.write(record)

@@ -27,7 +27,7 @@ _LOOKAHEAD_BYTES = 1024
 # Among more files than this, the small ones that are read from their start aren't looked up.
 _MANY_FILES = 256
 _TOLERATED_BYTES = 64 << 20
-_KEPT_TABLES = 256
+_KEPT_TABLES, _TRIED_FILES = 256, 8
 
 
 class _Part(NamedTuple):
@@ -77,16 +77,16 @@ def _taken_apart(piece: Piece) -> Iterator[_Part]:
 
 def _joined(parts: Iterator[_Part]) -> Iterator[Piece]:
     rows: list[Any] = []
-    fed = bytearray()
+    fed, most_extents = bytearray(), 16  # few at first, for a quick first batch
     for fields, attached in parts:
         # The path comes first, so that nothing else lies at 0, which stands for none.
         for name, data in attached.items():
             fields[name] = len(fed)
             fed += data
         rows.append(tuple(fields.values()))
-        if len(fed) >= _PIECE_BYTES or len(rows) >= _PIECE_EXTENTS:
+        if len(fed) >= _PIECE_BYTES or len(rows) >= most_extents:
             yield Piece(np.array(rows, EXTENT), bytes(fed))
-            rows, fed = [], bytearray()
+            rows, fed, most_extents = [], bytearray(), min(2 * most_extents, _PIECE_EXTENTS)
     yield Piece(np.array(rows, EXTENT), bytes(fed))
 
 
@@ -157,6 +157,11 @@ class _Entering:
                 entry = number, dictionary
             yield _part(whole, part, table, entry, part is parts[-1])
 
+    def _seem_scanned(self, files: Ints) -> bool:
+        """With no index they may all be plain, and looking each one up would slow the pass."""
+        tried = files[:: -(-len(files) // _TRIED_FILES)].tolist()
+        return os.path.isdir(inflate_cache.folder()) and any(map(self._load, tried))
+
     def pieces(self, piece: Piece, cuts: bool) -> Iterator[Piece]:
         extents = piece.extents
         midway = (extents["skip"] > 0) | (extents["picks"] > 0)
@@ -166,7 +171,7 @@ class _Entering:
             inflate_cache.INTERVAL_BYTES // 2,
         )
         chosen = (extents["codec"] != PLAIN) & (extents["file_bytes"] >= least)
-        if not chosen.any() or not (self._index or os.path.isdir(inflate_cache.folder())):
+        if not chosen.any() or not (self._index or self._seem_scanned(extents["file"][chosen])):
             return iter([piece])
         pairs = zip(_taken_apart(piece), chosen.tolist(), strict=True)
         return _joined(

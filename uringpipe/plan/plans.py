@@ -28,6 +28,8 @@ BOOKKEEPING_BYTES = 56
 _MEASURED_RECORDS = 256
 # A pass warns if it must read more bytes than this, and more than this many times the data set.
 _TOLERATED_BYTES, _TOLERATED_READINGS = 64 << 20, 8
+# About how much of a compressed file lies between a record and the entry point before it.
+_ENTRY_LEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def plan_subset(census: Census, subset: Subset, request: Request) -> Plan[Runs |
     """For some records of such files."""
     _check_random_access(census, request)
     if census.compressed:
-        return plan_visits(census.bounds, census.sizes, subset, request)
+        return plan_visits(census.bounds, census.sizes, subset, request, _ENTRY_LEAD_BYTES)
     total = len(subset)
     if request.shuffle is not True:
         return plan_single_reads(total, request).expand(subset.runs)
@@ -167,13 +169,18 @@ def plan_subset(census: Census, subset: Subset, request: Request) -> Plan[Runs |
     return _plan_blocks(total, sizes, np.ones_like(sizes), request).expand(subset.runs)
 
 
-def plan_visits(bounds: Ints, sizes: Ints, subset: Subset, request: Request) -> Plan[Runs | Picks]:
-    """For some records of files that are read from their start."""
+def plan_visits(
+    bounds: Ints, sizes: Ints, subset: Subset, request: Request, lead_bytes: int | None = None
+) -> Plan[Runs | Picks]:
+    """For some records of files that are read from their start, or from `lead_bytes` before."""
     visits = subset.visits(bounds, any_order=bool(request.shuffle))
-    readings = visits.records_passed(bounds) / max(int(bounds[-1]), 1)
+    leads = np.diff(bounds)
+    if lead_bytes:
+        leads = leads * lead_bytes // np.maximum(sizes, lead_bytes)
+    readings = visits.records_passed(bounds, leads) / max(int(bounds[-1]), 1)
     if readings > _TOLERATED_READINGS and readings * sizes.sum() > _TOLERATED_BYTES:
         warnings.warn(
-            "These files can only be read from their start, so giving the records in this order "
+            "These files can't be read from just any record, so giving the records in this order "
             f"takes as long as reading all of them {readings:,.0f} times. Sort the record "
             "numbers, use shuffle=True, or use uncompressed files with an index.",
             stacklevel=2,

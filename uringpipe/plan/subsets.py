@@ -126,10 +126,12 @@ class Visits(NamedTuple):
     subset: Subset
     edges: Ints
 
-    def records_passed(self, bounds: Ints) -> int:
-        """How many records are read, wanted or not, if each visit starts at its file's start."""
-        lasts = self.subset.at(self.edges[1:] - 1)
-        return int((lasts + 1 - bounds[np.searchsorted(bounds, lasts, "right") - 1]).sum())
+    def records_passed(self, bounds: Ints, leads: Ints) -> int:
+        """How many records are read, wanted or not, if a visit to a file starts up to its `leads`
+        early."""
+        firsts, lasts = self.subset.at(self.edges[:-1]), self.subset.at(self.edges[1:] - 1)
+        files = np.searchsorted(bounds, lasts, "right") - 1
+        return int((lasts + 1 - np.maximum(bounds[files], firsts - leads[files])).sum())
 
     def reads(self, positions: Runs) -> Iterator[Runs | Picks]:
         if isinstance(self.subset, Spans):

@@ -86,8 +86,8 @@ def rows() -> Iterator[list[str]]:
     yield [
         "1,024 ranks on 16 gzip shards of 34 MB inflated: the worst of 16 ranks",
         *(
-            f"{m['seconds']:.3f} s, {m['peak'] / 1e6:.0f} MB; inflates {m['inflated'] / 1e6:.1f} MB "
-            f"for a share of {m['share'] / 1e6:.1f}"
+            f"{m['seconds']:.3f} s, {m['peak'] / 1e6:.0f} MB; "
+            f"inflates {m['inflated'] / 1e6:.1f} MB for a share of {m['share'] / 1e6:.1f}"
             for m in both
         ),
         f"time {growth('seconds')}, memory {growth('peak')}, inflated {growth('inflated')}",

@@ -24,7 +24,8 @@ idle, mapped, start = status("VmRSS"), status("RssFile"), time.perf_counter()
 count = sum(1 for _ in pipe)
 assert count == len(pipe)
 # The pages of the mapped index are the page cache's.
-print(json.dumps([time.perf_counter() - start, status("VmHWM") - idle - status("RssFile") + mapped]))
+peak = status("VmHWM") - idle - (status("RssFile") - mapped)
+print(json.dumps([time.perf_counter() - start, peak]))
 """
 
 

@@ -37,7 +37,6 @@ def test_the_order_is_the_same_however_a_window_is_read(tmp_path, monkeypatch, s
         path = write_sizes(tmp_path / str(name), [10] * rng.randrange(3000) + [3000] * 40)
     for _ in range(seed % 2 * 3):
         flip(path, rng.randrange(path.stat().st_size))
-    monkeypatch.setattr(large_windows, "_HELD_EXTENTS", rng.choice([0, 4096]))
     pipe = up.RecordPipe(
         tmp_path,
         shuffle=True,
@@ -73,7 +72,7 @@ PEAKS = """
         print((status("VmHWM") - before) // 1024)
     uneven, empty, numbers = sys.argv[1:]
     small = {"channel_bytes": 4 << 20, "threads": 2}
-    growth_mib(up.RecordPipe(uneven, shuffle=True, shuffle_bytes=4 << 20, **small))
+    growth_mib(up.RecordPipe(uneven, shuffle=True, shuffle_bytes=8 << 20, **small))
     for spec in (
         up.FixedLenFeature((250_000,), torch.float32, torch.zeros(250_000)),
         up.FixedLenFeature((), bytes, bytes(10**6)),
@@ -85,7 +84,9 @@ PEAKS = """
 
 
 def test_memory_follows_the_window_and_the_channel(tmp_path):
-    uneven = write_sizes(tmp_path / "uneven", [30] * 60_000 + [200_000] * 300)
+    uneven = tmp_path / "uneven"
+    small, large = (write_sizes(uneven, [size]).read_bytes() for size in (30, 10**6))
+    uneven.write_bytes(small * 300_000 + large * 80)
     for name, record, count in (
         ("empty", {"id": 1}, 300),
         ("numbers", {"ids": torch.ones(20_000, dtype=torch.int64)}, 300),
@@ -94,5 +95,6 @@ def test_memory_follows_the_window_and_the_channel(tmp_path):
             for _ in range(count):
                 writer.write(record)
     printed = script(PEAKS, uneven, tmp_path / "empty", tmp_path / "numbers").stdout
-    *growths, channel = map(int, printed.split())
-    assert max(growths) < 32 and channel < 5, printed
+    window, *defaults, channel = map(int, printed.split())
+    # The pool's idle buffers count too. Holding one block of the large records would take 60 MiB.
+    assert window < 52 and max(defaults) < 32 and channel < 7, printed

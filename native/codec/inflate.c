@@ -188,9 +188,10 @@ static up_fault_code take_trailer_byte(up_inflater *inflater, uint8_t byte) {
     if (inflater->filled < (inflater->gzip ? 8 : 4))
         return UP_FAULT_NONE;
     uint32_t stored = up_load32(inflater->field);
-    bool sound = inflater->gzip ? stored == inflater->checksum &&
-                                      up_load32(inflater->field + 4) == (uint32_t)inflater->member_bytes
-                                : __builtin_bswap32(stored) == inflater->checksum;
+    bool sound = inflater->gzip
+                     ? stored == inflater->checksum &&
+                           up_load32(inflater->field + 4) == (uint32_t)inflater->member_bytes
+                     : __builtin_bswap32(stored) == inflater->checksum;
     inflater->section = HEADER;
     inflater->filled = 0;
     inflater->after_member = true;

@@ -105,7 +105,8 @@ static size_t take_rows(const up_batch *batch, const up_config *config, uint64_t
 }
 
 /* Returns how many records' numbers were read. */
-static size_t run_pass(up_config config, const up_extent *extents, size_t count, uint64_t *numbers) {
+static size_t run_pass(up_config config, const up_extent *extents, size_t count,
+                       uint64_t *numbers) {
     up_pool *pool = up_pool_new(config.channel_bytes);
     up_engine *engine;
     if (up_engine_new(&config, pool, &engine)) {

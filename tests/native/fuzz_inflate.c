@@ -34,14 +34,16 @@ static void keep_block(up_inflater *inflater, entry_point *point) {
 }
 
 /* It starts at `point` if that is found, and otherwise searches for it unless it is NULL. */
-static void run(up_codec codec, up_span file, size_t step, size_t room, entry_point *point, result *out) {
+static void run(up_codec codec, up_span file, size_t step, size_t room, entry_point *point,
+                result *out) {
     up_inflater *inflater = up_inflater_new(codec);
     bool enters = point && point->found;
     if (point)
         CHECK(enters ? up_inflater_enter(inflater, &point->entry, point->dictionary)
                      : up_inflater_find_block(inflater));
     out->size = out->fault = 0;
-    for (size_t at = enters ? point->entry.offset : 0; at < file.size && !out->fault && out->size < MOST_BYTES; at += step) {
+    for (size_t at = enters ? point->entry.offset : 0;
+         at < file.size && !out->fault && out->size < MOST_BYTES; at += step) {
         size_t count = up_min(step, file.size - at), produced, capacity;
         uint8_t *exact = memcpy(malloc(count), file.data + at, count);
         up_span input = {exact, count};
@@ -73,7 +75,8 @@ static size_t compress_twice(up_codec codec, int level, up_span plain, uint8_t *
 }
 
 /* For a file that zlib accepts. */
-static void check_entering(up_codec codec, up_span file, const uint8_t *knobs, const result *whole) {
+static void check_entering(up_codec codec, up_span file, const uint8_t *knobs,
+                           const result *whole) {
     static entry_point point;
     static result rest;
     point.found = false;

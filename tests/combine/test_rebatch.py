@@ -20,6 +20,7 @@ from data_sets import (
     until_error,
     wait_until,
 )
+from pictures import encode, picture
 from stream_sets import (
     TOKENS,
     check_every_resume,
@@ -88,6 +89,13 @@ def test_values_that_vary_are_ragged(source):
     assert plain(batch["ids"]) == [record["ids"].tolist() for record in long]
     (cut,) = up.rebatch(source(), 99, lambda r: [{"ids": r["ids"][:5]}] * (len(r["ids"]) > 4))
     assert cut["ids"].shape == (len(long), 5)
+
+
+def test_records_without_features_are_listed_and_uneven_new_values_raise(source, tmp_path):
+    pipe = up.ExamplePipe(tmp_path / "a")
+    assert passes(up.rebatch(pipe, 4), 1) == passes(pipe.replace(batch_size=4), 1)
+    with pytest.raises(ValueError, match=r"'new' can't be stacked.*collate=list"):
+        list(up.rebatch(source(), 9, lambda record: [{"new": record["ids"]}]))
 
 
 def test_passes_go_on_through_the_sources_epochs(source):
@@ -381,3 +389,13 @@ def test_a_break_leaves_no_thread_or_descriptor(source, transform, backend):
             assert held() > before
             break
     assert wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+
+
+def test_a_source_that_decodes_images(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for _ in range(9):
+            writer.write({"image": encode(picture())})
+    features = {"image": up.ImageFeature((8, 8), crop="random_resized", flip=True)}
+    pipe = up.ExamplePipe(tmp_path / "a", features, shuffle=True)
+    assert passes(up.rebatch(pipe, 4), 2) == passes(pipe.replace(batch_size=4), 2)
+    check_every_resume(lambda: up.rebatch(pipe, 4, shuffle=3, num_batches=4))

@@ -16,7 +16,11 @@ from uringpipe.engine.settings import Settings
 from uringpipe.index.declared import Declared, Unscanned
 from uringpipe.index.idx import Given, match_files
 from uringpipe.index.index import Index
+from uringpipe.index.inflate_cache import InflateCache
+from uringpipe.index.inflating import entered
+from uringpipe.index.large_windows import bounded_extents
 from uringpipe.index.picking import extents_of
+from uringpipe.index.portable import spares_downloads
 from uringpipe.index.scan import Scanner
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import plans
@@ -157,7 +161,12 @@ class TFRecordPipe(SelectingPipe):
     ) -> tuple[Plan[Piece], Files]:
         """The order is the same whether or not an index happens to be at hand."""
         unscanned = Unscanned(declared, files.snapshot, CODECS[self.options.compression])
-        index = self._index(files) if self._idx_paths or unscanned.has_unread_bytes else None
+        is_needed = self._idx_paths or unscanned.has_unread_bytes
+        # Without offsets, a rank would fetch all that comes before its part of a file.
+        is_at_hand = self.options.index == "auto" and (
+            files.seen.catalog or spares_downloads(files.snapshot, self.options.compression)
+        )
+        index = self._index(files) if is_needed or is_at_hand else None
         plan = plans.plan_visits(
             unscanned.bounds, files.snapshot.sizes, self._subset(files), request
         )
@@ -189,9 +198,14 @@ class TFRecordPipe(SelectingPipe):
             plan = plans.plan_whole_files(len(snapshot.paths), request)
             return plan.map(partial(file_extents, snapshot, codec=codec)), Files(store, names)
         index = self._index(files)
-        if whole:
-            return plans.plan_indexed(index, request).map(index.extents), self._indexed_files(index)
-        reads = plans.plan_subset(index, self._subset(files), request)
+        reads: Plan[Any] = (
+            plans.plan_indexed(index, request)
+            if whole
+            else plans.plan_subset(index, self._subset(files), request)
+        )
+        if reads.arrangement.window_records > 1 and not self._window_records:
+            bounded = bounded_extents(index, reads, request.half_window_bytes)
+            return bounded, self._indexed_files(index)
         return reads.map(partial(extents_of, index)), self._indexed_files(index)
 
     def _tuned(self, settings: Settings) -> Settings:
@@ -209,6 +223,9 @@ class TFRecordPipe(SelectingPipe):
 
     def _source(self, context: Context) -> Source:
         plan, files = self._plan(context.request)
+        if self._files is not None and self.options.index is not False:
+            kept = InflateCache(self._files.snapshot, self.options.compression)
+            plan = entered(plan, kept, files.index)
         fill, schema = self._parsing(files.names)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return NativeSource(plan, self._tuned(settings), files, context, fill)

@@ -198,13 +198,14 @@ class TFRecordPipe(SelectingPipe):
             plan = plans.plan_whole_files(len(snapshot.paths), request)
             return plan.map(partial(file_extents, snapshot, codec=codec)), Files(store, names)
         index = self._index(files)
-        reads: Plan[Any] = (
-            plans.plan_indexed(index, request)
+        planned: Callable[[], Plan[Any]] = (
+            partial(plans.plan_indexed, index, request)
             if whole
-            else plans.plan_subset(index, self._subset(files), request)
+            else partial(plans.plan_subset, index, self._subset(files), request)
         )
+        reads = planned()
         if reads.arrangement.window_records > 1 and not self._window_records:
-            bounded = bounded_extents(index, reads, request.half_window_bytes)
+            bounded = bounded_extents(index, reads, planned, request.half_window_bytes)
             return bounded, self._indexed_files(index)
         return reads.map(partial(extents_of, index)), self._indexed_files(index)
 

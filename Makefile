@@ -46,6 +46,7 @@ fuzz: $(VENV)/tools
 	scripts/fuzz.sh
 
 soak: setup
+	scripts/test-servers.sh
 	$(VENV)/bin/python tests/soak.py
 
 bench: setup

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import importlib
 import os
 import random
 import signal
@@ -15,9 +16,13 @@ from itertools import islice
 from pathlib import Path
 
 from data_sets import ID, ids, numbered, until_error
+from pictures import encode, picture
 from torch.utils.data import DataLoader
 
 import uringpipe as up
+
+sys.path.append(str(Path(__file__).with_name("remote")))
+servers = importlib.import_module("servers")
 
 CYCLES, RECORDS = 10_000, 2000
 ALL = list(range(RECORDS))
@@ -139,6 +144,74 @@ def many_threads(folder, rng):
     return "100 passes on 64 threads"
 
 
+def level(step, count):
+    """Runs the step many times, after some to warm up. Nothing may grow."""
+    marks = []
+    for times in (count // 4, count):
+        for _ in range(times):
+            step()
+        marks.append(footprint())
+    assert marks[1][0] < marks[0][0] + 32 and marks[1][1:] <= marks[0][1:], marks
+    return f"(MiB, descriptors, threads) went from {marks[0]} to {marks[1]}"
+
+
+def shared_memory(folder, rng):
+    expected = list(up.RecordPipe(folder / "plain"))
+
+    def step():
+        loader = DataLoader(up.RecordPipe(folder / "plain", batch_size=50), None, num_workers=2)
+        kept = list(islice(loader, rng.randrange(1, 45)))
+        assert [value for batch in kept for value in batch] == expected[: 50 * len(kept)]
+
+    outcome = level(step, 60)
+    assert "memfd:uringpipe" not in Path("/proc/self/maps").read_text()
+    return outcome
+
+
+def images(folder, rng):
+    with up.RecordWriter(folder / "images") as writer:
+        for number in range(200):
+            writer.write({"image": encode(picture(), progressive=number % 9 == 0)})
+    features = {"image": up.ImageFeature((64, 64), crop="random_resized")}
+
+    def step():
+        options = {"batch_size": rng.choice([None, 3, 64]), "threads": rng.choice([1, 2, 8])}
+        next(iter(up.ExamplePipe(folder / "images", features, **options)))
+
+    return level(step, 600)
+
+
+def rebatched(folder, rng):
+    def stream():
+        source = up.ExamplePipe(folder / "plain", ID, shuffle=True, channel_bytes=1 << 20)
+        return up.rebatch(source, 16, shuffle=50, transform=identity, num_batches=200)
+
+    expected = ids(stream())
+
+    def step():
+        first, second = stream(), stream()
+        head = ids(islice(first, rng.randrange(1, 199)))
+        second.load_state_dict(first.state_dict())
+        assert head + ids(second) == expected
+
+    return level(step, 80)
+
+
+def faulty_server(folder, rng):
+    if not servers.program("nginx"):
+        return "skipped, as there is no nginx: run scripts/test-servers.sh"
+    os.environ.update(servers.ENVIRONMENT)
+    with servers.nginx() as server:
+        url = server.put(folder / "plain")
+        server.proxy.choose = lambda _: rng.choice(["reset", "short", "503", *[None] * 27])
+        pipe = up.ExamplePipe(url, ID, batch_size=64, shuffle=True, storage_options=server.options)
+        local = up.ExamplePipe(folder / "plain", ID, batch_size=64, shuffle=True)
+        for _ in range(60):
+            count = rng.randrange(1, 40)
+            assert ids(islice(pipe, count)) == ids(islice(local, count))
+    return "60 passes, whole or abandoned, were those of a local copy"
+
+
 def fill_a_disk(folder):
     small = folder / "small"
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", small], check=True)
@@ -180,6 +253,9 @@ def main():
                 changing_files,
                 many_threads,
                 full_disk,
+                shared_memory,
+                images,
+                rebatched,
             ):
                 outcome = trial(folder, random.Random(0))
                 # torch and multiprocessing keep a few of their own.
@@ -187,6 +263,8 @@ def main():
                     now <= then + 3 for now, then in zip(footprint()[1:], idle, strict=True)
                 ), footprint()
                 print(f"{os.environ['URINGPIPE_BACKEND']}, {trial.__name__}: {outcome}", flush=True)
+        # Last, as fsspec's thread and connections stay for the life of the process.
+        print(f"faulty_server: {faulty_server(folder, random.Random(0))}")
 
 
 if __name__ == "__main__":

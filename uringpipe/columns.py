@@ -30,7 +30,10 @@ stand_in: Callable[[FrameType, int], list[Any] | None] = lambda caller, rows: No
 
 
 class BytesColumn:
-    """A batch of bytes values that stay in one place until they are asked for."""
+    """A batch of bytes values that stay in one place until they are asked for.
+
+    `len`, indexing and iteration give `bytes`. Pipes make these, or you can from `values`.
+    """
 
     __slots__ = ("_data", "_ends", "_starts")
 
@@ -65,6 +68,7 @@ class BytesColumn:
         return iter(stand_in(sys._getframe(1), len(self)) or map(memoryview.tobytes, self._views()))
 
     def tolist(self) -> list[bytes]:
+        """A copy of each value."""
         return list(self)
 
     def __eq__(self, other: object) -> bool:
@@ -110,7 +114,8 @@ def reduce_for_another_process(column: BytesColumn) -> Any:
 class Ragged:
     """A batch of rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is a tensor, a BytesColumn, a list, or a Ragged where the steps vary too.
+    `values` is a tensor, a BytesColumn, a list, or, where each row has rows of its own, a Ragged.
+    `offsets` is an int64 tensor with one more entry than there are rows.
     """
 
     __slots__ = ("offsets", "values")
@@ -124,6 +129,7 @@ class Ragged:
 
     @property
     def lengths(self) -> torch.Tensor:
+        """How many values each row has."""
         return self.offsets.diff()
 
     def _row(self, start: int, end: int) -> Any:
@@ -164,6 +170,7 @@ class Ragged:
         return moved
 
     def pin_memory(self) -> Ragged:
+        """A copy in pinned memory, as `DataLoader(pin_memory=True)` asks for."""
         pinned: Ragged = map_tensors(self, torch.Tensor.pin_memory)
         return pinned
 

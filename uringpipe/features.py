@@ -101,6 +101,8 @@ class FixedLenFeature(_Spec):
     """A list of exactly `shape` numbers, bytes values or, with the dtype `str`, UTF-8 texts.
 
     `default_value`, one value or a whole shape of them, stands in for a missing feature.
+    `dtype` is a torch dtype, `bytes` or `str`.
+    `key` is the stored name, by default the spec's own name in the dict.
     """
 
     shape: Sequence[int]
@@ -139,7 +141,7 @@ class RawFeature(_Spec):
 
     `shape` may hold one -1, for a size that follows from the value's length, and the names of
     integer features that give sizes: `("height", "width", 3)`. `compression="zlib"` inflates the
-    value first.
+    value first. `key` is the stored name, by default the spec's own name in the dict.
     """
 
     shape: Sequence[int | str]
@@ -168,7 +170,7 @@ class TensorFeature(_Spec):
 
     `shape` and `dtype` are checked if they are given, and a size of -1 or None matches any. A batch
     is one tensor if `shape` gives every size, and otherwise a list. A tensor of strings becomes
-    nested lists of `bytes`.
+    nested lists of `bytes`. `key` is the stored name, by default the spec's own name in the dict.
     """
 
     shape: Sequence[int | None] | None = None
@@ -219,7 +221,9 @@ class ImageFeature(_Spec):
 
     `resize` sets the shorter side first. `crop` is None (stretch), "center", "random" or
     "random_resized", the last within `scale` and `ratio`. `flip` mirrors half of the images.
-    `antialias=True` gives what torchvision gives on a Pillow image.
+    `antialias=True` gives what torchvision gives on a Pillow image. `interpolation` is
+    "linear", "nearest", "cubic" or "area". `mode` is "rgb", "gray" or "unchanged", and `layout` is
+    "chw" or "hwc". `key` is the stored name, by default the spec's own name in the dict.
     """
 
     size: tuple[int, int] | None = None
@@ -261,7 +265,11 @@ Item: TypeAlias = FixedLenFeature | RawFeature | TensorFeature | ImageFeature
 
 @dataclass(frozen=True)
 class VarLenFeature(_Spec):
-    """Any number of items, each a dtype or a spec. A missing feature has none."""
+    """Any number of items, each read as `item`, which is a dtype or a spec.
+
+    A missing feature has none.
+    `key` is the stored name, by default the spec's own name in the dict.
+    """
 
     item: DType | Item
     key: str | None = None
@@ -278,7 +286,10 @@ class VarLenFeature(_Spec):
 
 @dataclass(frozen=True)
 class SequenceFeature(_Spec):
-    """A feature list of a SequenceExample, where `item` is the spec of one step."""
+    """A feature list of a SequenceExample, where `item` is the spec of one step.
+
+    `key` is the stored name, by default the spec's own name in the dict.
+    """
 
     item: DType | Item | VarLenFeature
     key: str | None = None

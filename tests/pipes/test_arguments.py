@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import typing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from data_sets import until_error, write
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up
+from uringpipe.runtime.options import NAMES
 
 
 def named(folder, *names):
@@ -161,3 +163,15 @@ def test_an_option_that_doesnt_apply(tmp_path, pipe, option):
 def test_bad_specs(make, kind):
     with pytest.raises(kind):
         make()
+
+
+@pytest.mark.parametrize(
+    "kind", [up.RecordPipe, up.ExamplePipe, up.FilePipe, up.ParquetPipe, up.TfdsPipe]
+)
+def test_editors_and_help_know_each_option(kind):
+    (keywords,) = typing.get_args(typing.get_type_hints(kind.__init__)["options"])
+    taken = (
+        set(NAMES) - set(kind._UNUSED_OPTIONS) - ({"records"} if kind is up.ParquetPipe else set())
+    )
+    assert keywords.__optional_keys__ == taken
+    assert all(f" {name}=" in kind.__doc__ for name in taken)

@@ -363,3 +363,9 @@ def test_normalize():
     torch.testing.assert_close(half, (images[0, :1] / 127.5 - 1).half())
     with pytest.raises(ValueError, match="hwc"):
         up.vision.normalize(images.permute(0, 2, 3, 1))
+
+
+def test_an_animated_image_gives_its_first_frame():
+    first, second = (Image.fromarray(picture(seed=seed)) for seed in (0, 1))
+    data = encode(first, "WEBP", lossless=True, save_all=True, append_images=[second])
+    assert np.array_equal(hwc(up.vision.decode_image(data)), picture())

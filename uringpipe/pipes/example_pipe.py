@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch.utils.data import functional_datapipe
+from typing_extensions import Unpack
 
 from uringpipe.engine.schema import Schema
 from uringpipe.features import Feature
 from uringpipe.formats.example_columns import ExampleColumns, to_fields
 from uringpipe.formats.tfds.folder import joined_splits
 from uringpipe.pipes.key_check import KeyCheck
+from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.runtime.image_columns import image_decoder
 from uringpipe.runtime.native_source import Fill, Names
@@ -19,21 +21,25 @@ from uringpipe.vision.opencv import require_vision
 
 
 @functional_datapipe("read_examples")
+@lists_options(RecordKeywords)
 class ExamplePipe(TFRecordPipe):
     """Yields a dict for each tf.Example or SequenceExample; with a `batch_size`, a dict of columns.
 
     `files` is a path, a directory, a glob, `name@N`, a list of these, or a datapipe of paths.
     `features` maps names to specs. Without it a record gives every feature that it has, and a
-    batch is a list of records. docs/reference.md lists the options.
+    batch is a list of records.
     """
 
     def __init__(
-        self, files: Any, features: Mapping[str, Feature] | None = None, **options: Any
+        self,
+        files: Any,
+        features: Mapping[str, Feature] | None = None,
+        **options: Unpack[RecordKeywords],
     ) -> None:
         self._fields = None if features is None else to_fields(features)
         if any(field.image for field in self._fields or ()):
             require_vision()
-        super().__init__(files, options)
+        super().__init__(files, dict(options))
         if self._files is not None and (
             joined := joined_splits(self._store, self._files.paths.all())
         ):

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from torch.utils.data import functional_datapipe
+from typing_extensions import Unpack
 
 from uringpipe.arrays import Ints
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, loose_extents
+from uringpipe.pipes.keywords import FileKeywords, lists_options
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import order
 from uringpipe.plan.keys import Permutation, Words, hashed, key_of
@@ -85,25 +87,29 @@ def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
 
 
 @functional_datapipe("read_files")
+@lists_options(FileKeywords)
 class FilePipe(SelectingPipe):
     """Yields `(path, data, *sidecar_data)` for each file; with a `batch_size`, a tuple of columns.
 
-    A sidecar such as ".txt" replaces the file's last suffix. Directories are read with their
-    subdirectories, without hidden files and sidecars. docs/reference.md lists the options.
+    `files` is a path, a directory, a glob, a list of these, or a datapipe of paths. Directories are
+    read with their subdirectories, without hidden files and sidecars. `sidecars` are suffixes such
+    as ".txt", each of which names a companion file by replacing the file's last suffix.
     """
 
     _KIND = "files"
     _HAS_SHARDS = False
     _UNUSED_OPTIONS = ("index", "compression", "check_integrity")
 
-    def __init__(self, files: Any, *, sidecars: Sequence[str] = (), **options: Any) -> None:
+    def __init__(
+        self, files: Any, *, sidecars: Sequence[str] = (), **options: Unpack[FileKeywords]
+    ) -> None:
         self._sidecars = (sidecars,) if isinstance(sidecars, str) else tuple(sidecars)
         for suffix in self._sidecars:
             if not isinstance(suffix, str):
                 raise TypeError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
             if "." not in suffix or "/" in suffix or "\0" in suffix:
                 raise ValueError(f"a sidecar must be a suffix such as '.txt', not {suffix!r}")
-        super().__init__(files, options)
+        super().__init__(files, dict(options))
 
     def _rule(self) -> Rule:
         return loose_files(self._sidecars)

@@ -47,7 +47,7 @@ def dtype_of(values: Any) -> DType | None:
 def infer_features(
     files: Any, *, max_records: int = 100, storage_options: Mapping[str, Any] | None = None
 ) -> dict[str, Feature]:
-    """A features dict for what the first records hold.
+    """A features dict for what the first `max_records` records of `files` hold.
 
     Every list becomes a VarLenFeature, as a sample can't prove a shape. `storage_options` are
     for URLs.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import functional_datapipe
+from typing_extensions import Unpack
 
 from uringpipe.formats.parquet.arrow import arrow
 from uringpipe.formats.parquet.columns import Selection
@@ -12,6 +13,7 @@ from uringpipe.formats.parquet.decoder import Columns
 from uringpipe.formats.parquet.files import Catalog, row_groups
 from uringpipe.formats.parquet.rows import Part
 from uringpipe.formats.parquet.source import ParquetSource
+from uringpipe.pipes.keywords import Keywords, lists_options
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import order
 from uringpipe.plan.plans import Plan, interleaving, plan_row_groups
@@ -48,13 +50,13 @@ def _streamed_parts(paths: StreamedPaths, store: Store) -> Iterator[Part]:
 
 
 @functional_datapipe("read_parquet")
+@lists_options(Keywords)
 class ParquetPipe(ReadingPipe):
     """Yields a dict for each row of Parquet files; with a `batch_size`, a dict of columns.
 
     `files` may be fsspec URLs, opened with `storage_options`. `columns` may name fields of structs
     (`"image.bytes"`) and Hive partition keys. `fill` maps such names to values that replace nulls.
     A row with any other null in a chosen column is a ParseError, which `on_error="skip"` drops.
-    docs/reference.md lists the options.
     """
 
     _KIND = "parquet"
@@ -69,11 +71,11 @@ class ParquetPipe(ReadingPipe):
         columns: Sequence[str] | None = None,
         *,
         fill: Mapping[str, Any] | None = None,
-        **options: Any,
+        **options: Unpack[Keywords],
     ) -> None:
         arrow()
         self._selection = Selection.checked(columns, fill)
-        super().__init__(files, options)
+        super().__init__(files, dict(options))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_storage" in state:  # pickled by release 0.1

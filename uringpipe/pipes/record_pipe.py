@@ -3,8 +3,10 @@
 from typing import Any
 
 from torch.utils.data import functional_datapipe
+from typing_extensions import Unpack
 
 from uringpipe.engine.batch import Batch
+from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.runtime.native_source import Fill, Names
 from uringpipe.runtime.rows import Rows
@@ -15,15 +17,15 @@ def _fill(rows: Rows, batch: Batch) -> None:
 
 
 @functional_datapipe("read_records")
+@lists_options(RecordKeywords)
 class RecordPipe(TFRecordPipe):
     """Yields the payloads of TFRecord files as `bytes`; with a `batch_size`, as a `BytesColumn`.
 
     `files` is a path, a directory, a glob, `name@N`, a list of these, or a datapipe of paths.
-    docs/reference.md lists the options.
     """
 
-    def __init__(self, files: Any, **options: Any) -> None:
-        super().__init__(files, options)
+    def __init__(self, files: Any, **options: Unpack[RecordKeywords]) -> None:
+        super().__init__(files, dict(options))
 
     def _parsing(self, names: Names) -> tuple[Fill, None]:
         return _fill, None

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
+from typing_extensions import Unpack
+
 from uringpipe.engine.schema import Schema
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import Feature
@@ -21,6 +23,7 @@ from uringpipe.formats.tfds.slices import Slice, parse_slices
 from uringpipe.index.declared import Declared
 from uringpipe.pipes.infer import sample
 from uringpipe.pipes.key_check import KeyCheck
+from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
 from uringpipe.runtime.native_source import Fill, Names
@@ -104,13 +107,14 @@ def _shards(
     return paths[:needed], Declared(tuple(counts[:needed]), folder.file(INFO), ranges)
 
 
+@lists_options(RecordKeywords)
 class TfdsPipe(TFRecordPipe):
     """Yields a nested dict for each record of a data set that TensorFlow Datasets prepared.
 
     `directory` is a version's folder, or a folder above it that holds just one. `split` is in
     TFDS's syntax, such as "train[:90%]+test". `features` is a list of the names to keep, or a dict
     from each name to None or to a spec that replaces its decoding. `info` describes the data set.
-    docs/tfds.md has the details, and docs/reference.md lists the options.
+    docs/tfds.md has the details.
     """
 
     def __init__(
@@ -118,11 +122,11 @@ class TfdsPipe(TFRecordPipe):
         directory: str | os.PathLike[str],
         split: str,
         features: Iterable[str] | Mapping[str, Feature] | None = None,
-        **options: Any,
+        **options: Unpack[RecordKeywords],
     ) -> None:
         if not isinstance(directory, str | bytes | os.PathLike):
             raise TypeError(f"directory must be the path of one folder, not {directory!r}")
-        access = {name: options[name] for name in _ACCESS if name in options}
+        access = {name: value for name, value in options.items() if name in _ACCESS}
         store = FsspecStore(dict(options.get("storage_options") or {}))
         folder = Folder.find(store, os.fsdecode(directory))
         folder.check_format()
@@ -131,7 +135,7 @@ class TfdsPipe(TFRecordPipe):
         splits = {name: with_counts(folder, folder.splits[name], access) for name in names}
         paths, self._declared = _shards(folder, slices, splits)
         try:
-            super().__init__(paths, options)
+            super().__init__(paths, dict(options))
         except FileNotFoundError as error:
             if error.filename not in paths:
                 raise

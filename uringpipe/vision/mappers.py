@@ -41,12 +41,12 @@ def _encoded(value: Any) -> memoryview:
 
 
 def decode_image(data: Any, *, mode: str = "rgb", layout: str = "chw") -> torch.Tensor:
-    """One image, its format told by content. `mode` and `layout` are as in ImageFeature."""
+    """The image in `data`, of any format. `mode` and `layout` are as in ImageFeature."""
     return torch.from_numpy(render(_encoded(data), ImageFeature(mode=mode, layout=layout), ()))
 
 
 class Decode:
-    """A mapper that decodes one field of a dict or a tuple, as the ImageFeature says."""
+    """A mapper that decodes `field`, a dict's key or a tuple's index, as the spec `image` says."""
 
     def __init__(self, image: ImageFeature = _AS_STORED, *, field: records.Key = "image") -> None:
         if not isinstance(image, ImageFeature):

@@ -12,7 +12,11 @@ def normalize(
     *,
     dtype: torch.dtype = torch.float32,
 ) -> torch.Tensor:
-    """`(images / 255 - mean) / std` for uint8 `[..., C, H, W]`, on the images' device."""
+    """`(images / 255 - mean) / std` for uint8 `[..., C, H, W]`, on the images' device.
+
+    `mean` and `std` have one value, or one for each channel of `images`, and are by default those
+    of ImageNet. `dtype` is that of the result.
+    """
     if not isinstance(images, torch.Tensor) or images.dtype != torch.uint8:
         raise TypeError(
             f"images must be a uint8 tensor, not {getattr(images, 'dtype', type(images))}"

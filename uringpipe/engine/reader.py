@@ -12,6 +12,7 @@ from uringpipe import arguments
 from uringpipe.engine.batch import Batch, new_holder
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.mapped import refuse_if_out_of_maps
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.remote.fetcher import Fetcher
 from uringpipe.engine.remote.routes import Routes
@@ -66,6 +67,7 @@ class Engine:
             config.use_ring = True
             if not (code := -lib.up_engine_new(config, pool.handle, self._holder)):
                 return "io_uring"
+            refuse_if_out_of_maps(code)
             self.fallback_reason = _REFUSALS.get(code, os.strerror(code))
             message = f"io_uring is unavailable ({errno.errorcode[code]}): {self.fallback_reason}."
             if backend == "io_uring":
@@ -76,6 +78,7 @@ class Engine:
                 warnings.warn(f"{message} {advice}", RuntimeWarning, stacklevel=2)
         config.use_ring = False
         if code := -lib.up_engine_new(config, pool.handle, self._holder):
+            refuse_if_out_of_maps(code)
             raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
         return "pread"
 

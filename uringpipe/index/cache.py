@@ -1,26 +1,25 @@
 """The index cache: a small file for each data file. docs/architecture.md describes its format."""
 
-import ctypes
 import fcntl
 import hashlib
-import mmap
 import os
 import secrets
 import struct
-import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.engine.library import PLAIN
+from uringpipe.engine.mapped import map_words
 from uringpipe.index.scan import Scanned, Summary
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.storage.network.copies import cache_folder
-from uringpipe.storage.snapshot import Snapshot
+from uringpipe.storage.store import Status
 
 VERSION = 1
 _MAGIC = b"UPINDEX\0"
@@ -28,12 +27,6 @@ _HEADER = struct.Struct("<8sIIqqqq")
 _HEADER_BYTES = _HEADER.size + 8
 _OFFSET_BITS = np.uint64(48)
 _MAPPED_BYTES = 4096
-
-# Python's mmap holds a descriptor for each map, and a data set may have thousands of files.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 # Entries that couldn't be written, by name: each is a header and its words.
 _unwritten: dict[str, tuple[bytes, Words]] = {}
@@ -47,8 +40,8 @@ def all_written() -> bool:
     return not _unwritten
 
 
-def _digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256(b"\0".join(map(os.fsencode, parts))).hexdigest()[:32]
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
 
 def _seal(offsets: Ints, numbers: Ints) -> Words:
@@ -57,22 +50,21 @@ def _seal(offsets: Ints, numbers: Ints) -> Words:
     return words
 
 
+def words_of(scanned: Scanned) -> Words:
+    return _seal(scanned.offsets, np.arange(len(scanned.offsets)))
+
+
 def unseal(words: Words, numbers: Ints) -> tuple[Ints, Ints]:
     """The offsets in these words, and which of the words are damaged."""
     offsets = (words & np.uint64((1 << int(_OFFSET_BITS)) - 1)).astype(np.int64)
     return offsets, np.flatnonzero((_seal(offsets, numbers) != words) | (offsets < numbers))
 
 
-def _map_words(descriptor: int, count: int) -> Words:
-    size = _HEADER_BYTES + 8 * count
-    if size <= _MAPPED_BYTES:
-        return np.frombuffer(os.pread(descriptor, 8 * count, _HEADER_BYTES), np.uint64)
-    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    memory = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-    return np.frombuffer(memoryview(memory), np.uint64, offset=_HEADER_BYTES)
+def _words_in(file: BinaryIO, count: int, mapped: bool) -> Words:
+    if mapped and _HEADER_BYTES + 8 * count > _MAPPED_BYTES:
+        with suppress(OSError):  # being out of maps is no reason to scan
+            return map_words(file.fileno(), _HEADER_BYTES, count)
+    return np.frombuffer(file.read(), np.uint64, count)
 
 
 @dataclass(frozen=True)
@@ -90,10 +82,8 @@ class Entry:
     mtime_ns: int
 
     @classmethod
-    def of(cls, snapshot: Snapshot, file: int, origin: str) -> "Entry":
-        real_name = snapshot.store.real_name(snapshot.paths[file])
-        name = f"{_digest([real_name, origin])}.v{VERSION}.index"
-        return cls(os.path.join(folder(), name), *snapshot.status(file))
+    def of(cls, cache_folder: str, real_name: str, origin: str, status: Status) -> "Entry":
+        return cls(f"{cache_folder}/{digest([real_name, origin])}.v{VERSION}.index", *status)
 
     def _header(self, summary: Summary) -> bytes:
         fields = _HEADER.pack(_MAGIC, VERSION, *summary, self.data_bytes, self.mtime_ns)
@@ -105,7 +95,7 @@ class Entry:
             raise ValueError("stale or damaged")
         return summary
 
-    def load(self, with_words: bool) -> Found | None:
+    def load(self, with_words: bool, mapped: bool = True) -> Found | None:
         """None if the entry is missing, stale or damaged."""
         if self.path in _unwritten:
             header, words = _unwritten[self.path]
@@ -115,12 +105,12 @@ class Entry:
             summary = self._parse(file.read(_HEADER_BYTES))
             stored = summary.records if summary.codec == PLAIN else 0
             if os.fstat(file.fileno()).st_size == _HEADER_BYTES + 8 * stored:
-                return Found(summary, _map_words(file.fileno(), stored) if with_words else None)
+                return Found(summary, _words_in(file, stored, mapped) if with_words else None)
         return None
 
     def store(self, scanned: Scanned) -> Words:
         header = self._header(scanned.summary)
-        words = _seal(scanned.offsets, np.arange(len(scanned.offsets)))
+        words = words_of(scanned)
         temporary = f"{self.path}.{secrets.token_hex(8)}.tmp"
         _unwritten.pop(self.path, None)
         try:
@@ -138,13 +128,13 @@ class Entry:
 
 
 @contextmanager
-def build_lock(entries: list[Entry]) -> Iterator[None]:
+def build_lock(real_names: list[str]) -> Iterator[None]:
     """Lets one process scan a data set while the others wait. Without it, each just scans."""
     descriptor = None
     try:
         with suppress(OSError):
             os.makedirs(folder(), exist_ok=True)
-            name = _digest(sorted(entry.path for entry in entries)) + ".lock"
+            name = digest(sorted(real_names)) + ".lock"
             descriptor = os.open(os.path.join(folder(), name), os.O_RDWR | os.O_CREAT, 0o666)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

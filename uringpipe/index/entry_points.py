@@ -24,11 +24,11 @@ _MOST_PERCENT = 3
 
 
 def _folder(key: str) -> str:
-    return os.path.join(cache.folder(), "images", cache._digest([key]))
+    return os.path.join(cache.folder(), "images", cache.digest([key]))
 
 
 def _name(real_name: str) -> str:
-    return f"{cache._digest([real_name])}.v{VERSION}.points"
+    return f"{cache.digest([real_name])}.v{VERSION}.points"
 
 
 def entry_for(image: memoryview) -> bytes:

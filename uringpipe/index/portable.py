@@ -19,7 +19,7 @@ from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.index.scan import Scanned, Summary
 from uringpipe.storage.identity import ends_of, spread
 from uringpipe.storage.network import urls
-from uringpipe.storage.paths import is_url
+from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Span, Store
 
@@ -58,6 +58,12 @@ def is_portable(store: Store, path: str) -> bool:
     return store.read(path, 0, len(_MAGIC)) == _MAGIC
 
 
+def identity_at(store: Store, path: str) -> str:
+    """The `identity` that opening it would give, from its header alone."""
+    header = store.read(path, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
+    return f"portable {store.status(path).size} {_HEADER.unpack(header)[-1]}"
+
+
 def _common_folder(paths: list[str]) -> str:
     return os.path.commonprefix(paths).rpartition("/")[0] + "/"  # noqa: RUF071 (URLs too)
 
@@ -75,8 +81,9 @@ def names_of(paths: list[str]) -> list[str]:
 
 def place_beside(paths: list[str]) -> str | None:
     """Where these files' index is looked for. None if they share no folder."""
-    if not any(map(is_url, paths)):
-        return _common_folder(list(map(os.path.normpath, paths))) + NAME
+    if not has_url(paths):
+        one_in_each = {path.rpartition("/")[0]: path for path in paths}.values()
+        return _common_folder(list(map(os.path.normpath, one_in_each))) + NAME
     first, parts = urls.Url.of(paths[0]), list(map(urls.Url.of, paths))
     if any(part.server != first.server for part in parts):
         return None

@@ -3,9 +3,11 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePath
 from typing import BinaryIO
 
@@ -14,11 +16,26 @@ from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import braced_names, sharded_names
 from uringpipe.storage.store import Status, Store
 
+# To learn which of its files are links, a folder is listed if this many of them are asked about,
+# and unless it holds this many times more.
+_LISTED_FROM_FILES, _MOST_LISTED_FOR_A_FILE = 8, 16
+
 
 def _regular(path: str) -> str:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise ValueError(f"{path!r} is not a regular file; pipes and devices can't be read")
     return path
+
+
+def _real_names_in(folder: str, names: list[str]) -> list[str]:
+    """`realpath` takes a system call for each part of each path, and this takes a few in all."""
+    plain: set[str] = set()
+    if len(names) >= _LISTED_FROM_FILES:
+        with suppress(OSError), os.scandir(folder or ".") as scan:
+            listed = islice(scan, _MOST_LISTED_FOR_A_FILE * len(names))
+            plain = {entry.name for entry in listed if not entry.is_symlink()}
+    real = os.path.join(os.path.realpath(folder), "") if plain else ""
+    return [real + name if name in plain else os.path.realpath(folder + name) for name in names]
 
 
 @dataclass(frozen=True)
@@ -93,6 +110,16 @@ class LocalStore(Store):
 
     def real_name(self, path: str) -> str:
         return os.path.realpath(path)
+
+    def real_names(self, paths: Sequence[str]) -> list[str]:
+        names: defaultdict[str, list[str]] = defaultdict(list)
+        folders = []
+        for path in paths:
+            cut = path.rfind("/") + 1
+            names[folder := path[:cut]].append(path[cut:])
+            folders.append(folder)
+        real = {folder: iter(_real_names_in(folder, own)) for folder, own in names.items()}
+        return [next(real[folder]) for folder in folders]
 
     def is_local(self, path: str) -> bool:
         return True

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -17,6 +17,10 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
 
 def is_url(name: str) -> bool:
     return ":" in name and bool(_URL.match(name))
+
+
+def has_url(names: Sequence[str]) -> bool:
+    return ":" in "".join(names) and any(map(is_url, names))
 
 
 def absolute(path: str) -> str:
@@ -95,4 +99,5 @@ class PathList:
 
     def absolute(self) -> list[str]:
         """The paths, whatever the working directory has become since they were listed."""
-        return [path if is_url(path) else os.path.join(self.folder, path) for path in self.all()]
+        prefix = os.path.join(self.folder, "")
+        return [path if path[:1] == "/" or is_url(path) else prefix + path for path in self.all()]

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any, BinaryIO, TypeVar, cast
 
 from uringpipe.errors import printable
@@ -19,7 +21,7 @@ from uringpipe.storage.network.copies import Copies
 from uringpipe.storage.network.file import RemoteFile
 from uringpipe.storage.network.listing import Listing
 from uringpipe.storage.network.urls import join, split
-from uringpipe.storage.paths import is_url
+from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.store import UNKNOWN, Span, Status
 
@@ -150,11 +152,19 @@ class FsspecStore(LocalStore):
     def statuses(self, paths: Sequence[str]) -> list[Status]:
         return _by_place(paths, str, super().status, self._look_at)
 
+    def status_numbers(self, paths: Sequence[str]) -> Iterator[int]:
+        if has_url(paths):
+            return super().status_numbers(paths)
+        return chain.from_iterable(map(attrgetter("st_size", "st_mtime_ns"), map(os.stat, paths)))
+
     def last_status(self, path: str) -> Status:
         return self._last.get(path) or self.status(path)
 
     def real_name(self, path: str) -> str:
         return real_name(path, self.options) if is_url(path) else super().real_name(path)
+
+    def real_names(self, paths: Sequence[str]) -> list[str]:
+        return list(map(self.real_name, paths)) if has_url(paths) else super().real_names(paths)
 
     def is_local(self, path: str) -> bool:
         return not is_url(path)

@@ -18,7 +18,8 @@ class Snapshot:
 
     @classmethod
     def take(cls, store: Store, paths: list[str]) -> "Snapshot":
-        sizes, mtimes_ns = np.array(store.statuses(paths), np.int64).reshape(-1, 2).T
+        numbers = np.fromiter(store.status_numbers(paths), np.int64)
+        sizes, mtimes_ns = numbers.reshape(-1, 2).T
         return cls(store, paths, sizes.copy(), mtimes_ns.copy())
 
     def is_like(self, other: "Snapshot") -> bool:

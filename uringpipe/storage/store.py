@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from uringpipe.storage.rules import Rule
@@ -63,6 +64,13 @@ class Store(ABC):
 
     def statuses(self, paths: Sequence[str]) -> list[Status]:
         return list(map(self.status, paths))
+
+    def status_numbers(self, paths: Sequence[str]) -> Iterator[int]:
+        """The fields of the `statuses` in one run, which spares an object for each file."""
+        return chain.from_iterable(self.statuses(paths))
+
+    def real_names(self, paths: Sequence[str]) -> list[str]:
+        return list(map(self.real_name, paths))
 
     def last_status(self, path: str) -> Status:
         """That of the contents which `open` reads."""

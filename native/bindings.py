@@ -9,8 +9,8 @@ from cffi import FFI
 # cffi gives up the GIL around every call, and beside a busy Python thread getting it back takes
 # 5 ms. These calls are made for every batch, are brief, and wait for no thread that needs the GIL.
 _BRIEF = (
-    "up_engine_poll|up_engine_feed|up_batch_free_in|up_buffer_(new|data|release)|up_loan_(begin|end)"
-    "|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
+    "up_engine_(poll|feed|would_wait)|up_batch_free_in|up_buffer_(new|data|release)"
+    "|up_loan_(begin|end)|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
     "|up_renderer_submit|up_image_job_(results|free)|up_pixels_free|up_image_(draws|geometry)"
 )
 

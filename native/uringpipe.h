@@ -383,6 +383,10 @@ typedef struct {
     /* For tests: every nth read fails with this negative errno, or is cut to this many bytes. */
     uint32_t inject_every;
     int32_t inject_result;
+
+    /* For an engine that is one of many. */
+    uint32_t helpers; /* the most threads that a queue may start; 0 for `queue_depth` */
+    bool frugal;      /* a batch larger than the channel is made only once it is waited for */
 } up_config;
 
 typedef struct {
@@ -419,6 +423,13 @@ up_next up_engine_next(up_engine *engine, up_batch **batch);
 up_next up_engine_poll(up_engine *engine, up_batch **batch);
 
 void up_engine_stats(up_engine *engine, up_stats *stats);
+
+/* Lets the engine finish reading ahead, and then ends its threads and closes its descriptors. What
+ * it has read can still be taken. False if it was still busy after a short wait: call it again. */
+bool up_engine_rest(up_engine *engine);
+/* Gives a resting engine threads again. Returns 0 or a negative errno. */
+int up_engine_wake(up_engine *engine);
+bool up_engine_would_wait(up_engine *engine);
 
 /* Ends every thread, read and descriptor. Any thread may call it, any number of times. */
 void up_engine_stop(up_engine *engine);

@@ -15,7 +15,8 @@ static uint64_t growth(const up_channel *channel) {
 static bool has_room(const up_channel *channel) {
     const up_config *config = channel->config;
     if (!channel->jobs)
-        return true;
+        return !config->frugal || channel->awaited ||
+               channel->last_job_bytes <= channel->budget->limit;
     uint64_t bytes = channel->budget->batch_bytes + channel->last_job_bytes;
     return bytes <= up_budget_batch_limit(channel->budget) && channel->job_count < MOST_JOBS &&
            (!config->channel_records ||
@@ -159,6 +160,7 @@ bool up_channel_is_hungry(const up_channel *channel) {
 up_batch *up_channel_take(up_channel *channel) {
     up_job *job = channel->jobs;
     channel->jobs = job->next;
+    channel->awaited = false;
     channel->job_count--;
     channel->job_records -= up_records_count(&job->input);
     channel->extents_handed_over = job->extents_retired;

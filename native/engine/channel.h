@@ -7,7 +7,8 @@
  * Invariants:
  * - One thread gathers at a time. It alone touches the order and the fields marked below.
  * - Batches are sealed, begun and handed over in one order; only their parsing overlaps.
- * - A batch is open only if there was room for it, and an empty channel always has room.
+ * - A batch is open only if there was room for it, and an empty channel always has room for
+ *   one that is waited for.
  * - Once the channel is closed, no batch is added. */
 #ifndef UP_CHANNEL_H
 #define UP_CHANNEL_H
@@ -38,6 +39,7 @@ typedef struct {
     uint64_t growth; /* how many times larger than expected batches have lately been; 0 at first */
     uint64_t extents_handed_over;
     bool closed;
+    bool awaited; /* the consumer has had to wait for the next batch */
 
     uint64_t full_since_ns; /* 0 while there is room */
     uint64_t full_ns;

@@ -47,6 +47,7 @@ int up_engine_new(const up_config *config, up_pool *pool, up_engine **result) {
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&engine->consumer_wake, &monotonic);
+    pthread_cond_init(&engine->workers_changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
     int status = connect_parts(engine, pool) ? up_workers_start(engine) : -ENOMEM;
@@ -74,11 +75,17 @@ bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, c
     return true;
 }
 
+static struct timespec next_signal_check(uint64_t now_ns) {
+    uint64_t end_ns = now_ns + SIGNAL_CHECK_NS;
+    return (struct timespec){(time_t)(end_ns / 1000000000u), (long)(end_ns % 1000000000u)};
+}
+
 static up_next wait_for_news(up_engine *engine) {
-    uint64_t start_ns = up_now_ns(), end_ns = start_ns + SIGNAL_CHECK_NS;
-    struct timespec deadline = {(time_t)(end_ns / 1000000000u), (long)(end_ns % 1000000000u)};
+    uint64_t start_ns = up_now_ns();
+    struct timespec deadline = next_signal_check(start_ns);
     up_next next = UP_NEXT_WAITING;
-    for (int late = 0; next == UP_NEXT_WAITING && !late; next = up_engine_status(engine)) {
+    for (int late = 0; next == UP_NEXT_WAITING && !late && !engine->workers.resting;
+         next = up_engine_status(engine)) {
         engine->consumer_asleep = true;
         late = pthread_cond_timedwait(&engine->consumer_wake, &engine->lock, &deadline);
     }
@@ -94,6 +101,12 @@ static up_next take(up_engine *engine, up_batch **batch, bool wait) {
         return UP_NEXT_FORKED;
     pthread_mutex_lock(&engine->lock);
     up_next next = up_engine_status(engine);
+    if (next == UP_NEXT_WAITING && engine->config.frugal && !engine->channel.awaited) {
+        engine->channel.awaited = engine->workers.gather_wanted = true;
+        up_engine_unlock(engine);
+        pthread_mutex_lock(&engine->lock);
+        next = up_engine_status(engine);
+    }
     if (next == UP_NEXT_WAITING && wait)
         next = wait_for_news(engine);
     if (next == UP_NEXT_BATCH) {
@@ -132,12 +145,50 @@ up_fetches *up_engine_fetches(up_engine *engine) {
     return engine->reader.fetches;
 }
 
+bool up_engine_would_wait(up_engine *engine) {
+    if (!engine || is_inherited(engine))
+        return false;
+    pthread_mutex_lock(&engine->lock);
+    bool waits = up_engine_status(engine) == UP_NEXT_WAITING;
+    pthread_mutex_unlock(&engine->lock);
+    return waits;
+}
+
+bool up_engine_rest(up_engine *engine) {
+    if (!engine || is_inherited(engine))
+        return true;
+    up_workers *workers = &engine->workers;
+    struct timespec deadline = next_signal_check(up_now_ns());
+    pthread_mutex_lock(&engine->stop_lock);
+    pthread_mutex_lock(&engine->lock);
+    for (int late = 0; !late && !engine->stopping && !up_workers_are_idle(workers);)
+        late = pthread_cond_timedwait(&engine->workers_changed, &engine->lock, &deadline);
+    bool stopping = engine->stopping, rests = !stopping && up_workers_are_idle(workers);
+    if (rests) {
+        up_workers_begin_resting(engine);
+        up_files_close(&engine->reader.files);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    if (rests)
+        up_workers_join(engine);
+    pthread_mutex_unlock(&engine->stop_lock);
+    return rests || stopping;
+}
+
+int up_engine_wake(up_engine *engine) {
+    if (!engine || is_inherited(engine))
+        return 0;
+    pthread_mutex_lock(&engine->stop_lock);
+    int status = engine->workers.resting && !engine->stopped ? up_workers_start(engine) : 0;
+    pthread_mutex_unlock(&engine->stop_lock);
+    return status;
+}
+
 static void stop_once(up_engine *engine) {
     pthread_mutex_lock(&engine->lock);
     up_workers_begin_stopping(engine);
     up_engine_unlock(engine);
-    for (uint32_t i = 0; i < engine->workers.count; i++)
-        pthread_join(engine->workers.items[i].thread, NULL);
+    up_workers_join(engine);
     pthread_mutex_lock(&engine->lock);
     up_reader_free(&engine->reader);
     up_channel_free(&engine->channel);
@@ -161,9 +212,10 @@ void up_engine_free(up_engine *engine) {
     if (is_inherited(engine))
         return;
     up_engine_stop(engine);
-    for (uint32_t i = 0; i < engine->workers.count; i++)
+    for (uint32_t i = 0; i < engine->workers.made; i++)
         pthread_cond_destroy(&engine->workers.items[i].wake);
     pthread_cond_destroy(&engine->consumer_wake);
+    pthread_cond_destroy(&engine->workers_changed);
     pthread_mutex_destroy(&engine->stop_lock);
     pthread_mutex_destroy(&engine->lock);
     up_fetches_release(engine->reader.fetches);

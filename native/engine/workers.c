@@ -13,12 +13,27 @@ enum { MOST_QUEUES = 4 };
 
 enum { MOST_GATHERING_TURNS = 8 };
 
+static void signal_all(up_workers *workers) {
+    for (uint32_t i = 0; i < workers->count; i++)
+        pthread_cond_signal(&workers->items[i].wake);
+}
+
+static bool is_dismissed(const up_engine *engine) {
+    return engine->stopping || engine->workers.resting;
+}
+
+void up_workers_begin_resting(up_engine *engine) {
+    engine->workers.resting = engine->workers.has_rested = true;
+    signal_all(&engine->workers);
+    pthread_cond_signal(&engine->consumer_wake);
+}
+
 void up_workers_begin_stopping(up_engine *engine) {
     engine->stopping = engine->reader.stopping = true;
     if (engine->reader.fetches)
         up_fetches_close(engine->reader.fetches);
-    for (uint32_t i = 0; i < engine->workers.count; i++)
-        pthread_cond_signal(&engine->workers.items[i].wake);
+    signal_all(&engine->workers);
+    pthread_cond_broadcast(&engine->workers_changed);
 }
 
 up_next up_engine_status(const up_engine *engine) {
@@ -50,7 +65,7 @@ static up_worker *rouse_worker(up_engine *engine) {
     bool core_free = workers->running < engine->config.threads;
     /* An idle disk is started even when the cores are taken; a busy one has its loop already. */
     bool may_read = engine->reader.cached ? core_free : !workers->waiting_for_disk;
-    if (engine->stopping || (!core_free && !may_read))
+    if (is_dismissed(engine) || (!core_free && !may_read))
         return NULL;
     up_worker *worker = workers->items, *end = worker + workers->count;
     while (worker < end && !worker->asleep)
@@ -186,13 +201,15 @@ static bool take_step(up_worker *worker) {
            (engine->workers.gather_wanted && !engine->workers.gathering);
 }
 
-static void rest(up_worker *worker) {
+static void fall_asleep(up_worker *worker) {
     up_engine *engine = worker->engine;
     worker->asleep = true;
     engine->workers.running--;
     up_engine_unlock(engine);
     pthread_mutex_lock(&engine->lock);
-    while (worker->asleep && !engine->stopping)
+    if (up_workers_are_idle(&engine->workers))
+        pthread_cond_broadcast(&engine->workers_changed);
+    while (worker->asleep && !is_dismissed(engine))
         pthread_cond_wait(&worker->wake, &engine->lock);
 }
 
@@ -201,18 +218,23 @@ static void open_queue(up_worker *worker) {
     up_engine *engine = worker->engine;
     up_queue *queue = NULL;
     int status = 0;
-    if (worker->wants_queue)
-        status = (engine->config.use_ring ? up_ring_open
-                                          : up_pread_open)(engine->config.queue_depth, &queue);
+    const up_config *config = &engine->config;
+    if (worker->wants_queue && config->use_ring)
+        status = up_ring_open(config->queue_depth, config->helpers, &queue);
+    /* The kernel frees closed rings late, so one may be refused in the midst of a pass. */
+    if (worker->wants_queue && (!config->use_ring || (status && engine->workers.has_rested)))
+        status = up_pread_open(config->queue_depth, config->helpers, &queue);
     if (queue)
         status = up_fetches_wrap(engine->reader.fetches, &queue);
     pthread_mutex_lock(&engine->lock);
-    worker->submitter.queue = queue;
+    worker->submitter = (up_submitter){.queue = queue};
     /* One queue is enough to run on. */
-    if (worker == engine->workers.items)
+    if (worker == engine->workers.items && status) {
         engine->workers.start_error = status;
+        engine->budget.out_of_memory |= engine->workers.has_rested;
+    }
     engine->workers.starting--;
-    pthread_cond_signal(&engine->consumer_wake);
+    pthread_cond_broadcast(&engine->workers_changed);
 }
 
 static void *work(void *argument) {
@@ -220,15 +242,16 @@ static void *work(void *argument) {
     up_engine *engine = worker->engine;
     open_queue(worker);
     engine->workers.running++;
-    while (!engine->stopping)
+    while (!is_dismissed(engine))
         if (!take_step(worker))
-            rest(worker);
+            fall_asleep(worker);
     while (worker->submitter.reads)
         read_chunks(worker, true);
     up_engine_unlock(engine);
     if (worker->submitter.queue)
         worker->submitter.queue->close(worker->submitter.queue);
     up_parser_free(worker->parser);
+    worker->parser = NULL;
     return NULL;
 }
 
@@ -237,21 +260,36 @@ int up_workers_start(up_engine *engine) {
     up_workers *workers = &engine->workers;
     uint32_t queues = (uint32_t)up_min(up_min(config->threads, config->queue_depth), MOST_QUEUES);
     uint32_t count = config->threads + queues;
-    if (!(workers->items = calloc(count, sizeof *workers->items)))
+    if (!workers->items && !(workers->items = calloc(count, sizeof *workers->items)))
         return -ENOMEM;
     int status = 0;
     pthread_mutex_lock(&engine->lock);
+    for (; workers->made < count; workers->made++) {
+        up_worker *worker = &workers->items[workers->made];
+        *worker = (up_worker){.engine = engine, .wants_queue = workers->made < queues};
+        pthread_cond_init(&worker->wake, NULL);
+    }
+    workers->resting = false;
     for (uint32_t i = 0; i < count && status == 0; i++) {
         up_worker *worker = &workers->items[i];
-        *worker = (up_worker){.engine = engine, .wants_queue = i < queues};
-        pthread_cond_init(&worker->wake, NULL);
+        worker->asleep = false;
         status = up_thread_start(&worker->thread, work, worker);
         workers->count += status == 0;
         workers->starting += status == 0;
     }
-    while (workers->starting)
-        pthread_cond_wait(&engine->consumer_wake, &engine->lock);
+    /* Only the first start has to find out whether the back end works. */
+    while (workers->starting && !workers->has_rested)
+        pthread_cond_wait(&engine->workers_changed, &engine->lock);
     status = status ? status : workers->start_error;
     up_engine_unlock(engine);
     return status;
+}
+
+void up_workers_join(up_engine *engine) {
+    up_workers *workers = &engine->workers;
+    for (uint32_t i = 0; i < workers->count; i++)
+        pthread_join(workers->items[i].thread, NULL);
+    pthread_mutex_lock(&engine->lock);
+    workers->count = workers->running = 0;
+    pthread_mutex_unlock(&engine->lock);
 }

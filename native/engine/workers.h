@@ -11,7 +11,8 @@
  * - It is given up through up_engine_unlock, which wakes whoever has got something to do.
  * - No more than `threads` workers parse or inflate at a time. One that waits for the disk doesn't
  *   count, so there is a spare thread for each that has a queue. One that was woken to keep the
- * disk busy also frames and gathers what it has read. */
+ * disk busy also frames and gathers what it has read.
+ * - An engine begins to rest only while every worker is asleep, so no work is ever half done. */
 #ifndef UP_WORKERS_H
 #define UP_WORKERS_H
 
@@ -31,23 +32,27 @@ typedef struct {
 
 typedef struct {
     up_worker *items;
-    uint32_t count;
+    uint32_t made;  /* items, which outlast their threads */
+    uint32_t count; /* threads */
     uint32_t starting;
     int start_error;
     uint32_t running; /* neither asleep nor waiting for the disk */
     uint32_t waiting_for_disk;
     bool gathering;     /* one of them is */
     bool gather_wanted; /* there may be more to gather, and nobody has looked */
+    bool resting;       /* the threads are ending, or have ended, and may be started again */
+    bool has_rested;
 } up_workers;
 
 struct up_engine {
     up_config config;
     unsigned generation;
     pthread_mutex_t lock;
-    pthread_mutex_t stop_lock; /* taken first, and held for a whole stop */
+    pthread_mutex_t stop_lock; /* taken first, and held while threads are started again or joined */
     bool stopping;
     bool stopped;
 
+    pthread_cond_t workers_changed; /* one has started, or all are idle */
     pthread_cond_t consumer_wake;
     bool consumer_asleep;
     uint64_t consumer_wait_ns;
@@ -61,8 +66,16 @@ struct up_engine {
     up_workers workers;
 };
 
-/* Returns 0 or a negative errno. Called without the lock, unlike the other three. */
+/* These two are called without the lock, unlike the rest. The first returns 0 or a negative errno.
+ */
 int up_workers_start(up_engine *engine);
+void up_workers_join(up_engine *engine);
+
+static inline bool up_workers_are_idle(const up_workers *workers) {
+    return !workers->starting && !workers->running && !workers->waiting_for_disk;
+}
+
+void up_workers_begin_resting(up_engine *engine);
 void up_workers_begin_stopping(up_engine *engine);
 
 /* What the consumer would be told now. */

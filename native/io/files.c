@@ -116,13 +116,18 @@ bool up_files_make_buffered(up_access *access) {
     return true;
 }
 
-void up_files_free(up_files *files) {
+void up_files_close(up_files *files) {
     for (up_file *file = files->entries; file && file < files->entries + files->count; file++) {
         if (file->named) {
             up_descriptor_untrack(file->fd);
             close(file->fd);
         }
+        *file = (up_file){.fd = -1};
     }
+}
+
+void up_files_free(up_files *files) {
+    up_files_close(files);
     free(files->entries);
     *files = (up_files){0};
 }

@@ -38,7 +38,8 @@ typedef struct {
 
 /* False when memory is short. Free the table either way. */
 bool up_files_init(up_files *files, uint32_t count, bool direct);
-/* Closes every file. No request may be outstanding. */
+/* These two close every file. No request may be outstanding. */
+void up_files_close(up_files *files);
 void up_files_free(up_files *files);
 
 /* The entry for a file, or one to take over for it; NULL while another read is opening it. */

@@ -19,7 +19,7 @@ typedef struct {
     up_request *completed;
     uint32_t unfinished;
     bool closing;
-    uint32_t depth;
+    uint32_t most_helpers;
     uint32_t helper_count;
     pthread_t helpers[];
 } pread_queue;
@@ -85,7 +85,7 @@ static void delegate(pread_queue *self, up_request *request) {
     request->next = NULL;
     *self->waiting_end = request;
     self->waiting_end = &request->next;
-    if (++self->unfinished > self->helper_count && self->helper_count < self->depth &&
+    if (++self->unfinished > self->helper_count && self->helper_count < self->most_helpers &&
         up_thread_start(&self->helpers[self->helper_count], help, self) == 0)
         self->helper_count++;
     if (self->helper_count == 0)
@@ -129,12 +129,12 @@ static void pread_close(up_queue *queue) {
     free(self);
 }
 
-int up_pread_open(uint32_t depth, up_queue **queue) {
+int up_pread_open(uint32_t depth, uint32_t helpers, up_queue **queue) {
     pread_queue *self = calloc(1, sizeof *self + depth * sizeof *self->helpers);
     if (!self)
         return -ENOMEM;
     self->queue = (up_queue){pread_exchange, pread_close};
-    self->depth = depth;
+    self->most_helpers = helpers && helpers < depth ? helpers : depth;
     self->waiting_end = &self->waiting;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->requested, NULL);

@@ -30,9 +30,10 @@ typedef struct up_queue {
     void (*close)(struct up_queue *queue);
 } up_queue;
 
-/* Each returns 0 or a negative errno. */
-int up_ring_open(uint32_t depth, up_queue **queue);
-int up_pread_open(uint32_t depth, up_queue **queue);
+/* Each returns 0 or a negative errno. `helpers`, unless it is 0, bounds the threads that wait for
+ * requests, which for a ring are the kernel's. */
+int up_ring_open(uint32_t depth, uint32_t helpers, up_queue **queue);
+int up_pread_open(uint32_t depth, uint32_t helpers, up_queue **queue);
 
 static inline bool up_request_is_remote(const up_request *request) {
     return request->op >= UP_OP_MEASURE;

@@ -90,7 +90,7 @@ static int check_usable(struct io_uring *ring) {
     return status < 0 ? status : 0;
 }
 
-int up_ring_open(uint32_t depth, up_queue **queue) {
+int up_ring_open(uint32_t depth, uint32_t helpers, up_queue **queue) {
     ring_queue *self = calloc(1, sizeof *self);
     if (!self)
         return -ENOMEM;
@@ -101,6 +101,8 @@ int up_ring_open(uint32_t depth, up_queue **queue) {
     }
     up_descriptor_track(self->ring.ring_fd);
     io_uring_ring_dontfork(&self->ring);
+    if (helpers) /* Linux before 5.15 refuses, and keeps its own bound */
+        io_uring_register_iowq_max_workers(&self->ring, (unsigned[]){helpers, helpers});
     self->queue = (up_queue){ring_exchange, ring_close};
     if ((status = check_usable(&self->ring)) < 0)
         ring_close(&self->queue);
@@ -109,8 +111,9 @@ int up_ring_open(uint32_t depth, up_queue **queue) {
     return status;
 }
 #else
-int up_ring_open(uint32_t depth, up_queue **queue) {
+int up_ring_open(uint32_t depth, uint32_t helpers, up_queue **queue) {
     (void)depth;
+    (void)helpers;
     (void)queue;
     return -ENOTSUP;
 }

@@ -12,6 +12,7 @@ from uringpipe.distributed import frameworks
 from uringpipe.pipes.base import Pipe, PipeDataset
 from uringpipe.plan import state as states
 from uringpipe.runtime.pass_iterator import PassIterator
+from uringpipe.runtime.sharing import shares
 
 
 def length_range(iterable: Any) -> tuple[int, int] | None:
@@ -70,6 +71,15 @@ def _pipes_in(iterable: Any) -> list[Pipe]:
     return [pipe for pipe in map(own_pipe, counters(iterable)) if pipe]
 
 
+def sources_of(iterable: Any) -> list[Any]:
+    """What reads for the iterable, through any wrappers and combinations."""
+    found = []
+    for pipe in _pipes_in(iterable):
+        inner = getattr(pipe, "_sources", None)
+        found += inner() if inner else [pipe]
+    return found or [iterable]
+
+
 def splits_ranks(iterable: Any) -> bool:
     return any(
         pipe._splits_ranks() for pipe in frameworks.pipes_within([iterable]) if own_pipe(pipe)
@@ -121,7 +131,8 @@ def check_place(iterable: Any, place: Any) -> None:
 class ChildPass:
     """One pass over an iterable. One that has no state of its own resumes by reading past items."""
 
-    def __init__(self, iterable: Any, alone: bool, taken: int = 0) -> None:
+    def __init__(self, iterable: Any, alone: bool, taken: int, share: shares.Share | None) -> None:
+        self._share = share
         self._iterable, self._pipe = iterable, own_pipe(iterable)
         self.taken = taken
         self._to_skip = 0 if has_state(iterable) else taken
@@ -132,7 +143,7 @@ class ChildPass:
         return self
 
     def __next__(self) -> Any:
-        item = next(islice(self._items, self._to_skip, None))
+        item = shares.within(self._share, next, islice(self._items, self._to_skip, None))
         self._to_skip = 0
         self.taken += 1
         return item

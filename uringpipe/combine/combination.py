@@ -1,6 +1,7 @@
 """The epochs and the state of a pipe that steps through several others."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 from torch.utils.data import get_worker_info
@@ -9,6 +10,8 @@ from uringpipe.combine import children
 from uringpipe.distributed.frameworks import Host
 from uringpipe.pipes.base import Pipe
 from uringpipe.plan import state as states
+from uringpipe.runtime.sharing import shares
+from uringpipe.runtime.sharing.shares import Share
 
 END = object()
 
@@ -22,20 +25,23 @@ _UNKNOWN_PASSES = 1 << 16
 class _Cycle:
     """One iterable within a pass. Its passes have the epochs from `first` on."""
 
-    def __init__(self, iterable: Any, first: int, reserved: int, saved: Any) -> None:
+    def __init__(self, iterable: Any, first: int, reserved: int, saved: Any, share: Share) -> None:
+        self._share = share
         self.iterable, self.first, self.reserved, self._saved = iterable, first, reserved, saved
         self.passes = saved["laps"] if saved else 0  # finished ones
         self.current: children.ChildPass | None = None
+        self.moved: set[_Cycle] = set()  # its pass's, which it joins whenever it moves
 
     def next(self) -> Any:
         """The next item, or END once at the end of each of its passes."""
+        self.moved.add(self)
         if self.current is None:
             saved, self._saved = self._saved, None
             children.set_epoch(self.iterable, self.first + self.passes)
             if saved and saved["inner"] is not None:
                 self.iterable.load_state_dict(saved["inner"])
             self.current = children.ChildPass(
-                self.iterable, alone=True, taken=saved["taken"] if saved else 0
+                self.iterable, True, saved["taken"] if saved else 0, self._share
             )
         item = next(self.current, END)
         if item is END:
@@ -61,12 +67,20 @@ class CombinedPass:
         self.epoch, self.cycles, self._combine = epoch, cycles, combine
         self.steps: int = saved["steps"] if saved else 0
         self.open = True
+        self._firsts, self._moved = [cycle.first for cycle in cycles], set(cycles)
+        self._places: dict[_Cycle, Any] = dict.fromkeys(cycles)
+        for cycle in cycles:
+            cycle.moved = self._moved
         self._mark(ended=bool(saved and saved["ended"]))
 
     def _mark(self, ended: bool) -> None:
         """Note the place between two steps: an error may leave the pipes in the midst of one."""
-        places = [None if ended else cycle.place() for cycle in self.cycles]
-        firsts = [cycle.first for cycle in self.cycles]
+        for cycle in () if ended else list(self._moved):
+            self._places[cycle] = cycle.place()
+            if children.own_pipe(cycle.iterable):  # any other may move without being asked to
+                self._moved.remove(cycle)
+        firsts = self._firsts
+        places = [None] * len(firsts) if ended else list(self._places.values())
         self._position = {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
 
     def position(self) -> Any:
@@ -119,6 +133,19 @@ class Combination(Pipe):
             if children.own_pipe(pipe) and any(pipe is other for other in self._pipes[:number]):
                 raise ValueError("a pipe has one iterator at a time: pass a copy from replace()")
         super().__init__()
+
+    def _draw_weights(self) -> list[float]:
+        """How often each pipe is read, beside the others."""
+        return [1.0] * len(self._pipes)
+
+    def _sources(self) -> list[Any]:
+        drawn = compress(self._pipes, self._draw_weights())
+        return [source for pipe in drawn for source in children.sources_of(pipe)]
+
+    def _shares(self) -> list[Share]:
+        """Each pipe's part of what this pass may use, which is itself a part if it is nested."""
+        whole = shares.current() or Share.among(len(self._sources()))
+        return whole.divided(self._draw_weights())
 
     def _items(self, running: CombinedPass) -> Iterator[Any]:
         raise NotImplementedError
@@ -173,7 +200,9 @@ class Combination(Pipe):
                 children.set_epoch(pipe, epoch * count)
             position = None
         position = position or self._first_position()
-        cycles = list(map(_Cycle, self._pipes, position["firsts"], passes, position["places"]))
+        cycles = list(
+            map(_Cycle, self._pipes, position["firsts"], passes, position["places"], self._shares())
+        )
         return CombinedPass(epoch, cycles, position, self._items)
 
     def _first_position(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from uringpipe import arguments
 from uringpipe.arrays import Ints
 from uringpipe.combine import children
 from uringpipe.combine.combination import Combination, CombinedPass
+from uringpipe.combine.window_sum import warn_of_large_windows
 from uringpipe.pipes.base import Pipe
 from uringpipe.plan.keys import Draw, hashed, uniform
 from uringpipe.plan.order import pieces
@@ -50,6 +51,9 @@ class Mix(Combination):
     @property
     def _steps_in_pass(self) -> int:
         return _ENDLESS if self._num_batches is None else self._num_batches
+
+    def _draw_weights(self) -> list[float]:
+        return self._weights
 
     def _drawn(self) -> list[int]:
         """The numbers of the pipes that are ever chosen."""
@@ -97,4 +101,6 @@ def mix(
 
     An exhausted pipe starts its next epoch. With `num_batches=None` a pass never ends.
     """
-    return Mix(pipes, weights, num_batches, seed)
+    mixed = Mix(pipes, weights, num_batches, seed)
+    warn_of_large_windows(mixed._sources())
+    return mixed

@@ -92,6 +92,9 @@ class _Rebatch(Pipe):
     def _source(self) -> Pipe:
         return self._mix or self._pipes[0]
 
+    def _sources(self) -> list[Any]:
+        return children.sources_of(self._source)
+
     def _length(self) -> int:
         if self._recipe.num_batches is None:
             raise TypeError("len() is unavailable: rebatch has a length only with num_batches")

@@ -14,6 +14,7 @@ from uringpipe.pipes.base import Local, Pipe
 from uringpipe.plan.state import Start
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Work, ready
+from uringpipe.runtime.sharing import shares
 
 
 def _use_one_torch_thread() -> None:
@@ -172,6 +173,9 @@ class _ToDevice(Pipe):
         children.set_epoch(self._iterable, epoch)
         super()._set_epoch(epoch)
 
+    def _sources(self) -> list[Any]:
+        return children.sources_of(self._iterable)
+
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
         self._upcoming()
         yield from super()._steps(alone)
@@ -182,7 +186,8 @@ class _ToDevice(Pipe):
         self._cursor.settings(self._settings)  # now, while no other thread uses the iterable
         torch.get_num_threads()  # settles this thread's own number, before the other sets one
         copier = (_CudaCopier if self._device.type == "cuda" else _PlainCopier)(self._device)
-        child = children.ChildPass(self._iterable, alone, position["taken"] if position else 0)
+        taken = position["taken"] if position else 0
+        child = children.ChildPass(self._iterable, alone, taken, shares.current())
         return _Prefetch(child, copier, self._prefetch)
 
     def state_dict(self) -> dict[str, Any]:

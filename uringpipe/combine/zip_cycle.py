@@ -5,6 +5,7 @@ from typing import Any
 
 from uringpipe.combine import children
 from uringpipe.combine.combination import END, Combination, CombinedPass
+from uringpipe.combine.window_sum import warn_of_large_windows
 from uringpipe.pipes.base import Pipe
 
 
@@ -32,4 +33,6 @@ def zip_cycle(*pipes: Iterable[Any]) -> Pipe:
 
     Shorter ones start their next epoch until the longest ends.
     """
-    return _ZipCycle(pipes)
+    zipped = _ZipCycle(pipes)
+    warn_of_large_windows(zipped._sources())
+    return zipped

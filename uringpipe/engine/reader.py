@@ -4,6 +4,7 @@ import errno
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from uringpipe.engine.mapped import refuse_if_out_of_maps
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.remote.fetcher import Fetcher
 from uringpipe.engine.remote.routes import Routes
+from uringpipe.engine.seats import Seats
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
 from uringpipe.storage.network.attempts import Tally
@@ -35,8 +37,16 @@ _REFUSALS = {
 _warned_of_fallback = False
 
 
+def _no_threads(code: int) -> OSError:
+    refuse_if_out_of_maps(code)
+    return OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
+
+
 class Engine:
-    """One pass. `store` reaches those of the plan's paths that are URLs."""
+    """One pass. `store` reaches those of the plan's paths that are URLs.
+
+    With `seats`, it has threads and descriptors only while it holds one of those.
+    """
 
     def __init__(
         self,
@@ -44,6 +54,7 @@ class Engine:
         pool: BufferPool,
         settings: Settings,
         store: Store | None = None,
+        seats: Seats | None = None,
     ) -> None:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
@@ -56,7 +67,9 @@ class Engine:
         free = partial(lib.up_engine_free_in)
         vars(free)["schema"] = settings.schema  # the engine's threads read it until they end
         self._owner = ffi.gc(self._holder, free)
-        self.backend = self._start(settings.native(), pool, settings.backend)
+        self._seats, self._resting = seats, False
+        with seats.taking(self) if seats else nullcontext():
+            self.backend = self._start(settings.native(), pool, settings.backend)
 
     def _start(self, config: Any, pool: BufferPool, backend: str) -> str:
         global _warned_of_fallback
@@ -78,9 +91,25 @@ class Engine:
                 warnings.warn(f"{message} {advice}", RuntimeWarning, stacklevel=2)
         config.use_ring = False
         if code := -lib.up_engine_new(config, pool.handle, self._holder):
-            refuse_if_out_of_maps(code)
-            raise OSError(code, f"uringpipe couldn't start its threads: {os.strerror(code)}")
+            raise _no_threads(code)
         return "pread"
+
+    def rest(self) -> None:
+        """Finish reading ahead, and give up every thread and descriptor. Any thread may call it."""
+        self._resting = True
+        while not lib.up_engine_rest(self._holder[0]):
+            pass
+        if self._fetcher:
+            self._fetcher.pause()
+
+    def _wake(self) -> None:
+        assert self._seats is not None
+        with self._seats.taking(self):
+            if self._fetcher:
+                self._fetcher.resume()
+            if code := -lib.up_engine_wake(self._holder[0]):
+                raise _no_threads(code)
+            self._resting = False
 
     def _routed(self, piece: Piece) -> Piece:
         if b"://" not in piece.paths or not isinstance(self._store, FsspecStore):
@@ -113,8 +142,14 @@ class Engine:
         while True:
             status = lib.up_engine_poll(self._holder[0], holder)  # which keeps the GIL
             if status == lib.UP_NEXT_WAITING:
+                if self._resting:
+                    self._wake()
                 status = lib.up_engine_next(self._holder[0], holder)
             if status == lib.UP_NEXT_BATCH:
+                if self._resting and lib.up_engine_would_wait(self._holder[0]):
+                    self._wake()  # now, so that it reads while the others have their turns
+                elif self._seats:
+                    self._seats.note_use(self)
                 return Batch(holder)
             if status == lib.UP_NEXT_HUNGRY:
                 self._feed()
@@ -149,5 +184,7 @@ class Engine:
     def close(self) -> None:
         lib.up_engine_stop(self._holder[0])
         self._plan = iter(())
+        if self._seats:
+            self._seats.leave(self)
         if self._fetcher:
             self._fetcher.join()

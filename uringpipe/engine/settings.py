@@ -34,11 +34,14 @@ class Settings:
     skip_faults: bool = False
     scan: bool = False
     entry_interval_bytes: int = 0
+    helpers: int = 0
+    frugal: bool = False
 
     @property
     def _chunk_bytes(self) -> int:
         """A power of two, such that a full queue of reads fits their quarter of the channel."""
-        fitting = self.channel_bytes // 4 // self.queue_depth
+        # In a small part of a shared channel, a full queue of tiny reads would be slower.
+        fitting = self.channel_bytes // 4 // (2 if self.frugal else self.queue_depth)
         power = 1 << max(fitting.bit_length() - 1, 0)
         return max(_SMALLEST_CHUNK_BYTES, min(_LARGEST_CHUNK_BYTES, power))
 

@@ -25,6 +25,7 @@ from uringpipe.runtime.cursor import Cursor
 from uringpipe.runtime.options import Options, changed
 from uringpipe.runtime.reading_pass import ReadingPass, Shaper
 from uringpipe.runtime.rows import Source
+from uringpipe.runtime.sharing import shares
 from uringpipe.storage.file_set import FileSet, Seen
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
@@ -211,6 +212,8 @@ class ReadingPipe(ShardedPipe):
         request = self._request(epoch, position, worker, host)
         collated_size = host.batch_size * (host.collates_unseen and not self.options.batch_size)
         context = self._context(request, worker, shaper, collated_size)
+        if share := shares.current():
+            context = share.applied_to(context)
         self._runtime.last = ReadingPass(self._source(context), shaper, context)
         return self._runtime.last
 

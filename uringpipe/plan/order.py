@@ -24,12 +24,15 @@ class Order(Protocol):
     def runs(self, start: int, stop: int) -> Iterator[Runs]: ...
 
 
-def pieces(start: int, stop: int) -> Iterator[Ints]:
+PIECE_RECORDS = 16384
+
+
+def pieces(start: int, stop: int, most: int = PIECE_RECORDS) -> Iterator[Ints]:
     """The range in arrays that start small, for a quick first batch, and grow."""
-    size = 512
+    size = min(512, most)
     while start < stop:
         yield np.arange(start, min(stop, start + size))
-        start, size = start + size, min(2 * size, 16384)
+        start, size = start + size, min(2 * size, most)
 
 
 def numbers_in(runs: Runs) -> Iterator[Ints]:
@@ -73,15 +76,15 @@ class InOrder:
 class Blocks:
     """Blocks of `size` records in random order; with a size of 1, a full permutation."""
 
-    def __init__(self, total: int, size: int, key: int) -> None:
-        self._total, self._size = total, size
+    def __init__(self, total: int, size: int, key: int, piece: int = PIECE_RECORDS) -> None:
+        self._total, self._size, self._piece = total, size, piece
         self._blocks = Permutation(total // size, key_of(key, OrderDraw.PERMUTATION))
         # The shift moves the blocks' edges, and the short block at the end, in each epoch.
         self._shift = key_of(key, OrderDraw.SHIFT) % max(total, 1)
 
     def runs(self, start: int, stop: int) -> Iterator[Runs]:
         size = self._size
-        for places in pieces(start // size, -(-stop // size)):
+        for places in pieces(start // size, -(-stop // size), self._piece):
             blocks, whole = places.copy(), places < self._total // size
             blocks[whole] = self._blocks.at(places[whole])
             first = np.maximum(places * size, start)

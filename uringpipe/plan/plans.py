@@ -190,7 +190,8 @@ def plan_visits(
 
 def plan_single_reads(total: int, request: Request) -> Plan[Runs]:
     """For records that can each be read alone, where a shuffle is a full permutation."""
-    chosen = order.Blocks(total, 1, request.order_key) if request.shuffle else order.InOrder()
+    key, piece = request.order_key, request.piece_records
+    chosen = order.Blocks(total, 1, key, piece) if request.shuffle else order.InOrder()
     return _plan_unmixed(chosen, total, request)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from uringpipe.plan.keys import Draw, key_of
+from uringpipe.plan.order import PIECE_RECORDS
 from uringpipe.plan.shards import Assignment, Batching, Consumer, Position, assign
 
 
@@ -18,6 +19,7 @@ class Request:
     batching: Batching
     position: Position
     workers: int  # that divide the window, whether or not they divide the records
+    piece_records: int = PIECE_RECORDS  # the most single reads to plan at a time; no order needs it
 
     @property
     def order_key(self) -> int:

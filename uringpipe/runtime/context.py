@@ -11,6 +11,7 @@ from uringpipe.plan.keys import Draw, hashed
 from uringpipe.plan.request import Request
 from uringpipe.runtime.options import Options
 from uringpipe.runtime.rows import Rows
+from uringpipe.runtime.sharing.crowd import Crowd
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Context:
     threaded: bool  # whether Python threads decode, transform or collate
     # Asked when every record was skipped. None makes a pass that neither warns nor raises of skips.
     any_record_parses: Callable[[], bool] | None
+    crowd: Crowd | None = None  # if it is one of many passes under a combination
 
     @property
     def source_bytes(self) -> int:
@@ -56,7 +58,7 @@ class Context:
 
     @cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self.threads)
+        return self.crowd.renderer(self.threads) if self.crowd else Renderer(self.threads)
 
     @property
     def skips(self) -> bool:

@@ -15,6 +15,7 @@ from uringpipe.engine.extents import Piece
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import MISCOUNTED
 from uringpipe.engine.reader import Engine
+from uringpipe.engine.seats import seated
 from uringpipe.engine.settings import Settings
 from uringpipe.errors import CorruptRecordError
 from uringpipe.index.declared import Declared
@@ -99,7 +100,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
     options = context.options
     group_bytes = max(1, min(_GROUP_BYTES, context.source_bytes // 8))
     unit = context.collated_size or 1  # a loader's batch then seldom spans two groups
-    return Settings(
+    settings = Settings(
         backend=options.backend,
         arrangement=arrangement,
         queue_depth=options.queue_depth,
@@ -112,6 +113,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
         check_payloads=options.check_integrity,
         skip_faults=context.skips,
     )
+    return seated(settings) if context.crowd else settings
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,8 @@ class NativeSource:
         )
         self._fields: Sequence[Field] = settings.schema.fields if settings.schema else ()
         self._keys = files.keys
-        self._engine = Engine(plan.pieces, context.pool, settings, files.store)
+        seats = context.crowd.seats if context.crowd else None
+        self._engine = Engine(plan.pieces, context.pool, settings, files.store, seats)
 
     def _error(self, fault: Fault) -> Exception:
         store, index = self._files.store, self._files.index

@@ -21,6 +21,7 @@ from uringpipe.runtime.handover.delivery import rows_of
 from uringpipe.runtime.image_columns import ColumnDecode
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Source, Work
+from uringpipe.runtime.sharing.on_demand import OnDemand
 from uringpipe.runtime.splitting import split
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.opencv import use_one_thread
@@ -73,9 +74,18 @@ class ReadingPass:
         self._parsed = False
         self._first_parse_error: Exception | None = None
         self._groups = Groups(source, context.channel_bytes // 16)
-        self._threads: OrderedPool | None = None
+        self._threads: OrderedPool | OnDemand | None = None
         if context.threaded:
             use_one_thread()
+        if context.threaded and context.crowd:
+            self._threads = OnDemand(
+                context.crowd,
+                self._next_work,
+                interrupt=source.close,
+                threads=context.threads,
+                size_of=self._groups.weigh,
+            )
+        elif context.threaded:
             # While one thread waits for the renderer, another must be free to give it more. A
             # user's code, though, never runs on more threads than were asked for.
             own_code = options.collate or (options.transform and not self._column_decode)

@@ -10,6 +10,7 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.combine.mix import Mix
 from uringpipe.combine.streams.reader import Group, Reader, Span
 from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.runtime.sharing import shares
 
 # An [epoch, step] for each pipe, followed by one for the mix if there is a mix.
 Place = list[list[int]]
@@ -78,7 +79,8 @@ class Feed:
     def __init__(
         self, pipes: list[ReadingPipe], mix: Mix | None, strand: int, strands: int
     ) -> None:
-        self._readers = [Reader(pipe, number, strand, strands) for number, pipe in enumerate(pipes)]
+        parts = mix._shares() if mix else [shares.current()]
+        self._readers = [Reader(pipe, n, strand, strands, parts[n]) for n, pipe in enumerate(pipes)]
         self._mix, self._strand, self._strands = mix, strand, strands
         self._whose = f" to worker {strand} of {strands}" if strands > 1 else ""
         self.yields = 0

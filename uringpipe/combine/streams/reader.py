@@ -16,6 +16,7 @@ from uringpipe.plan.shards import Position
 from uringpipe.plan.state import dump_position
 from uringpipe.runtime.reading_pass import ReadingPass
 from uringpipe.runtime.rows import Rows
+from uringpipe.runtime.sharing import shares
 from uringpipe.runtime.splitting import split
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
@@ -62,8 +63,10 @@ class Span:
 class Reader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
-    def __init__(self, pipe: ReadingPipe, number: int, strand: int, strands: int) -> None:
-        self._pipe, self._number = pipe, number
+    def __init__(
+        self, pipe: ReadingPipe, number: int, strand: int, strands: int, share: shares.Share | None
+    ) -> None:
+        self._pipe, self._number, self._share = pipe, number, share
         self._worker = [strand, strands] if strands > 1 else None
         self._taken_apart = (
             pipe.options.transform is not None or pipe._shaper().as_records is not split
@@ -96,7 +99,8 @@ class Reader:
             world = Position(((self._pipe._rank()[1], 0),))
             position = dump_position(world, self.step, self._worker)
         self._steps_read = self.step
-        self._pass = self._pipe._start(self.epoch, position, not self._worker, _TAKES_COLUMNS)
+        how = self.epoch, position, not self._worker, _TAKES_COLUMNS
+        self._pass = shares.within(self._share, self._pipe._start, *how)
         if not self._open:  # it may have been closed while the pass started
             self._pass.close()
             raise RuntimeError("this iterator was closed")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from uringpipe.engine.library import ffi, lib
 from uringpipe.storage.network.client import Client
-from uringpipe.storage.network.loop import get_loop
+from uringpipe.storage.network.loop import get_loop, wait
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.store import Status
 
@@ -56,14 +56,34 @@ class Fetcher:
         self._heads: dict[tuple[str, Status], bytes] = {}
         self._ended = threading.Event()
         self._thread: int | None = None
+        self._paused = False
         if not (fetches := lib.up_engine_fetches(engine)):
             self._ended.set()
             return
         self._fetches = ffi.gc(fetches, lib.up_fetches_release)
-        if (event := lib.up_fetches_watch(fetches)) < 0:
+        self._watch()
+
+    def _watch(self) -> None:
+        if (event := lib.up_fetches_watch(self._fetches)) < 0:
             raise OSError(-event, os.strerror(-event))
         self._event: int = event
         self._loop.call_soon_threadsafe(self._loop.add_reader, event, self._take)
+
+    def pause(self) -> None:
+        """Give up the descriptor while the engine rests, and so has no request outstanding."""
+
+        async def end() -> None:
+            if not self._ended.is_set():
+                self._paused = True
+                self._end()
+
+        wait(end())
+
+    def resume(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._ended.clear()
+            self._watch()
 
     def _take(self) -> None:
         self._thread, fetch, reads = threading.get_ident(), self._fetch, []

@@ -1,7 +1,8 @@
 """Parquet files as a source of rows. pyarrow decodes them on a thread, ahead of the consumer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from uringpipe.runtime.context import Context
 from uringpipe.runtime.native_source import GROUP_RECORDS, Names
 from uringpipe.runtime.ordered_pool import OrderedPool
 from uringpipe.runtime.rows import Rows, Work, ready
+from uringpipe.runtime.sharing.on_demand import OnDemand
 from uringpipe.runtime.splitting import cut_up
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Watch
@@ -81,13 +83,16 @@ class ParquetSource:
         self._decoded = self._decoders[0].read(plan.pieces)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())
-        self._threads = OrderedPool(
+        pool: Callable[..., OrderedPool | OnDemand] = (
+            partial(OnDemand, context.crowd)
+            if context.crowd
+            else partial(OrderedPool, most_jobs=16, most_bytes=context.source_bytes)
+        )
+        self._threads = pool(
             self._next_work,
             interrupt=store.interrupt,
             on_exit=self._release,
             threads=1,
-            most_jobs=16,
-            most_bytes=context.source_bytes,
             size_of=attrgetter("nbytes"),
         )
 

@@ -1,0 +1,1 @@
+"""How the passes under one `mix` or `zip_cycle` share threads, descriptors and memory."""

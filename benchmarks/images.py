@@ -68,14 +68,16 @@ def _peer(reader: peers.Reader, workload: str, name: str, expected: Any) -> Run:
 
 def _row(title: str, own: float, against: str, other: float, target: float) -> list[str]:
     verdict = f"{target:g}x" + ", missed" * (own / other < target) if target else ""
-    return [title, short(own), f"{against}: {short(other)}", f"**{own / other:.2f}x**", verdict]
+    return [title, short(own), against, f"**{own / other:.2f}x**", verdict]
 
 
 def _peer_rows(readers: list[peers.Reader], rounds: int) -> Iterator[list[str]]:
     own, *others = readers
     for workload, name, targets in _ROWS:
         check = data.shards(name, "check")
-        expected = own.ask(workload=workload, seconds=0.1, files=check, check_files=check)["digest"]
+        expected = own.ask(workload=workload, seconds=0, variant="pipe", check_files=check)[
+            "digest"
+        ]
         rivals = [reader for reader in others if workload in reader.workloads]
         runs = {reader.name: _peer(reader, workload, name, expected) for reader in rivals}
         ways = {"": _own(workload, name)}
@@ -85,7 +87,8 @@ def _peer_rows(readers: list[peers.Reader], rounds: int) -> Iterator[list[str]]:
         if best := max(runs, key=rates.__getitem__, default=None):
             for way, target in zip(ways, targets, strict=True):
                 title = f"`{workload}` on `{name}`{way}"
-                yield _row(title, rates[way], _NAMES[best], rates[best], target)
+                against = f"{_NAMES[best]}: {short(rates[best])}"
+                yield _row(title, rates[way], against, rates[best], target)
 
 
 def _rows(readers: list[peers.Reader], rounds: int) -> Iterator[list[str]]:

@@ -21,6 +21,7 @@ PEERS = ("tfrecord", "torchdata")
 
 _SECONDS = 3.0
 _REPEATS = 120  # of the list of files, so that no pass ends
+_STATED_ELSEWHERE = ("the pipe alone", "the batching pipe")
 
 Run = Callable[[], float]
 
@@ -118,7 +119,8 @@ def _row(
 ) -> list[str]:
     a, b = medians({"own": own, "other": other}, rounds).values()
     verdict = "" if target is None else f"{target:g}x" + ", missed" * (a / b < target)
-    return [call, short(a), f"{against}: {short(b)}", f"**{a / b:.2f}x**", verdict]
+    shown = against if against in _STATED_ELSEWHERE else f"{against}: {short(b)}"
+    return [call, short(a), shown, f"**{a / b:.2f}x**", verdict]
 
 
 def run(rounds: int) -> None:

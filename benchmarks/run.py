@@ -15,6 +15,7 @@ import loaders
 import peers
 import random_access
 import remote
+import scale
 import storage
 import streams
 
@@ -23,14 +24,14 @@ from uringpipe.engine.library import implementations
 
 PARTS = (
     *compare.WORKLOADS,
-    *("decoding", "loaders", "warm", "cold", "map", "streams", "tfds", "remote"),
+    *("decoding", "loaders", "warm", "cold", "map", "streams", "tfds", "remote", "scale"),
 )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--install", action="store_true", help="install the peers that are absent")
     parser.add_argument("--chart", type=Path, help="where to draw the comparison")
     arguments = parser.parse_args()
@@ -42,7 +43,7 @@ def main() -> None:
     os.environ["URINGPIPE_CACHE"] = str(data.FOLDER / "cache")
     if arguments.install:
         compares = any(part in compare.WORKLOADS for part in parts)
-        peers.install(peers.PACKAGES if compares else loaders.PEERS if "loaders" in parts else ())
+        peers.install(compare.PEERS if compares else loaders.PEERS if "loaders" in parts else ())
         peers.install(images.PEERS if "decoding" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
         peers.install(against_tfds.PACKAGES if "tfds" in parts else (), against_tfds.PACKAGES)
@@ -70,6 +71,8 @@ def main() -> None:
         random_access.run(arguments.rounds)
     if "remote" in parts:
         remote.run(arguments.rounds)
+    if "scale" in parts:
+        scale.run()
 
 
 if __name__ == "__main__":

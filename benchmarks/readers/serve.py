@@ -2,7 +2,8 @@
 
 A reader module has WORKLOADS, and `variants(workload, files)`, which gives a function for each of
 its plausible settings. That function starts a pass, which yields (records, batch). `values(batch)`
-gives a batch's contents as lists of arrays or bytes, by key. Python 3.8 must be able to run this.
+gives a batch's contents as lists of arrays or bytes, by key. Readers that can shuffle take
+`shuffled=True` in `variants`. Python 3.8 must be able to run this.
 """
 
 from __future__ import annotations
@@ -13,13 +14,14 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 BATCH_SIZE = 256
 WARM_UP_S = 0.7
+SHUFFLE_RECORDS = 1024  # in a peer's buffer, which is DALI's default
 CORES = len(os.sched_getaffinity(0))
 FLOAT_KEYS = [f"float_{i}" for i in range(13)]
 INT_KEYS = [f"int_{i}" for i in range(27)]
@@ -40,14 +42,15 @@ def columns(workload: str) -> dict[str, tuple[str, tuple[int, ...]]]:
     }
 
 
-def rate(start_pass: Callable[[], Iterable[tuple[int, Any]]], seconds: float) -> float:
-    """Records a second over whole passes, or over part of one that takes over twice as long."""
+def trial_rate(start_pass: Callable[[], Iterable[tuple[int, Any]]], seconds: float) -> float:
+    """Records a second from the first batch on, for choosing among a reader's settings."""
+    steps = iter(start_pass())
+    next(steps)
     records, start = 0, time.perf_counter()
-    while time.perf_counter() < start + seconds:
-        for count, _ in start_pass():
-            records += count
-            if time.perf_counter() > start + 2 * seconds:
-                return records / (time.perf_counter() - start)
+    for count, _ in steps:
+        records += count
+        if time.perf_counter() > start + seconds:
+            break
     return records / (time.perf_counter() - start)
 
 
@@ -65,6 +68,28 @@ def steady_rate(counts: Iterable[tuple[int, Any]], seconds: float) -> float:
     raise RuntimeError("the pass ended before the time was up")
 
 
+def waiting_share(counts: Iterable[tuple[int, Any]], seconds: float, step_s: float) -> float:
+    """The share of its time that a loop spends outside a step, which sleeps as if on a GPU."""
+    waits: list[tuple[float, float]] = []
+
+    def stepped() -> Iterator[tuple[int, Any]]:
+        asked = time.perf_counter()
+        for item in counts:
+            given = time.perf_counter()
+            time.sleep(step_s)
+            done = time.perf_counter()
+            waits.append((given - asked, done - asked))
+            asked = done
+            yield item
+
+    steady_rate(stepped(), seconds)
+    waited = spent = 0.0
+    while spent < seconds and waits:
+        wait, whole = waits.pop()
+        waited, spent = waited + wait, spent + whole
+    return waited / spent
+
+
 def digest(reader: Any, workload: str, start_pass: Any) -> list[int]:
     """The records and a sum of their checksums, in any order. Decoded images count by size."""
     records = total = 0
@@ -79,31 +104,30 @@ def digest(reader: Any, workload: str, start_pass: Any) -> list[int]:
     return [records, total]
 
 
+def _answer(reader: Any, request: dict[str, Any]) -> Any:
+    """Checks a setting if there are files to check it on, and otherwise times it."""
+    workload, seconds, name = request["workload"], request["seconds"], request.get("variant")
+    options = {"shuffled": True} if request.get("shuffled") else {}
+    if name is None:
+        variants = reader.variants(workload, request["files"], **options)
+        name = max(variants, key=lambda each: trial_rate(variants[each], seconds / 2))
+        del variants
+    if "check_files" in request:
+        check = reader.variants(workload, request["check_files"], **options)[name]
+        return {"variant": name, "digest": digest(reader, workload, check)}
+    counts = reader.variants(workload, request["files"], **options)[name]()
+    if request.get("step_s"):
+        return waiting_share(counts, seconds, request["step_s"])
+    return steady_rate(counts, seconds)
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     reader = importlib.import_module(sys.argv[1])
     print(json.dumps({"version": reader.VERSION, "workloads": reader.WORKLOADS}), file=answers)
-    best = None
     for line in sys.stdin:
-        request = json.loads(line)
-        workload, seconds = request["workload"], request["seconds"]
-        answer: Any
-        if "variant" in request:
-            start_pass = reader.variants(workload, request["files"])[request["variant"]]
-            answer = steady_rate(start_pass(), seconds)
-        elif "files" in request:
-            variants = reader.variants(workload, request["files"])
-            rates = {name: rate(start_pass, seconds / 2) for name, start_pass in variants.items()}
-            name = max(rates, key=rates.__getitem__)
-            best = variants[name]
-            del variants
-            check = reader.variants(workload, request["check_files"])[name]
-            answer = {"variant": name, "digest": digest(reader, workload, check)}
-        else:
-            assert best is not None
-            answer = rate(best, seconds)
-        print(json.dumps(answer), file=answers)
+        print(json.dumps(_answer(reader, json.loads(line))), file=answers)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nvidia import dali
 from nvidia.dali import fn, tfrecord
-from serve import BATCH_SIZE, CORES, DECODED, columns
+from serve import BATCH_SIZE, CORES, DECODED, SHUFFLE_RECORDS, columns
 
 VERSION = dali.__version__
 WORKLOADS = ["images", "arrays", "tokens", "tabular", "resize112", "crop224"]
@@ -22,7 +22,7 @@ def _decode(workload: str, data: Any) -> Any:
     return fn.flip(resize(crop), horizontal=fn.random.coin_flip())
 
 
-def _pipeline(workload: str, files: list[str], mapped: bool) -> Any:
+def _pipeline(workload: str, files: list[str], mapped: bool, shuffled: bool) -> Any:
     features = {
         key: tfrecord.FixedLenFeature(list(shape), *_TYPES[kind])
         if kind in _TYPES
@@ -37,6 +37,8 @@ def _pipeline(workload: str, files: list[str], mapped: bool) -> Any:
             index_path=indexes,
             features=features,
             dont_use_mmap=not mapped,
+            random_shuffle=shuffled,
+            initial_fill=SHUFFLE_RECORDS,
             name="reader",
         )
         if workload in DECODED:
@@ -46,15 +48,17 @@ def _pipeline(workload: str, files: list[str], mapped: bool) -> Any:
     return pipeline
 
 
-def _pass(pipeline: Any) -> Any:
-    for _ in range(pipeline.epoch_size("reader") // BATCH_SIZE):
+def _pass(workload: str, files: list[str], mapped: bool, shuffled: bool) -> Any:
+    """DALI starts over by itself, so it is given each file once."""
+    distinct = list(dict.fromkeys(files))
+    pipeline = _pipeline(workload, distinct, mapped, shuffled)
+    for _ in range(pipeline.epoch_size("reader") * len(files) // len(distinct) // BATCH_SIZE):
         yield BATCH_SIZE, pipeline.run()
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
     return {
-        name: partial(_pass, _pipeline(workload, files, name == "mmap"))
-        for name in ("mmap", "read")
+        name: partial(_pass, workload, files, name == "mmap", shuffled) for name in ("mmap", "read")
     }
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import dareblopy as db
-from serve import BATCH_SIZE, CORES, columns
+from serve import BATCH_SIZE, CORES, SHUFFLE_RECORDS, columns
 
 VERSION = version("dareblopy")
 WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single"]
@@ -15,26 +15,28 @@ WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single"]
 _DTYPES = {"bytes": db.string, "uint8": db.uint8, "int": db.int64, "float": db.float32}
 
 
-def _pass(workload: str, files: list[str], threads: int) -> Any:
+def _pass(workload: str, files: list[str], threads: int, shuffled: bool) -> Any:
     features = {
         key: db.FixedLenFeature(list(shape), _DTYPES[kind])
         for key, (kind, shape) in columns(workload).items()
     }
     compression = db.Compression.GZIP if workload == "gzip" else db.Compression.NONE
     size = 1 if workload == "single" else BATCH_SIZE
+    held = SHUFFLE_RECORDS if shuffled else 1
     if workload == "raw":
-        batches = db.TFRecordsDatasetIterator(files, size, buffer_size=1)
+        batches = db.TFRecordsDatasetIterator(files, size, buffer_size=held)
     else:
         batches = db.ParsedTFRecordsDatasetIterator(
-            files, features, size, buffer_size=1, compression=compression
+            files, features, size, buffer_size=held, compression=compression
         )
     for batch in db.data_loader(batches, worker_count=threads) if threads else batches:
         yield len(batch if workload == "raw" else batch[0]), batch
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
     return {
-        f"{threads} threads": partial(_pass, workload, files, threads) for threads in (0, CORES)
+        f"{threads} threads": partial(_pass, workload, files, threads, shuffled)
+        for threads in (0, CORES)
     }
 
 

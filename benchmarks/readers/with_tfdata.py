@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import tensorflow as tf
-from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, SHUFFLE_RECORDS, columns
 
 VERSION = tf.__version__
 WORKLOADS = [*ALL_WORKLOADS, "resize112", "crop224"]
@@ -31,7 +31,9 @@ def _decode(workload: str, record: Any) -> Any:
     return {**record, "image": tf.image.random_flip_left_right(image) if side == 224 else image}
 
 
-def _dataset(workload: str, files: list[str], readers: Any, buffer_bytes: Any) -> Any:
+def _dataset(
+    workload: str, files: list[str], shuffled: bool, readers: Any, buffer_bytes: Any
+) -> Any:
     spec = {
         key: tf.io.FixedLenFeature(() if kind == "uint8" else shape, _DTYPES[kind])
         for key, (kind, shape) in columns(workload).items()
@@ -46,6 +48,8 @@ def _dataset(workload: str, files: list[str], readers: Any, buffer_bytes: Any) -
     dataset = tf.data.TFRecordDataset(
         files, "GZIP" if workload == "gzip" else None, buffer_bytes, readers
     )
+    if shuffled:
+        dataset = dataset.shuffle(SHUFFLE_RECORDS)
     if workload in DECODED:
         dataset = dataset.map(lambda payload: _decode(workload, parse(payload)), _AUTO).batch(
             BATCH_SIZE
@@ -64,14 +68,14 @@ def _pass(workload: str, dataset: Any) -> Any:
         yield 1 if workload == "single" else column.shape[0], batch
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
     settings = {
         "one reader": (None, None),
         "unbuffered": (None, 0),
         "parallel reads": (CORES, None),
     }
     return {
-        name: partial(_pass, workload, _dataset(workload, files, *each))
+        name: partial(_pass, workload, _dataset(workload, files, shuffled, *each))
         for name, each in settings.items()
     }
 

@@ -27,11 +27,11 @@ def _read(workload: str, files: list[str]) -> Iterator[Any]:
             yield record
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
     if workload == "raw":
         # Each view is overwritten by the next record, so this does less than making a batch.
         return {"views": lambda: ((1, view) for path in files for view in tfrecord_iterator(path))}
-    return loader_variants(workload, partial(_read, workload), files)
+    return loader_variants(workload, partial(_read, workload), files, shuffled)
 
 
 def values(workload: str, batch: Any) -> Any:

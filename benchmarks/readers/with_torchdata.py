@@ -33,11 +33,11 @@ def _read(workload: str, files: list[str]) -> Iterator[Any]:
                 yield record
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
     if workload == "graph":
         opened = FileOpener(IterableWrapper(files).sharding_filter(), mode="b")
         return {"2 workers": lambda: decoded(TFRecordLoader(opened))}
-    return loader_variants(workload, partial(_read, workload), files)
+    return loader_variants(workload, partial(_read, workload), files, shuffled)
 
 
 def values(workload: str, batch: Any) -> Any:

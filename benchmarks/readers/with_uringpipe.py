@@ -1,10 +1,12 @@
 """uringpipe, with default options."""
 
+from collections import deque
 from importlib.metadata import version
 from typing import Any
 
 import torch
 from serve import ALL_WORKLOADS, BATCH_SIZE, DECODED, columns
+from torch.utils.data import DataLoader
 
 import uringpipe as up
 
@@ -41,9 +43,26 @@ def counted(workload: str, batches: Any) -> Any:
     return ((len(batch if workload == "raw" else batch[key]), batch) for batch in batches)
 
 
-def variants(workload: str, files: list[str]) -> dict[str, Any]:
-    pipe = make_pipe(workload, files)
-    return {"defaults": lambda: counted(workload, pipe)}
+def _touched(workload: str, batches: Any) -> Any:
+    """Makes a `bytes` of each value that would otherwise stay in its column."""
+    for count, batch in counted(workload, batches):
+        deque(batch if workload == "raw" else batch["image"], maxlen=0)
+        yield count, batch
+
+
+def variants(workload: str, files: list[str], shuffled: bool = False) -> dict[str, Any]:
+    def pipe(**options: Any) -> Any:
+        return make_pipe(workload, files, shuffle=shuffled, **options)
+
+    def loader() -> Any:
+        return DataLoader(pipe(batch_size=None), BATCH_SIZE, num_workers=2)
+
+    made = _touched if workload in ("raw", "images") else counted
+    return {
+        "pipe": lambda: made(workload, pipe()),
+        "untouched": lambda: counted(workload, pipe()),
+        "loader": lambda: made(workload, loader()),
+    }
 
 
 def values(workload: str, batch: Any) -> Any:

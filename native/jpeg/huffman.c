@@ -219,10 +219,6 @@ INLINE void interleave(up_huffman_stream *const *streams, const size_t count) {
 INLINE void decode_any(up_huffman_stream *const *streams, size_t count) {
     if (count == UP_HUFFMAN_STREAMS)
         interleave(streams, UP_HUFFMAN_STREAMS);
-#if NS == 4
-    else if (count == 3)
-        interleave(streams, 3);
-#endif
     else if (count == 2)
         interleave(streams, 2);
     else

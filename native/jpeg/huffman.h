@@ -8,13 +8,7 @@
 
 #include "uringpipe.h"
 
-#ifndef LB
-#define LB 11
-#endif
-#ifndef NS
-#define NS 3
-#endif
-enum { UP_HUFFMAN_STREAMS = NS, UP_HUFFMAN_LOOKUP_BITS = LB, UP_HUFFMAN_LONGEST_CODE = 16 };
+enum { UP_HUFFMAN_STREAMS = 3, UP_HUFFMAN_LOOKUP_BITS = 11, UP_HUFFMAN_LONGEST_CODE = 16 };
 
 /* A block has 64 symbols at most, each of a code and 15 more bits at most. */
 enum { UP_BLOCK_MOST_BYTES = 64 * 4 };

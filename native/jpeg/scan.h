@@ -12,10 +12,7 @@
 #include "base/scratch.h"
 #include "jpeg/tables.h"
 
-#ifndef SB
-#define SB 96
-#endif
-enum { UP_UNIT_MOST_BLOCKS = 10, UP_STRIP_BLOCKS = SB };
+enum { UP_UNIT_MOST_BLOCKS = 10, UP_STRIP_BLOCKS = 96 };
 
 /* The rectangle from (top, left) up to but without (bottom, right). */
 typedef struct {

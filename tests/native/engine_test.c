@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -71,6 +72,8 @@ static void vary(up_config *config, uint64_t *random) {
     config->batch_records = PICK(random, 1, 5, 64, 5000);
     config->extents_ahead = config->lanes == 1 ? PICK(random, 0, 0, 1, 3) : 0;
     config->batch_bytes = PICK(random, 0, 0, 50000);
+    config->frugal = !below(random, 3);
+    config->helpers = config->frugal ? 2 : 0;
     config->inject_every = PICK(random, 0, 0, 2, 5);
     config->inject_result = (int32_t)PICK(random, -EINTR, -EAGAIN, 1, 333);
 }
@@ -93,6 +96,17 @@ static size_t take_ids(const up_batch *batch, const up_config *config, size_t *i
 static void *stop_soon(void *engine) {
     usleep(300);
     up_engine_stop(engine);
+    return NULL;
+}
+
+static atomic_bool pass_is_over;
+
+/* As other engines do, when they take this one's seat. */
+static void *rest_often(void *engine) {
+    while (!pass_is_over) {
+        up_engine_rest(engine);
+        usleep(500);
+    }
     return NULL;
 }
 
@@ -134,7 +148,9 @@ static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids
         CHECK(up_engine_new(&config, pool, &engine) == 0);
     }
     up_pool_release(pool);
-    pthread_t stopper, server;
+    pthread_t stopper, server, rester;
+    pass_is_over = false;
+    CHECK(!config.frugal || !pthread_create(&rester, NULL, rest_often, engine));
     CHECK(!pthread_create(&server, NULL, serve, up_engine_fetches(engine)));
     CHECK(!stop || !pthread_create(&stopper, NULL, stop_soon, engine));
     size_t count = 0, fed = 0;
@@ -151,11 +167,15 @@ static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids
             if (held)
                 up_batch_free(held);
             held = batch;
-        } else if (next != UP_NEXT_WAITING) {
+        } else if (next == UP_NEXT_WAITING) {
+            CHECK(up_engine_wake(engine) == 0);
+        } else {
             CHECK(next == UP_NEXT_STOPPED && stop);
             break;
         }
     }
+    pass_is_over = true;
+    CHECK(!config.frugal || !pthread_join(rester, NULL));
     CHECK(!stop || !pthread_join(stopper, NULL));
     up_stats stats;
     up_engine_stats(engine, &stats);

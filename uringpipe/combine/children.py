@@ -73,7 +73,7 @@ def _pipes_in(iterable: Any) -> list[Pipe]:
 
 def sources_of(iterable: Any) -> list[Any]:
     """What reads for the iterable, through any wrappers and combinations."""
-    found = []
+    found: list[Any] = []
     for pipe in _pipes_in(iterable):
         inner = getattr(pipe, "_sources", None)
         found += inner() if inner else [pipe]

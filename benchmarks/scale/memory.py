@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import data
-from timing import print_table
 
 import uringpipe as up
 
@@ -84,7 +83,3 @@ def rows() -> Iterator[list[str]]:
         "channel_bytes=16 << 20)",
         _lacking,
     )
-
-
-if __name__ == "__main__":
-    print_table(("Job", "1x", "10x", "Growth"), rows())

@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import print_table
-
 import uringpipe as up
 
 _PIPES = 200
@@ -63,7 +61,3 @@ def rows() -> Iterator[list[str]]:
         yield _row(folder, False, "auto")
         yield _row(folder, "global", "auto")
         yield _row(folder, "global", "pread")
-
-
-if __name__ == "__main__":
-    print_table(("Job", "1x", "10x", "Growth"), rows())

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import data
-from timing import print_table
 
 import uringpipe as up
 
@@ -92,7 +91,3 @@ def rows() -> Iterator[list[str]]:
         *(f"{found['maps']:,}" for found in (one, ten)),
         f"maps {ten['maps'] / one['maps']:.1f}x",
     ]
-
-
-if __name__ == "__main__":
-    print_table(("Job", "1x", "10x", "Growth"), rows())

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from scale_memory import made_once
-from timing import print_table
 
 import uringpipe as up
+from scale.memory import made_once
 
 _SHARDS, _RANKS, _RECORDS, _RECORD_BYTES = 16, 1024, 8192, 4096
 # A prime step, so that the ranks that are tried lie at different places in their shards.
@@ -73,8 +72,9 @@ def _measure(folder: Path) -> dict[str, float]:
 def _measured_apart(times: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "URINGPIPE_CACHE": cache, "TQDM_DISABLE": "1"}
-        command = [sys.executable, __file__, str(_shards(times))]
-        return dict(json.loads(subprocess.check_output(command, env=environment)))
+        command = [sys.executable, "-m", __name__, str(_shards(times))]
+        output = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1])
+        return dict(json.loads(output))
 
 
 def rows() -> Iterator[list[str]]:
@@ -105,7 +105,4 @@ def rows() -> Iterator[list[str]]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(_measure(Path(sys.argv[1]))))
-    else:
-        print_table(("Job", "1x", "10x", "Growth"), rows())
+    print(json.dumps(_measure(Path(sys.argv[1]))))

@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from uringpipe.engine.settings import Settings
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 settings.register_profile(
     "seeded",

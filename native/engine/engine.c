@@ -185,9 +185,6 @@ int up_engine_wake(up_engine *engine) {
 }
 
 static void stop_once(up_engine *engine) {
-    pthread_mutex_lock(&engine->lock);
-    up_workers_begin_stopping(engine);
-    up_engine_unlock(engine);
     up_workers_join(engine);
     pthread_mutex_lock(&engine->lock);
     up_reader_free(&engine->reader);
@@ -201,6 +198,11 @@ static void stop_once(up_engine *engine) {
 void up_engine_stop(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return;
+    /* First, since that makes a thread which waits for the engine to rest give up `stop_lock`. */
+    pthread_mutex_lock(&engine->lock);
+    if (!engine->stopping)
+        up_workers_begin_stopping(engine);
+    up_engine_unlock(engine);
     pthread_mutex_lock(&engine->stop_lock);
     if (!engine->stopped)
         stop_once(engine);

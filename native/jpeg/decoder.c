@@ -157,11 +157,6 @@ static void read_rows(up_decoder *self) {
     }
 }
 
-/* Upsampled chroma is wrong at a cut, so cuts keep this far from the region, in shrunk pixels. */
-static uint32_t margin_for(uint32_t sampling_factor) {
-    return sampling_factor > 1 ? 2 * sampling_factor : 0;
-}
-
 static uint32_t less(uint32_t value, uint32_t margin) {
     return value > margin ? value - margin : 0;
 }
@@ -233,6 +228,11 @@ bool up_decoder_decode(up_decoder *self, const up_jpeg_request *request) {
 /* ---- The fed way ---- */
 
 #ifdef UP_HAVE_JPEGINT
+/* Upsampled chroma is wrong at a cut, so cuts keep this far from the region, in shrunk pixels. */
+static uint32_t margin_for(uint32_t sampling_factor) {
+    return sampling_factor > 1 ? 2 * sampling_factor : 0;
+}
+
 bool up_jpeg_can_interleave(void) { return true; }
 
 static void do_nothing(j_decompress_ptr info) { (void)info; }

@@ -1,12 +1,12 @@
-#Our entropy decoder is put in place of libjpeg's through a struct in its internal header. That
-#struct may change in any release, so the headers and the library must be of the same one.
+# Our entropy decoder is put in place of libjpeg's through a struct in its internal header. That
+# struct may change in any release, so the headers and the library must be of the same one.
 
 include(CheckCSourceCompiles)
 set(CMAKE_REQUIRED_INCLUDES ${LIBJPEG_INCLUDE})
 
 file(WRITE ${PROJECT_BINARY_DIR}/libjpeg_version.c [[
-#include <jpeglib.h>
 #include <stdio.h>
+#include <jpeglib.h>
 headers_are LIBJPEG_TURBO_VERSION
 ]])
 separate_arguments(flags NATIVE_COMMAND "${CMAKE_C_FLAGS}")
@@ -28,9 +28,9 @@ endif()
 
 unset(JPEGINT_WORKS CACHE)
 check_c_source_compiles([[
-#include <jpegint.h>
-#include <jpeglib.h>
 #include <stdio.h>
+#include <jpeglib.h>
+#include <jpegint.h>
 int main(void) { struct jpeg_entropy_decoder entropy = {.decode_mcu = 0}; return !!entropy.decode_mcu; }
 ]] JPEGINT_WORKS)
 

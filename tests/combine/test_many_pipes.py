@@ -1,9 +1,11 @@
 """Pipes under one mix or zip_cycle share threads, descriptors and read-ahead."""
 
+import gc
 import io
 import json
 import os
 import warnings
+import weakref
 from itertools import cycle, islice
 
 import pytest
@@ -135,7 +137,9 @@ def test_images_share_their_threads(tmp_path):
 
 @pytest.mark.parametrize("count", [2, MANY])
 def test_read_ahead_goes_by_weight(tmp_path, count):
-    pipe = pipe_over(numbered(tmp_path, [8000], padding=1000), batch_size=4, channel_bytes=4 << 20)
+    pipe = up.RecordPipe(
+        numbered(tmp_path, [8000], padding=1000), batch_size=4, channel_bytes=4 << 20
+    )
     pipes, weights = copies(pipe, count), [3 * (count - 1)] + [1] * (count - 1)
     for _ in islice(iterator := iter(up.mix(pipes, weights, num_batches=None)), 300):
         pass
@@ -190,3 +194,33 @@ def test_large_windows_are_warned_of(tmp_path, monkeypatch):
         ) as seen:
             build()
         assert seen[0].filename == __file__
+
+
+def test_the_callers_autocast_reaches_no_transform(tmp_path):
+    pipe = pipe_over(numbered(tmp_path, [16]), transform=lambda _: torch.is_autocast_enabled("cpu"))
+    with torch.autocast("cpu"):
+        assert list(up.zip_cycle(*copies(pipe))) == [(False,) * MANY] * 16
+
+
+def test_a_thread_goes_on_after_the_main_one(tmp_path):
+    code = """
+        import sys, threading, uringpipe as up
+        pipes = [up.RecordPipe(sys.argv[1], transform=len, batch_size=4) for _ in range(12)]
+        def train():
+            threading.main_thread().join()
+            print(len(list(up.zip_cycle(*pipes))))
+        threading.Thread(target=train).start()
+    """
+    assert script(code, numbered(tmp_path, [16])).stdout.split() == ["4"]
+
+
+def test_pipes_are_freed_without_the_collector(tmp_path):
+    pipe = pipe_over(numbered(tmp_path, [4]))
+    reference = weakref.ref(pipe)
+    gc.disable()
+    try:
+        assert len(list(up.zip_cycle(pipe, [0]))) == 4
+        del pipe
+        assert reference() is None
+    finally:
+        gc.enable()

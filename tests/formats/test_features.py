@@ -51,6 +51,7 @@ def data_sets(draw):
     return kinds, draw(st.lists(record, min_size=1, max_size=4))
 
 
+@pytest.mark.filterwarnings("ignore:None of the first")
 @settings(max_examples=60)
 @given(data_sets())
 def test_agrees_with_protobuf(read, varints, data_set):

@@ -229,3 +229,13 @@ def test_the_stored_sample(tmp_path, cache, work):
     (path,), _ = cache.rglob("*.v1.joined"), work.clear()
     shutil.copy(SAMPLES / "plain.v1.joined", path)
     assert shuffled(tmp_path / "data") == expected and not work
+
+
+def test_a_damaged_portable_block_meets_the_first_process_as_it_does_the_next(tmp_path, cache):
+    folder = made(tmp_path)
+    main(["index", str(folder), "--portable"])
+    flip(folder / portable.NAME, 43)  # just past the header
+    shutil.rmtree(cache)
+    assert [len(up.RecordPipe(folder)) for _ in range(2)] == [sum(COUNTS)] * 2
+    with pytest.raises(up.CorruptRecordError, match=r"uringpipe\.index"):
+        shuffled(folder)

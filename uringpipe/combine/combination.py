@@ -86,17 +86,24 @@ class CombinedPass:
     def position(self) -> Any:
         return self._position
 
+    def _check_open(self) -> None:
+        if not self.open:
+            raise RuntimeError("this iterator was closed")
+
     def items(self) -> Generator[Any, None, None]:
         try:
             for item in () if self._position["ended"] else self._combine(self):
+                self._check_open()
                 self.steps += 1
                 self._mark(ended=False)
                 yield item
-                if not self.open:
-                    raise RuntimeError("this iterator was closed")
+                self._check_open()
             self._mark(ended=True)
         finally:
             self.close()
+            # Both lead back to this pass, whose pipes shouldn't wait for the collector.
+            self._moved.clear()
+            del self._combine
             for cycle in self.cycles:
                 if cycle.current:
                     cycle.current.close()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Mix(Combination):
         if children.own_pipe(pipes):
             raise TypeError("mix takes a list of pipes, not one pipe")
         super().__init__(pipes)
+        if isinstance(weights, Mapping):
+            raise TypeError("weights is a list with a number for each pipe, in their order")
         self._weights = [float(weight) for weight in weights]
         if len(self._weights) != len(self._pipes):
             raise ValueError(f"there are {len(self._weights)} weights for {len(self._pipes)} pipes")
@@ -99,7 +101,8 @@ def mix(
 ) -> Pipe:
     """`num_batches` batches, each from a pipe that is drawn by weight, alike on all ranks.
 
-    An exhausted pipe starts its next epoch. With `num_batches=None` a pass never ends.
+    An exhausted pipe starts its next epoch. With `num_batches=None` a pass never ends. Over pipes
+    with no `batch_size`, each step is one record, and `num_batches` counts those.
     """
     mixed = Mix(pipes, weights, num_batches, seed)
     warn_of_large_windows(mixed._sources())

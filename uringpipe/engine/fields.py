@@ -105,8 +105,10 @@ def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Fi
         layers.append(FixedLenFeature((), item) if isinstance(item, torch.dtype | type) else item)
     leaf = layers[-1]
     if not isinstance(leaf, Item):
+        # The `tfrecord` package describes features by such words.
+        dtype = {"byte": "bytes", "float": "torch.float32"}.get(str(spec), "torch.int64")
         raise TypeError(
-            f"feature {name!r} must be a spec like FixedLenFeature((), torch.int64), not {spec!r}"
+            f"feature {name!r} must be a spec like FixedLenFeature((), {dtype}), not {spec!r}"
         )
     key = next((layer.key for layer in layers if layer.key is not None), name)
     nesting: dict[str, Any] = {

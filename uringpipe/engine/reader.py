@@ -94,13 +94,13 @@ class Engine:
             raise _no_threads(code)
         return "pread"
 
-    def rest(self) -> None:
-        """Finish reading ahead, and give up every thread and descriptor. Any thread may call it."""
+    def try_to_rest(self) -> bool:
+        """Give up every thread and descriptor, unless it is still reading ahead after a moment."""
         self._resting = True
-        while not lib.up_engine_rest(self._holder[0]):
-            pass
-        if self._fetcher:
+        self._resting = rests = bool(lib.up_engine_rest(self._holder[0]))
+        if rests and self._fetcher:
             self._fetcher.pause()
+        return rests
 
     def _wake(self) -> None:
         assert self._seats is not None

@@ -21,7 +21,7 @@ def seated(settings: Settings) -> Settings:
 
 
 class Sitter(Protocol):
-    def rest(self) -> None: ...
+    def try_to_rest(self) -> bool: ...
 
 
 class Seats:
@@ -36,10 +36,12 @@ class Seats:
         """The engine starts its threads in this block, where no other can take its seat."""
         with self._lock:
             self.leave(engine)
-            for key, reference in list(self._seated.items())[: 1 - _SEATS]:
-                if other := reference():
-                    other.rest()
-                self._seated.pop(key, None)
+            while len(seated := list(self._seated.items())) >= _SEATS:
+                key, reference = seated[0]
+                if (other := reference()) and not other.try_to_rest():
+                    self.note_use(other)  # its server may have stalled, so another is tried
+                else:
+                    self._seated.pop(key, None)
             self._seated[id(engine)] = weakref.ref(engine)
             yield
 

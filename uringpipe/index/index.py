@@ -114,8 +114,10 @@ class Index:
             found = Joined.create(path, state, self._table, origin)
             if found.is_stored and found.word_count <= _MOST_WORDS_COPIED_AHEAD:
                 files = np.flatnonzero((self.codecs == PLAIN) & (self.counts > 1)).tolist()
-                for _ in found.copying(self._all_words(files)):
-                    pass
+                # Another rank may open it as it is, so a failure waits until the words are used.
+                with suppress(OSError, CorruptRecordError):
+                    for _ in found.copying(self._all_words(files)):
+                        pass
         self._joined, self._maps = found, {}
         return found
 

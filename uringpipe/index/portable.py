@@ -263,7 +263,7 @@ def find_beside(snapshot: Snapshot, files: list[int], compression: str | None) -
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         return None
     except CorruptRecordError as error:
-        warnings.warn(f"Not using {error}.", stacklevel=2)
+        warnings.warn(f"Scanning the files instead, as {error}.", stacklevel=2)
         return None
     for file, cause in [(file, cause) for file, cause in causes.items() if cause][:1]:
         stale = _stale(index, snapshot.paths[file], cause)

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
@@ -82,6 +83,10 @@ class Pipe(IterDataPipe[Any]):
     def _place_after(self, batches: int, host: Host) -> Any:
         """The position after the host has taken this many batches, if that can be worked out."""
         return None
+
+    def _steps_left(self, position: Any) -> int:
+        """How many steps of its epoch come after a loaded position. 0 if that is unknown."""
+        return 0
 
     def _length_range(self) -> tuple[int, int]:
         """The least and the greatest length among the ranks."""
@@ -176,10 +181,18 @@ class Pipe(IterDataPipe[Any]):
             # The pass follows Accelerate's count itself. Unlike the pass, this runs on every rank.
             frameworks.refuse_second_split(frameworks.find_host(), self._splits_ranks)
             return
-        if caller == "loader":
-            start = self._upcoming()
-            with self._cursor.epochs.marks() as marks:
+        loaded_epoch, position = start = self._upcoming()
+        with self._cursor.epochs.marks() as marks:
+            if caller == "loader":
                 frameworks.refuse_discarding(epoch, start, marks)
+            skips = marks.get("given") == "state" and position and epoch == loaded_epoch + 1
+        if skips and not get_worker_info() and (left := self._steps_left(position)) > 0:
+            warnings.warn(
+                f"set_epoch({epoch}) skips the {left:,} steps that the loaded state has left of "
+                f"epoch {loaded_epoch}. During a pass, pipe.epoch is already the next pass's "
+                "number, so read it after load_state_dict() instead of saving it.",
+                stacklevel=2,
+            )
         self._set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

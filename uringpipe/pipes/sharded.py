@@ -17,7 +17,14 @@ from uringpipe.pipes.base import Pipe
 from uringpipe.plan import state as states
 from uringpipe.plan.records import describe
 from uringpipe.plan.request import Request
-from uringpipe.plan.shards import Batching, Consumer, Position, is_miscounted, rank_share
+from uringpipe.plan.shards import (
+    Batching,
+    Consumer,
+    Position,
+    is_miscounted,
+    loader_batches,
+    rank_share,
+)
 from uringpipe.runtime.options import Options
 from uringpipe.storage.file_set import FileSet
 
@@ -104,14 +111,21 @@ class ShardedPipe(Pipe):
             )
             check_same_pipe(worker, rounds.round_name(0)[-1], description)
 
-    def _check_ranks_keep_step(self, host: Host) -> None:
-        spare = 0 if host.drop_last else host.batch_size - 1
-        if len({(length + spare) // host.batch_size for length in self._length_range()}) > 1:
-            raise ValueError(
-                "Some ranks would take one more step than others, and wait for them for ever. "
-                "Give the pipe drop_last=True, or a batch_size and the loader batch_size=None. If "
-                "the ranks needn't keep in step, pass even_batches=False."
-            )
+    def _check_ranks_keep_step(self, host: Host, worker: Any) -> None:
+        """Lightning would hang for certain. A loop of the user's own may not wait at each step."""
+        workers = worker.num_workers if worker and not host.trusts_length else 1
+        loader = workers, host.batch_size, host.drop_last
+        if len({loader_batches(length, *loader) for length in self._length_range()}) == 1:
+            return
+        message = (
+            "Some ranks would take one more step than others, and wait for them for ever. "
+            "Give the pipe drop_last=True, or a batch_size and the loader batch_size=None. If "
+            "the ranks needn't keep in step, pass even_batches=False."
+        )
+        if host.fit:
+            raise ValueError(message)
+        if not (worker and worker.id):
+            warnings.warn(message, stacklevel=2)
 
     def _warn_of_repeats(self, worker: Any) -> None:
         if self._shards and self.options.rank is None:
@@ -176,6 +190,12 @@ class ShardedPipe(Pipe):
         wrong = any(is_miscounted(length, *loader) for length in self._length_range())
         return host.batch_size if wrong else 1
 
+    def _steps_left(self, position: Any) -> int:
+        history = states.load_position(position).history
+        if not self._has_length or len(history) != 1 or history[0][0] != self._rank()[1]:
+            return 0
+        return self._length() - history[0][1]
+
     def _place_after(self, batches: int, host: Host) -> Any:
         workers, world_size = (self._ranks.worker() or (0, 0))[1], self._rank()[1]
         steps = batches * host.batch_size
@@ -198,8 +218,9 @@ class ShardedPipe(Pipe):
         if worker:
             self._check_workers_agree(worker, epoch)
         keeps_step = self._has_length and self.options.even_batches
-        if host.fit and keeps_step and host.takes_each_item_of(self):
-            self._check_ranks_keep_step(host)
+        batched = host.fit or (host.batch_size > 1 and self._splits_ranks())
+        if batched and keeps_step and host.takes_each_item_of(self):
+            self._check_ranks_keep_step(host, worker)
 
     def _request(
         self, epoch: int, saved: Any, worker: tuple[int, int] | None, host: Host

@@ -159,12 +159,17 @@ class Assignment:
         return take(self.ranges, start, self.length)
 
 
-def is_miscounted(records: int, workers: int, batch_size: int, drop_last: bool) -> bool:
-    """Whether a loader that batches each worker's even part has another length than it says."""
+def loader_batches(records: int, workers: int, batch_size: int, drop_last: bool) -> int:
+    """How many batches a loader makes, when it batches each worker's even part."""
     parts = (_split(records, worker, workers) for worker in range(workers))
     spare = 0 if drop_last else batch_size - 1
-    batches = sum((stop - start + spare) // batch_size for start, stop in parts)
-    return batches != (records + spare) // batch_size
+    return sum((stop - start + spare) // batch_size for start, stop in parts)
+
+
+def is_miscounted(records: int, workers: int, batch_size: int, drop_last: bool) -> bool:
+    """Whether that differs from the length that the loader gives."""
+    made, said = (loader_batches(records, each, batch_size, drop_last) for each in (workers, 1))
+    return made != said
 
 
 def _worker_part(share: Share, done_steps: int, consumer: Consumer, grain: int) -> list[Range]:

@@ -36,6 +36,12 @@ _MAY_BE_NONE = (
     "records",
 )
 
+# Other readers' options, whose nearest spelling here would mislead.
+_ELSEWHERE = dict.fromkeys(
+    ("shuffle_queue_size", "shuffle_buffer_size", "buffer_size"),
+    "; pass shuffle=True, whose window is set in bytes by shuffle_bytes",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -126,7 +132,7 @@ def _checked_index(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return tuple(names_in(value))
-    raise TypeError(f"index must be 'auto', False, a directory or a list of files, not {value!r}")
+    raise TypeError(f"index must be 'auto', False, a path or a list of paths, not {value!r}")
 
 
 def changed(base: Options, given: Mapping[str, Any], pipe: str, unused: Collection[str]) -> Options:
@@ -135,8 +141,7 @@ def changed(base: Options, given: Mapping[str, Any], pipe: str, unused: Collecti
         if name in unused:
             raise TypeError(f"the option {name!r} doesn't apply to {pipe}")
         if name not in NAMES:
-            guess = "".join(
-                f"; did you mean {n!r}?" for n in difflib.get_close_matches(name, NAMES, 1)
-            )
+            close = difflib.get_close_matches(name, NAMES, 1)
+            guess = _ELSEWHERE.get(name) or "".join(f"; did you mean {n!r}?" for n in close)
             raise TypeError(f"{pipe} has no option {name!r}{guess}")
     return replace(base, **given)

@@ -14,7 +14,7 @@ from uringpipe.runtime.rows import Work
 
 # A thread that is inside a user's code can't be stopped. It ends when that code returns.
 _JOIN_S = 0.75
-_JOIN_AT_EXIT_S = 10.0
+JOIN_AT_EXIT_S = 10.0
 
 _pools: "weakref.WeakSet[OrderedPool]" = weakref.WeakSet()
 
@@ -230,4 +230,4 @@ class OrderedPool:
 def _close_all() -> None:
     """A thread that the interpreter ends inside OpenCV or torch would abort the process."""
     for pool in list(_pools):
-        pool.close(_JOIN_AT_EXIT_S)
+        pool.close(JOIN_AT_EXIT_S)

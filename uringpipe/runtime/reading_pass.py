@@ -177,7 +177,7 @@ class ReadingPass:
         self.steps += 1
         self._records += rows.count
         if rows.count:
-            yield rows.columns
+            yield rows.give_away()
         elif self.request.consumer.world_size > 1 and options.even_batches:
             error = rows.skipped[-1][1]
             raise type(error)(

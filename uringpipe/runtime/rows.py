@@ -49,6 +49,12 @@ class Rows:
     def describe(self, row: int) -> str:
         return self.origins.describe(row if self.kept is None else int(self.kept[row]))
 
+    def give_away(self) -> Any:
+        """The columns, which these rows then let go of: hundreds of pipes may be paused here."""
+        columns, self.columns = self.columns, None
+        del self.origins
+        return columns
+
     def cut(self, count: int) -> "tuple[Rows, Rows]":
         """The first rows, and the rest with any error that follows them."""
         rows, edge = np.arange(self.count), self.row_slots()[count]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from uringpipe.columns import BytesColumn
-from uringpipe.engine import sniff
+from uringpipe.engine.recognising import sniff
 from uringpipe.engine.unpacking.pictures import Pictures
 from uringpipe.formats.tfds.folder import Folder
 from uringpipe.formats.tfds.leaves import Leaf, noted_image, stored_names

@@ -120,10 +120,14 @@ class _Borrower:
 
 def _map(ticket: Ticket) -> SharedBuffer:
     path = f"/proc/{ticket.pid}/fd/{ticket.descriptor}"
-    descriptor = os.open(path, os.O_RDWR)
+    ended = f"the DataLoader worker (pid {ticket.pid}) that sent this batch has ended"
+    try:
+        descriptor = os.open(path, os.O_RDWR)
+    except (FileNotFoundError, ProcessLookupError) as error:
+        raise RuntimeError(ended) from error
     try:
         if os.fstat(descriptor).st_ino != ticket.inode:
-            raise FileNotFoundError(f"{path}: the worker that sent this batch has ended")
+            raise RuntimeError(ended)
         return SharedBuffer(descriptor)
     finally:
         os.close(descriptor)

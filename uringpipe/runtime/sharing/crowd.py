@@ -1,11 +1,11 @@
 """What many passes use together, where each of a few would have its own."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 from uringpipe.engine.jpeg import Renderer
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.seats import Seats
+from uringpipe.runtime.sharing.helpers import Helpers
 
 # For Python, and as many for images. With the seats' 16, that leaves a few of 32 for the caller.
 MOST_THREADS = 6
@@ -20,7 +20,7 @@ class Crowd:
         self._members: set[int] = set()
         self._pool: BufferPool | None = None
         self._renderer: Renderer | None = None
-        self._executor: ThreadPoolExecutor | None = None
+        self._helpers: Helpers | None = None
 
     def pool(self, keep_bytes: int) -> BufferPool:
         """One for all, since a pool takes a huge page for each size of buffer."""
@@ -32,10 +32,10 @@ class Crowd:
             self._renderer = self._renderer or Renderer(threads)
             return self._renderer
 
-    def executor(self) -> ThreadPoolExecutor:
+    def helpers(self) -> Helpers:
         with self._lock:
-            self._executor = self._executor or ThreadPoolExecutor(MOST_THREADS, "uringpipe")
-            return self._executor
+            self._helpers = self._helpers or Helpers(MOST_THREADS)
+            return self._helpers
 
     def join(self, member: object) -> None:
         with self._lock:
@@ -46,9 +46,9 @@ class Crowd:
             self._members.discard(id(member))
             if self._members:
                 return
-            renderer, executor = self._renderer, self._executor
-            self._renderer = self._executor = None
+            renderer, helpers = self._renderer, self._helpers
+            self._renderer = self._helpers = None
         if renderer:
             renderer.stop()
-        if executor:
-            executor.shutdown(wait=False)  # a thread may be in a user's code
+        if helpers:
+            helpers.stop()

@@ -7,10 +7,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from uringpipe.runtime.rows import Work
 from uringpipe.runtime.sharing.crowd import Crowd
+from uringpipe.runtime.sharing.helpers import Helpers
 
 
 class OnDemand:
@@ -39,7 +41,9 @@ class OnDemand:
         if self._closed:
             raise RuntimeError("this iterator was closed")
 
-    def _call_each(self, count: int, step: Callable[[int], None]) -> dict[int, Exception]:
+    def _call_each(
+        self, helpers: Helpers, count: int, step: Callable[[int], None]
+    ) -> dict[int, Exception]:
         errors: dict[int, Exception] = {}
         rows = iter(range(count))
 
@@ -52,7 +56,7 @@ class OnDemand:
                 except Exception as error:
                     errors[row] = error
 
-        others = [self._crowd.executor().submit(serve) for _ in range(1, min(count, self._threads))]
+        others = [helpers.submit(serve) for _ in range(1, min(count, self._threads))]
         serve()
         for other in others:
             if not other.cancel():
@@ -73,14 +77,20 @@ class OnDemand:
         start = time.perf_counter()
         if (work := self._pull()) is None:
             return None
+        # Never on the caller's thread, whose autocast or default device would reach a transform.
+        helpers = self._crowd.helpers()
+        result = helpers.submit(partial(self._finish, helpers, work)).result()
+        self._max_bytes = max(self._max_bytes, self._size_of(result))
+        self._wait_s += time.perf_counter() - start
+        return result
+
+    def _finish(self, helpers: Helpers, work: Work) -> Any:
         errors: Any = None
         try:
             while True:
-                errors = self._call_each(*work.send(errors))
+                errors = self._call_each(helpers, *work.send(errors))
                 self._check_open()
         except StopIteration as end:
-            self._max_bytes = max(self._max_bytes, self._size_of(end.value))
-            self._wait_s += time.perf_counter() - start
             return end.value
 
     def stats(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 
-from uringpipe.engine.mangling import is_snappy_of_records
+from uringpipe.engine.recognising.mangling import is_snappy_of_records
 
 _SNAPPY = "Snappy-compressed; only gzip and zlib are read, so decompress it first"
 

@@ -106,6 +106,7 @@ def _measure(workload: str, readers: list[peers.Reader], rounds: int) -> Result:
     for key, figure in medians(runs, rounds).items():
         way, name = key.split()
         figures[way][name] = figure
+    print(f"{workload}:", figures, flush=True)
     return Result(workload, **figures)
 
 

@@ -10,7 +10,8 @@ import dareblopy as db
 from serve import BATCH_SIZE, CORES, SHUFFLE_RECORDS, columns
 
 VERSION = version("dareblopy")
-WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "gzip", "single"]
+# On "gzip" it corrupts its heap and aborts.
+WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "single"]
 
 _DTYPES = {"bytes": db.string, "uint8": db.uint8, "int": db.int64, "float": db.float32}
 
@@ -20,15 +21,12 @@ def _pass(workload: str, files: list[str], threads: int, shuffled: bool) -> Any:
         key: db.FixedLenFeature(list(shape), _DTYPES[kind])
         for key, (kind, shape) in columns(workload).items()
     }
-    compression = db.Compression.GZIP if workload == "gzip" else db.Compression.NONE
     size = 1 if workload == "single" else BATCH_SIZE
     held = SHUFFLE_RECORDS if shuffled else 1
     if workload == "raw":
         batches = db.TFRecordsDatasetIterator(files, size, buffer_size=held)
     else:
-        batches = db.ParsedTFRecordsDatasetIterator(
-            files, features, size, buffer_size=held, compression=compression
-        )
+        batches = db.ParsedTFRecordsDatasetIterator(files, features, size, buffer_size=held)
     for batch in db.data_loader(batches, worker_count=threads) if threads else batches:
         yield len(batch if workload == "raw" else batch[0]), batch
 

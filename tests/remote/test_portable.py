@@ -161,7 +161,7 @@ def test_every_damaged_byte_is_noticed(tmp_path, another_machine):
         with pytest.raises(up.CorruptRecordError, match=r"named (is damaged|has version)"):
             list(pipe_over(folder, index=named, shuffle="global"))
     (folder / "uringpipe.index").write_bytes(sound[:-1])
-    with pytest.warns(UserWarning, match="Not using the index"):
+    with pytest.warns(UserWarning, match="Scanning the files instead, as the index"):
         assert len(pipe_over(folder)) == 7
 
 

@@ -18,6 +18,8 @@ from uringpipe.storage.store import Status, Store
 UNREADABLE = -1
 
 READING = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
+# What Arrow has buffered of a page is copied once more, and a local read costs less than that.
+_LOCAL_READING = READING | {"buffer_size": 16 << 10}
 
 _FOOTERS_BYTES = 16 << 20
 _footers: dict[tuple[str, Status], bytes] = {}  # of the remote files that were opened lately
@@ -68,7 +70,8 @@ def open_parquet(store: Store, path: str) -> Any:
     source = arrow().OSFile(path) if is_local else store.open(path)
     try:
         metadata = None if is_local else _remote_metadata(store, path, source)
-        file = parquet.ParquetFile(source, metadata=metadata, **READING)
+        reading = _LOCAL_READING if is_local else READING
+        file = parquet.ParquetFile(source, metadata=metadata, **reading)
     except Exception as error:
         source.close()
         if not is_damage(error):

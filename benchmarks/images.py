@@ -1,6 +1,7 @@
 """Decoded images beside the peers, each in a steady state."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
@@ -49,7 +50,7 @@ def _own(workload: str, name: str, wrap: Callable[[Any], Any] = iter) -> Run:
 
 
 def _with_entry_points(name: str, run: Run) -> Run:
-    with _cache_with_entry_points(), redirect_stdout(None):
+    with _cache_with_entry_points(), redirect_stdout(sys.stderr):
         if command(["index", *data.shards(name), "--images", "image"]):
             raise SystemExit(f"{name}: no entry points could be made")
     return _cache_with_entry_points()(run)

@@ -18,6 +18,11 @@ _SHARDS, _RANKS, _RECORDS, _RECORD_BYTES = 16, 1024, 8192, 4096
 # A prime step, so that the ranks that are tried lie at different places in their shards.
 _TRIED_RANKS = range(5, _RANKS, 67)
 
+_MEASURE = """
+import json, pathlib, sys, scale.inflating
+print(json.dumps(scale.inflating._measure(pathlib.Path(sys.argv[1]))))
+"""
+
 
 def _shards(times: int) -> Path:
     def write(folder: Path) -> None:
@@ -72,7 +77,7 @@ def _measure(folder: Path) -> dict[str, float]:
 def _measured_apart(times: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "URINGPIPE_CACHE": cache, "TQDM_DISABLE": "1"}
-        command = [sys.executable, "-m", __name__, str(_shards(times))]
+        command = [sys.executable, "-c", _MEASURE, str(_shards(times))]
         output = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1])
         return dict(json.loads(output))
 
@@ -102,7 +107,3 @@ def rows() -> Iterator[list[str]]:
         *(f"{m['parts_s']:.2f} s, against {m['whole_s']:.2f} on one thread" for m in both),
         f"time {growth('parts_s')}",
     ]
-
-
-if __name__ == "__main__":
-    print(json.dumps(_measure(Path(sys.argv[1]))))

@@ -370,7 +370,7 @@ typedef struct {
 
     uint32_t parts; /* consecutive extents that make one record */
     uint32_t batch_records;
-    uint64_t batch_bytes;  /* if not 0, a batch also ends once it would be this large */
+    uint64_t batch_bytes;  /* if not 0, the records of a batch come in parts of about this size */
     uint64_t cut_at;       /* if not 0, a batch also ends after this many records of the pass */
     uint64_t skip_records; /* dropped from the front of the final order */
 

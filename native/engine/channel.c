@@ -92,9 +92,12 @@ static bool is_whole_batch(const up_channel *channel) {
     if (count == (size_t)config->batch_records * config->parts ||
         channel->gathered == (config->skip_records + config->cut_at) * config->parts)
         return true;
-    return config->batch_bytes &&
-           up_job_bytes_with_defaults(channel->open_job) >= channel->group_bytes &&
-           count % config->parts == 0;
+    if (!config->batch_bytes || count % config->parts)
+        return false;
+    /* One short group mustn't leave all the later ones astride the batches of a loader. */
+    uint64_t records = channel->gathered / config->parts - config->skip_records;
+    return records % config->batch_records == 0 ||
+           up_job_bytes_with_defaults(channel->open_job) >= channel->group_bytes;
 }
 
 static bool add_record(up_channel *channel, const up_record *record) {

@@ -164,14 +164,18 @@ class Delivery:
 
     def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
         if self.collates:
-            return _each(_as_row, items)
+            return _as_rows(items)
         if self.sends:
             return _each(_as_parcel, items)
         return _each(parcel.mark_for_sending, items) if self.may_send else items
 
 
-def _as_row(item: Any) -> Row:
-    return item if type(item) is Row else Row(([item], 0))
+def _as_rows(items: Generator[Any, None, None]) -> Generator[Row, None, None]:
+    try:
+        for item in items:
+            yield item if type(item) is Row else Row(([item], 0))
+    finally:
+        items.close()
 
 
 def _as_parcel(item: Any) -> parcel.Parcel:

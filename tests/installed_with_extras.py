@@ -30,9 +30,8 @@ write(
 )
 readme = (Path(__file__).parents[1] / "README.md").read_text()
 example = "\n".join(re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE))
-subprocess.run(
-    [sys.executable, "-Ic", f"{example}\nassert images.shape == (9, 3, 224, 224)"], check=True
-)
+check = "assert images.shape[1:] == (3, 224, 224) and len(list(records)) == 9"
+subprocess.run([sys.executable, "-Ic", f"{example}\n{check}"], check=True)
 
 write("toy/1.0.0/toy-train.tfrecord-00000-of-00001", ({"label": n} for n in range(10)))
 splits = [{"name": "train", "shardLengths": ["10"]}]

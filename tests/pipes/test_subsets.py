@@ -15,7 +15,7 @@ from data_sets import ID, batches, flat, flip, ids, numbered, pipe_over, until_e
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
-from torchdata.datapipes.iter import IterableWrapper
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up
 

@@ -19,7 +19,7 @@ test: setup $(VENV)/torchdata-0.11 $(VENV)/torchvision
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision $(VENV)/bin/pytest -q -m torchvision tests/vision
-	$(VENV)/bin/pytest -q -n 2 -m 'not torchvision'
+	$(VENV)/bin/pytest -q -n 3 --dist worksteal -m 'not torchvision'
 
 lint: setup
 	$(VENV)/bin/ruff check .

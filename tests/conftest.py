@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 import signal
@@ -24,6 +25,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage, and each would otherwise walk all that torch has imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

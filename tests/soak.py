@@ -156,7 +156,9 @@ def level(step, count):
 
 
 def shared_memory(folder, rng):
-    expected = list(up.RecordPipe(folder / "plain"))
+    batches = list(up.RecordPipe(folder / "plain", batch_size=50))
+    turns = zip(batches[:20], batches[20:], strict=True)  # each worker has one half
+    expected = [value for turn in turns for batch in turn for value in batch]
 
     def step():
         loader = DataLoader(up.RecordPipe(folder / "plain", batch_size=50), None, num_workers=2)

@@ -5,23 +5,18 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from uringpipe.distributed.cgroups import limiting_files
+
 _RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
 
 def _quotas() -> list[float]:
     """The CPU limits of this process's cgroups and their parents, in cores."""
     quotas = []
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = Path("/sys/fs/cgroup", controllers, level)
-            with suppress(OSError, ValueError):
-                quota, period = " ".join((folder / file).read_text() for file in files).split()
-                quotas.append(int(quota) / int(period))
+    for files in limiting_files("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
+        with suppress(OSError, ValueError):
+            quota, period = " ".join(file.read_text() for file in files).split()
+            quotas.append(int(quota) / int(period))
     return [quota for quota in quotas if quota > 0]
 
 

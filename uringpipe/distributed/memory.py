@@ -3,20 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+
+from uringpipe.distributed.cgroups import limiting_files
 
 
 def _limits() -> Iterator[int]:
     """Those of this process's cgroups and their parents."""
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        file = "memory.limit_in_bytes" if controllers else "memory.max"
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            with suppress(OSError, ValueError):
-                yield int(Path("/sys/fs/cgroup", controllers, level, file).read_text())
+    for (file,) in limiting_files("memory", ["memory.limit_in_bytes"], ["memory.max"]):
+        with suppress(OSError, ValueError):
+            yield int(file.read_text())
 
 
 def usable_memory() -> int:

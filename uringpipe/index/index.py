@@ -82,6 +82,7 @@ class Index:
             self._scanner.check_download(snapshot, missing)
         return missing
 
+    @cached_property
     def _joined_place(self) -> tuple[str, str]:
         """The joined index's path, and the state of the files that it must be for."""
         kind = "idx" if self._idx_paths else "portable" if self._given else "scan"
@@ -100,14 +101,14 @@ class Index:
         return None
 
     def _open_joined(self) -> bool:
-        found = Joined.open(*self._joined_place(), len(self.sizes))
+        found = Joined.open(*self._joined_place, len(self.sizes))
         if found is None or (found.portable and found.portable != self._portable_digest()):
             return False
         self._joined, self._table[:] = found, found.table
         return True
 
     def _join(self) -> Joined:
-        path, state = self._joined_place()
+        path, state = self._joined_place
         origin = cache.digest([self._portable.index.identity]) if self._portable else ""
         found = Joined.open(path, state, len(self.sizes))
         if not (found and found.portable == origin and np.array_equal(found.table, self._table)):

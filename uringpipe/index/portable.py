@@ -58,10 +58,14 @@ def is_portable(store: Store, path: str) -> bool:
     return store.read(path, 0, len(_MAGIC)) == _MAGIC
 
 
+def _identity(size: int, table_crc: int) -> str:
+    return f"portable {size} {table_crc}"
+
+
 def identity_at(store: Store, path: str) -> str:
     """The `identity` that opening it would give, from its header alone."""
     header = store.read(path, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
-    return f"portable {store.status(path).size} {_HEADER.unpack(header)[-1]}"
+    return _identity(store.status(path).size, _HEADER.unpack(header)[-1])
 
 
 def _common_folder(paths: list[str]) -> str:
@@ -132,7 +136,7 @@ class PortableIndex:
                 f"reads version {VERSION}: upgrade uringpipe, or {_REMEDY}"
             )
         table = store.read(path, start, table_bytes) if start + table_bytes == size else b""
-        self.identity = f"portable {size} {crc}"
+        self.identity = _identity(size, crc)
         self.rows: list[Row] = []
         self.names: list[str] = []
         with suppress(zlib.error, ValueError):

@@ -19,6 +19,14 @@ JOIN_AT_EXIT_S = 10.0
 _pools: "weakref.WeakSet[OrderedPool]" = weakref.WeakSet()
 
 
+def join_within(threads: list[threading.Thread], patience_s: float) -> None:
+    """Wait this long, in all, for the threads to end."""
+    deadline = time.monotonic() + patience_s
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(0, deadline - time.monotonic()))
+
+
 class _Job:
     def __init__(self, work: Work | None) -> None:
         self.work = work
@@ -220,10 +228,7 @@ class OrderedPool:
         interrupt()
         # The garbage collector may get here on one of these threads, while it holds the lock.
         if threading.current_thread() not in self._threads:
-            deadline = time.monotonic() + patience_s
-            for thread in self._threads:
-                if thread.is_alive():
-                    thread.join(max(0, deadline - time.monotonic()))
+            join_within(self._threads, patience_s)
 
 
 @atexit.register

@@ -6,14 +6,13 @@ and refuses work once the main thread has returned.
 
 import atexit
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from uringpipe.runtime.ordered_pool import JOIN_AT_EXIT_S
+from uringpipe.runtime.ordered_pool import JOIN_AT_EXIT_S, join_within
 
 _live: "weakref.WeakSet[Helpers]" = weakref.WeakSet()
 
@@ -59,9 +58,8 @@ class Helpers:
             self._stopped = True
             for _ in self._threads:
                 self._calls.put(None)
-        deadline = time.monotonic() + patience_s
-        for thread in self._threads if patience_s else ():
-            thread.join(max(0, deadline - time.monotonic()))
+        if patience_s:
+            join_within(self._threads, patience_s)
 
 
 @atexit.register

@@ -11,7 +11,7 @@ import limits
 import peers
 from timing import medians, print_table, short
 
-from uringpipe.distributed.cores import usable_cores
+from uringpipe.machine.cores import usable_cores
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from with_uringpipe import counted, make_pipe
 
 import uringpipe as up
 from uringpipe.cli import main as command
-from uringpipe.runtime.options import Options
+from uringpipe.options import Options
 
 _SERVERS = Path(__file__).parent.parent / "tests/remote/servers.py"
 _WORKLOAD = "arrays"

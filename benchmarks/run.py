@@ -19,8 +19,8 @@ import scale
 import storage
 import streams
 
-from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
+from uringpipe.machine.cores import usable_cores
 
 PARTS = (
     *compare.WORKLOADS,

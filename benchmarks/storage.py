@@ -16,8 +16,8 @@ from with_uringpipe import counted, make_pipe
 
 import uringpipe as up
 from uringpipe.cli.probing.measure import evict
-from uringpipe.distributed.cores import usable_cores
-from uringpipe.runtime.options import Options
+from uringpipe.machine.cores import usable_cores
+from uringpipe.options import Options
 
 _MOST_S = 3.0
 _DEPTH = Options().queue_depth

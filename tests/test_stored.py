@@ -13,7 +13,7 @@ import pytest
 from data_sets import ID, ids, numbered, pipe_over, plain
 
 import uringpipe as up
-from uringpipe.index.scan import Scanner
+from uringpipe.sources.tfrecord.index.scan import Scanner
 
 SAMPLES = Path(__file__).parent / "samples"
 COMBINED = {
@@ -71,3 +71,15 @@ def test_pickled_objects(monkeypatch):
     assert digests == json.loads((SAMPLES / "objects-0.1.json").read_text())
     assert pipes["examples"].state_dict()["epoch"] == 1 and values["column"] == [b"a", b"bc"]
     assert values["stats"].records == 18 and values["options"].batch_size == 6
+
+
+def test_objects_pickled_by_the_second_release(monkeypatch):
+    monkeypatch.chdir(SAMPLES)
+    pipes, values = pickle.loads((SAMPLES / "objects-ce00844.pickle").read_bytes())
+    digests = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
+    assert digests == json.loads((SAMPLES / "objects-ce00844.json").read_text())
+    assert values["column"] == [b"a", b"bc"] and plain(values["ragged"]) == [[0], [1, 2]]
+    assert values["stats"].records == 7 and values["info"].splits == {"train": 6}
+    (encoded,) = next(iter(up.ExamplePipe("tfds/toy-train.tfrecord-*")))["steps/image"]
+    decoded = values["decode"]({"image": encoded})
+    assert plain(values["augment"](decoded)["image"]) == plain(decoded["image"].flip(-1))

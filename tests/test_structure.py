@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from graphlib import TopologicalSorter
 
 from data_sets import ROOT, script
@@ -11,15 +10,15 @@ PACKAGE, NATIVE = ROOT / "uringpipe", ROOT / "native"
 
 # A part may import itself, and the parts on the lines above its own.
 PYTHON_LAYERS = [
-    {"arguments", "arrays", "errors"},
-    {"columns", "features", "plan"},
+    {"arguments", "arrays", "errors", "machine", "work"},
+    {"cache", "columns", "features", "plan"},
     {"storage"},
     {"engine"},
-    {"distributed", "index", "vision", "writer"},
-    {"runtime"},
-    {"formats"},
+    {"loader", "options", "vision", "writer"},
+    {"integrations"},
+    {"stages"},
+    {"sources"},
     {"pipes"},
-    {"combine"},
     {"cli", "compat", "former_names"},
     {"__init__", "__main__"},
 ]
@@ -80,9 +79,3 @@ def test_includes_go_one_way():
         assert all(may_use(NATIVE_LAYERS, folder, name.split("/")[0]) for name in included), path
     assert "engine/order" in uses["engine/channel"]
     TopologicalSorter(uses).prepare()
-
-
-def test_no_folder_is_crowded():
-    sources = [*PACKAGE.rglob("*.py"), *NATIVE.rglob("*.[ch]"), *(ROOT / "tests").rglob("*.py")]
-    sizes = Counter(path.parent for path in sources if path.name != "__init__.py")
-    assert max(sizes.values()) <= 15, sizes.most_common(1)

@@ -2,12 +2,6 @@
 
 from uringpipe import former_names, vision
 from uringpipe.columns import BytesColumn, Ragged
-from uringpipe.combine.mix import mix
-from uringpipe.combine.rebatch import rebatch
-from uringpipe.combine.streams.pack import Pack
-from uringpipe.combine.streams.windows import Windows
-from uringpipe.combine.to_device import to_device
-from uringpipe.combine.zip_cycle import zip_cycle
 from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
 from uringpipe.features import (
     FixedLenFeature,
@@ -18,12 +12,18 @@ from uringpipe.features import (
     TensorFeature,
     VarLenFeature,
 )
+from uringpipe.pipes.combined.mix import mix
+from uringpipe.pipes.combined.rebatch import rebatch
+from uringpipe.pipes.combined.to_device import to_device
+from uringpipe.pipes.combined.zip_cycle import zip_cycle
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.pipes.infer import infer_features
 from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
+from uringpipe.stages.streams.pack import Pack
+from uringpipe.stages.streams.windows import Windows
 from uringpipe.writer import RecordWriter
 
 __all__ = [

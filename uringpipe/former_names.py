@@ -1,4 +1,4 @@
-"""Keeps the module names alive under which release 0.1 pickled its classes."""
+"""Keeps the names alive under which earlier releases pickled their classes."""
 
 import importlib
 import sys
@@ -6,28 +6,55 @@ from types import ModuleType
 
 # For each former module, each of its names and where that is now.
 _MOVED = {
+    "columns": {"_unpack_bytes": "columns.types._unpack_bytes"},
+    "combine.mix": {"Mix": "pipes.combined.mix.Mix", "mix": "pipes.combined.mix.mix"},
+    "combine.rebatch": {
+        "_Rebatch": "pipes.combined.rebatch._Rebatch",
+        "rebatch": "pipes.combined.rebatch.rebatch",
+    },
+    "combine.streams.pack": {"Pack": "stages.streams.pack.Pack"},
+    "combine.streams.stream_pass": {"Recipe": "stages.streams.stream_pass.Recipe"},
+    "combine.streams.windows": {"Windows": "stages.streams.windows.Windows"},
+    "combine.to_device": {
+        "_ToDevice": "pipes.combined.to_device._ToDevice",
+        "to_device": "pipes.combined.to_device.to_device",
+    },
+    "combine.zip_cycle": {
+        "_ZipCycle": "pipes.combined.zip_cycle._ZipCycle",
+        "zip_cycle": "pipes.combined.zip_cycle.zip_cycle",
+    },
+    "distributed.epochs": {"Epochs": "loader.epochs.Epochs"},
+    "distributed.ranks": {"RankFinder": "loader.ranks.RankFinder"},
+    "formats.parquet.columns": {"Selection": "sources.parquet.columns.Selection"},
+    "formats.tfds.leaves": {"Leaf": "sources.tfds.leaves.Leaf"},
+    "formats.tfds.outputs": {"Output": "sources.tfds.outputs.Output"},
+    "index.declared": {"Declared": "sources.tfrecord.index.declared.Declared"},
     "pipes.combine": {
-        "_Mix": "combine.mix._Mix",
-        "_ZipCycle": "combine.zip_cycle._ZipCycle",
-        "mix": "combine.mix.mix",
-        "zip_cycle": "combine.zip_cycle.zip_cycle",
+        "_Mix": "pipes.combined.mix.Mix",
+        "_ZipCycle": "pipes.combined.zip_cycle._ZipCycle",
+        "mix": "pipes.combined.mix.mix",
+        "zip_cycle": "pipes.combined.zip_cycle.zip_cycle",
     },
     "pipes.device": {
-        "_ToDevice": "combine.to_device._ToDevice",
-        "to_device": "combine.to_device.to_device",
+        "_ToDevice": "pipes.combined.to_device._ToDevice",
+        "to_device": "pipes.combined.to_device.to_device",
     },
-    "pipes.epochs": {"Epochs": "distributed.epochs.Epochs"},
-    "pipes.options": {"Options": "runtime.options.Options"},
+    "pipes.epochs": {"Epochs": "loader.epochs.Epochs"},
+    "pipes.options": {"Options": "options.Options"},
     "pipes.parquet_files": {"Storage": "storage.remote.FsspecStore"},
-    "pipes.passes": {"Stats": "runtime.context.Stats"},
-    "pipes.ranks": {"RankFinder": "distributed.ranks.RankFinder"},
+    "pipes.passes": {"Stats": "stages.context.Stats"},
+    "pipes.ranks": {"RankFinder": "loader.ranks.RankFinder"},
     "plan.files": {"PathList": "storage.paths.PathList"},
+    "runtime.context": {"Stats": "stages.context.Stats"},
+    "runtime.cursor": {"Cursor": "pipes.cursor.Cursor"},
+    "runtime.map_dataset": {"MapDataset": "pipes.map_dataset.MapDataset"},
+    "runtime.options": {"Options": "options.Options"},
 }
 
 
 def register() -> None:
     for former, names in _MOVED.items():
-        module = sys.modules[f"uringpipe.{former}"] = ModuleType(f"uringpipe.{former}")
+        module = sys.modules.setdefault(f"uringpipe.{former}", ModuleType(f"uringpipe.{former}"))
         for name, path in names.items():
             home, _, attribute = path.rpartition(".")
             setattr(module, name, getattr(importlib.import_module(f"uringpipe.{home}"), attribute))

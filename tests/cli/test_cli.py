@@ -15,7 +15,7 @@ import uringpipe as up
 from uringpipe.cli import main
 from uringpipe.cli.probing.bottleneck import Setting, diagnose, why_too_small
 from uringpipe.cli.probing.measure import Measurement
-from uringpipe.runtime.context import Stats
+from uringpipe.stages.context import Stats
 
 
 @pytest.fixture

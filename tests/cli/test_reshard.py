@@ -12,7 +12,7 @@ from data_sets import wait_until
 
 import uringpipe as up
 from uringpipe.cli import buckets, main
-from uringpipe.index.scan import Scanner
+from uringpipe.sources.tfrecord.index.scan import Scanner
 
 
 def make(folder, payloads, files=3, compression=None):

@@ -11,7 +11,7 @@ from data_sets import until_error, write
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up
-from uringpipe.runtime.options import NAMES
+from uringpipe.options import NAMES
 
 
 def named(folder, *names):

@@ -7,8 +7,8 @@ from data_sets import ID, flat, ids, numbered, until_error
 from torch.utils.data import DataLoader
 
 import uringpipe as up
-from uringpipe.index.declared import Declared
-from uringpipe.runtime.native_source import origin_of
+from uringpipe.sources.native import origin_of
+from uringpipe.sources.tfrecord.index.declared import Declared
 
 COUNTS = (130, 0, 1, 269, 100)
 RANGES = ((400, 500), (17, 390), (120, 135))

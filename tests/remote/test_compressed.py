@@ -3,7 +3,7 @@
 import random
 
 import uringpipe as up
-from uringpipe.index import inflate_cache
+from uringpipe.sources.tfrecord.index import inflate_cache
 
 
 def test_a_rank_fetches_about_its_share(http, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from data_sets import ID, flip, ids, numbered, pipe_over, until_error, write
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.index import scan
+from uringpipe.sources.tfrecord.index import scan
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

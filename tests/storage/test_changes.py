@@ -13,7 +13,7 @@ from data_sets import ID, KINDS, flip, ids, numbered, pipe_over, script, until_e
 from torch.utils.data import DataLoader
 
 import uringpipe as up
-from uringpipe.index.scan import Scanner
+from uringpipe.sources.tfrecord.index.scan import Scanner
 
 WRAPS = {
     "plain": lambda pipe: pipe,

@@ -9,9 +9,9 @@ from uringpipe.cli.output import counted, progress, size
 from uringpipe.engine import jpeg
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import SequenceFeature, VarLenFeature
-from uringpipe.index import entry_points
-from uringpipe.index.index import Index
 from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.vision import entry_points
 
 
 def _entries_of(record: dict[str, Any]) -> list[bytes]:

@@ -13,15 +13,15 @@ from typing import Any
 from uringpipe.cli import entry_points
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
-from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
-from uringpipe.index import cache, portable
-from uringpipe.index.idx import write_idx
-from uringpipe.index.index import Index
-from uringpipe.index.scan import Scanner
+from uringpipe.machine.cores import usable_cores
+from uringpipe.options import Options
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.runtime.options import Options
+from uringpipe.sources.tfrecord.index import cache, portable
+from uringpipe.sources.tfrecord.index.idx import write_idx
+from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.sources.tfrecord.index.scan import Scanner
 from uringpipe.storage.output import written
 from uringpipe.storage.paths import name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore

@@ -31,8 +31,8 @@ from uringpipe.cli.survey import Key, Survey
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import RawFeature, TensorFeature
-from uringpipe.formats.tfds.folder import Folder
-from uringpipe.index.index import Index
+from uringpipe.sources.tfds.folder import Folder
+from uringpipe.sources.tfrecord.index.index import Index
 
 _PREVIEW_IMAGES = 32
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from uringpipe.cli import staging
 from uringpipe.cli.output import Outcome, counted, positive, progress, size
-from uringpipe.engine.recognising.sniff import image_format
+from uringpipe.engine.sniff import image_format
 from uringpipe.errors import printable
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.storage.local import Lister

@@ -8,9 +8,9 @@ import numpy as np
 
 from uringpipe.engine.library import PLAIN
 from uringpipe.errors import CorruptRecordError, printable
-from uringpipe.index import portable
-from uringpipe.index.index import Index
-from uringpipe.index.portable import PortableIndex, Row
+from uringpipe.sources.tfrecord.index import portable
+from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.sources.tfrecord.index.portable import PortableIndex, Row
 from uringpipe.storage.output import exists, written
 from uringpipe.storage.remote import FsspecStore
 

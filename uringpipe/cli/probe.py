@@ -19,15 +19,15 @@ from uringpipe.cli.probing.measure import Measurement, evict, measure
 from uringpipe.cli.probing.mixing import measure_mixing
 from uringpipe.cli.probing.sample import write_sample
 from uringpipe.cli.survey import Survey
-from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.library import implementations
 from uringpipe.engine.settings import BACKENDS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
+from uringpipe.machine.cores import usable_cores
+from uringpipe.options import Options
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.infer import sample
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.runtime.options import Options
 from uringpipe.storage.paths import is_url
 
 _STAGE_S = 3.0

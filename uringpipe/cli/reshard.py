@@ -21,9 +21,9 @@ from uringpipe.cli.output import FILES_HELP, Outcome, counted, positive, progres
 from uringpipe.columns import BytesColumn
 from uringpipe.engine.library import CODECS
 from uringpipe.errors import printable
-from uringpipe.index import portable
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.plan.keys import Draw, hashed
+from uringpipe.sources.tfrecord.index import portable
 from uringpipe.storage.paths import path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Snapshot

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from uringpipe.cli.inspecting.contents import pixels_spec, tensor_header, tensor_spec
-from uringpipe.engine.recognising import sniff
+from uringpipe.engine import sniff
+from uringpipe.engine.stored_tensors import Header
 from uringpipe.engine.table import Steps
-from uringpipe.engine.unpacking.tensors import Header
 from uringpipe.features import (
     DType,
     Feature,

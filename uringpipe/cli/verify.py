@@ -16,7 +16,6 @@ import numpy as np
 
 from uringpipe.cli.index import targets_in
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
-from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import file_extents
@@ -25,7 +24,8 @@ from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.settings import Settings
 from uringpipe.errors import printable
-from uringpipe.runtime.options import Options
+from uringpipe.machine.cores import usable_cores
+from uringpipe.options import Options
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.output import exists, written
 from uringpipe.storage.paths import absolute, folder_of, is_url, name_in_folder, path_in

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from uringpipe import arguments, features
+from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.runtime.ordered_pool import OrderedPool
-from uringpipe.runtime.pass_iterator import PassIterator
-from uringpipe.runtime.rows import Work
+from uringpipe.stages.executor import OrderedPool
+from uringpipe.stages.rows import Work
 
 __all__ = [
     "GZIP",

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from uringpipe.engine import mangling, sniff
 from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
-from uringpipe.engine.recognising import mangling, sniff
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
-from uringpipe.engine.unpacking.causes import unpacking_cause
+from uringpipe.engine.tensor_faults import unpacking_cause
 from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
 from uringpipe.storage.store import Store
 

@@ -12,11 +12,11 @@ from typing import Any
 from uringpipe import arguments
 from uringpipe.engine.batch import Batch, new_holder
 from uringpipe.engine.extents import Piece
+from uringpipe.engine.fetcher import Fetcher
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.mapped import refuse_if_out_of_maps
 from uringpipe.engine.pool import BufferPool
-from uringpipe.engine.remote.fetcher import Fetcher
-from uringpipe.engine.remote.routes import Routes
+from uringpipe.engine.routes import Routes
 from uringpipe.engine.seats import Seats
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from uringpipe.columns import Ragged, nest
+from uringpipe.engine import stored_tensors as tensors
 from uringpipe.engine.batch import Batch, take_tensor
 from uringpipe.engine.fields import Field, Packed, Stated
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.unpacking import tensors
 
 # Narrow columns of one dtype share a storage, as they are then made in one call. Wider ones
 # have their own, so that keeping the labels of a batch doesn't keep its images.

@@ -12,13 +12,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from uringpipe import arguments
-from uringpipe.distributed import frameworks
-from uringpipe.distributed.frameworks import Host
+from uringpipe.integrations import frameworks
+from uringpipe.integrations.frameworks import Host
+from uringpipe.loader.delivery import Delivery
+from uringpipe.loader.marks import Marks
+from uringpipe.loader.pass_iterator import PassIterator
+from uringpipe.pipes.cursor import Cursor, Pass, ReadAhead
 from uringpipe.plan import state as states
 from uringpipe.plan.state import Start
-from uringpipe.runtime.cursor import Cursor, Pass, ReadAhead
-from uringpipe.runtime.handover.delivery import Delivery
-from uringpipe.runtime.pass_iterator import PassIterator
 
 T = TypeVar("T")
 
@@ -138,9 +139,9 @@ class Pipe(IterDataPipe[Any]):
         """A rank's whole share, read for another pipe's own use. No framework around it counts."""
         yield from self._open(alone=True)
 
-    def _follow(self, host: Host, start: Start, marks: dict[str, Any]) -> Start:
+    def _follow(self, host: Host, start: Start, marks: Marks) -> Start:
         frameworks.check_saving(host, loading=False)
-        frameworks.warn_of_replay(host, marks.get("numbered", False))
+        frameworks.warn_of_replay(host, marks.numbered)
         if (host.fit is None and host.iteration is None) or (
             host.turn and self._followed == host.turn
         ):
@@ -185,7 +186,7 @@ class Pipe(IterDataPipe[Any]):
         with self._cursor.epochs.marks() as marks:
             if caller == "loader":
                 frameworks.refuse_discarding(epoch, start, marks)
-            skips = marks.get("given") == "state" and position and epoch == loaded_epoch + 1
+            skips = marks.given == "state" and position and epoch == loaded_epoch + 1
         if skips and not get_worker_info() and (left := self._steps_left(position)) > 0:
             warnings.warn(
                 f"set_epoch({epoch}) skips the {left:,} steps that the loaded state has left of "

@@ -9,14 +9,14 @@ from typing_extensions import Unpack
 
 from uringpipe.engine.schema import Schema
 from uringpipe.features import Feature
-from uringpipe.formats.example_columns import ExampleColumns, to_fields
-from uringpipe.formats.tfds.folder import joined_splits
-from uringpipe.pipes.key_check import KeyCheck
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.runtime.image_columns import image_decoder
-from uringpipe.runtime.native_source import Fill, Names
-from uringpipe.runtime.reading_pass import Shaper
+from uringpipe.sources.native import Fill, Names
+from uringpipe.sources.tfds.folder import joined_splits
+from uringpipe.sources.tfrecord.example_columns import ExampleColumns, to_fields
+from uringpipe.sources.tfrecord.key_check import KeyCheck
+from uringpipe.stages.decode import image_decoder
+from uringpipe.stages.reading_pass import Shaper
 from uringpipe.vision.opencv import require_vision
 
 

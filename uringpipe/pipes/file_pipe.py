@@ -20,10 +20,10 @@ from uringpipe.plan.keys import Permutation, Words, hashed, key_of
 from uringpipe.plan.plans import Arrangement, Plan, plan_single_reads
 from uringpipe.plan.request import Request
 from uringpipe.plan.subsets import Spans
-from uringpipe.runtime.context import Context
-from uringpipe.runtime.fetching import Reading
-from uringpipe.runtime.native_source import Files, NativeSource, engine_settings
-from uringpipe.runtime.rows import Rows, Source
+from uringpipe.sources.fetching import Reading
+from uringpipe.sources.native import Files, NativeSource, engine_settings
+from uringpipe.stages.context import Context
+from uringpipe.stages.rows import Rows, Source
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents, spread
 from uringpipe.storage.paths import PathList, is_url, with_suffix

@@ -13,8 +13,8 @@ from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
 from uringpipe.features import DType, Feature, SequenceFeature, VarLenFeature
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.runtime.native_source import Fill, Names
-from uringpipe.runtime.rows import Rows
+from uringpipe.sources.native import Fill, Names
+from uringpipe.stages.rows import Rows
 
 
 def _fill(rows: Rows, batch: Batch) -> None:

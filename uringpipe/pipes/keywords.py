@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
-from uringpipe.runtime.options import NAMES, Options
+from uringpipe.options import NAMES, Options
 
 Kind = TypeVar("Kind", bound=type)
 

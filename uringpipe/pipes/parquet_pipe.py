@@ -7,19 +7,19 @@ from typing import Any
 from torch.utils.data import functional_datapipe
 from typing_extensions import Unpack
 
-from uringpipe.formats.parquet.arrow import arrow
-from uringpipe.formats.parquet.columns import Selection
-from uringpipe.formats.parquet.decoder import Columns
-from uringpipe.formats.parquet.files import Catalog, row_groups
-from uringpipe.formats.parquet.rows import Part
-from uringpipe.formats.parquet.source import ParquetSource
 from uringpipe.pipes.keywords import Keywords, lists_options
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import order
 from uringpipe.plan.plans import Plan, interleaving, plan_row_groups
-from uringpipe.runtime.context import Context
-from uringpipe.runtime.native_source import ListedNames
-from uringpipe.runtime.rows import Source
+from uringpipe.sources.native import ListedNames
+from uringpipe.sources.parquet.arrow import arrow
+from uringpipe.sources.parquet.columns import Selection
+from uringpipe.sources.parquet.decoder import Columns
+from uringpipe.sources.parquet.files import Catalog, row_groups
+from uringpipe.sources.parquet.rows import Part
+from uringpipe.sources.parquet.source import ParquetSource
+from uringpipe.stages.context import Context
+from uringpipe.stages.rows import Source
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents

@@ -10,22 +10,22 @@ from typing import Any, ClassVar, TypeVar
 
 from torch.utils.data import Dataset, IterDataPipe
 
-from uringpipe.distributed import cores
-from uringpipe.distributed.epochs import Epochs
-from uringpipe.distributed.frameworks import Host
 from uringpipe.engine.pool import BufferPool
+from uringpipe.integrations.frameworks import Host
+from uringpipe.loader.epochs import Epochs
+from uringpipe.machine import cores
+from uringpipe.options import Options, changed
 from uringpipe.pipes.base import Local
+from uringpipe.pipes.cursor import Cursor
 from uringpipe.pipes.sharded import NEEDS_LIST, ShardedPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Subset
-from uringpipe.runtime.context import Context, Stats
-from uringpipe.runtime.cursor import Cursor
-from uringpipe.runtime.options import Options, changed
-from uringpipe.runtime.reading_pass import ReadingPass, Shaper
-from uringpipe.runtime.rows import Source
-from uringpipe.runtime.sharing import shares
+from uringpipe.stages import shares
+from uringpipe.stages.context import Context, Stats
+from uringpipe.stages.reading_pass import ReadingPass, Shaper
+from uringpipe.stages.rows import Source
 from uringpipe.storage.file_set import FileSet, Seen
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
@@ -43,10 +43,7 @@ class _Runtime:
 
 def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
     """Workers can't see each other's paths, so each notes that it had no record."""
-    with epochs.marks() as marks:
-        epoch, empty = marks.get("empty", (None, 0))
-        marks["empty"] = [request.epoch, empty + 1 if epoch == request.epoch else 1]
-        return bool(marks["empty"][1] % request.workers)
+    return epochs.tally("unparsed", request.epoch, request.workers) is None
 
 
 class ReadingPipe(ShardedPipe):
@@ -129,7 +126,7 @@ class ReadingPipe(ShardedPipe):
         same_order = position is not None and pipe._order_settings() == self._order_settings()
         pipe._cursor = Cursor(Epochs(epoch, position if same_order else None))
         with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
-            copied.update(marks)
+            vars(copied).update(copy.deepcopy(vars(marks)))
         return pipe
 
     # Subsets, which `SelectingPipe` supplies.
@@ -166,7 +163,7 @@ class ReadingPipe(ShardedPipe):
         assert self._files is not None
         # A state that a worker loaded decides the list for its parent's later workers too.
         with self._cursor.epochs.marks() as marks:
-            goes_back = marks.get("former_list")
+            goes_back = marks.former_list
         if goes_back and (former := self._files.under(self._rule().former)):
             self._use_files(former)
         if not self._HAS_SHARDS:  # too many to look at, so nothing that was known of them is kept
@@ -294,7 +291,7 @@ class ReadingPipe(ShardedPipe):
         )
         self._use_files(former)
         with self._cursor.epochs.marks() as marks:
-            marks["former_list"] = True
+            marks.former_list = True
 
     def _load(self, epoch: int, position: Any) -> None:
         self._loaded_for = self._identity(self._files) if self._files else None

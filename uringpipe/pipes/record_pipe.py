@@ -8,8 +8,8 @@ from typing_extensions import Unpack
 from uringpipe.engine.batch import Batch
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.runtime.native_source import Fill, Names
-from uringpipe.runtime.rows import Rows
+from uringpipe.sources.native import Fill, Names
+from uringpipe.stages.rows import Rows
 
 
 def _fill(rows: Rows, batch: Batch) -> None:

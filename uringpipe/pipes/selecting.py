@@ -9,15 +9,15 @@ from torch.utils.data import get_worker_info
 from uringpipe import arguments
 from uringpipe.arrays import Ints
 from uringpipe.pipes.base import Local
+from uringpipe.pipes.map_dataset import MapDataset
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.pipes.sharded import NEEDS_LIST
 from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer, Position
 from uringpipe.plan.subsets import Spans, Subset
-from uringpipe.runtime.context import Context
-from uringpipe.runtime.fetching import Fetcher, Reading
-from uringpipe.runtime.map_dataset import MapDataset
+from uringpipe.sources.fetching import Fetcher, Reading
+from uringpipe.stages.context import Context
 from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="SelectingPipe")

@@ -9,10 +9,12 @@ from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
-from uringpipe.distributed import frameworks, rounds
-from uringpipe.distributed.agreement import check_same_pipe
-from uringpipe.distributed.frameworks import Host
-from uringpipe.distributed.ranks import RankFinder
+from uringpipe.integrations import frameworks
+from uringpipe.integrations.frameworks import Host
+from uringpipe.loader import rounds
+from uringpipe.loader.agreement import check_same_pipe
+from uringpipe.loader.ranks import RankFinder
+from uringpipe.options import Options
 from uringpipe.pipes.base import Pipe
 from uringpipe.plan import state as states
 from uringpipe.plan.records import describe
@@ -25,7 +27,6 @@ from uringpipe.plan.shards import (
     loader_batches,
     rank_share,
 )
-from uringpipe.runtime.options import Options
 from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="ShardedPipe")
@@ -143,7 +144,7 @@ class ShardedPipe(Pipe):
                     stacklevel=2,
                 )
         with self._cursor.epochs.marks() as marks:
-            numbered = marks.get("numbered")
+            numbered = marks.numbered
         if self.options.shuffle and not self._cursor.epochs.in_worker and not numbered:
             warnings.warn(
                 "This pipe was made inside a worker, so it may have the same order in every "

@@ -14,20 +14,20 @@ from typing_extensions import Unpack
 from uringpipe.engine.schema import Schema
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import Feature
-from uringpipe.formats.tfds.columns import TfdsColumns
-from uringpipe.formats.tfds.folder import INFO, Folder, Split
-from uringpipe.formats.tfds.guess import guess_leaves
-from uringpipe.formats.tfds.leaves import FEATURES, Leaf, class_names, read_leaves
-from uringpipe.formats.tfds.outputs import choose_outputs
-from uringpipe.formats.tfds.slices import Slice, parse_slices
-from uringpipe.index.declared import Declared
 from uringpipe.pipes.infer import sample
-from uringpipe.pipes.key_check import KeyCheck
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.runtime.native_source import Fill, Names
-from uringpipe.runtime.reading_pass import Shaper
+from uringpipe.sources.native import Fill, Names
+from uringpipe.sources.tfds.columns import TfdsColumns
+from uringpipe.sources.tfds.folder import INFO, Folder, Split
+from uringpipe.sources.tfds.guess import guess_leaves
+from uringpipe.sources.tfds.leaves import FEATURES, Leaf, class_names, read_leaves
+from uringpipe.sources.tfds.outputs import choose_outputs
+from uringpipe.sources.tfds.slices import Slice, parse_slices
+from uringpipe.sources.tfrecord.index.declared import Declared
+from uringpipe.sources.tfrecord.key_check import KeyCheck
+from uringpipe.stages.reading_pass import Shaper
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.paths import PathList, not_found
 from uringpipe.storage.remote import FsspecStore

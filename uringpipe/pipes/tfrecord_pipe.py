@@ -8,29 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.distributed.cores import usable_cores
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
-from uringpipe.index.declared import Declared, Unscanned
-from uringpipe.index.idx import Given, match_files
-from uringpipe.index.index import Index
-from uringpipe.index.inflate_cache import InflateCache
-from uringpipe.index.inflating import entered
-from uringpipe.index.large_windows import bounded_extents
-from uringpipe.index.picking import extents_of
-from uringpipe.index.portable import spares_downloads
-from uringpipe.index.scan import Scanner
+from uringpipe.machine.cores import usable_cores
+from uringpipe.options import Options
 from uringpipe.pipes.selecting import SelectingPipe
 from uringpipe.plan import plans
 from uringpipe.plan.plans import Arrangement, Plan
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Spans
-from uringpipe.runtime.context import Context
-from uringpipe.runtime.fetching import Reading
-from uringpipe.runtime.native_source import (
+from uringpipe.sources.fetching import Reading
+from uringpipe.sources.native import (
     GROUP_RECORDS,
     Files,
     Fill,
@@ -39,8 +30,17 @@ from uringpipe.runtime.native_source import (
     NativeSource,
     engine_settings,
 )
-from uringpipe.runtime.options import Options
-from uringpipe.runtime.rows import Source
+from uringpipe.sources.tfrecord.index.declared import Declared, Unscanned
+from uringpipe.sources.tfrecord.index.idx import Given, match_files
+from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache
+from uringpipe.sources.tfrecord.index.inflating import entered
+from uringpipe.sources.tfrecord.index.large_windows import bounded_extents
+from uringpipe.sources.tfrecord.index.picking import extents_of
+from uringpipe.sources.tfrecord.index.portable import spares_downloads
+from uringpipe.sources.tfrecord.index.scan import Scanner
+from uringpipe.stages.context import Context
+from uringpipe.stages.rows import Source
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from uringpipe.columns import nested
+from uringpipe.columns.nested import Name
 from uringpipe.vision import records, torchvision
 from uringpipe.vision.labels import BoxLabels
 from uringpipe.vision.opencv import opencv
 from uringpipe.vision.pictures import Picture, as_array, like
-from uringpipe.vision.records import Key
 from uringpipe.vision.torchvision_sample import transform_sample
 
 
-def _keys(names: Key | Sequence[Key] | None) -> tuple[Key, ...]:
+def _keys(names: Name | Sequence[Name] | None) -> tuple[Name, ...]:
     return () if names is None else (names,) if isinstance(names, str | int) else tuple(names)
 
 
@@ -42,11 +43,11 @@ class Augment:
         self,
         compose: Any,
         *,
-        image: Key = "image",
-        mask: Key | None = None,
-        masks: Key | None = None,
-        boxes: Key | Sequence[Key] | None = None,
-        labels: Key | Sequence[Key] = (),
+        image: Name = "image",
+        mask: Name | None = None,
+        masks: Name | None = None,
+        boxes: Name | Sequence[Name] | None = None,
+        labels: Name | Sequence[Name] = (),
     ) -> None:
         by_torchvision = torchvision.is_torchvision(compose)
         if by_torchvision:
@@ -88,19 +89,19 @@ class Augment:
         return self._copies.compose
 
     def _corners(self, record: Any) -> NDArray[np.float32]:
-        parts = [as_array(records.get(record, key)) for key in self._boxes]
+        parts = [as_array(nested.get(record, key)) for key in self._boxes]
         corners = (
             np.stack([p.ravel() for p in parts], 1) if len(parts) == 4 else parts[0].reshape(-1, 4)
         )
         for key in (*self._labels, *_keys(self._masks)):
-            if (count := len(records.get(record, key))) != len(corners):
+            if (count := len(nested.get(record, key))) != len(corners):
                 raise ValueError(f"field {key!r} has {count} entries for {len(corners)} boxes")
         return corners.astype(np.float32)
 
-    def _moved_boxes(self, record: Any, moved: Any) -> dict[Key, Any]:
+    def _moved_boxes(self, record: Any, moved: Any) -> dict[Name, Any]:
         boxes = np.asarray(moved, np.float32).reshape(-1, 4)
         parts = boxes.T if len(self._boxes) == 4 else [boxes]
-        return {k: like(records.get(record, k), p) for k, p in zip(self._boxes, parts, strict=True)}
+        return {k: like(nested.get(record, k), p) for k, p in zip(self._boxes, parts, strict=True)}
 
     def _gathered_masks(self, original: Any, masks: list[Any], image: Any) -> Any:
         if isinstance(original, list | tuple):
@@ -118,14 +119,14 @@ class Augment:
         rng: np.random.Generator,
         pictures: dict[str, Picture],
         masks: list[Picture],
-    ) -> dict[Key, Any]:
+    ) -> dict[Name, Any]:
         inputs = {name: picture.pixels for name, picture in pictures.items()}
         if masks:
             inputs["masks"] = np.stack([mask.pixels for mask in masks])
         compose = self._seeded_compose(rng)
         if self._boxes:
             inputs["bboxes"] = corners = self._corners(record)
-            fields = {key: records.get(record, key) for key in self._labels}
+            fields = {key: nested.get(record, key) for key in self._labels}
             labels = BoxLabels(fields, self._label_fields, len(corners), bool(masks))
             inputs.update(labels.declare_to(compose))
 
@@ -140,7 +141,7 @@ class Augment:
             changes[self._mask] = pictures["mask"].restore(result["mask"])
         if self._masks is not None:
             moved = [masks[i].restore(result["masks"][i]) for i in kept]
-            original = records.get(record, self._masks)
+            original = nested.get(record, self._masks)
             changes[self._masks] = self._gathered_masks(original, moved, result["image"])
         return changes
 
@@ -150,7 +151,7 @@ class Augment:
         rng: np.random.Generator,
         pictures: dict[str, Picture],
         masks: list[Picture],
-    ) -> dict[Key, Any]:
+    ) -> dict[Name, Any]:
         corners = self._corners(record) if self._boxes else None
         image, mask = pictures["image"], pictures.get("mask")
         result = transform_sample(self._compose, rng, image, mask, masks, corners)
@@ -161,7 +162,7 @@ class Augment:
             )
         changes = self._moved_boxes(record, as_array(result.boxes)) if self._boxes else {}
         for key in self._labels:
-            changes[key] = _kept_rows(records.get(record, key), result.kept or [])
+            changes[key] = _kept_rows(nested.get(record, key), result.kept or [])
         changes[self._image] = image.restore_planes(result.image)
         if mask and self._mask is not None:
             changes[self._mask] = mask.restore_planes(result.mask)
@@ -170,16 +171,16 @@ class Augment:
                 result.kept or (), () if result.masks is None else result.masks, strict=False
             )
             moved = [masks[row].restore_planes(planes) for row, planes in pairs]
-            original = records.get(record, self._masks)
+            original = nested.get(record, self._masks)
             changes[self._masks] = self._gathered_masks(original, moved, result.image)
         return changes
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
-        pictures = {"image": Picture(records.get(record, self._image), "rgb")}
+        pictures = {"image": Picture(nested.get(record, self._image), "rgb")}
         if self._mask is not None:
-            pictures["mask"] = Picture(records.get(record, self._mask), "unchanged")
-        stored_masks = () if self._masks is None else records.get(record, self._masks)
+            pictures["mask"] = Picture(nested.get(record, self._mask), "unchanged")
+        stored_masks = () if self._masks is None else nested.get(record, self._masks)
         masks = [Picture(mask, "unchanged") for mask in stored_masks]
         by_torchvision = torchvision.is_torchvision(self._compose)
         run = self._by_torchvision if by_torchvision else self._by_albumentations
-        return records.updated(record, run(record, records.generator(rng), pictures, masks))
+        return nested.updated(record, run(record, records.generator(rng), pictures, masks))

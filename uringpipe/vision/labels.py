@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from uringpipe.columns.nested import Name
 from uringpipe.errors import import_extra
-from uringpipe.vision.records import Key
 
 _NO_LABEL = -1
 _ROWS = "uringpipe_rows"
@@ -37,7 +37,7 @@ class _Codes(dict[Any, int]):
 class _Column:
     """One field of labels, as numbers and back."""
 
-    def __init__(self, key: Key, values: Any) -> None:
+    def __init__(self, key: Name, values: Any) -> None:
         self._key, self._values = key, values
         is_array = isinstance(values, torch.Tensor | np.ndarray)
         is_flat = is_array and tuple(values.shape[1:]) in ((), (1,))
@@ -94,7 +94,7 @@ class _Column:
         return items
 
 
-def _assign(keys: Sequence[Key], label_fields: Sequence[str]) -> dict[str, Key | None]:
+def _assign(keys: Sequence[Name], label_fields: Sequence[str]) -> dict[str, Name | None]:
     """The key for each column. A label field takes the key of its name, or else the next one."""
     spare = (key for key in keys if key not in label_fields)
     columns = {name: name if name in keys else next(spare, None) for name in label_fields}
@@ -110,7 +110,7 @@ class BoxLabels:
     """
 
     def __init__(
-        self, fields: Mapping[Key, Any], label_fields: Sequence[str], boxes: int, has_masks: bool
+        self, fields: Mapping[Name, Any], label_fields: Sequence[str], boxes: int, has_masks: bool
     ) -> None:
         self._keys, self._boxes = _assign(list(fields), label_fields), boxes
         self._columns = {
@@ -144,7 +144,7 @@ class BoxLabels:
     def kept_rows(self, result: Any) -> list[int]:
         return [round(row) for row in np.ravel(result[_ROWS]).tolist()]
 
-    def restore(self, result: Any) -> dict[Key, Any]:
+    def restore(self, result: Any) -> dict[Name, Any]:
         """Each field's labels for the boxes that are left."""
         rows = self.kept_rows(result) if self._has_rows else None
         return {

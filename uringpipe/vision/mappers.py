@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uringpipe.columns import nested
 from uringpipe.engine.jpeg import DRAWS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
@@ -48,7 +49,7 @@ def decode_image(data: Any, *, mode: str = "rgb", layout: str = "chw") -> torch.
 class Decode:
     """A mapper that decodes `field`, a dict's key or a tuple's index, as the spec `image` says."""
 
-    def __init__(self, image: ImageFeature = _AS_STORED, *, field: records.Key = "image") -> None:
+    def __init__(self, image: ImageFeature = _AS_STORED, *, field: nested.Name = "image") -> None:
         if not isinstance(image, ImageFeature):
             raise TypeError(
                 f"image must be an ImageFeature, not {image!r}; name a field with field="
@@ -61,7 +62,7 @@ class Decode:
         random = image.flip or image.crop in ("random", "random_resized")
         draws = records.generator(rng).random(DRAWS).tolist() if random else ()
         try:
-            pixels = render(_encoded(records.get(record, self._field)), image, draws)
+            pixels = render(_encoded(nested.get(record, self._field)), image, draws)
         except ParseError as error:
             raise ParseError(f"field {self._field!r}: {error}") from None
-        return records.updated(record, {self._field: torch.from_numpy(pixels)})
+        return nested.updated(record, {self._field: torch.from_numpy(pixels)})

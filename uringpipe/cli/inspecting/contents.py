@@ -8,7 +8,7 @@ from itertools import product, takewhile
 
 import torch
 
-from uringpipe.engine.unpacking.tensors import Header, read_header
+from uringpipe.engine.stored_tensors import Header, read_header
 from uringpipe.features import MOST_VALUES, RawFeature, TensorFeature
 
 # For each key: its one number, or the length of its one bytes value, in each sampled record.

@@ -6,7 +6,7 @@ from typing import Any
 
 from uringpipe.cli.inspecting.contents import tensor_header
 from uringpipe.cli.output import Outcome, counted, table
-from uringpipe.engine.recognising import sniff
+from uringpipe.engine import sniff
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
 from uringpipe.errors import printable
 from uringpipe.pipes.record_pipe import RecordPipe

@@ -7,11 +7,11 @@ import torch
 
 from uringpipe.cli.output import Outcome, counted, table
 from uringpipe.errors import ParseError, printable
-from uringpipe.formats.tfds.folder import Folder, Split
-from uringpipe.formats.tfds.leaves import Leaf, class_names
-from uringpipe.formats.tfds.outputs import decodable, obstacle_of
-from uringpipe.formats.tfds.slices import parse_slices
 from uringpipe.pipes.tfds_pipe import leaves_of, with_counts
+from uringpipe.sources.tfds.folder import Folder, Split
+from uringpipe.sources.tfds.leaves import Leaf, class_names
+from uringpipe.sources.tfds.outputs import decodable, obstacle_of
+from uringpipe.sources.tfds.slices import parse_slices
 from uringpipe.storage.remote import FsspecStore
 
 _SHOWN_CLASSES = 3

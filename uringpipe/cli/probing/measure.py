@@ -15,7 +15,7 @@ from tqdm import tqdm
 from uringpipe.columns import nbytes
 from uringpipe.engine import jpeg
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.runtime.context import Stats
+from uringpipe.stages.context import Stats
 
 
 @dataclass(frozen=True)

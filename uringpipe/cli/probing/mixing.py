@@ -9,8 +9,8 @@ import numpy as np
 
 from uringpipe.engine.batch import Batch
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.runtime.native_source import Fill, Names, origin_of
-from uringpipe.runtime.rows import Rows
+from uringpipe.sources.native import Fill, Names, origin_of
+from uringpipe.stages.rows import Rows
 
 _PARTS = 1000
 _GOOD_SHARE = 0.8

@@ -12,9 +12,9 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 
 from uringpipe import arguments
 from uringpipe.features import Feature
+from uringpipe.loader.delivery import Delivery
+from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
-from uringpipe.runtime.handover.delivery import Delivery
-from uringpipe.runtime.pass_iterator import PassIterator
 
 
 class Reader(IterDataPipe[dict[str, Any]]):

@@ -1,0 +1,33 @@
+"""Columns, which hold one field of a batch, and all that is done to them.
+
+A column is a tensor, a `BytesColumn`, a `Ragged` or a list. A batch is a column, or dicts and
+tuples of them. `nested` walks those, and `collation` makes them from records.
+"""
+
+from uringpipe.columns.operations import (
+    Flat,
+    copied,
+    empty_like,
+    nbytes,
+    nest,
+    select,
+)
+from uringpipe.columns.splitting import cut_up, split
+from uringpipe.columns.types import BytesColumn, Ragged, as_array, bytes_over, map_tensors, take
+
+__all__ = [
+    "BytesColumn",
+    "Flat",
+    "Ragged",
+    "as_array",
+    "bytes_over",
+    "copied",
+    "cut_up",
+    "empty_like",
+    "map_tensors",
+    "nbytes",
+    "nest",
+    "select",
+    "split",
+    "take",
+]

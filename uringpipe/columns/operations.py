@@ -1,0 +1,96 @@
+"""What is done to a column of any kind, and to a batch of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from uringpipe.arrays import Ints
+from uringpipe.columns import nested
+from uringpipe.columns.types import BytesColumn, Ragged, as_array, map_tensors, take
+
+T = TypeVar("T")
+
+_BATCHES = (dict, tuple)  # in a batch, a list is a column
+
+
+def select(batch: Any, rows: Ints) -> Any:
+    """These rows of each column."""
+    return nested.map_leaves(lambda _, column: take(column, rows), batch, _BATCHES)
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone() if (array := as_array(tensor)) is None else torch.from_numpy(array.copy())
+
+
+def copied(value: Any) -> Any:
+    """With memory of its own, so it keeps nothing else alive, and may be changed in place."""
+    return value.copy() if isinstance(value, np.ndarray) else map_tensors(value, _copy)
+
+
+def nbytes(value: Any) -> int:
+    """The size of the data in a batch or a record."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return int(value.nbytes)
+    if isinstance(value, BytesColumn):
+        return int((value._ends - value._starts).sum())
+    if isinstance(value, Ragged):
+        return nbytes(value.values) + nbytes(value.offsets)
+    if isinstance(value, bytes | str):
+        return len(value)
+    if isinstance(value, nested.CONTAINERS):
+        return sum(map(nbytes, value.values() if isinstance(value, Mapping) else value))
+    return 0
+
+
+def _emptied(name: Any, column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return Ragged(empty_like(column.values), torch.zeros(1, dtype=torch.int64, device="cpu"))
+    if isinstance(column, torch.Tensor):
+        return column.new_empty((0, *column.shape[1:]))
+    return BytesColumn() if isinstance(column, BytesColumn) else []
+
+
+def empty_like(batch: Any) -> Any:
+    """Columns of the same kinds with no rows, which keep no memory alive."""
+    return nested.map_leaves(_emptied, batch, _BATCHES)
+
+
+def nest(values: list[Any], shape: Sequence[int]) -> Any:
+    """Arrange a flat list as nested lists. One size may be -1."""
+    if not shape:
+        return values[0]
+    known = abs(math.prod(shape))
+    first, *rest = (len(values) // known if size == -1 else size for size in shape)
+    width = math.prod(rest)
+    return [nest(values[i * width : (i + 1) * width], rest) for i in range(first)]
+
+
+@dataclass(frozen=True)
+class Flat:
+    """The innermost values of a column, which may be a Ragged of any depth or none."""
+
+    values: Any
+    rows: Ints  # the column's row for each value
+    levels: tuple[torch.Tensor, ...]  # the offsets of each Ragged, outermost first
+
+    @classmethod
+    def of(cls, column: Any) -> "Flat":
+        levels, rows = [], np.arange(len(column))
+        while isinstance(column, Ragged):
+            levels.append(column.offsets)
+            rows, column = np.repeat(rows, np.diff(column.offsets.numpy())), column.values
+        return cls(column, rows, tuple(levels))
+
+    def column(self, values: Any) -> Any:
+        """The column again, with other values."""
+        for offsets in reversed(self.levels):
+            values = Ragged(values, offsets)
+        return values
+
+    def by_row(self, by_value: Mapping[int, T]) -> dict[int, T]:
+        """For each row, what the first of its values has."""
+        return {int(self.rows[i]): by_value[i] for i in sorted(by_value, reverse=True)}

@@ -1,0 +1,62 @@
+"""Takes a batch apart, into smaller batches or into records."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+import torch
+
+from uringpipe.columns.types import Ragged
+
+
+def cut_up(batch: Any, edges: list[int]) -> list[Any]:
+    """The rows between neighbouring edges, for a column or a dict of them, without copying.
+
+    Each part's tensors have storages of their own size, as pickling one takes its whole storage.
+    """
+    if isinstance(batch, dict):
+        parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
+        return [dict(zip(batch, part, strict=True)) for part in parts] or [{} for _ in edges[1:]]
+    if isinstance(batch, torch.Tensor):
+        array = batch.numpy()
+        return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
+    if isinstance(batch, Ragged):
+        offsets = batch.offsets.numpy()
+        values = cut_up(batch.values, offsets[edges].tolist())
+        return [
+            Ragged(part, torch.from_numpy(offsets[start : stop + 1] - offsets[start]))
+            for part, (start, stop) in zip(values, pairwise(edges), strict=True)
+        ]
+    return [batch[start:stop] for start, stop in pairwise(edges)]
+
+
+def _copies(tensor: torch.Tensor, parts: Iterable[slice] | None) -> Iterator[torch.Tensor]:
+    """Each of these parts, or each row, with no Python code run for it."""
+    try:
+        array = tensor.numpy()
+    except TypeError:  # NumPy lacks bfloat16
+        return map(torch.clone, tensor if parts is None else map(tensor.__getitem__, parts))
+    return map(
+        torch.from_numpy, map(np.array, array if parts is None else map(array.__getitem__, parts))
+    )
+
+
+def split(batch: Any) -> Iterator[Any]:
+    """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind.
+
+    They are made as they are taken, which lets one reuse the cache lines of the last.
+    """
+    if isinstance(batch, dict):
+        return map(dict, map(zip, repeat(list(batch)), split(tuple(batch.values()))))
+    if isinstance(batch, tuple):
+        return zip(*map(split, batch), strict=True)
+    if isinstance(batch, torch.Tensor):
+        return _copies(batch, None)
+    if isinstance(batch, Ragged):
+        parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
+        if isinstance(batch.values, torch.Tensor):
+            return _copies(batch.values, parts)
+        return map(list(split(batch.values)).__getitem__, parts)
+    items: Iterator[Any] = iter(batch)
+    return items

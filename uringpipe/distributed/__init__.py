@@ -1,1 +1,0 @@
-"""Ranks, DataLoader workers and other frameworks: who else takes part in an epoch. Private."""

@@ -1,1 +1,0 @@
-"""Tells from some bytes what they are, or what has been done to them."""

@@ -1,1 +1,0 @@
-"""The Python half of the engine's remote back end. Private."""

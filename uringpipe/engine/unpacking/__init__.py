@@ -1,1 +1,0 @@
-"""Tensors that the native code unpacks from bytes values."""

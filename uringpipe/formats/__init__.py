@@ -1,1 +1,0 @@
-"""How each format's records become columns. Private."""

@@ -1,0 +1,188 @@
+"""Hands items to a DataLoader in the form that costs least, where no other code can see them.
+
+When a loader takes its items straight from a pipe and collates them in torch's default way, nobody
+sees a single record. The pipe then yields a `Row` for each, and torch's registry of collate
+functions leads it back here, where the batch is cut from columns that the engine has already built.
+In a worker, a batch that nobody else sees becomes a `Parcel`. Everyone else gets ordinary values.
+"""
+
+import sys
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, repeat
+from operator import itemgetter
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset, default_collate, default_convert, get_worker_info
+from torch.utils.data._utils.collate import (
+    collate,
+    collate_str_fn,
+    collate_tensor_fn,
+    default_collate_fn_map,
+)
+
+from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.columns.splitting import split
+from uringpipe.loader import parcel, rounds
+from uringpipe.loader.heap import all_values
+from uringpipe.loader.pass_iterator import PassIterator
+
+# What torch wraps around a datapipe's iterator, and the attribute that holds the one inside.
+_WRAPPERS = {"IteratorDecorator": "iterator", "_IterDataPipeSerializationWrapper": "_datapipe_iter"}
+
+_FETCHERS = ("_IterableDatasetFetcher", "_MapDatasetFetcher")
+
+_Span = tuple[Any, int, int]  # a column, and a range of its rows
+
+
+class Row(tuple[Any, int]):
+    """Some columns, and the number of one of their rows. A list of records is a column too."""
+
+    __slots__ = ()
+
+
+def rows_of(columns: Any, count: int) -> Iterator[Row]:
+    return map(Row, zip(repeat(columns), range(count)))
+
+
+def _sends_to_parent(fetcher: Any) -> bool:
+    """A data set in a worker may run a loader of its own, whose batches stay in that worker."""
+    worker = get_worker_info()
+    return bool(worker and fetcher and fetcher.dataset is worker.dataset and parcel.can_send())
+
+
+def _joined(tensors: list[torch.Tensor], uncopied: bool) -> torch.Tensor:
+    return tensors[0] if len(tensors) == 1 and uncopied else torch.cat(tensors)
+
+
+def _stack(tensors: list[torch.Tensor], *, collate_fn_map: Any) -> Any:
+    """As torch's own, which in a worker would put the result into /dev/shm."""
+    if tensors[0].is_nested or tensors[0].layout != torch.strided:
+        return collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)
+    return torch.stack(tensors)
+
+
+def _slices(spans: list[_Span]) -> list[Any]:
+    return [
+        column if stop - start == len(column) else column[start:stop]
+        for column, start, stop in spans
+    ]
+
+
+def _collate_column(spans: list[_Span], kind: type, sends: bool) -> Any:
+    """What torch gives for these rows as records: a `kind` of them where it can't stack."""
+    first = spans[0][0]
+    if isinstance(first, dict):
+        return {
+            key: _collate_column([(c[key], a, b) for c, a, b in spans], list, sends)
+            for key in first
+        }
+    if isinstance(first, tuple):
+        fields = range(len(first))
+        return [_collate_column([(c[i], a, b) for c, a, b in spans], tuple, sends) for i in fields]
+    parts = _slices(spans)
+    # A part of a column is copied, as it would keep the rest alive. A parcel is a copy itself.
+    uncopied = sends or parts[0] is first
+    if isinstance(first, torch.Tensor):
+        return _joined(parts, uncopied)
+    if isinstance(first, BytesColumn):
+        return parcel.Listed(parts, kind) if sends else all_values(parts, kind)
+    if isinstance(first, Ragged) and isinstance(first.values, torch.Tensor):
+        lengths = np.concatenate([np.diff(part.offsets.numpy()) for part in parts])
+        if (lengths == lengths[0]).all():
+            values = _joined([part.values for part in parts], uncopied)
+            return values.view(len(lengths), lengths[0], *values.shape[1:])
+    functions = (
+        {**default_collate_fn_map, torch.Tensor: _stack} if sends else default_collate_fn_map
+    )
+    return collate(kind(chain(*map(split, parts))), collate_fn_map=functions)
+
+
+def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
+    spans, at = [], 0
+    # A pipe gives the rows of its columns in order, so a span ends where the columns change.
+    for _, neighbours in groupby(map(id, map(itemgetter(0), rows))):
+        (columns, start), count = rows[at], len(list(neighbours))
+        spans.append((columns, start, start + count))
+        at += count
+    sends = _sends_to_parent(rounds.fetcher_above(sys._getframe(), _FETCHERS))
+    batch = _collate_column(spans, list, sends)
+    return parcel.Parcel(batch) if sends else batch
+
+
+default_collate_fn_map[Row] = _collate_rows
+# A record's sequence of sequences is listed, as strings are.
+default_collate_fn_map[Ragged] = collate_str_fn
+
+
+def _has_usual_collation() -> bool:
+    """Users may register their own functions for the types that records are made of."""
+    functions = default_collate_fn_map
+    return (
+        functions.get(torch.Tensor) is collate_tensor_fn
+        and functions.get(bytes) is collate_str_fn
+        and not any(issubclass(dict, kinds) or issubclass(tuple, kinds) for kinds in functions)
+    )
+
+
+def _takes_straight_from(fetcher: Any, generator_frame: FrameType) -> bool:
+    iterator = getattr(fetcher, "dataset_iter", None)
+    while type(iterator).__name__ in _WRAPPERS:
+        iterator = getattr(iterator, _WRAPPERS[type(iterator).__name__])
+    return type(iterator) is PassIterator and iterator.runs(generator_frame)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    collates: bool = False  # a loader collates the items, unseen
+    sends: bool = False  # a worker sends each item on, unseen
+    may_send: bool = False  # a worker may send parts of an item on, after other code has had it
+
+    @classmethod
+    def find(cls, generator_frame: FrameType) -> "Delivery":
+        """For the generator of a `PassIterator`, as it makes its first item."""
+        fetcher = rounds.fetcher_above(generator_frame)
+        unseen = _takes_straight_from(fetcher, generator_frame)
+        if fetcher and fetcher.auto_collation:
+            usual = unseen and fetcher.collate_fn is default_collate and _has_usual_collation()
+            return cls(collates=usual)
+        sends = unseen and fetcher.collate_fn is default_convert and _sends_to_parent(fetcher)
+        return cls(sends=sends, may_send=not sends and parcel.can_send())
+
+    @classmethod
+    def find_for_map(cls, caller: FrameType | None) -> "Delivery":
+        """For the `__getitems__` of a map-style data set, which was called from this frame."""
+        while caller and caller.f_code is Subset.__getitems__.__code__:
+            caller = caller.f_back
+        fetcher: Any = caller and caller.f_code.co_name == "fetch" and caller.f_locals.get("self")
+        unseen = type(fetcher).__name__ in _FETCHERS and fetcher.collate_fn is default_collate
+        return cls(collates=unseen and _has_usual_collation())
+
+    def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        if self.collates:
+            return _as_rows(items)
+        if self.sends:
+            return _each(_as_parcel, items)
+        return _each(parcel.mark_for_sending, items) if self.may_send else items
+
+
+def _as_rows(items: Generator[Any, None, None]) -> Generator[Row, None, None]:
+    try:
+        for item in items:
+            yield item if type(item) is Row else Row(([item], 0))
+    finally:
+        items.close()
+
+
+def _as_parcel(item: Any) -> parcel.Parcel:
+    return parcel.Parcel(default_convert(item))  # type: ignore[no-untyped-call]
+
+
+def _each(change: Any, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    try:
+        yield from map(change, items)
+    finally:
+        items.close()

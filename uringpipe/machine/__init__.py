@@ -1,0 +1,1 @@
+"""How many cores and how much memory this process may use."""

@@ -1,0 +1,55 @@
+"""How many cores this process may use."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from uringpipe.machine.cgroups import limiting_files
+
+_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+
+
+def _quotas() -> list[float]:
+    """The CPU limits of this process's cgroups and their parents, in cores."""
+    quotas = []
+    for files in limiting_files("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
+        with suppress(OSError, ValueError):
+            quota, period = " ".join(file.read_text() for file in files).split()
+            quotas.append(int(quota) / int(period))
+    return [quota for quota in quotas if quota > 0]
+
+
+def _quota() -> float:
+    with suppress(OSError, ValueError):
+        return min(_quotas(), default=math.inf)
+    return math.inf
+
+
+def usable_cores() -> int:
+    return math.ceil(min(len(os.sched_getaffinity(0)), _quota()))
+
+
+def _is_confined_with_launcher(cores: set[int]) -> bool:
+    """Whether these cores are a container's, which all the ranks in it share."""
+    with suppress(OSError, ValueError):
+        for name in ("cpuset.cpus.effective", "cpuset/cpuset.effective_cpus"):
+            if (path := Path("/sys/fs/cgroup", name)).exists():
+                spans = [[*map(int, span.split("-"))] for span in path.read_text().split(",")]
+                return cores == {core for span in spans for core in range(span[0], span[-1] + 1)}
+    return False
+
+
+def cores_for_rank(world_size: int) -> int:
+    """This rank's part of the machine. Cores that a launcher bound it to are its own already."""
+    cores, ranks = os.sched_getaffinity(0), ranks_here(world_size)
+    shared = len(cores) if _is_confined_with_launcher(cores) else os.cpu_count() or len(cores)
+    return max(1, min(len(cores), math.ceil(min(shared, _quota())) // ranks))
+
+
+def ranks_here(world_size: int) -> int:
+    """The ranks on this machine, as its launcher tells; without one, as many as can be."""
+    for name in _RANK_COUNTS:
+        if os.environ.get(name, "").isdecimal():
+            return max(1, int(os.environ[name]))
+    return min(world_size, 8)

@@ -1,1 +1,0 @@
-"""Gets batches through a DataLoader: its collation, and the way from a worker. Private."""

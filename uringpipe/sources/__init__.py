@@ -1,0 +1,1 @@
+"""What a pipe reads from. A source lists its files, counts, plans and reads."""

@@ -1,0 +1,88 @@
+"""Reads a few chosen records at once, for a caller that waits for all of them."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from uringpipe.arrays import Ints
+from uringpipe.columns import BytesColumn, nbytes
+from uringpipe.columns.splitting import split
+from uringpipe.engine.extents import Piece
+from uringpipe.engine.settings import Settings
+from uringpipe.loader.heap import keep_on_the_heap
+from uringpipe.plan.plans import Plan
+from uringpipe.sources.native import Files, Fill, NativeSource
+from uringpipe.stages.context import Context
+from uringpipe.stages.reading_pass import ReadingPass, Shaper
+from uringpipe.stages.rows import Rows
+
+# Nothing can be read ahead between two calls. So records cross from the engine in small groups,
+# and Python works on the first ones while the rest are being read.
+_GROUP_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a kind of pipe reads records by their numbers in the whole data set."""
+
+    locate: Callable[[Ints], Piece]
+    settings: Settings
+    files: Files
+    fill: Fill
+
+
+def _with_bytes(columns: Any) -> Any:
+    if type(columns) is dict:
+        return {name: _with_bytes(column) for name, column in columns.items()}
+    if type(columns) is tuple:
+        return tuple(map(_with_bytes, columns))
+    return columns.tolist() if isinstance(columns, BytesColumn) else columns
+
+
+class _CopyingSource(NativeSource):
+    """Makes each group's `bytes` as it arrives, which collation would do only after the last."""
+
+    def next(self) -> Rows | None:
+        if (rows := super().next()) and rows.count and self.limit:
+            keep_on_the_heap(nbytes(rows.columns) * self.limit // rows.count)
+            rows.columns = _with_bytes(rows.columns)
+        return rows
+
+
+class Fetcher:
+    """Each call has an engine of its own, so between calls there is no thread and no open file."""
+
+    def __init__(self, reading: Reading, shaper: Shaper, context: Context) -> None:
+        self._reading, self._shaper, self._context = reading, shaper, context
+        # A worker sends the bytes of a collated batch on from where they were read.
+        self._sends = get_worker_info() is not None
+
+    def _settings(self, count: int) -> Settings:
+        settings = self._reading.settings
+        return replace(
+            settings,
+            threads=min(settings.threads, count),
+            batch_records=count,
+            batch_bytes=min(settings.batch_bytes, _GROUP_BYTES),
+        )
+
+    def fetch(self, numbers: Ints, collated: bool) -> Generator[Any, None, None]:
+        """These records. `collated` says that only a loader's default collation will see them."""
+        reading, count, files = self._reading, len(numbers), self._reading.files
+        threads = min(self._context.threads, count)
+        context = replace(self._context, collated_size=count * collated, threads=threads)
+        if context.threaded:
+            draws = torch.randint(2**63 - 1, (count,), device="cpu")
+            files = replace(files, keys=draws.numpy().view(np.uint64))
+        copies = self._shaper.as_records is split and not (
+            context.threaded or (collated and self._sends)
+        )
+        plan = Plan(iter([reading.locate(numbers)]), limit=count)
+        source = (_CopyingSource if copies else NativeSource)(
+            plan, self._settings(count), files, context, reading.fill
+        )
+        return ReadingPass(source, self._shaper, context).items()

@@ -1,0 +1,192 @@
+"""Finds the chosen columns in a Parquet file: stored ones, fields of them, and partition keys."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from uringpipe.errors import ParseError, printable
+from uringpipe.sources.parquet.arrow import arrow, is_any_list, unwrapped, with_values
+from uringpipe.sources.parquet.nulls import FieldPath, Filler, Fills, checked_fill
+from uringpipe.storage.paths import is_url
+
+_HIVE_NULL = b"__HIVE_DEFAULT_PARTITION__"
+
+
+def _folders(path: str) -> Iterator[str]:
+    if not is_url(path):
+        yield from os.path.abspath(path).split("/")[:-1]
+        return
+    # In a chain of URLs, the last one is the outermost.
+    for url in reversed(path.split("::")):
+        if url.startswith(("http://", "https://")):
+            yield from map(unquote, urlsplit(url).path.split("/")[:-1])
+        else:
+            yield from url.split("/")[:-1]
+
+
+def _partitions(path: str) -> dict[str, bytes | None]:
+    """The values in the names of the folders above a file, such as `lang=fr`. The nearest wins."""
+    pairs = (folder.split("=", 1) for folder in _folders(path) if "=" in folder)
+    found = {unquote(key): unquote_to_bytes(os.fsencode(value)) for key, value in pairs}
+    return {key: None if value == _HIVE_NULL else value for key, value in found.items()}
+
+
+def _find(kind: Any, name: str) -> FieldPath | None:
+    """The way to a field. A stored name that holds dots wins over reading them as steps."""
+    kind, types = unwrapped(kind), arrow().types
+    if is_any_list(kind):
+        return _find(kind.value_type, name)
+    if types.is_null(kind):
+        return tuple(name.split("."))  # other files may have a struct here
+    fields = list(kind) if types.is_struct(kind) else []
+    for item in sorted(fields, key=lambda item: -len(item.name)):
+        if item.name == name:
+            return (name,)
+        head = f"{item.name}."
+        if name.startswith(head) and (rest := _find(item.type, name.removeprefix(head))):
+            return (item.name, *rest)
+    return None
+
+
+def _leaves(kind: Any, steps: FieldPath | None) -> Iterator[bool]:
+    """For each Parquet column that stores this type, whether the field at `steps` needs it."""
+    if isinstance(kind, arrow().BaseExtensionType):  # Arrow can't read a part of one
+        yield from _leaves(kind.storage_type, None if steps is None else ())
+    elif not kind.num_fields:
+        yield steps is not None
+    elif steps and arrow().types.is_struct(kind):
+        for item in kind:
+            yield from _leaves(item.type, steps[1:] if item.name == steps[0] else None)
+    else:
+        for i in range(kind.num_fields):
+            yield from _leaves(kind.field(i).type, steps)
+
+
+def _field(array: Any, steps: FieldPath) -> Any:
+    """A field of an array of structs, inside the lists that those are in."""
+    if not steps or arrow().types.is_null(array.type):
+        return array
+    if isinstance(array.type, arrow().BaseExtensionType):
+        return _field(array.storage, steps)
+    if is_any_list(array.type):
+        return with_values(array, _field(array.values, steps))
+    return _field(array.flatten()[array.type.get_field_index(steps[0])], steps[1:])
+
+
+@dataclass(frozen=True)
+class Column:
+    path: FieldPath
+    filler: Filler
+    partition: Any = None  # the scalar that a partition key has in this file
+
+    def array(self, stored: Any, rows: int) -> Any:
+        if self.partition is not None:
+            return self.filler.apply(arrow().repeat(self.partition, rows))
+        array, kind = _field(stored.column(self.path[0]), self.path[1:]), self.filler.kind
+        if arrow().types.is_null(array.type):
+            array = arrow().nulls(rows, kind)
+        return self.filler.apply(array if array.type == kind else array.cast(kind))
+
+
+@dataclass(frozen=True)
+class FileColumns:
+    """The chosen columns, as one file has them."""
+
+    columns: dict[str, Column]
+    leaves: list[int]  # the numbers of the Parquet columns to decode
+
+    @property
+    def kinds(self) -> dict[str, Any]:
+        return {name: column.filler.kind for name, column in self.columns.items()}
+
+    @property
+    def guessed(self) -> set[str]:
+        """The columns whose types come from a fill value."""
+        return {name for name, column in self.columns.items() if column.filler.guessed}
+
+    @property
+    def added_row_bytes(self) -> int:
+        """What fill values and partition keys may add to a row."""
+        keys = [c.partition for c in self.columns.values() if c.partition is not None]
+        fills = sum(column.filler.value_bytes for column in self.columns.values())
+        return fills + sum(8 + len(key.as_py() or b"") for key in keys)
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The options `columns` and `fill`."""
+
+    names: tuple[str, ...] | None
+    fill: dict[str, Any]
+
+    @classmethod
+    def checked(cls, columns: Sequence[str] | None, fill: Mapping[str, Any] | None) -> "Selection":
+        names = (
+            None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+        )
+        if not all(isinstance(name, str) for name in names or ()):
+            raise TypeError(f"columns must be a list of names, not {columns!r}")
+        if names is not None and (not names or len(set(names)) < len(names)):
+            raise ValueError("columns must name at least one column, and each only once")
+        fill = {} if fill is None else fill
+        if not isinstance(fill, Mapping) or not all(isinstance(name, str) for name in fill):
+            raise TypeError(f"fill must be a dict from column names to values, not {fill!r}")
+        for name in fill:
+            if names and not any(_overlap(name, chosen) for chosen in names):
+                raise ValueError(f"fill names {name!r}, which isn't in columns {list(names)}")
+        return cls(names, {name: checked_fill(name, value) for name, value in fill.items()})
+
+    def in_file(self, file: Any, path: str, known: Mapping[str, Any]) -> FileColumns:
+        """`known` has other files' types, for the columns that hold only nulls in this one."""
+        try:
+            return self._columns(arrow().struct(list(file.schema_arrow)), _partitions(path), known)
+        except ParseError as error:
+            raise ParseError(f"{printable(path)}: {error}") from None
+
+    def _columns(
+        self, stored: Any, partitions: dict[str, bytes | None], known: Mapping[str, Any]
+    ) -> FileColumns:
+        pa, names = arrow(), [item.name for item in stored]
+        keys = [key for key in partitions if _find(stored, key) is None]
+
+        def find(name: str, what: str, keys: list[str]) -> FieldPath:
+            if path := (name,) if name in keys or name in names else _find(stored, name):
+                return path
+            choices = f"the columns are {names}"
+            for item in stored:
+                if name.startswith(f"{item.name}."):
+                    choices = f"{item.name!r} has the type {printable(str(item.type))}"
+            choices += f", and the partition keys are {keys}" if keys else ""
+            raise ParseError(f"{what} is missing; {choices}")
+
+        paths = {name: find(name, f"column {name!r}", keys) for name in self.names or names}
+        named_keys = [key for key in keys if key in paths]
+        fills = Fills(
+            {find(n, f"column {n!r} of fill", named_keys): v for n, v in self.fill.items()}
+        )
+        columns: dict[str, Column] = {}
+        roots: dict[str, list[FieldPath | None]] = {}
+        for name, path in paths.items():
+            if name in keys:
+                value = pa.scalar(partitions[name], pa.large_binary())
+                columns[name] = Column(path, fills.filler(value.type, path, None), value)
+                continue
+            if stored.get_field_index(path[0]) < 0:
+                raise ParseError(f"more than one column has the name {path[0]!r}")
+            kind = stored.field(path[0]).type
+            columns[name] = Column(path, fills.filler(kind, path, known.get(name)))
+            roots.setdefault(path[0], []).append(path[1:])
+        needed = [
+            any(wishes)
+            for item in stored
+            for wishes in zip(
+                *(_leaves(item.type, steps) for steps in roots.get(item.name, [None])), strict=True
+            )
+        ]
+        return FileColumns(columns, [leaf for leaf, need in enumerate(needed) if need])

@@ -1,0 +1,1 @@
+"""TFRecord files: their index, the plan of a pass, and Examples as columns."""

@@ -13,8 +13,8 @@ from PIL import Image
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probing.bottleneck import Setting, diagnose, why_too_small
-from uringpipe.cli.probing.measure import Measurement
+from uringpipe.cli.probe.bottleneck import Setting, diagnose, why_too_small
+from uringpipe.cli.probe.measure import Measurement
 from uringpipe.stages.context import Stats
 
 

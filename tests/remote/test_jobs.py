@@ -18,7 +18,7 @@ from servers import KEY, SECRET
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probing import bottleneck
+from uringpipe.cli.probe import bottleneck
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from uringpipe.cli.inspecting.contents import pixels_spec, tensor_header, tensor_spec
+from uringpipe.cli.inspect.contents import pixels_spec, tensor_header, tensor_spec
 from uringpipe.engine import sniff
 from uringpipe.engine.stored_tensors import Header
 from uringpipe.engine.table import Steps

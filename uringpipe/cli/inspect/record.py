@@ -4,7 +4,7 @@ import base64
 import math
 from typing import Any
 
-from uringpipe.cli.inspecting.contents import tensor_header
+from uringpipe.cli.inspect.contents import tensor_header
 from uringpipe.cli.output import Outcome, counted, table
 from uringpipe.engine import sniff
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one

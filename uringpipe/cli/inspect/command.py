@@ -1,8 +1,4 @@
-"""Show what files hold, and a features dict to paste.
-
-Counts cover all the files. Keys, types and lengths come from the first sound records.
-For a TensorFlow Datasets folder, show its splits and features, and a TfdsPipe call to paste.
-"""
+"""The arguments of `uringpipe inspect`, and what it does with them."""
 
 import argparse
 import itertools
@@ -12,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from uringpipe.cli.index import damage_lines, describe_files, index_of
-from uringpipe.cli.inspecting import tfds
-from uringpipe.cli.inspecting.code import IMAGE, features_code
-from uringpipe.cli.inspecting.record import show_record
+from uringpipe.cli.inspect import tfds
+from uringpipe.cli.inspect.code import IMAGE, features_code
+from uringpipe.cli.inspect.preview import draw_sheet
+from uringpipe.cli.inspect.record import show_record
+from uringpipe.cli.inspect.sound_records import SoundRecords
+from uringpipe.cli.inspect.survey import Key, Survey
 from uringpipe.cli.output import (
     BAD_DATA,
     FILES_HELP,
@@ -25,9 +24,6 @@ from uringpipe.cli.output import (
     size,
     table,
 )
-from uringpipe.cli.preview import draw_sheet
-from uringpipe.cli.sound_records import SoundRecords
-from uringpipe.cli.survey import Key, Survey
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import RawFeature, TensorFeature

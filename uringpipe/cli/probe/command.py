@@ -1,8 +1,4 @@
-"""Measure each stage of reading, and name the bottleneck.
-
-One pass reads and checks the records. Further passes of a few seconds also parse them and, where
-they hold images, decode those to 224x224 random crops. With no files, a sample is generated.
-"""
+"""The arguments of `uringpipe probe`, and what it does with them."""
 
 import argparse
 import math
@@ -11,14 +7,14 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
+from uringpipe.cli.inspect.survey import Survey
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
-from uringpipe.cli.probing import plot
-from uringpipe.cli.probing.bottleneck import Diagnosis, Setting, diagnose, why_too_small
-from uringpipe.cli.probing.images import decoding_lines
-from uringpipe.cli.probing.measure import Measurement, evict, measure
-from uringpipe.cli.probing.mixing import measure_mixing
-from uringpipe.cli.probing.sample import write_sample
-from uringpipe.cli.survey import Survey
+from uringpipe.cli.probe import plot
+from uringpipe.cli.probe.bottleneck import Diagnosis, Setting, diagnose, why_too_small
+from uringpipe.cli.probe.images import decoding_lines
+from uringpipe.cli.probe.measure import Measurement, evict, measure
+from uringpipe.cli.probe.mixing import measure_mixing
+from uringpipe.cli.probe.sample import write_sample
 from uringpipe.engine.library import implementations
 from uringpipe.engine.settings import BACKENDS
 from uringpipe.errors import ParseError

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from uringpipe.cli.output import counted, size
-from uringpipe.cli.probing.measure import Measurement
+from uringpipe.cli.probe.measure import Measurement
 
 # Below these, starting threads or workers and touching new memory outweigh the work itself.
 _LEAST_RECORDS, _LEAST_BYTES = 1000, 32_000_000

@@ -313,10 +313,10 @@ typedef struct {
     int32_t rank;
     int64_t sizes[UP_MOST_AXES];
     up_span content; /* the elements, unless they are listed one by one */
-} up_proto_header;
+} up_tensor_proto_header;
 
 /* False if these bytes are no TensorProto with a dtype and a whole shape. */
-bool up_proto_read_header(const uint8_t *data, size_t size, up_proto_header *header);
+bool up_tensor_proto_read_header(const uint8_t *data, size_t size, up_tensor_proto_header *header);
 
 /* ---- Images at their stored size ---- */
 

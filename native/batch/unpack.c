@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "batch/proto.h"
+#include "batch/tensor_proto.h"
 #include "codec/inflate.h"
 
 /* The first guess at what a value of unknown size inflates to. */
@@ -30,7 +30,7 @@ typedef struct {
     up_output *output;
     up_span data;
     size_t number, count;
-    up_proto_header shape;
+    up_tensor_proto_header shape;
 } tensor;
 
 bool up_schema_has_packed(const up_schema *schema) {
@@ -70,7 +70,7 @@ void up_unpacker_free(up_unpacker *unpacker) {
 
 /* The elements of a shape, leaving out an axis of -1. False if they would take too much, or if they
  * would but for an axis of 0: even an empty tensor has strides, which must not overflow. */
-static bool count_elements(const up_proto_header *shape, uint64_t element_bytes,
+static bool count_elements(const up_tensor_proto_header *shape, uint64_t element_bytes,
                            uint64_t most_bytes, uint64_t *count) {
     uint64_t bytes = element_bytes;
     bool empty = false;
@@ -85,11 +85,11 @@ static bool count_elements(const up_proto_header *shape, uint64_t element_bytes,
 
 static up_fault_code unpack_proto(up_unpacker *unpacker, tensor *tensor, int64_t *found) {
     const up_packed *packed = tensor->packed;
-    up_proto_header *header = &tensor->shape;
-    if (!up_proto_read_header(tensor->data.data, tensor->data.size, header))
+    up_tensor_proto_header *header = &tensor->shape;
+    if (!up_tensor_proto_read_header(tensor->data.data, tensor->data.size, header))
         return UP_FAULT_NOT_TENSOR;
     *found = header->dtype;
-    uint64_t element_bytes = up_proto_element_bytes(header->dtype), count;
+    uint64_t element_bytes = up_tensor_proto_element_bytes(header->dtype), count;
     if (!element_bytes || (packed->dtype && packed->dtype != header->dtype))
         return UP_FAULT_TENSOR_DTYPE;
     if (packed->rank >= 0 && packed->rank != header->rank)
@@ -99,8 +99,8 @@ static up_fault_code unpack_proto(up_unpacker *unpacker, tensor *tensor, int64_t
             return UP_FAULT_TENSOR_SHAPE;
     if (!count_elements(header, element_bytes, unpacker->left_bytes, &count))
         return UP_FAULT_TENSOR_TOO_LARGE;
-    return up_proto_unpack(tensor->data, header, count, unpacker->left_bytes,
-                           &tensor->output->bytes, unpacker->pool);
+    return up_tensor_proto_unpack(tensor->data, header, count, unpacker->left_bytes,
+                                  &tensor->output->bytes, unpacker->pool);
 }
 
 /* Fills in the sizes that the schema and the record state. */

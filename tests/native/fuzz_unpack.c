@@ -3,7 +3,7 @@
 #include <zlib.h>
 
 #include "batch/batch.h"
-#include "batch/proto.h"
+#include "batch/tensor_proto.h"
 #include "check.h"
 
 enum { HEAD_BYTES = 8, LIMIT_BYTES = 5000, STRING_DTYPE = 7, RECORDS = 2 };
@@ -92,8 +92,8 @@ static uint64_t checked_end(const up_array *bytes, const int64_t *shape, uint64_
     for (int64_t i = 0; i < shape[2]; i++)
         CHECK(shape[3 + i] >= 0 && !__builtin_mul_overflow(count, shape[3 + i], &count));
     if (shape[1] != STRING_DTYPE)
-        return end +
-               count * (shape[1] ? up_proto_element_bytes((uint32_t)shape[1]) : element_bytes);
+        return end + count * (shape[1] ? up_tensor_proto_element_bytes((uint32_t)shape[1])
+                                       : element_bytes);
     for (uint64_t length; count > 0; count--, end += sizeof length + length) {
         CHECK(end + sizeof length <= bytes->size);
         memcpy(&length, bytes->data + end, sizeof length);

@@ -48,8 +48,8 @@ class Header(NamedTuple):
 
 def read_header(value: bytes) -> Header | None:
     """What a serialized tensor says of itself, or None if this is none."""
-    header = ffi.new("up_proto_header *")
-    if not lib.up_proto_read_header(ffi.from_buffer("uint8_t[]", value), len(value), header):
+    header = ffi.new("up_tensor_proto_header *")
+    if not lib.up_tensor_proto_read_header(ffi.from_buffer("uint8_t[]", value), len(value), header):
         return None
     return Header(DTYPES.get(header.dtype), tuple(header.sizes)[: header.rank], header.content.size)
 

@@ -1,4 +1,4 @@
-#include "batch/proto.h"
+#include "batch/tensor_proto.h"
 
 #include "example/wire.h"
 
@@ -28,7 +28,7 @@ static const element elements[] = {
     [23] = {8, 17, UP_WIRE_VARINT},                                   /* uint64 */
 };
 
-uint32_t up_proto_element_bytes(uint32_t dtype) {
+uint32_t up_tensor_proto_element_bytes(uint32_t dtype) {
     return dtype < sizeof elements / sizeof *elements ? elements[dtype].bytes : 0;
 }
 
@@ -38,7 +38,7 @@ static uint64_t number_in(up_field field) {
     return value;
 }
 
-static bool read_axis(up_span axis, up_proto_header *header) {
+static bool read_axis(up_span axis, up_tensor_proto_header *header) {
     up_wire wire = up_wire_over(axis);
     up_field field;
     int64_t size = 0;
@@ -51,7 +51,7 @@ static bool read_axis(up_span axis, up_proto_header *header) {
     return true;
 }
 
-static bool read_shape(up_span shape, up_proto_header *header) {
+static bool read_shape(up_span shape, up_tensor_proto_header *header) {
     up_wire wire = up_wire_over(shape);
     up_field field;
     while (up_wire_next(&wire, &field)) {
@@ -63,7 +63,7 @@ static bool read_shape(up_span shape, up_proto_header *header) {
     return !wire.fault;
 }
 
-bool up_proto_read_header(const uint8_t *data, size_t size, up_proto_header *header) {
+bool up_tensor_proto_read_header(const uint8_t *data, size_t size, up_tensor_proto_header *header) {
     up_wire wire = up_wire_over((up_span){data, size});
     up_field field;
     header->dtype = 0;
@@ -159,8 +159,9 @@ static up_fault_code unpack_strings(up_span message, uint64_t count, uint64_t mo
     return next_string(&wire, &string) ? UP_FAULT_TENSOR_BYTES : UP_FAULT_NONE;
 }
 
-up_fault_code up_proto_unpack(up_span message, const up_proto_header *header, uint64_t count,
-                              uint64_t most_bytes, up_array *out, up_pool *pool) {
+up_fault_code up_tensor_proto_unpack(up_span message, const up_tensor_proto_header *header,
+                                     uint64_t count, uint64_t most_bytes, up_array *out,
+                                     up_pool *pool) {
     up_span content = header->content;
     size_t size = count * elements[header->dtype].bytes;
     if (content.size && (content.size != size || header->dtype == STRING))

@@ -6,10 +6,8 @@ Neither class is a registered Sequence, so a DataLoader passes them on whole.
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from types import FrameType
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -19,13 +17,6 @@ from numpy.typing import NDArray
 from uringpipe import arguments
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import nested
-
-# Below this size, a pipe between processes is quicker than shared memory.
-_SHARED_MEMORY_BYTES = 128 << 10
-
-# Given the frame that iterates over a column, and its length: what to give that caller in place of
-# the rows, if anything. distributed/frameworks.py sets it.
-stand_in: Callable[[FrameType, int], list[Any] | None] = lambda caller, rows: None  # noqa: E731
 
 
 class BytesColumn:
@@ -64,7 +55,7 @@ class BytesColumn:
         return map(self._data.__getitem__, spans)
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(stand_in(sys._getframe(1), len(self)) or map(memoryview.tobytes, self._views()))
+        return map(memoryview.tobytes, self._views())
 
     def tolist(self) -> list[bytes]:
         """A copy of each value."""
@@ -90,24 +81,9 @@ def bytes_over(data: Any, starts: Ints, ends: Ints) -> BytesColumn:
     return column
 
 
-def _unpack_bytes(data: bytes | torch.Tensor, lengths: Ints) -> BytesColumn:
+def _unpack_bytes(data: Any, lengths: Ints) -> BytesColumn:
     offsets = offsets_of(lengths)
-    return bytes_over(data if isinstance(data, bytes) else data.numpy(), offsets[:-1], offsets[1:])
-
-
-def reduce_for_another_process(column: BytesColumn) -> Any:
-    """For any process but a DataLoader worker, which has a pool of shared memory."""
-    lengths = column._ends - column._starts
-    size = int(lengths.sum())
-    if size < _SHARED_MEMORY_BYTES:
-        return column.__reduce__()
-    # As torch's own collate does: share_memory_() would first copy the uninitialised bytes.
-    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
-    shared = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    target = shared.numpy().data
-    for view, (start, end) in zip(column._views(), pairwise(offsets_of(lengths)), strict=True):
-        target[start:end] = view
-    return _unpack_bytes, (shared, lengths)
+    return bytes_over(data, offsets[:-1], offsets[1:])
 
 
 class Ragged:
@@ -146,8 +122,7 @@ class Ragged:
         return self._row(*self.offsets[row : row + 2].tolist())
 
     def __iter__(self) -> Iterator[Any]:
-        rows = (self._row(start, end) for start, end in pairwise(self.offsets.tolist()))
-        return iter(stand_in(sys._getframe(1), len(self)) or rows)
+        return (self._row(start, end) for start, end in pairwise(self.offsets.tolist()))
 
     def padded(self, value: Any = 0, *, length: int | None = None) -> torch.Tensor:
         """A `[B, length, ...]` tensor, by default as long as the longest row. Cuts longer rows."""

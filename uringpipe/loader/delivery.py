@@ -17,25 +17,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate, default_convert, get_worker_info
-from torch.utils.data._utils.collate import (
-    collate,
-    collate_str_fn,
-    collate_tensor_fn,
-    default_collate_fn_map,
-)
 
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.columns.splitting import split
-from uringpipe.loader import parcel, rounds
+from uringpipe.loader import parcel, torch_internals
 from uringpipe.loader.heap import all_values
 from uringpipe.loader.pass_iterator import PassIterator
+from uringpipe.loader.torch_internals import (
+    collate,
+    collate_functions,
+    collate_strings,
+    collate_tensors,
+)
 
-# What torch wraps around a datapipe's iterator, and the attribute that holds the one inside.
-_WRAPPERS = {"IteratorDecorator": "iterator", "_IterDataPipeSerializationWrapper": "_datapipe_iter"}
-
-_FETCHERS = ("_IterableDatasetFetcher", "_MapDatasetFetcher")
-
-_Span = tuple[Any, int, int]  # a column, and a range of its rows
+_RowRange = tuple[Any, int, int]  # a column, and a range of its rows
 
 
 class Row(tuple[Any, int]):
@@ -61,18 +56,18 @@ def _joined(tensors: list[torch.Tensor], uncopied: bool) -> torch.Tensor:
 def _stack(tensors: list[torch.Tensor], *, collate_fn_map: Any) -> Any:
     """As torch's own, which in a worker would put the result into /dev/shm."""
     if tensors[0].is_nested or tensors[0].layout != torch.strided:
-        return collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)
+        return collate_tensors(tensors, collate_fn_map=collate_fn_map)
     return torch.stack(tensors)
 
 
-def _slices(spans: list[_Span]) -> list[Any]:
+def _slices(spans: list[_RowRange]) -> list[Any]:
     return [
         column if stop - start == len(column) else column[start:stop]
         for column, start, stop in spans
     ]
 
 
-def _collate_column(spans: list[_Span], kind: type, sends: bool) -> Any:
+def _collate_column(spans: list[_RowRange], kind: type, sends: bool) -> Any:
     """What torch gives for these rows as records: a `kind` of them where it can't stack."""
     first = spans[0][0]
     if isinstance(first, dict):
@@ -95,9 +90,7 @@ def _collate_column(spans: list[_Span], kind: type, sends: bool) -> Any:
         if (lengths == lengths[0]).all():
             values = _joined([part.values for part in parts], uncopied)
             return values.view(len(lengths), lengths[0], *values.shape[1:])
-    functions = (
-        {**default_collate_fn_map, torch.Tensor: _stack} if sends else default_collate_fn_map
-    )
+    functions = {**collate_functions, torch.Tensor: _stack} if sends else collate_functions
     return collate(kind(chain(*map(split, parts))), collate_fn_map=functions)
 
 
@@ -108,30 +101,28 @@ def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
         (columns, start), count = rows[at], len(list(neighbours))
         spans.append((columns, start, start + count))
         at += count
-    sends = _sends_to_parent(rounds.fetcher_above(sys._getframe(), _FETCHERS))
+    sends = _sends_to_parent(torch_internals.fetcher_above(sys._getframe(), or_map=True))
     batch = _collate_column(spans, list, sends)
     return parcel.Parcel(batch) if sends else batch
 
 
-default_collate_fn_map[Row] = _collate_rows
+collate_functions[Row] = _collate_rows
 # A record's sequence of sequences is listed, as strings are.
-default_collate_fn_map[Ragged] = collate_str_fn
+collate_functions[Ragged] = collate_strings
 
 
 def _has_usual_collation() -> bool:
     """Users may register their own functions for the types that records are made of."""
-    functions = default_collate_fn_map
+    functions = collate_functions
     return (
-        functions.get(torch.Tensor) is collate_tensor_fn
-        and functions.get(bytes) is collate_str_fn
+        functions.get(torch.Tensor) is collate_tensors
+        and functions.get(bytes) is collate_strings
         and not any(issubclass(dict, kinds) or issubclass(tuple, kinds) for kinds in functions)
     )
 
 
 def _takes_straight_from(fetcher: Any, generator_frame: FrameType) -> bool:
-    iterator = getattr(fetcher, "dataset_iter", None)
-    while type(iterator).__name__ in _WRAPPERS:
-        iterator = getattr(iterator, _WRAPPERS[type(iterator).__name__])
+    iterator = torch_internals.iterator_of(fetcher)
     return type(iterator) is PassIterator and iterator.runs(generator_frame)
 
 
@@ -144,7 +135,7 @@ class Delivery:
     @classmethod
     def find(cls, generator_frame: FrameType) -> "Delivery":
         """For the generator of a `PassIterator`, as it makes its first item."""
-        fetcher = rounds.fetcher_above(generator_frame)
+        fetcher = torch_internals.fetcher_above(generator_frame)
         unseen = _takes_straight_from(fetcher, generator_frame)
         if fetcher and fetcher.auto_collation:
             usual = unseen and fetcher.collate_fn is default_collate and _has_usual_collation()
@@ -157,8 +148,8 @@ class Delivery:
         """For the `__getitems__` of a map-style data set, which was called from this frame."""
         while caller and caller.f_code is Subset.__getitems__.__code__:
             caller = caller.f_back
-        fetcher: Any = caller and caller.f_code.co_name == "fetch" and caller.f_locals.get("self")
-        unseen = type(fetcher).__name__ in _FETCHERS and fetcher.collate_fn is default_collate
+        fetcher = torch_internals.fetcher_in(caller)
+        unseen = fetcher is not None and fetcher.collate_fn is default_collate
         return cls(collates=unseen and _has_usual_collation())
 
     def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:

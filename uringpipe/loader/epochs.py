@@ -19,7 +19,6 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.integrations import frameworks
 from uringpipe.loader import rounds
 from uringpipe.loader.marks import Marks
 from uringpipe.loader.shared_values import SharedValues
@@ -57,8 +56,7 @@ class Epochs:
         if popen is None or get_worker_info():
             return Epochs, self.upcoming()
         self._share()
-        launch, host = rounds.of_spawn(popen), frameworks.for_worker()
-        return _inherit, (self._value, self._pid, self._shared, launch, host)
+        return _inherit, (self._value, self._pid, self._shared, rounds.of_spawn(popen))
 
     @property
     def in_worker(self) -> bool:
@@ -201,13 +199,8 @@ class Epochs:
 
 
 def _inherit(
-    value: Any,
-    pid: int,
-    shared: tuple[SharedValues, int],
-    launch: tuple[int, int],
-    host: frameworks.Host,
+    value: Any, pid: int, shared: tuple[SharedValues, int], launch: tuple[int, int]
 ) -> Epochs:
-    frameworks.inherit(host)
     rounds.adopt(launch)
     epochs = Epochs()
     epochs._value, epochs._pid, epochs._shared = value, pid, shared

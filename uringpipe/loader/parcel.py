@@ -13,19 +13,20 @@ import torch
 from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.data import get_worker_info
 
-from uringpipe.arrays import offsets_of
+from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import BytesColumn, Ragged, bytes_over
-from uringpipe.columns.types import reduce_for_another_process
 from uringpipe.engine.mapped import copy_array, copy_values
-from uringpipe.loader import loans
+from uringpipe.loader import loans, torch_internals
 from uringpipe.loader.heap import all_values
 
 # Up to this size, the queue itself is quicker than a loan.
 _INLINE_BYTES = 32 << 10
 # A wider column has a loan to itself, so that keeping a batch's labels doesn't keep its images.
 _NARROW_BYTES = 16 << 10
-_MOST_LOTS = 8
+_MOST_LOANS = 8
 _SHORT_BYTES = 256
+# Below this size, a pipe between processes is quicker than torch's shared memory.
+_SHARED_MEMORY_BYTES = 128 << 10
 _ALIGNMENT = 64
 
 _OTHER, _TENSOR, _BFLOAT16, _COLUMN, _BYTES, _RAGGED, _DICT, _SEQUENCE = range(8)
@@ -38,7 +39,7 @@ class Listed(NamedTuple):
     kind: type
 
 
-class _Lot:
+class _Cargo:
     """Arrays and columns that go into one loan."""
 
     def __init__(self) -> None:
@@ -51,8 +52,8 @@ class _Lot:
         self.size = start + size
         return start
 
-    def absorb(self, other: "_Lot") -> int:
-        """Take over another lot's parts. Returns where they start."""
+    def absorb(self, other: "_Cargo") -> int:
+        """Take over another cargo's parts. Returns where they start."""
         base = self.size + -self.size % _ALIGNMENT
         self.parts += [(base + start, part) for start, part in other.parts]
         self.size = base + other.size
@@ -80,41 +81,41 @@ def _as_array(tensor: torch.Tensor) -> Any:
     return array if array.flags.c_contiguous else None
 
 
-def _outline_bytes(columns: list[BytesColumn], kind: type | None, lot: _Lot) -> Any:
+def _outline_bytes(columns: list[BytesColumn], kind: type | None, cargo: _Cargo) -> Any:
     lengths = np.concatenate([column._ends - column._starts for column in columns])
-    start = lot.add(columns, int(lengths.sum()))
-    return _COLUMN, start, lot.add(lengths, lengths.nbytes), len(lengths), kind
+    start = cargo.add(columns, int(lengths.sum()))
+    return _COLUMN, start, cargo.add(lengths, lengths.nbytes), len(lengths), kind
 
 
 def _is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_make") and not hasattr(value, "__dict__")
 
 
-def _outline(value: Any, lot: _Lot) -> Any:
+def _outline(value: Any, cargo: _Cargo) -> Any:
     kind = type(value)
     if kind is torch.Tensor:
         if (array := _as_array(value)) is not None:
-            return _TENSOR, lot.add(array, array.nbytes), array.dtype.char, array.shape
+            return _TENSOR, cargo.add(array, array.nbytes), array.dtype.char, array.shape
         if (
             value.dtype == torch.bfloat16
             and value.layout == torch.strided
             and not value.requires_grad
         ):
-            return _BFLOAT16, _outline(value.view(torch.int16), lot)
+            return _BFLOAT16, _outline(value.view(torch.int16), cargo)
     elif kind is BytesColumn:
-        return _outline_bytes([value], None, lot)
+        return _outline_bytes([value], None, cargo)
     elif kind is Listed:
-        return _outline_bytes(*value, lot)  # type: ignore[call-arg]
+        return _outline_bytes(*value, cargo)  # type: ignore[call-arg]
     elif kind is bytes and len(value) > _SHORT_BYTES:
-        return _BYTES, lot.add(np.frombuffer(value, np.uint8), len(value)), len(value)
+        return _BYTES, cargo.add(np.frombuffer(value, np.uint8), len(value)), len(value)
     elif kind is Ragged:
-        return _RAGGED, _outline(value.values, lot), _outline(value.offsets, lot)
+        return _RAGGED, _outline(value.values, cargo), _outline(value.offsets, cargo)
     elif kind is dict:
-        return _DICT, list(value), [_outline(item, lot) for item in value.values()]
+        return _DICT, list(value), [_outline(item, cargo) for item in value.values()]
     elif kind is list or kind is tuple:
-        return _SEQUENCE, kind, [_outline(item, lot) for item in value]
+        return _SEQUENCE, kind, [_outline(item, cargo) for item in value]
     elif _is_named_tuple(value):
-        return _SEQUENCE, kind._make, [_outline(item, lot) for item in value]
+        return _SEQUENCE, kind._make, [_outline(item, cargo) for item in value]
     return _OTHER, value
 
 
@@ -146,7 +147,7 @@ def _receive(sent: Any) -> Any:
 
 def _unpack(container: type | None, keys: Any, columns: list[Any], sent: list[Any]) -> Any:
     memories = list(map(_receive, sent))
-    values = [_rebuild(outline, memories[lot], base) for outline, lot, base in columns]
+    values = [_rebuild(outline, memories[cargo], base) for outline, cargo, base in columns]
     if container is None:
         return values[0]
     return dict(zip(keys, values, strict=True)) if container is dict else container(values)
@@ -158,15 +159,15 @@ class Parcel:
     def __init__(self, batch: Any) -> None:
         container = type(batch) if type(batch) in (dict, list) else None
         keys = list(batch) if container is dict else None
-        lots, columns = [narrow := _Lot()], []
+        cargos, columns = [narrow := _Cargo()], []
         for value in batch.values() if container is dict else batch if container else [batch]:
-            outline = _outline(value, lot := _Lot())
-            if lot.size > _NARROW_BYTES and len(lots) < _MOST_LOTS:
-                columns.append((outline, len(lots), 0))
-                lots.append(lot)
+            outline = _outline(value, cargo := _Cargo())
+            if cargo.size > _NARROW_BYTES and len(cargos) < _MOST_LOANS:
+                columns.append((outline, len(cargos), 0))
+                cargos.append(cargo)
             else:
-                columns.append((outline, 0, narrow.absorb(lot)))
-        self._contents = container, keys, columns, [lot.send() for lot in lots]
+                columns.append((outline, 0, narrow.absorb(cargo)))
+        self._contents = container, keys, columns, [cargo.send() for cargo in cargos]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, self._contents
@@ -212,11 +213,21 @@ def _reduce_storage(storage: _PooledStorage) -> Any:
     return reduce_storage(storage)  # type: ignore[no-untyped-call]
 
 
+def _column_over(shared: torch.Tensor, offsets: Ints) -> BytesColumn:
+    return bytes_over(shared.numpy(), offsets[:-1], offsets[1:])
+
+
 def _reduce_column(column: BytesColumn) -> Any:
     if can_send():
         with suppress(OSError, MemoryError):
             return Parcel(column).__reduce__()
-    return reduce_for_another_process(column)
+    offsets = offsets_of(column._ends - column._starts)
+    if offsets[-1] < _SHARED_MEMORY_BYTES:
+        return column.__reduce__()
+    storage = torch_internals.new_shared_storage(int(offsets[-1]))
+    shared = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    copy_values([column], shared.numpy(), 0)
+    return _column_over, (shared, offsets)
 
 
 ForkingPickler.register(_PooledStorage, _reduce_storage)

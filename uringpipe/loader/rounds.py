@@ -15,10 +15,11 @@ import sys
 import threading
 import time
 import weakref
-from types import FrameType
 from typing import Any
 
 from torch.utils.data import get_worker_info
+
+from uringpipe.loader.torch_internals import BEING_MADE, fetcher_above
 
 
 class _Launches(threading.local):
@@ -43,9 +44,6 @@ class _Rounds:
 
 _launches, _rounds = _Launches(), _Rounds()
 
-# Stands for a fetcher that is on its way to the worker's loop. Like None, it is false.
-_BEING_MADE = ()
-
 
 def of_spawn(popen: Any) -> tuple[int, int]:
     """The name of the process that is being spawned, for `adopt` in that process."""
@@ -58,28 +56,12 @@ def adopt(launch: tuple[int, int]) -> None:
     _rounds.launch, _rounds.count, _rounds.fetcher = launch, 0, None
 
 
-def fetcher_above(
-    frame: FrameType | None, kinds: tuple[str, ...] = ("_IterableDatasetFetcher",)
-) -> Any:
-    """The object through which a DataLoader takes a round's items, if one is on this stack."""
-    while frame:
-        function = frame.f_code.co_name
-        if function in ("fetch", "__init__", "_worker_loop"):
-            for name in ("fetcher", "self"):
-                if type(found := frame.f_locals.get(name)).__name__ in kinds:
-                    return found
-        if function == "create_fetcher":
-            return _BEING_MADE
-        frame = None if function == "_worker_loop" else frame.f_back
-    return None
-
-
 def _current_fetcher() -> Any:
     """That of the worker's main thread."""
     main = threading.main_thread()
     if threading.current_thread() is main:
         return fetcher_above(sys._getframe())
-    while (fetcher := fetcher_above(sys._current_frames().get(main.ident or 0))) is _BEING_MADE:
+    while (fetcher := fetcher_above(sys._current_frames().get(main.ident or 0))) is BEING_MADE:
         time.sleep(0.001)
     return fetcher
 

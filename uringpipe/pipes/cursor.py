@@ -2,8 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Protocol
 
+from torch.utils.data import get_worker_info
+
+from uringpipe.integrations import frameworks
+from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Adjust, Epochs
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.plan.state import Start
@@ -64,7 +69,9 @@ class Cursor:
         self._latest: _Latest | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cursor, (self.epochs,)
+        if get_spawning_popen() is None or get_worker_info():
+            return Cursor, (self.epochs,)
+        return _in_spawned_process, (self.epochs, frameworks.for_worker())
 
     def run(
         self,
@@ -126,6 +133,11 @@ class Cursor:
         self.epochs.set_epoch(epoch, position)
         if self._latest and not (self._latest.running and self._latest.running.open):
             self._latest.ended = True
+
+
+def _in_spawned_process(epochs: Epochs, host: Host) -> Cursor:
+    frameworks.inherit(host)
+    return Cursor(epochs)
 
 
 def _noting_places(items: Generator[Any, None, None], latest: _Latest) -> Iterator[Any]:

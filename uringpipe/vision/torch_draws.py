@@ -11,10 +11,13 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from uringpipe.loader import torch_internals
+
 _FUNCTIONS = ("rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial")
 _METHODS = ("uniform_", "normal_", "random_", "bernoulli_", "exponential_", "log_normal_")
 _RANDOM = {
-    *(getattr(torch, name) for name in (*_FUNCTIONS, "poisson", "_sample_dirichlet")),
+    *(getattr(torch, name) for name in (*_FUNCTIONS, "poisson")),
+    torch_internals.sample_dirichlet,
     *(getattr(torch.Tensor, name) for name in (*_METHODS, "bernoulli", "multinomial")),
 }
 # Not every torch lets these take a generator, so each is done as an in-place draw.

@@ -1,0 +1,182 @@
+"""Keeps a pipe in step with Lightning's `fit`, which has counters but never calls `set_epoch`."""
+
+import secrets
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.integrations.host import Fit, Host
+from uringpipe.integrations.stack import callers
+from uringpipe.loader import torch_internals
+from uringpipe.loader.marks import Marks
+from uringpipe.plan.state import Start
+
+PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+
+_fits: "weakref.WeakKeyDictionary[Any, tuple[Any, int, Fit]]" = weakref.WeakKeyDictionary()
+
+
+def _read_counters(loop: Any) -> Fit:
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    counter = epochs.current.processed
+    fit = Fit(secrets.token_hex(8), counter, counter, shown_epoch=epochs.current.completed)
+    if not loop.restarting or not batches.total.ready:
+        # Each epoch but the first starts its own pass, also just after the loaders were made.
+        return replace(fit, drops_first_pass=counter > 0 and not getattr(loop, "is_resuming", True))
+    at_batch_end = batches.total.completed == batches.total.processed - 1
+    # An epoch that Lightning has counted as processed is no longer the current one.
+    moved_on = getattr(loop, "restarted_mid_epoch", False)
+    running = epochs.total.started > epochs.total.processed or (at_batch_end and not moved_on)
+    if batches.is_last_batch and batches.total.ready == batches.total.processed:
+        epoch = counter + running
+        return replace(fit, epoch=epoch, ended=True, drops_first_pass=not at_batch_end)
+    done = batches.current.completed + at_batch_end
+    in_step = batches.total.ready > batches.total.processed
+    if not done and not in_step:  # Lightning has already moved on to the next epoch
+        return replace(fit, ended=True)
+    return replace(fit, epoch=max(counter - (not running), 0), batches=done, in_step=in_step)
+
+
+def _fit_of(loop: Any) -> Fit:
+    """Lightning changes its counters as it restarts, so they are read once for its loaders."""
+    taken = loop.epoch_loop.batch_progress.total.ready
+    known = _fits.get(loop)
+    if known is None or known[0]() is not loop._combined_loader:
+        known = _fits[loop] = weakref.ref(loop._combined_loader), taken, _read_counters(loop)
+    _, taken_before, fit = known
+    if taken == taken_before:
+        return fit
+    counter = loop.epoch_progress.current.processed
+    return Fit(fit.name, counter, counter, under_way=True)
+
+
+def describe(host: Host, fetcher: Any, trainer: Any, in_set_up: bool) -> Host:
+    declare_columns()
+    loop, sized = trainer.fit_loop, all(map(_has_length, fetcher._combined_loader.flattened))
+    host = replace(
+        host,
+        trusts_length=sized,
+        has_length=sized,
+        datasets=host.datasets or tuple(fetcher._combined_loader.flattened),
+    )
+    if fetcher is not loop._data_fetcher:
+        return host
+    fit = _fit_of(loop)
+    dropped = in_set_up and (fit.drops_first_pass or (fit.ended and not sized))
+    return replace(host, fit=fit, dropped=host.dropped or dropped)
+
+
+def _has_length(loader: Any) -> bool:
+    try:
+        len(loader)
+    except (TypeError, NotImplementedError):
+        return False
+    return True
+
+
+def before_length() -> None:
+    """Lightning asks for a loader's length just before it restores that loader.
+
+    After a checkpoint on an epoch's last batch, it takes its next epoch from the restored
+    iterator, which has nothing left. Marking a StatefulDataLoader's state as finished makes that
+    loader start a new epoch instead.
+    """
+    for module, frame in callers():
+        if module.startswith(PACKAGES) and module.endswith(".fit_loop"):
+            loop = frame.f_locals["self"]
+            if frame.f_code.co_name == "setup_data" and loop._combined_loader is not None:
+                fit = _fit_of(loop)
+                for state in loop._combined_loader_states_to_load:
+                    if fit.ended and not fit.drops_first_pass:
+                        torch_internals.mark_finished(state)
+            return
+
+
+def _sizes_in(usual: Callable[[Any], Iterator[Any]], batch: Any) -> Iterator[Any]:
+    return iter([len(batch)]) if isinstance(batch, BytesColumn | Ragged) else usual(batch)
+
+
+def declare_columns() -> None:
+    """Have `self.log` take a column's length for the size of its batch.
+
+    Lightning has no hook for that. Left alone, it takes the length of a Ragged's first row, and
+    goes through a BytesColumn byte by byte.
+    """
+    for package in PACKAGES:
+        module: Any = sys.modules.get(f"{package}utilities.data")
+        usual = getattr(module, "_extract_batch_size", None)
+        if usual and getattr(usual, "func", None) is not _sizes_in:
+            module._extract_batch_size = partial(_sizes_in, usual)
+
+
+declare_columns()
+
+_NO_PLACE = (
+    "Lightning goes on after batch {batches} of an epoch, but {cause}, so records would be "
+    "repeated and others lost. Return pipe.as_dataset(), or torchdata's StatefulDataLoader over "
+    "it, from train_dataloader(), and keep the pipe's index. {way_on}"
+)
+
+
+def _first_epoch(fit: Fit, start: Start, marks: Marks) -> int:
+    """The pipe's epoch for the first Lightning epoch that takes a batch."""
+    (epoch, position), given = start, marks.given
+    marks.given = None
+    if given == "state":
+        marks.shift = epoch + (fit.ended and position is not None) - fit.epoch
+    elif given == "epoch":
+        # `set_epoch(current_epoch)` is behind when Lightning moves on as it restarts.
+        marks.shift = 0 if epoch in (fit.counter, fit.shown_epoch) else epoch - fit.epoch
+    elif marks.shift is None or (marks.fit != fit.name and not fit.counter + fit.batches):
+        marks.shift = epoch
+    marks.fit = fit.name
+    return marks.shift + fit.epoch
+
+
+def follow(
+    host: Host, start: Start, marks: Marks, place_after: Callable[[int], Any] | None
+) -> Start:
+    """Where a pass must start to be the one that Lightning expects.
+
+    `marks` is kept with the pipe's epoch count. `place_after` gives the position after a number
+    of batches, or None if that can't be worked out; it is None itself for a pipe with no state.
+    """
+    fit, loaded = host.fit, marks.given == "state"
+    assert fit is not None
+    if fit.under_way and marks.shift is not None:
+        return start
+    epoch = _first_epoch(fit, start, marks)
+    if host.dropped:
+        return start if loaded or (host.restores and start[1]) else (max(epoch - 1, 0), None)
+    if fit.ended and host.restores and get_worker_info():
+        raise ValueError(
+            "This checkpoint was saved on an epoch's last batch, and Lightning would take the next "
+            "epoch from a loader that has nothing left. Let the data set's __len__ call len(pipe)."
+        )
+    position = start[1] if epoch == start[0] else None
+    restarts = loaded and position is None and not host.restores
+    if not (fit.batches or (fit.in_step and position)) or place_after is None or restarts:
+        return epoch, position
+    has_place = loaded or host.restores or position is not None
+    # Without a length Lightning reads one batch ahead, and a saved state counts that batch.
+    if has_place and host.has_length and not fit.in_step:
+        return epoch, position
+    if not host.restores and (place := place_after(fit.batches)) is not None:
+        return epoch, place
+    if has_place and host.has_length:
+        return epoch, position
+    raise ValueError(
+        _NO_PLACE.format(
+            batches=fit.batches,
+            cause="it had read ahead" if has_place else "the checkpoint has no state for this pipe",
+            way_on="Meanwhile, restore a checkpoint from the end of an epoch."
+            if has_place
+            else "To start this epoch again instead, call pipe.load_state_dict(pipe.state_dict()).",
+        )
+    )

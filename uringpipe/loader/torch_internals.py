@@ -1,0 +1,126 @@
+"""Every private name of torch's and torchdata's that this package uses.
+
+To try another release, run tests/loader and tests/integrations with it, and add it to `TRIED`.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as _collation
+
+TRIED = {"torch": ("2.13",), "torchdata": ("0.9", "0.11")}
+
+# Collation. The registry is documented, but lies in a private module.
+collate = _collation.collate
+collate_functions = _collation.default_collate_fn_map
+collate_strings = _collation.collate_str_fn
+collate_tensors = _collation.collate_tensor_fn
+
+# What the Dirichlet and Beta distributions draw with.
+sample_dirichlet = torch._sample_dirichlet
+
+
+def new_shared_storage(size: int) -> torch.UntypedStorage:
+    """As torch's own collate gets one: share_memory_() would first copy the uninitialised bytes."""
+    storage: torch.UntypedStorage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    return storage
+
+
+# Datapipes.
+
+# What a loader wraps around a datapipe, and the attribute that holds the one inside.
+DATAPIPE_WRAPPERS = {"_IterDataPipeSerializationWrapper": "_datapipe"}
+# The same for a datapipe's iterator.
+_ITERATOR_WRAPPERS = {
+    "IteratorDecorator": "iterator",
+    "_IterDataPipeSerializationWrapper": "_datapipe_iter",
+}
+
+
+def without_hook(hooked: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """torch wraps a datapipe's iterator to end it when another starts, which slows each item.
+
+    A `PassIterator` does that itself, so the wrapper is kept only for torch's profiler.
+    """
+
+    @wraps(hooked)
+    def __iter__(self: Any) -> Any:
+        iterator = hooked(self)
+        unprofiled = getattr(iterator, "_profiler_enabled", None) is False
+        return iterator.iterator if unprofiled else iterator
+
+    return __iter__
+
+
+# Fetchers. A loader makes one for each epoch, and takes its items through that.
+
+_ITERABLE_FETCHER, _MAP_FETCHER = "_IterableDatasetFetcher", "_MapDatasetFetcher"
+
+# Stands for a fetcher that is on its way to the worker's loop. Like None, it is false.
+BEING_MADE = ()
+
+
+def fetcher_above(frame: FrameType | None, or_map: bool = False) -> Any:
+    """The innermost fetcher on this stack of an iterable data set, or of a map-style one too."""
+    kinds = (_ITERABLE_FETCHER, _MAP_FETCHER) if or_map else (_ITERABLE_FETCHER,)
+    while frame:
+        function = frame.f_code.co_name
+        if function in ("fetch", "__init__", "_worker_loop"):
+            for name in ("fetcher", "self"):
+                if type(found := frame.f_locals.get(name)).__name__ in kinds:
+                    return found
+        if function == "create_fetcher":
+            return BEING_MADE
+        frame = None if function == "_worker_loop" else frame.f_back
+    return None
+
+
+def fetcher_in(frame: FrameType | None) -> Any:
+    """The fetcher that is taking items in this very frame, if any."""
+    found = frame and frame.f_code.co_name == "fetch" and frame.f_locals.get("self")
+    return found if type(found).__name__ in (_ITERABLE_FETCHER, _MAP_FETCHER) else None
+
+
+def iterator_of(fetcher: Any) -> Any:
+    """What a fetcher takes its items from, within torch's wrappers."""
+    iterator = getattr(fetcher, "dataset_iter", None)
+    while type(iterator).__name__ in _ITERATOR_WRAPPERS:
+        iterator = getattr(iterator, _ITERATOR_WRAPPERS[type(iterator).__name__])
+    return iterator
+
+
+# The iterators of DataLoader and StatefulDataLoader.
+
+LOADER_MODULES = (
+    "torch.utils.data.dataloader",
+    "torchdata.stateful_dataloader.stateful_dataloader",
+)
+_FINISHED = "_iterator_finished"
+
+
+def loading_in(frame: FrameType) -> tuple[Any, int, bool] | None:
+    """The data set, batch size and `drop_last` of the loader's iterator that runs this frame."""
+    iterator: Any = frame.f_locals.get("self")
+    if not hasattr(iterator, "_index_sampler") or not hasattr(iterator, "_dataset"):
+        return None
+    size = getattr(iterator._index_sampler, "batch_size", None) or 1
+    return iterator._dataset, size, iterator._drop_last
+
+
+def state_restored_in(frame: FrameType) -> Any:
+    """The state that a StatefulDataLoader is loading in this frame, if any."""
+    return frame.f_code.co_name == "__init__" and frame.f_locals.get("next_iter_state")
+
+
+def is_finished(state: Any) -> bool:
+    """Whether a StatefulDataLoader starts a new epoch after it has loaded this state."""
+    return bool(state.get(_FINISHED))
+
+
+def mark_finished(state: Any) -> None:
+    """Any other kind of state stays as it is."""
+    if _FINISHED in state:
+        state[_FINISHED] = True

@@ -1,20 +1,22 @@
 """The store of local and mounted file systems."""
 
-import glob
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import PurePath
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
+from uringpipe.storage.globs import Tree, files_in, fixed_start, glob, has_wildcard
 from uringpipe.storage.paths import not_found
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import braced_names, sharded_names
 from uringpipe.storage.store import Status, Store
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 # To learn which of its files are links, a folder is listed if this many of them are asked about,
 # and unless it holds this many times more.
@@ -38,51 +40,86 @@ def _real_names_in(folder: str, names: list[str]) -> list[str]:
     return [real + name if name in plain else os.path.realpath(folder + name) for name in names]
 
 
+class _Disk(Tree):
+    """None of its coroutines ever waits, so they need no event loop."""
+
+    def __init__(self) -> None:
+        self._irregular: set[str] = set()  # what it has met that is neither a file nor a folder
+
+    async def names(self, folder: str, prefix: str | None = None) -> list[str]:
+        names = []
+        # As in a shell, a pattern passes over a folder that can't be read.
+        with suppress(*() if prefix is None else (OSError,)), os.scandir(folder or ".") as scan:
+            names = [
+                entry.name if entry.is_file(follow_symlinks=False) else self._name_of(folder, entry)
+                for entry in scan
+            ]
+        return names
+
+    def _name_of(self, folder: str, entry: os.DirEntry[str]) -> str:
+        with suppress(OSError):  # a loop of links
+            if entry.is_dir():
+                return entry.name + "/"
+            if entry.is_file():
+                return entry.name
+        self._irregular.add(folder + entry.name)
+        return entry.name
+
+    def paths(self, folder: str, names: Iterable[str]) -> list[str]:
+        return [folder + name for name in names]
+
+    async def find(self, folder: str, part: str) -> list[str]:
+        if os.path.isfile(path := folder + part):
+            return [part]
+        if os.path.isdir(path):
+            return [part + "/"]
+        self._irregular.add(path)
+        return [part] if os.path.lexists(path) else []
+
+    async def will_descend(self, folder: str) -> None:
+        pass
+
+    async def each(self, function: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
+        return [await function(item) for item in items]
+
+    def real_name(self, folder: str) -> str:
+        return os.path.realpath(folder)
+
+    def run(self, search: Coroutine[Any, Any, list[str]]) -> list[str]:
+        try:
+            search.send(None)
+        except StopIteration as end:
+            found: list[str] = end.value
+        else:
+            raise AssertionError("a search of local folders waited")
+        for path in filter(self._irregular.__contains__, found if self._irregular else ()):
+            _regular(path)
+        return found
+
+
 @dataclass(frozen=True)
 class Lister:
     rule: Rule
 
-    def in_directory(self, path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-        if (real := os.path.realpath(path)) in above:
-            return
-        with os.scandir(path) as scan:
-            entries = sorted(scan, key=lambda entry: entry.name)
-        for entry in entries:
-            if entry.is_dir():
-                if self.rule.recursive and not self.rule.hides_folder(entry.name):
-                    yield from self.in_directory(entry.path, above | {real})
-            elif self.rule.wants_file(entry.name):
-                yield entry.path if entry.is_file() else _regular(entry.path)
+    def in_directory(self, path: str) -> list[str]:
+        disk = _Disk()
+        return disk.run(files_in(disk, os.path.join(path, ""), self.rule))
 
-    def _glob(self, pattern: str) -> Iterator[str]:
-        # A folder that exists is meant as it is spelt, even with a bracket in its name.
-        folder = os.path.dirname(pattern)
-        while folder and not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-        escaped = glob.escape(folder) + pattern[len(folder) :]
-        spelt_out = PurePath(pattern).parts
-        for path in sorted(glob.glob(escaped, recursive=True)):
-            *passed, name = PurePath(path[len(folder) :].lstrip("/")).parts or ("",)
-            if self.rule.hides_in_globs and any(
-                self.rule.hides_folder(p) and p not in spelt_out for p in passed
-            ):
-                continue
-            if not os.path.isdir(path):
-                if self.rule.wants_file(name):
-                    yield _regular(path)
-            elif "**" not in pattern and not self.rule.hides_folder(name):
-                yield from self.in_directory(path)
+    def _glob(self, pattern: str) -> list[str]:
+        disk, start = _Disk(), fixed_start(pattern).rfind("/") + 1
+        folder = os.path.join(os.path.dirname(pattern[:start]), "")
+        return disk.run(glob(disk, folder, pattern[start:], self.rule))
 
     def expand(self, name: str) -> list[str]:
         path = os.path.expanduser(name)
         if os.path.isdir(path):
-            found, cause = list(self.in_directory(path)), "No data files directly in this directory"
+            found, cause = self.in_directory(path), "No data files directly in this directory"
         elif os.path.lexists(path):
             return [_regular(path)]
         elif (shards := sharded_names(path)) and (os.path.lexists(shards[0]) or "{" not in path):
             return list(map(_regular, shards))
-        elif glob.has_magic(path):
-            found, cause = list(self._glob(path)), "No data files match this pattern"
+        elif has_wildcard(path):
+            found, cause = self._glob(path), "No data files match this pattern"
         elif braced_names(path):
             found, cause = [], ""
         else:

@@ -1,16 +1,16 @@
-"""Finds the files that URLs stand for, by the rules for local names, in few requests."""
+"""Finds the files that URLs stand for, and their statuses, in few requests."""
 
 import errno
-import glob
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from typing import TypeVar
 from urllib.parse import unquote
 
 from uringpipe.errors import printable
+from uringpipe.storage.globs import Tree, files_in, fixed_start, glob, has_wildcard
 from uringpipe.storage.network import loop
 from uringpipe.storage.network.client import Client
 from uringpipe.storage.network.driver import Entries
@@ -20,6 +20,9 @@ from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import braced_names, sharded_names
 from uringpipe.storage.store import Status
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 # Fewer names than this in a folder are asked about one by one, and so are those that are fewer
 # than one in so many of its files.
 _LEAST_FOR_LISTING, _SPARSEST_FOR_LISTING = 4, 32
@@ -28,27 +31,23 @@ _LEAST_FOR_LISTING, _SPARSEST_FOR_LISTING = 4, 32
 def _first_pattern(url: Url) -> int | None:
     """Which part of the URL is the first with a wildcard. A host in brackets is none."""
     parts = enumerate(url.main.split("/"))
-    return next((i for i, part in parts if i > 1 + url.is_http and glob.has_magic(part)), None)
+    return next((i for i, part in parts if i > 1 + url.is_http and has_wildcard(part)), None)
 
 
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As in `glob`, a wildcard passes over names that start with a dot."""
-    if not parts or not pattern:
-        return not parts and not pattern
-    is_hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
-    if pattern[0] == "**":
-        deeper = not is_hidden and (_matches(parts[1:], pattern) or len(parts) == len(pattern) == 1)
-        return deeper or _matches(parts, pattern[1:])
-    return not is_hidden and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+def _as_local(url: Url, name: str) -> str:
+    return unquote(name, errors="surrogateescape") if url.is_http else name
 
 
-class Listing:
+class Listing(Tree):
     """One moment's view: it asks about each folder and each file once."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._folders: dict[tuple[str, bool], dict[str, Entries]] = defaultdict(dict)
         self._statuses: dict[str, Status | OSError] = {}
+        # For each folder, its names as a local copy has them and as its URLs do.
+        self._spellings: dict[str, dict[str, str]] = defaultdict(dict)
+        self._descended: set[str] = set()  # the folders that a deep listing has shown
 
     async def entries(
         self, folder: str, deep: bool = False, prefix: str = "", most: int | None = None
@@ -109,82 +108,92 @@ class Listing:
             statuses.append(outcome)
         return statuses
 
-    @staticmethod
-    def _spelt(folder: str, name: str) -> list[str]:
-        """A name's parts as a local copy has them, which decides their order."""
-        return (unquote(name) if Url.of(folder).is_http else name).split("/")
+    async def names(self, folder: str, prefix: str | None = None) -> Collection[str]:
+        if folder in self._descended:
+            return self._spellings[folder]
+        url, entries = Url.of(folder), await self.entries(folder, prefix=prefix or "")
+        names = {_as_local(url, name): name for name in entries}
+        self._spellings[folder] |= names
+        return names
 
-    async def _in_folder(self, folder: str, rule: Rule) -> list[str]:
-        entries = await self.entries(folder, deep=rule.recursive)
-        named = sorted((self._spelt(folder, name), name) for name in entries)
-        return [
-            join(folder, name)
-            for (*passed, last), name in named
-            if last and rule.wants_file(last) and not any(map(rule.hides_folder, passed))
-        ]
+    def paths(self, folder: str, names: Iterable[str]) -> list[str]:
+        (before, main, after), spellings = Url.of(folder), self._spellings[folder]
+        return [before + main + spellings[name] + after for name in names]
 
-    async def _matching(self, folder: str, pattern: list[str]) -> list[str]:
-        """The names below the folder that match. Those of folders end with a slash."""
-        if "**" in pattern[0]:
-            entries = await self.entries(folder, deep=True)
-            return [
-                name
-                for name in entries
-                if not name.endswith("/") and _matches(self._spelt(folder, name), pattern)
-            ]
-        magic = glob.magic_check.search(pattern[0])  # type: ignore[attr-defined]
-        entries = await self.entries(folder, prefix=pattern[0][: magic.start() if magic else None])
-        names = [n for n in entries if _matches(self._spelt(folder, n)[:1], pattern[:1])]
-        folders = [name for name in names if name.endswith("/")]
-        if len(pattern) == 1 or pattern[1:] == [""]:
-            return names if len(pattern) == 1 else folders
-        below = await loop.each(lambda n: self._matching(join(folder, n), pattern[1:]), folders)
-        return [name + rest for name, rests in zip(folders, below, strict=True) for rest in rests]
+    async def find(self, folder: str, part: str) -> list[str]:
+        names = await self.names(folder, fixed_start(part))
+        return [name for name in (part, f"{part}/") if name in names]
 
-    async def _glob(self, url: Url, rule: Rule) -> list[str]:
+    async def will_descend(self, folder: str) -> None:
+        """One listing shows all that is below a folder."""
+        if folder in self._descended:
+            return
+        url, inside = Url.of(folder), defaultdict[str, dict[str, str]](dict, {"": {}})
+        for name in await self.entries(folder, deep=True):
+            while name:
+                start = name.rfind("/", 0, -1) + 1
+                is_known = (above := name[:start]) in inside
+                inside[above][_as_local(url, name[start:])] = name[start:]
+                name = "" if is_known else above
+        for above, names in inside.items():
+            self._descended.add(below := url.at(url.main + above))
+            self._spellings[below] |= names
+            self._descended.update(self.paths(below, [n for n in names if n.endswith("/")]))
+
+    async def each(self, function: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
+        return await loop.each(function, items)
+
+    async def _glob(self, url: Url, first: int, rule: Rule) -> list[str]:
         parts = url.main.split("/")
-        first = _first_pattern(url)
-        folder, pattern = url.at("/".join(parts[:first]) + "/"), parts[first:]
-
-        async def files_of(name: str) -> list[str]:
-            *passed, last = self._spelt(folder, name.rstrip("/"))
-            hidden = (rule.hides_folder(part) and part not in pattern for part in passed)
-            if rule.hides_in_globs and any(hidden):
-                return []
-            if not name.endswith("/"):
-                return [join(folder, name)] * rule.wants_file(last)
-            is_entered = "**" not in url.main and not rule.hides_folder(last)
-            return await self._in_folder(join(folder, name), rule) if is_entered else []
-
-        names = await self._matching(folder, pattern)
-        names.sort(key=lambda name: "/".join(self._spelt(folder, name.rstrip("/"))))
-        return [file for files in await loop.each(files_of, names) for file in files]
+        folder, pattern = url.at("/".join(parts[:first]) + "/"), "/".join(parts[first:])
+        return await glob(self, folder, _as_local(url, pattern), rule)
 
     @staticmethod
     def _may_be_file(name: str) -> bool:
         main = Url.of(name).main
         return not ("*" in main or main.endswith("/") or braced_names(main))
 
-    async def _expand(self, name: str, rule: Rule) -> list[str]:
+    async def _as_spelt(self, name: str, rule: Rule) -> list[str]:
+        """The files of a name that isn't known to be a file's, as a pattern or as a folder."""
         url, outcome = Url.of(name), self._statuses.get(name)
-        if isinstance(outcome, Status):
-            return [name]
-        if braced := braced_names(url.main):
-            return await self.expand(list(map(url.at, braced)), rule)
-        if shards := sharded_names(url.main):
-            await self.statuses(paths := list(map(url.at, shards)))
-            return paths
-        is_pattern = _first_pattern(url) is not None
-        found = [] if "*" in url.main else await self._in_folder(name, rule)
-        if found := found or (await self._glob(url, rule) if is_pattern else []):
+        try:
+            if (first := _first_pattern(url)) is not None:
+                found = await self._glob(url, first, rule)
+            else:
+                found = await files_in(self, join(name, ""), rule)
+        except PermissionError:
+            if not isinstance(outcome, PermissionError):
+                raise
+            found = []  # the refusal of the name itself says more
+        if found:
             return found
         if isinstance(outcome, PermissionError):
             raise outcome
-        if is_pattern:
+        if first is not None:
             raise not_found(printable(name), "No data files match this pattern")
-        is_there = await self.entries(name, deep=rule.recursive)
+        is_there = await self.names(join(name, ""))
         cause = "No data files directly in this folder" if is_there else os.strerror(errno.ENOENT)
         raise not_found(printable(name), cause)
+
+    async def _expand(self, name: str, rule: Rule) -> list[str]:
+        url = Url.of(name)
+        if isinstance(self._statuses.get(name), Status):
+            return [name]
+        try:
+            if braced := braced_names(url.main):
+                return await self.expand(list(map(url.at, braced)), rule)
+            if shards := sharded_names(url.main):
+                await self.statuses(paths := list(map(url.at, shards)))
+                return paths
+        except FileNotFoundError:
+            # Such a name is seldom a file's or a folder's own, so those requests come last.
+            with suppress(OSError):
+                if isinstance((await self.outcomes([name]))[0], Status):
+                    return [name]
+                if braced or _first_pattern(url) is None:
+                    return await self._as_spelt(name, rule)
+            raise
+        return await self._as_spelt(name, rule)
 
     async def expand_each(self, names: Sequence[str], rule: Rule) -> list[list[str]]:
         await self._look_at([name for name in names if self._may_be_file(name)])

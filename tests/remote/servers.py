@@ -46,6 +46,9 @@ http {{
         listen 127.0.0.1:{port}; root files; autoindex on;
         dav_methods PUT; create_full_put_path on;
         location /unlisted/ {{ autoindex off; }}
+        location ~ ^(?<folder>.*)/download$ {{
+            if ($args ~ "=(\\d+)$") {{ set $file $1; rewrite ^ $folder/$file last; }}
+        }}
     }}
 }}
 """
@@ -106,7 +109,10 @@ class Server:
         return f"{self.root}/{name}"
 
     def write(self, url, data):
-        self._write({url.removeprefix(self.root + "/"): data})
+        self.write_at_once({url: data})
+
+    def write_at_once(self, files):
+        self._write({url.removeprefix(self.root + "/"): data for url, data in files.items()})
 
 
 class Http(Server):

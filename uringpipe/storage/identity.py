@@ -2,22 +2,53 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from uringpipe.storage.network.urls import Url, lasting_name, plain_name
-from uringpipe.storage.paths import is_url
+from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.store import Span, Store
 
 T = TypeVar("T")
 
 _END_BYTES = 1024
 
+# States leave out every word that may be a credential, so that they outlast it.
+_CREDENTIAL = re.compile(
+    r"(x-amz-.*|x-goog-.*|signature|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy"
+    r"|(access_)?token|sig|s[eiprstv]|spr|srt|sk(oid|tid|[etsv]))=.*",
+    re.IGNORECASE,
+)
+
 
 def _name(path: str) -> str:
     if not is_url(path):
         return path
-    return lasting_name(path) if Url.of(path).is_http else plain_name(path)
+    url = Url.of(path)
+    parts = url.after[1:].split("&") if url.is_http and not url.before else ()
+    kept = [part for part in parts if part and not _CREDENTIAL.fullmatch(part)]
+    return (
+        path if url.is_http and url.before else plain_name(path) + "?" * bool(kept) + "&".join(kept)
+    )
+
+
+def namesakes(paths: Sequence[str], name: Callable[[str], str] = plain_name) -> list[str]:
+    """The URLs that share their name with another file's, as `get?id=1` does with `get?id=2`."""
+    urls = list(filter(is_url, paths)) if has_url(paths) else []
+    names, files = list(map(name, urls)), defaultdict(set)
+    if len(set(names)) == len(names):
+        return []
+    for shared, url in zip(names, urls, strict=True):
+        files[shared].add(lasting_name(url))
+    return [url for shared, url in zip(names, urls, strict=True) if len(files[shared]) > 1]
+
+
+def queries_of(paths: Sequence[str]) -> dict[str, str]:
+    """A setting for the files that `fingerprint` can't tell apart by name, if there are any."""
+    alike = list(map(lasting_name, namesakes(paths, _name)))
+    return {"queries": fingerprint(alike, as_spelt=True)} if alike else {}
 
 
 def fingerprint(paths: list[str], *facts: bytes, as_spelt: bool = False) -> str:

@@ -1,6 +1,7 @@
 """Asks about URLs and reads them: from a copy where there is one, and else through a driver."""
 
 import hashlib
+import re
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
@@ -12,13 +13,19 @@ from uringpipe.storage.network.loop import in_thread
 from uringpipe.storage.network.urls import Url, lasting_name, split
 from uringpipe.storage.store import Status
 
+# Beside an endpoint, these options decide which file a URL leads to.
+_PLACES = ("endpoint", "port", "username", "account_name", "account_host", "params")
+_ACCOUNT = re.compile(r"(?:AccountName|BlobEndpoint)=[^;]*")
+
 
 def real_name(url: str, options: Mapping[str, Any]) -> str:
     """The same for each way of signing a URL, and another for the same bucket on another server."""
     endpoint = options.get("endpoint_url") or (options.get("client_kwargs") or {}).get(
         "endpoint_url"
     )
-    return f"{lasting_name(url)} {endpoint or options.get('host') or ''}"
+    places = [f"{name}={options[name]}" for name in _PLACES if options.get(name)]
+    places += _ACCOUNT.findall(options.get("connection_string") or "")
+    return " ".join([lasting_name(url), str(endpoint or options.get("host") or ""), *places])
 
 
 class Client:

@@ -4,12 +4,16 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-# The parameters with which S3, GCS, CloudFront and Azure sign a URL. They differ each time that one
-# object's URL is made.
-_SIGNATURE = re.compile(
-    r"(x-amz-.*|x-goog-.*|signature|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy"
-    r"|(access_)?token|sig|s[eiprstv]|spr|srt|sk(oid|tid|[etsv]))=.*",
-    re.IGNORECASE,
+# The ways in which S3, GCS, CloudFront and Azure sign the URL of the object that its path names:
+# the words by which each is known, and all the words that change when a URL is signed anew.
+_VERSION_4 = "algorithm|credential|date|expires|security-token|signature|signedheaders"
+_SIGNATURES = (
+    ({"x-amz-signature", "x-amz-credential"}, f"x-amz-({_VERSION_4})"),
+    ({"x-goog-signature", "x-goog-credential"}, f"x-goog-({_VERSION_4})"),
+    ({"signature", "awsaccesskeyid"}, "signature|awsaccesskeyid|expires|x-amz-security-token"),
+    ({"signature", "googleaccessid"}, "signature|googleaccessid|expires"),
+    ({"signature", "key-pair-id"}, "signature|key-pair-id|expires|policy"),
+    ({"sig", "sv"}, "sig|s[eiprstv]|sip|spr|srt|sk(oid|tid|[etsv])"),
 )
 
 
@@ -72,9 +76,19 @@ def plain_name(path: str) -> str:
 
 
 def lasting_name(path: str) -> str:
-    """The whole URL, but for what changes with an HTTP URL's credentials."""
+    """The whole URL, less a password and a signature. No two files have the same.
+
+    Any other word of a query, even `token`, may be what chooses the file, and so may a user's name.
+    """
     if not path.startswith(("http://", "https://")):
         return path
-    query = Url.of(path).after[1:]
-    kept = [part for part in query.split("&") if part and not _SIGNATURE.fullmatch(part)]
-    return plain_name(path) + "?" * bool(kept) + "&".join(kept)
+    url = Url.of(path)
+    parts = [(part.partition("=")[0].lower(), part) for part in url.after[1:].split("&") if part]
+    words = {word for word, _ in parts}
+    changing = next((pattern for marks, pattern in _SIGNATURES if marks <= words), None)
+    kept = [part for word, part in parts if not (changing and re.fullmatch(changing, word))]
+    return (
+        re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url.main, count=1)
+        + "?" * bool(kept)
+        + "&".join(kept)
+    )

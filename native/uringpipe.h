@@ -326,9 +326,9 @@ typedef struct {
     const int64_t *ends;
 } up_bytes_column;
 
-/* A PNG with a palette, interlacing, fewer than 8 bits a sample or more pixels than this is OTHER.
- */
-enum { UP_PICTURE_OTHER, UP_PICTURE_PNG, UP_PICTURE_JPEG };
+/* An INDEXED_PNG has a palette, and decodes to its numbers. Any other PNG of fewer than 8 bits a
+ * sample is OTHER, as is one with interlacing or more pixels than this. */
+enum { UP_PICTURE_OTHER, UP_PICTURE_PNG, UP_PICTURE_JPEG, UP_PICTURE_INDEXED_PNG };
 enum { UP_MOST_PNG_PIXELS = 134217728 };
 
 typedef struct {

@@ -40,3 +40,18 @@ def compression(value: Any, *extra: str) -> str | None:
 
 def seed(value: Any) -> int:
     return integer("seed", value, -(2**63), 2**64 - 1)
+
+
+def function(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, not {value!r}")
+    return value
+
+
+def field_names(name: str, value: Any) -> tuple[str | int, ...]:
+    """One name or index of a field, or any number of them."""
+    names = () if value is None else (value,) if isinstance(value, str | int) else value
+    names = tuple(names) if hasattr(names, "__iter__") else (names,)
+    if not all(isinstance(each, str | int) and not isinstance(each, bool) for each in names):
+        raise TypeError(f"{name} must be a field's name or a list of names, not {value!r}")
+    return names

@@ -13,7 +13,7 @@ _MOVED = {
         "rebatch": "pipes.combined.rebatch.rebatch",
     },
     "combine.streams.pack": {"Pack": "stages.streams.pack.Pack"},
-    "combine.streams.stream_pass": {"Recipe": "stages.streams.stream_pass.Recipe"},
+    "combine.streams.stream_pass": {"Recipe": "stages.streams.stream_pass.Arguments"},
     "combine.streams.windows": {"Windows": "stages.streams.windows.Windows"},
     "combine.to_device": {
         "_ToDevice": "pipes.combined.to_device._ToDevice",

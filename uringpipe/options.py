@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ _MAY_BE_NONE = (
     "shard",
     "transform",
     "collate",
+    "batch_transform",
     "records",
 )
 
@@ -55,6 +56,8 @@ class Options:
     seed: int = 0
     transform: Callable[[Any, np.random.Generator], Any] | None = None
     collate: Callable[[list[Any]], Any] | None = None
+    batch_transform: Callable[..., Any] | None = None
+    ragged: Sequence[str | int] = ()
     shard: bool | None = None
     rank: int | None = None
     world_size: int | None = None
@@ -83,8 +86,8 @@ class Options:
             raise ValueError(f"rank {self.rank} must be less than world_size {self.world_size}")
         if self.shard is False and (self.world_size or 1) > 1:
             raise ValueError("shard=False leaves no split for rank and world_size to describe")
-        if self.collate is not None and self.batch_size is None:
-            raise ValueError("collate makes batches, so it needs a batch_size")
+        if self.batch_size is None:
+            refuse_without_batches(self)
         if self.shuffle == "global" and (
             self.index is False or self.compression not in ("auto", None)
         ):
@@ -96,14 +99,22 @@ class Options:
 NAMES = tuple(option.name for option in fields(Options))
 
 
+def refuse_without_batches(options: Any) -> None:
+    if options.collate is not None:
+        raise ValueError("collate makes batches, so it needs a batch_size")
+    if options.batch_transform is not None or options.ragged:
+        name = "ragged" if options.ragged else "batch_transform"
+        raise ValueError(f"{name} is for batches, so it needs a batch_size")
+
+
 def _checked(name: str, value: Any) -> Any:
     if name in _RANGES:
         return arguments.integer(name, value, *_RANGES[name])
-    if name in ("transform", "collate"):
-        if not callable(value):
-            raise TypeError(f"{name} must be callable, not {value!r}")
-        return value
     match name:
+        case "transform" | "collate" | "batch_transform":
+            return arguments.function(name, value)
+        case "ragged":
+            return arguments.field_names(name, value)
         case "shuffle" if not isinstance(value, bool | np.bool_):
             if isinstance(value, str) and value == "global":
                 return value

@@ -1,4 +1,4 @@
-/* Decodes plain PNG images: 8 or 16 bits a sample, with no palette and no interlacing. */
+/* Decodes plain PNG images: 8 or 16 bits a sample or a palette's numbers, with no interlacing. */
 #ifndef UP_PNG_H
 #define UP_PNG_H
 

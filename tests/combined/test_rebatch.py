@@ -91,11 +91,11 @@ def test_values_that_vary_are_ragged(source):
     assert cut["ids"].shape == (len(long), 5)
 
 
-def test_records_without_features_are_listed_and_uneven_new_values_raise(source, tmp_path):
+def test_records_without_features_are_listed_and_values_of_other_shapes_raise(source, tmp_path):
     pipe = up.ExamplePipe(tmp_path / "a")
     assert passes(up.rebatch(pipe, 4), 1) == passes(pipe.replace(batch_size=4), 1)
     with pytest.raises(ValueError, match=r"'new' can't be stacked.*collate=list"):
-        list(up.rebatch(source(), 9, lambda record: [{"new": record["ids"]}]))
+        list(up.rebatch(source(), 9, lambda record: [{"new": record["ids"][None]}]))
 
 
 def test_passes_go_on_through_the_sources_epochs(source):

@@ -21,7 +21,7 @@ static uint8_t *decode(const uint8_t *file, size_t size, bool planar) {
     up_bytes_column column = {copy, &(int64_t){0}, &(int64_t){(int64_t)size}};
     up_picture p;
     up_pictures_measure(&column, 1, &p);
-    if (p.format == UP_PICTURE_PNG) {
+    if (p.format == UP_PICTURE_PNG || p.format == UP_PICTURE_INDEXED_PNG) {
         up_pool *pool = up_pool_new(0);
         out = malloc((size_t)(p.height * p.width * p.channels * p.sample_bytes));
         if (!up_pictures_decode(&column, 0, 1, planar, &out, pool)) {

@@ -41,10 +41,10 @@ def test_default_collate(pipe):
 
 
 def test_other_collates(pipe):
-    uneven = pipe.replace(transform=lambda record, rng: torch.zeros(int(record["id"])))
+    uneven = pipe.replace(transform=lambda record, rng: torch.zeros(2, int(record["id"])))
     with pytest.raises(ValueError, match="collate=list"):
         list(uneven)
-    assert [list(map(len, batch)) for batch in uneven.replace(collate=list)][1] == [4, 5, 6, 7]
+    assert [record.shape[1] for record in list(uneven.replace(collate=list))[1]] == [4, 5, 6, 7]
     assert list(pipe.replace(collate=len)) == [4, 4, 2]
 
 

@@ -42,7 +42,7 @@ def leaves(
     if not isinstance(value, enters):
         yield name, value
         return
-    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):  # type: ignore[arg-type,var-annotated]
+    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):  # type: ignore[arg-type]
         yield from leaves(inner, enters, _joined(name, key))
 
 
@@ -55,7 +55,7 @@ def map_leaves(
     """The same containers, holding `change(name, leaf)` for each of the `leaves`."""
     if not isinstance(value, enters):
         return change(name, value)
-    items = value.items() if isinstance(value, Mapping) else enumerate(value)  # type: ignore[arg-type,var-annotated]
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)  # type: ignore[arg-type]
     return rebuilt(
         value, [map_leaves(change, inner, enters, _joined(name, key)) for key, inner in items]
     )

@@ -14,6 +14,7 @@ from uringpipe.columns.types import BytesColumn, Ragged, as_array, map_tensors, 
 
 T = TypeVar("T")
 
+_NO_ROWS = np.zeros(0, np.int64)
 _BATCHES = (dict, tuple)  # in a batch, a list is a column
 
 
@@ -48,9 +49,9 @@ def nbytes(value: Any) -> int:
 
 def _emptied(name: Any, column: Any) -> Any:
     if isinstance(column, Ragged):
-        return Ragged(empty_like(column.values), torch.zeros(1, dtype=torch.int64, device="cpu"))
+        return Ragged(empty_like(column.values), torch.from_numpy(np.zeros(1, np.int64)))
     if isinstance(column, torch.Tensor):
-        return column.new_empty((0, *column.shape[1:]))
+        return take(column, _NO_ROWS)
     return BytesColumn() if isinstance(column, BytesColumn) else []
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from uringpipe.columns.types import Ragged
+from uringpipe.columns.types import Ragged, as_array
 
 
 def cut_up(batch: Any, edges: list[int]) -> list[Any]:
@@ -18,8 +18,7 @@ def cut_up(batch: Any, edges: list[int]) -> list[Any]:
     if isinstance(batch, dict):
         parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
         return [dict(zip(batch, part, strict=True)) for part in parts] or [{} for _ in edges[1:]]
-    if isinstance(batch, torch.Tensor):
-        array = batch.numpy()
+    if (array := as_array(batch)) is not None:
         return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
     if isinstance(batch, Ragged):
         offsets = batch.offsets.numpy()

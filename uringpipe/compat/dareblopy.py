@@ -4,6 +4,7 @@ import enum
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from uringpipe import arguments, features
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.stages.executor import OrderedPool
-from uringpipe.stages.rows import Work
+from uringpipe.stages.executor import Executor, Limits, Line
+from uringpipe.stages.stage import Call
 
 __all__ = [
     "GZIP",
@@ -193,21 +194,18 @@ def data_loader(
     threads = arguments.integer("worker_count", worker_count, 1)
     most_jobs = arguments.integer("queue_size", queue_size, 1)
 
-    def collated(batch: Any) -> Work:
-        results = [batch]
-        errors = yield 1, lambda _: results.append(collator(batch) if collator else batch)
-        if errors:
-            raise errors[0]
-        return results[-1:]
+    def collate(held: list[Any]) -> None:
+        held[0] = collator(held[0]) if collator else held[0]
 
     def steps() -> Any:
-        works = map(collated, yielder)
-        pool = OrderedPool(lambda: next(works, None), threads=threads, most_jobs=most_jobs)
+        pull = partial(next, ([batch] for batch in yielder), None)
+        stages = [Call("collate", collate)]
+        line = Line(Executor(), pull, lambda: None, Limits(threads, most_jobs), stages)
         try:
-            while result := pool.next():
-                yield result[0]
+            while held := line.next():
+                yield held[0]
         finally:
-            pool.close()
+            line.close()
 
     loader = _Loader(steps())
     loader.count = None if iteration_count is None else int(iteration_count)

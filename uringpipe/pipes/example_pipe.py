@@ -15,8 +15,8 @@ from uringpipe.sources.native import Fill, Names
 from uringpipe.sources.tfds.folder import joined_splits
 from uringpipe.sources.tfrecord.example_columns import ExampleColumns, to_fields
 from uringpipe.sources.tfrecord.key_check import KeyCheck
-from uringpipe.stages.decode import image_decoder
-from uringpipe.stages.reading_pass import Shaper
+from uringpipe.stages.chain import Form
+from uringpipe.stages.decode import decoded_fields
 from uringpipe.vision.opencv import require_vision
 
 
@@ -58,7 +58,13 @@ class ExamplePipe(TFRecordPipe):
         )
         return check.around(columns.fill), columns.schema
 
-    def _shaper(self) -> Shaper:
+    def _form(self) -> Form:
         columns = self._columns()
         keys = {field.name: field.key for field in self._fields or ()}
-        return Shaper(image_decoder(self._fields or []), columns.as_records, columns.as_batch, keys)
+        return Form(
+            decoded_fields(self._fields or []),
+            None,
+            columns.as_records,
+            columns.as_batch,
+            stored_keys=keys,
+        )

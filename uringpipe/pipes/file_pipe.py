@@ -20,10 +20,10 @@ from uringpipe.plan.keys import Permutation, Words, hashed, key_of
 from uringpipe.plan.plans import Arrangement, Plan, plan_single_reads
 from uringpipe.plan.request import Request
 from uringpipe.plan.subsets import Spans
-from uringpipe.sources.fetching import Reading
+from uringpipe.sources.fetching import Lookup
 from uringpipe.sources.native import Files, NativeSource, engine_settings
 from uringpipe.stages.context import Context
-from uringpipe.stages.rows import Rows, Source
+from uringpipe.stages.rows import Reading, Rows
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents, spread
 from uringpipe.storage.paths import PathList, is_url, with_suffix
@@ -131,7 +131,7 @@ class FilePipe(SelectingPipe):
             )
         return {"files": fingerprint(paths), "contents": contents}
 
-    def _source(self, context: Context) -> Source:
+    def _source(self, context: Context) -> Reading:
         request = context.request
         if self._files is None:
             paths = self._streamed_paths(urls_ahead=_STREAMED_FILES)
@@ -145,7 +145,7 @@ class FilePipe(SelectingPipe):
         files = Files(self._store, parts)
         return NativeSource(plan.map(parts.piece), settings, files, context, parts.fill)
 
-    def _reading(self, files: FileSet, context: Context) -> Reading:
+    def _reading(self, files: FileSet, context: Context) -> Lookup:
         parts = _Parts(files.paths, self._sidecars, files.paths.folder)
         settings = replace(engine_settings(context, Arrangement()), parts=parts.count)
-        return Reading(parts.piece, settings, Files(self._store, parts), parts.fill)
+        return Lookup(parts.piece, settings, Files(self._store, parts), parts.fill)

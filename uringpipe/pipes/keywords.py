@@ -20,6 +20,8 @@ class Keywords(TypedDict, total=False):
     seed: int
     transform: Callable[..., Any] | None
     collate: Callable[[list[Any]], Any] | None
+    batch_transform: Callable[..., Any] | None
+    ragged: str | int | Sequence[str | int] | None
     shard: bool | None
     rank: int | None
     world_size: int | None
@@ -58,6 +60,8 @@ _MEANINGS = {
     "seed": "with the epoch, it decides the order and the augmentation.",
     "transform": "f(record, rng) or f(record), which runs on the pipe's threads before batching.",
     "collate": "makes a batch from a list of records.",
+    "batch_transform": "f(batch, rng) or f(batch), which runs on the pipe's threads for a batch.",
+    "ragged": "the names of fields that are a Ragged in every batch.",
     "shard": "False stops the pipe from splitting the records among ranks and workers.",
     "rank": "this process's number. By default it comes from torch.distributed.",
     "world_size": "the number of ranks, if rank is given.",

@@ -19,7 +19,7 @@ from uringpipe.sources.parquet.files import Catalog, row_groups
 from uringpipe.sources.parquet.rows import Part
 from uringpipe.sources.parquet.source import ParquetSource
 from uringpipe.stages.context import Context
-from uringpipe.stages.rows import Source
+from uringpipe.stages.rows import Reading
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
@@ -105,7 +105,7 @@ class ParquetPipe(ReadingPipe):
             "contents": fingerprint([], sample_contents(store, catalog.paths)),
         }
 
-    def _source(self, context: Context) -> Source:
+    def _source(self, context: Context) -> Reading:
         request, store = context.request, self._store
         if self._files is None:
             paths = self._streamed_paths()

@@ -22,10 +22,12 @@ from uringpipe.plan import state as states
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Subset
-from uringpipe.stages import shares
+from uringpipe.stages import allowances
+from uringpipe.stages.chain import Form, needs_threads
+from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.context import Context, Stats
-from uringpipe.stages.reading_pass import ReadingPass, Shaper
-from uringpipe.stages.rows import Source
+from uringpipe.stages.reading_pass import ReadingPass
+from uringpipe.stages.rows import Reading
 from uringpipe.storage.file_set import FileSet, Seen
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
@@ -35,8 +37,8 @@ Self = TypeVar("Self", bound="ReadingPipe")
 
 
 class _Runtime:
-    def __init__(self, pool: BufferPool) -> None:
-        self.pool = pool
+    def __init__(self, pool: BufferPool, watch: TypeWatch) -> None:
+        self.pool, self.watch = pool, watch
         self.last: ReadingPass | None = None
         self.subset: tuple[int, Subset] | None = None  # with how many records it was chosen among
 
@@ -79,11 +81,11 @@ class ReadingPipe(ShardedPipe):
         """The settings that tell these files from others."""
         raise NotImplementedError
 
-    def _source(self, context: Context) -> Source:
+    def _source(self, context: Context) -> Reading:
         raise NotImplementedError
 
-    def _shaper(self) -> Shaper:
-        return Shaper()
+    def _form(self) -> Form:
+        return Form()
 
     # Options.
 
@@ -189,7 +191,9 @@ class ReadingPipe(ShardedPipe):
         window_bytes = self.options.shuffle_bytes * (self.options.shuffle is True)
         # Batches that the user holds come back to the pool too.
         keep_bytes = 2 * self.options.channel_bytes + window_bytes
-        return self._local.get(lambda: _Runtime(BufferPool(keep_bytes)))
+        return self._local.get(
+            lambda: _Runtime(BufferPool(keep_bytes), TypeWatch(self._cursor.epochs.is_news))
+        )
 
     def _note_files(self, resumes: bool) -> None:
         """States must name the files that this pass reads, whatever becomes of them."""
@@ -201,25 +205,24 @@ class ReadingPipe(ShardedPipe):
             self._cursor.settings(partial(self._settings_for, files))
 
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
-        shaper = self._shaper()
+        form = self._form()
         with self._store.at_one_moment():
             self._check_split(epoch, alone, host)
             self._note_files(resumes=position is not None)
         worker = None if alone else self._ranks.worker()
         request = self._request(epoch, position, worker, host)
         collated_size = host.batch_size * (host.collates_unseen and not self.options.batch_size)
-        context = self._context(request, worker, shaper, collated_size)
-        if share := shares.current():
-            context = share.applied_to(context)
-        self._runtime.last = ReadingPass(self._source(context), shaper, context)
+        context = self._context(request, worker, form, collated_size)
+        if allowance := allowances.current():
+            context = context.within(allowance)
+        self._runtime.last = ReadingPass(self._source(context), form, context)
         return self._runtime.last
 
     def _context(
-        self, request: Request, worker: tuple[int, int] | None, shaper: Shaper, collated_size: int
+        self, request: Request, worker: tuple[int, int] | None, form: Form, collated_size: int
     ) -> Context:
         options = self.options
         own_cores = cores.cores_for_rank((self._ranks.in_group() or (0, 1))[1])
-        work = (shaper.decode, options.transform, options.collate)
         return Context(
             options,
             request,
@@ -228,8 +231,9 @@ class ReadingPipe(ShardedPipe):
             threads=options.threads or max(1, own_cores // request.workers),
             channel_bytes=max(1, options.channel_bytes // request.workers),
             collated_size=collated_size,
-            threaded=any(function is not None for function in work),
+            threaded=needs_threads(form, options),
             any_record_parses=self._parse_check(request),
+            watch=self._runtime.watch,
         )
 
     def _parse_check(self, request: Request) -> Callable[[], bool] | None:
@@ -241,7 +245,9 @@ class ReadingPipe(ShardedPipe):
             return partial(_another_worker_may_parse, self._cursor.epochs, request)
         if whole or self._files is None or self.options.on_error != "skip":
             return lambda: False
-        unsplit = dict.fromkeys(("rank", "world_size", "batch_size", "collate"))
+        unsplit = dict.fromkeys(
+            ("rank", "world_size", "batch_size", "collate", "batch_transform", "ragged")
+        )
         probe = self.replace(shard=False, shuffle=False, drop_last=False, **unsplit)
         probe._checks_itself = False
         return lambda: any(True for _ in probe._read_aside())

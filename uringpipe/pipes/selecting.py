@@ -16,7 +16,7 @@ from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer, Position
 from uringpipe.plan.subsets import Spans, Subset
-from uringpipe.sources.fetching import Fetcher, Reading
+from uringpipe.sources.fetching import Lookup, RecordFetcher
 from uringpipe.stages.context import Context
 from uringpipe.storage.file_set import FileSet
 
@@ -24,7 +24,7 @@ Self = TypeVar("Self", bound="SelectingPipe")
 
 # What a map-style data set leaves to its loader. It can't skip a record that it was asked for.
 _FOR_MAP = {
-    **dict.fromkeys(("batch_size", "collate", "rank", "world_size")),
+    **dict.fromkeys(("batch_size", "collate", "batch_transform", "ragged", "rank", "world_size")),
     **dict.fromkeys(("shuffle", "shard", "drop_last"), False),
     "on_error": "raise",
 }
@@ -37,7 +37,7 @@ class SelectingPipe(ReadingPipe):
         """The records that `records=` chooses among."""
         raise NotImplementedError
 
-    def _reading(self, files: FileSet, context: Context) -> Reading:
+    def _reading(self, files: FileSet, context: Context) -> Lookup:
         """How `as_map` reads these files. Raise ValueError if it can't."""
         raise NotImplementedError
 
@@ -89,21 +89,21 @@ class _RandomAccess:
 
     def __init__(self, pipe: SelectingPipe) -> None:
         self._pipe, self._identity = pipe, pipe._identity(pipe._look())["files"]
-        self._opened: Local[tuple[int, Fetcher, Subset]] = Local()
+        self._opened: Local[tuple[int, RecordFetcher, Subset]] = Local()
         self.length = len(self._opened.get(self._open)[2])
 
-    def _open(self) -> tuple[int, Fetcher, Subset]:
+    def _open(self) -> tuple[int, RecordFetcher, Subset]:
         """Once in each process, as looking at every file would take longer than reading a batch."""
         pipe, files, worker = self._pipe, self._pipe._look(), get_worker_info()
         if pipe._identity(files)["files"] != self._identity:
             raise ValueError("the files have changed since as_map() was called")
-        options, shaper = pipe.options, pipe._shaper()
+        options, form = pipe.options, pipe._form()
         request = Request(
             *(False, options.shuffle_bytes, options.seed, 0, Consumer(), pipe._batching),
             *(Position(), worker.num_workers if worker else 1),
         )
-        context = pipe._context(request, None, shaper, collated_size=0)
-        fetcher = Fetcher(pipe._reading(files, context), shaper, context)
+        context = pipe._context(request, None, form, collated_size=0)
+        fetcher = RecordFetcher(pipe._reading(files, context), form, context)
         return os.getpid(), fetcher, pipe._subset(files)
 
     def read(self, positions: Ints, collated: bool) -> Generator[Any, None, None]:

@@ -27,7 +27,7 @@ from uringpipe.sources.tfds.outputs import choose_outputs
 from uringpipe.sources.tfds.slices import Slice, parse_slices
 from uringpipe.sources.tfrecord.index.declared import Declared
 from uringpipe.sources.tfrecord.key_check import KeyCheck
-from uringpipe.stages.reading_pass import Shaper
+from uringpipe.stages.chain import Form
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.paths import PathList, not_found
 from uringpipe.storage.remote import FsspecStore
@@ -167,5 +167,5 @@ class TfdsPipe(TFRecordPipe):
         )
         return check.around(columns.fill), columns.schema
 
-    def _shaper(self) -> Shaper:
-        return Shaper(self._columns().decode)
+    def _form(self) -> Form:
+        return self._columns().form

@@ -20,7 +20,7 @@ from uringpipe.plan.plans import Arrangement, Plan
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Spans
-from uringpipe.sources.fetching import Reading
+from uringpipe.sources.fetching import Lookup
 from uringpipe.sources.native import (
     GROUP_RECORDS,
     Files,
@@ -40,7 +40,7 @@ from uringpipe.sources.tfrecord.index.picking import extents_of
 from uringpipe.sources.tfrecord.index.portable import spares_downloads
 from uringpipe.sources.tfrecord.index.scan import Scanner
 from uringpipe.stages.context import Context
-from uringpipe.stages.rows import Source
+from uringpipe.stages.rows import Reading
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
@@ -222,7 +222,7 @@ class TFRecordPipe(SelectingPipe):
             settings = replace(settings, extents_ahead=ahead)
         return settings
 
-    def _source(self, context: Context) -> Source:
+    def _source(self, context: Context) -> Reading:
         plan, files = self._plan(context.request)
         if self._files is not None and self.options.index is not False:
             kept = InflateCache(self._files.snapshot, self.options.compression)
@@ -231,7 +231,7 @@ class TFRecordPipe(SelectingPipe):
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return NativeSource(plan, self._tuned(settings), files, context, fill)
 
-    def _reading(self, files: FileSet, context: Context) -> Reading:
+    def _reading(self, files: FileSet, context: Context) -> Lookup:
         if self.options.index is False:
             raise ValueError("as_map() needs an index: leave index=False out")
         index = self._index(files)
@@ -243,4 +243,4 @@ class TFRecordPipe(SelectingPipe):
         known = self._indexed_files(index)
         fill, schema = self._parsing(known.names)
         settings = replace(engine_settings(context, Arrangement()), schema=schema)
-        return Reading(index.single_extents, settings, known, fill)
+        return Lookup(index.single_extents, settings, known, fill)

@@ -26,6 +26,7 @@ class Draw(IntEnum):
     TRANSFORM = 2
     IMAGE = 3  # crops and flips
     MIX = 4
+    BATCH = 5  # batch_transform
     STREAM = 8  # rebatch
     SPLIT = 16
 
@@ -43,6 +44,8 @@ class StreamDraw(IntEnum):
     EXPAND = 0
     WINDOW = 1
     TRANSFORM = 2
+    IMAGE = 3
+    BATCH = 4
 
 
 def scramble(words: Words) -> Words:

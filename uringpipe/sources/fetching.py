@@ -16,8 +16,9 @@ from uringpipe.engine.settings import Settings
 from uringpipe.loader.heap import keep_on_the_heap
 from uringpipe.plan.plans import Plan
 from uringpipe.sources.native import Files, Fill, NativeSource
+from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
-from uringpipe.stages.reading_pass import ReadingPass, Shaper
+from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
 
 # Nothing can be read ahead between two calls. So records cross from the engine in small groups,
@@ -26,7 +27,7 @@ _GROUP_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
-class Reading:
+class Lookup:
     """How a kind of pipe reads records by their numbers in the whole data set."""
 
     locate: Callable[[Ints], Piece]
@@ -53,16 +54,16 @@ class _CopyingSource(NativeSource):
         return rows
 
 
-class Fetcher:
+class RecordFetcher:
     """Each call has an engine of its own, so between calls there is no thread and no open file."""
 
-    def __init__(self, reading: Reading, shaper: Shaper, context: Context) -> None:
-        self._reading, self._shaper, self._context = reading, shaper, context
+    def __init__(self, lookup: Lookup, form: Form, context: Context) -> None:
+        self._lookup, self._form, self._context = lookup, form, context
         # A worker sends the bytes of a collated batch on from where they were read.
         self._sends = get_worker_info() is not None
 
     def _settings(self, count: int) -> Settings:
-        settings = self._reading.settings
+        settings = self._lookup.settings
         return replace(
             settings,
             threads=min(settings.threads, count),
@@ -72,17 +73,18 @@ class Fetcher:
 
     def fetch(self, numbers: Ints, collated: bool) -> Generator[Any, None, None]:
         """These records. `collated` says that only a loader's default collation will see them."""
-        reading, count, files = self._reading, len(numbers), self._reading.files
+        lookup, count, files = self._lookup, len(numbers), self._lookup.files
         threads = min(self._context.threads, count)
         context = replace(self._context, collated_size=count * collated, threads=threads)
+        context = context.afresh()
         if context.threaded:
             draws = torch.randint(2**63 - 1, (count,), device="cpu")
             files = replace(files, keys=draws.numpy().view(np.uint64))
-        copies = self._shaper.as_records is split and not (
+        copies = self._form.as_records is split and not (
             context.threaded or (collated and self._sends)
         )
-        plan = Plan(iter([reading.locate(numbers)]), limit=count)
+        plan = Plan(iter([lookup.locate(numbers)]), limit=count)
         source = (_CopyingSource if copies else NativeSource)(
-            plan, self._settings(count), files, context, reading.fill
+            plan, self._settings(count), files, context, lookup.fill
         )
-        return ReadingPass(source, self._shaper, context).items()
+        return ReadingPass(source, self._form, context).items()

@@ -23,7 +23,7 @@ from uringpipe.plan.plans import Arrangement, Plan
 from uringpipe.sources.tfrecord.index.declared import Declared
 from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.stages.context import Context
-from uringpipe.stages.rows import Rows
+from uringpipe.stages.rows import Origins, Rows
 from uringpipe.storage.store import Store
 
 # Single records cross from the engine in groups of up to this many, or this size.
@@ -71,7 +71,7 @@ def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
     return names.bounds()[files] + numbers
 
 
-class NativeOrigins:
+class NativeOrigins(Origins):
     def __init__(self, batch: Batch, names: Names, store: Store, keys: Words | None) -> None:
         self._batch, self._names, self._store, self._keys = batch, names, store, keys
 
@@ -88,7 +88,6 @@ class NativeOrigins:
         return self._names.keys(self.places["file"], self.places["number"])
 
     def files(self) -> tuple[Ints, Callable[[int], str]]:
-        """Each row's file, and what gives a file's name as the cache knows it."""
         return self.places["file"], lambda file: self._store.real_name(self._names.path(file, 0))
 
     def describe(self, row: int) -> str:
@@ -104,7 +103,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
         backend=options.backend,
         arrangement=arrangement,
         queue_depth=options.queue_depth,
-        threads=context.threads,
+        threads=context.reading_threads,
         max_record_bytes=options.max_record_bytes,
         channel_bytes=context.source_bytes,
         batch_records=options.batch_size or max(1, GROUP_RECORDS // unit) * unit,

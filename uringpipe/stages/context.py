@@ -1,17 +1,20 @@
 """What one consumer's pass over some files is given, and what it counts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from uringpipe.engine.jpeg import Renderer
 from uringpipe.engine.pool import BufferPool
 from uringpipe.options import Options
-from uringpipe.plan.keys import Draw, hashed
+from uringpipe.plan.keys import Draw, Words, hashed
+from uringpipe.plan.order import PIECE_RECORDS
 from uringpipe.plan.request import Request
-from uringpipe.stages.crowd import Crowd
+from uringpipe.stages.allowances import Allowance, Crowd
+from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.rows import Rows
+from uringpipe.work import Clock
+
+# A global shuffle's plan is read-ahead too, and in a crowd is held to a quarter of a pipe's part.
+_BYTES_FOR_PLANNED, _LEAST_PLANNED = 1024, 256
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Stats:
     bytes_fetched: int = 0
     bytes_cached: int = 0
     bytes_inflated: int = 0
+    cpu_s: dict[str, float] = field(default_factory=lambda: Clock().cpu_s, hash=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"cpu_s": Clock().cpu_s, **state})  # earlier releases had none
 
 
 @dataclass(frozen=True)
@@ -49,20 +56,42 @@ class Context:
     threaded: bool  # whether Python threads decode, transform or collate
     # Asked when every record was skipped. None makes a pass that neither warns nor raises of skips.
     any_record_parses: Callable[[], bool] | None
-    crowd: Crowd | None = None  # if it is one of many passes under a combination
+    watch: TypeWatch
+    allowance: Allowance = field(default_factory=Allowance)
+    clock: Clock = field(default_factory=Clock)
+
+    def afresh(self) -> "Context":
+        """For another pass, which shares nothing with this one's."""
+        return replace(self, allowance=Allowance(), clock=Clock())
+
+    def within(self, allowance: Allowance) -> "Context":
+        """For a pass under a combination."""
+        part = allowance.bytes_of(self.channel_bytes, self.threaded)
+        context = replace(self, allowance=allowance, channel_bytes=part)
+        if allowance.crowd is None:
+            return context
+        piece = min(max(part // _BYTES_FOR_PLANNED, _LEAST_PLANNED), PIECE_RECORDS)
+        request = replace(self.request, piece_records=piece)
+        return replace(context, request=request, pool=allowance.crowd.pool(self.channel_bytes))
+
+    @property
+    def crowd(self) -> Crowd | None:
+        return self.allowance.crowd
+
+    @property
+    def reading_threads(self) -> int:
+        return (
+            self.threads if self.options.threads else self.allowance.reading_threads(self.threads)
+        )
 
     @property
     def source_bytes(self) -> int:
         """Decoded batches are the large ones, so they get most of the channel."""
         return max(1, self.channel_bytes // 4 if self.threaded else self.channel_bytes)
 
-    @cached_property
-    def renderer(self) -> Renderer:
-        return self.crowd.renderer(self.threads) if self.crowd else Renderer(self.threads)
-
     @property
     def skips(self) -> bool:
         return self.options.on_error == "skip"
 
-    def record_keys(self, rows: Rows, draw: Draw) -> Any:
+    def record_keys(self, rows: Rows, draw: Draw) -> Words:
         return hashed(self.request.seed, self.request.epoch, draw, rows.keys())

@@ -1,13 +1,13 @@
 """Cuts a source's groups of single records to the size that they will have once decoded."""
 
 from uringpipe.columns import nbytes
-from uringpipe.stages.rows import Rows, Source
+from uringpipe.stages.rows import Reading, Rows
 
 
 class Groups:
     """How large a record becomes is known only afterwards, so groups start small and double."""
 
-    def __init__(self, source: Source, group_bytes: int) -> None:
+    def __init__(self, source: Reading, group_bytes: int) -> None:
         self._source, self._group_bytes = source, group_bytes
         self._rest: Rows | None = None
         self._records = 1

@@ -1,40 +1,23 @@
-"""One pass: takes batches from a source, has them decoded and transformed, and hands them over."""
+"""One pass: takes batches from a source, sends them through the stages, and hands them over."""
 
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from uringpipe.columns.splitting import split
-from uringpipe.engine.jpeg import Renderer
+from uringpipe.columns import empty_like, split
+from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.loader.delivery import rows_of
 from uringpipe.plan import state as states
-from uringpipe.plan.keys import Draw
-from uringpipe.stages.calling import with_rng
-from uringpipe.stages.collate import collate_transformed, is_collated
+from uringpipe.stages.chain import Form, runs_users_code, stages_for
 from uringpipe.stages.context import Context, Stats
-from uringpipe.stages.decode import ColumnDecode
-from uringpipe.stages.executor import OrderedPool
+from uringpipe.stages.executor import Limits, Line
 from uringpipe.stages.groups import Groups
-from uringpipe.stages.on_demand import OnDemand
-from uringpipe.stages.rows import Rows, Source, Work
-from uringpipe.vision.mappers import Decode
+from uringpipe.stages.rows import Reading, Rows
+from uringpipe.stages.stage import Call, Means
 from uringpipe.vision.opencv import use_one_thread
-
-
-@dataclass(frozen=True)
-class Shaper:
-    """What a kind of pipe does to a batch between its source and the transform."""
-
-    decode: Callable[[Rows, Context], Work] | None = None
-    as_records: Callable[[Any], Iterator[Any]] = split
-    as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
-    stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
 
 
 def _warn_each_time(message: str) -> None:
@@ -45,110 +28,63 @@ def _warn_each_time(message: str) -> None:
     )
 
 
-def _interrupt(source: Source, renderer: Renderer) -> None:
-    source.close()
-    renderer.stop()
+def _as_records(form: Form, rows: Rows) -> None:
+    if rows.taken_from is None:
+        form.take_apart(rows)
+    rows.taken_from = empty_like(rows.taken_from)
 
 
 class ReadingPass:
-    def __init__(self, source: Source, shaper: Shaper, context: Context) -> None:
-        options = context.options
+    def __init__(self, source: Reading, form: Form, context: Context) -> None:
+        options, executor = context.options, context.allowance.executor
         self.request = context.request
         self.steps = 0
         self.open = True
-        self._source, self._shaper, self._context = source, shaper, context
+        self._source, self._form, self._context = source, form, context
         self._records = self._skipped = self._bytes_lost = 0
         # Whether records stay in their columns, for a loader to collate them from there.
         self._by_rows = (
-            bool(context.collated_size)
-            and context.options.transform is None
-            and shaper.as_records is split
-        )
-        transform = options.transform
-        self._transform_one = None if transform is None else with_rng(transform)
-        self._column_decode = (
-            ColumnDecode(transform, shaper.stored_keys)
-            if type(transform) is Decode and shaper.as_records is split
-            else None
+            bool(context.collated_size) and options.transform is None and form.as_records is split
         )
         self._parsed = False
         self._first_parse_error: Exception | None = None
-        self._groups = Groups(source, context.channel_bytes // 16)
-        self._threads: OrderedPool | OnDemand | None = None
-        if context.threaded:
-            use_one_thread()
-        if context.threaded and context.crowd:
-            self._threads = OnDemand(
-                context.crowd,
-                self._next_work,
-                interrupt=source.close,
-                threads=context.threads,
-                size_of=self._groups.weigh,
-            )
-        elif context.threaded:
+        tools = Tools(context.pool, partial(executor.renderer, context.threads), context.clock)
+        means = Means(tools, context.record_keys, context.skips)
+        self._stages = stages_for(form, options, means, self.request.consumer.rank, context.watch)
+        self._line = self._start_line() if context.threaded else None
+
+    def _start_line(self) -> Line:
+        context, source, options = self._context, self._source, self._context.options
+        groups = Groups(source, context.channel_bytes // 16)
+        if not (options.batch_size or self._by_rows):
+            self._stages.append(Call("collate", partial(_as_records, self._form)))
+        limits = Limits(
             # While one thread waits for the renderer, another must be free to give it more. A
             # user's code, though, never runs on more threads than were asked for.
-            own_code = options.collate or (options.transform and not self._column_decode)
-            self._threads = OrderedPool(
-                self._next_work,
-                interrupt=partial(_interrupt, source, context.renderer),
-                threads=context.threads if own_code else max(2, context.threads),
-                most_jobs=max(4, 2 * context.threads),
-                most_bytes=context.channel_bytes - context.source_bytes,
-                size_of=self._groups.weigh,
-            )
-
-    def _next_work(self) -> Work | None:
-        rows = self._source.next() if self._context.options.batch_size else self._groups.next()
-        return None if rows is None else self._work(rows)
-
-    def _transform(self, rows: Rows, transform: Any) -> Work:
-        records, keys = rows.columns, self._context.record_keys(rows, Draw.TRANSFORM).tolist()
-
-        def apply(row: int) -> None:
-            records[row] = transform(records[row], np.random.default_rng(keys[row]))
-
-        rows.reject((yield rows.count, apply), self._context.skips)
-
-    def _work(self, rows: Rows) -> Work:
-        options = self._context.options
-        if self._shaper.decode:
-            yield from self._shaper.decode(rows, self._context)
-        if self._by_rows or (
-            options.batch_size and options.transform is None and options.collate is None
-        ):
-            return self._shape(rows)
-        columns, transform = rows.columns, self._transform_one
-        if self._column_decode and self._column_decode.applies_to(columns):
-            yield from self._column_decode.decode(rows, self._context)
-            if options.batch_size and options.collate is None and is_collated(rows.columns):
-                return rows
-            transform = None
-        rows.columns = list(self._shaper.as_records(rows.columns))
-        if transform is not None:
-            yield from self._transform(rows, transform)
-        if options.batch_size and rows.count and not rows.error:
-            records = rows.columns
-            rows.columns = (
-                options.collate(records)
-                if options.collate
-                else collate_transformed(rows, columns, self._context.pool)
-            )
-        return rows
-
-    def _shape(self, rows: Rows) -> Rows:
-        if self._context.options.batch_size is None:
-            rows.columns = rows.columns if self._by_rows else self._shaper.as_records(rows.columns)
-        elif rows.count and not rows.error:
-            rows.columns = self._shaper.as_batch(rows)
-        return rows
+            threads=context.threads if runs_users_code(options) else max(2, context.threads),
+            jobs=max(4, 2 * context.threads),
+            bytes=context.channel_bytes - context.source_bytes,
+            size_of=groups.weigh,
+            keeps_one=context.crowd is None,
+        )
+        use_one_thread()
+        pull = source.next if options.batch_size else groups.next
+        allowance = context.allowance
+        line = Line(allowance.executor, pull, source.close, limits, self._stages, context.clock)
+        allowance.lines.add(line)
+        return line
 
     def _next_rows(self) -> Rows | None:
-        if self._threads:
-            ready: Rows | None = self._threads.next()
+        if self._line:
+            ready: Rows | None = self._line.next()
             return ready
-        rows = self._source.next()
-        return None if rows is None else self._shape(rows)
+        if (rows := self._source.next()) is None:
+            return None
+        for stage in self._stages:
+            stage.work(rows)
+        if not (self._context.options.batch_size or self._by_rows):
+            rows.columns = self._form.as_records(rows.columns)
+        return rows
 
     def _report(self, rows: Rows, slot: int, error: Exception) -> None:
         lost = rows.lost_bytes.get(slot, 0)
@@ -236,14 +172,18 @@ class ReadingPass:
 
     def close(self) -> None:
         self.open = False
-        (self._threads or self._source).close()
+        (self._line or self._source).close()
 
     def stats(self) -> Stats:
         figures = self._source.stats()
-        if self._threads:
+        if self._line:
             read_bytes = figures["max_channel_bytes"]
-            figures.update(self._threads.stats())
+            figures.update(self._line.stats())
             figures["max_channel_bytes"] += read_bytes
         return Stats(
-            records=self._records, skipped=self._skipped, bytes_lost=self._bytes_lost, **figures
+            records=self._records,
+            skipped=self._skipped,
+            bytes_lost=self._bytes_lost,
+            cpu_s=dict(self._context.clock.cpu_s),
+            **figures,
         )

@@ -1,8 +1,8 @@
 """A batch on its way from a source to the user, with the faults met in it."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,21 @@ class Origins(Protocol):
 
     def describe(self, row: int) -> str: ...
 
+    def files(self) -> tuple[Ints, Callable[[int], str]] | None:
+        """Each row's file, and what gives a file's name as the cache knows it."""
+        return None
+
+
+def located(error: Exception, doing: str, where: str) -> Exception:
+    """The error with a record's name: in its message if it is ours, and else in a note."""
+    if isinstance(error, UringpipeError):
+        named = type(error)(f"{where}: {error}")
+        named.__cause__ = error.__cause__
+        return named
+    # What add_note does from Python 3.11 on.
+    error.__notes__ = [*getattr(error, "__notes__", ()), f"while {doing} {where}"]
+    return error
+
 
 @dataclass
 class Rows:
@@ -35,6 +50,16 @@ class Rows:
     kept: Ints | None = None  # of the source's rows, once some were rejected or cut off
     first_slot: int = 0  # of the source's slots, once some were cut off
     lost_bytes: dict[int, int] = field(default_factory=dict)  # to damage, by slot
+    taken_from: Any = None  # once `columns` is a list of records: the columns that they were in
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether these rows will be handed over as a batch."""
+        return bool(self.count) and not self.error
+
+    def files(self) -> tuple[Ints, Callable[[int], str]] | None:
+        found = self.origins.files()
+        return found and (self.of_kept(found[0]), found[1])
 
     def of_kept(self, values: Any) -> Any:
         return values if self.kept is None else values[self.kept]
@@ -82,34 +107,27 @@ class Rows:
         self.columns, self.count = select(self.columns, rows), len(rows)
         self.kept = rows if self.kept is None else self.kept[rows]
 
-    def _locate(self, row: int, error: Exception) -> Exception:
-        where = self.describe(row)
-        if isinstance(error, UringpipeError):
-            located = type(error)(f"{where}: {error}")
-            located.__cause__ = error.__cause__
-            return located
-        # What add_note does from Python 3.11 on.
-        error.__notes__ = [*getattr(error, "__notes__", ()), f"while transforming {where}"]
-        return error
-
     def reject(self, errors: Mapping[int, Exception], skip: bool) -> None:
         """Leave out these rows if they may be skipped, else end the pass at the first."""
         if not errors:
             return
         keep, slots = np.ones(self.count, bool), self.row_slots()
         for row, error in sorted(errors.items()):
+            named = located(error, "transforming", self.describe(row))
             if not (skip and isinstance(error, UringpipeError)):
                 keep[row:] = False
-                self.error = self._locate(row, error)
+                self.error = named
                 self.skipped = [pair for pair in self.skipped if pair[0] < slots[row]]
                 break
             keep[row] = False
-            self.skipped.append((slots[row], self._locate(row, error)))
+            self.skipped.append((slots[row], named))
         self.skipped.sort(key=lambda pair: pair[0])
         self._keep(np.flatnonzero(keep))
 
 
-class Source(Protocol):
+class Reading(Protocol):
+    """One pass over a source."""
+
     limit: int | None  # the slots to hand over; further ones are read only for their errors
 
     def next(self) -> Rows | None: ...
@@ -118,14 +136,3 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Any thread may call this, any number of times."""
-
-
-# Work on a batch. Each yield is (count, f): it goes on once f(i) has run for each i below count,
-# on any threads, and is sent the exceptions that those calls raised, by i.
-Work: TypeAlias = Generator[tuple[int, Any], dict[int, Exception], Any]
-
-
-def ready(result: Any) -> Work:
-    """Work that is done already."""
-    yield from ()
-    return result

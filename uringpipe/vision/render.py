@@ -8,7 +8,7 @@ from uringpipe.engine import jpeg
 from uringpipe.engine.jpeg import Pixels
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
-from uringpipe.vision import pillow
+from uringpipe.vision import pillow, png
 from uringpipe.vision.opencv import opencv
 
 _INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2, "area": 3}  # cv2.INTER_*
@@ -49,8 +49,11 @@ def _shaped(pixels: Pixels, feature: ImageFeature, draws: Sequence[float]) -> Pi
 def render_other(
     data: memoryview, feature: ImageFeature, draws: Sequence[float], out: Pixels | None = None
 ) -> Pixels:
-    """An image that Pillow decodes: in `out`, which is contiguous, or in a new array."""
-    pixels = _shaped(pillow.decode(data, feature.mode), feature, draws)
+    """An image that the JPEG decoder left: in `out`, which is contiguous, or in a new array."""
+    stored = png.decode(data, feature.mode)
+    pixels = _shaped(
+        pillow.decode(data, feature.mode) if stored is None else stored, feature, draws
+    )
     height, width, channels = pixels.shape
     planar = feature.layout == "chw"
     if out is None:

@@ -12,7 +12,8 @@ from uringpipe.integrations import frameworks
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.base import Pipe, PipeDataset
 from uringpipe.plan import state as states
-from uringpipe.stages import shares
+from uringpipe.stages import allowances
+from uringpipe.stages.allowances import Allowance
 
 
 def length_range(iterable: Any) -> tuple[int, int] | None:
@@ -131,8 +132,8 @@ def check_place(iterable: Any, place: Any) -> None:
 class ChildPass:
     """One pass over an iterable. One that has no state of its own resumes by reading past items."""
 
-    def __init__(self, iterable: Any, alone: bool, taken: int, share: shares.Share | None) -> None:
-        self._share = share
+    def __init__(self, iterable: Any, alone: bool, taken: int, allowance: Allowance | None) -> None:
+        self._allowance = allowance
         self._iterable, self._pipe = iterable, own_pipe(iterable)
         self.taken = taken
         self._to_skip = 0 if has_state(iterable) else taken
@@ -143,7 +144,7 @@ class ChildPass:
         return self
 
     def __next__(self) -> Any:
-        item = shares.within(self._share, next, islice(self._items, self._to_skip, None))
+        item = allowances.within(self._allowance, next, islice(self._items, self._to_skip, None))
         self._to_skip = 0
         self.taken += 1
         return item

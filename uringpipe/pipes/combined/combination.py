@@ -10,8 +10,8 @@ from uringpipe.integrations.frameworks import Host
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.plan import state as states
-from uringpipe.stages import shares
-from uringpipe.stages.shares import Share
+from uringpipe.stages import allowances
+from uringpipe.stages.allowances import Allowance
 
 END = object()
 
@@ -25,8 +25,10 @@ _UNKNOWN_PASSES = 1 << 16
 class _Cycle:
     """One iterable within a pass. Its passes have the epochs from `first` on."""
 
-    def __init__(self, iterable: Any, first: int, reserved: int, saved: Any, share: Share) -> None:
-        self._share = share
+    def __init__(
+        self, iterable: Any, first: int, reserved: int, saved: Any, allowance: Allowance
+    ) -> None:
+        self.allowance = allowance
         self.iterable, self.first, self.reserved, self._saved = iterable, first, reserved, saved
         self.passes = saved["laps"] if saved else 0  # finished ones
         self.current: children.ChildPass | None = None
@@ -41,7 +43,7 @@ class _Cycle:
             if saved and saved["inner"] is not None:
                 self.iterable.load_state_dict(saved["inner"])
             self.current = children.ChildPass(
-                self.iterable, True, saved["taken"] if saved else 0, self._share
+                self.iterable, True, saved["taken"] if saved else 0, self.allowance
             )
         item = next(self.current, END)
         if item is END:
@@ -149,9 +151,9 @@ class Combination(Pipe):
         drawn = compress(self._pipes, self._draw_weights())
         return [source for pipe in drawn for source in children.sources_of(pipe)]
 
-    def _shares(self) -> list[Share]:
+    def _allowances(self) -> list[Allowance]:
         """Each pipe's part of what this pass may use, which is itself a part if it is nested."""
-        whole = shares.current() or Share.among(len(self._sources()))
+        whole = allowances.current() or Allowance.among(len(self._sources()))
         return whole.divided(self._draw_weights())
 
     def _items(self, running: CombinedPass) -> Iterator[Any]:
@@ -208,7 +210,14 @@ class Combination(Pipe):
             position = None
         position = position or self._first_position()
         cycles = list(
-            map(_Cycle, self._pipes, position["firsts"], passes, position["places"], self._shares())
+            map(
+                _Cycle,
+                self._pipes,
+                position["firsts"],
+                passes,
+                position["places"],
+                self._allowances(),
+            )
         )
         return CombinedPass(epoch, cycles, position, self._items)
 

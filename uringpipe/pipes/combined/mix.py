@@ -17,6 +17,7 @@ from uringpipe.plan.keys import Draw, hashed, uniform
 from uringpipe.plan.order import pieces
 
 _ENDLESS = 2**62  # steps, which no pass reaches
+_EXPECTED = 3  # the coming draws whose batches a crowd makes, however large they are
 
 
 class Mix(Combination):
@@ -85,8 +86,12 @@ class Mix(Combination):
         if running.epoch:
             self._warn_of_unread_ends()
         for steps in pieces(running.steps, self._steps_in_pass):
-            for choice in self._choices(running.epoch, steps).tolist():
-                yield running.cycles[choice].next_cycling()
+            drawn = [running.cycles[n] for n in self._choices(running.epoch, steps).tolist()]
+            for step, cycle in enumerate(drawn, 1):
+                item = cycle.next_cycling()
+                for coming in drawn[step : step + _EXPECTED] if cycle.allowance.crowd else ():
+                    coming.allowance.expect()
+                yield item
 
 
 def mix(

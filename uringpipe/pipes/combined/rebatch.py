@@ -6,7 +6,7 @@ each pass is a fixed part of that stream, and without it each epoch has a stream
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from uringpipe.pipes.sharded import NEEDS_LIST
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.shards import is_miscounted
+from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.streams import bookmarks
 from uringpipe.stages.streams.batching import Expander
 from uringpipe.stages.streams.bookmarks import Bookmarks
@@ -31,7 +32,7 @@ from uringpipe.stages.streams.expanding import ByFunction, ByWindows, EachRecord
 from uringpipe.stages.streams.feed import REJECTED, Feed
 from uringpipe.stages.streams.pack import Pack
 from uringpipe.stages.streams.packing import ByPacking
-from uringpipe.stages.streams.stream_pass import Means, Recipe, StreamPass, Task
+from uringpipe.stages.streams.stream_pass import Arguments, Resources, StreamPass, Task
 from uringpipe.stages.streams.windows import Windows
 
 
@@ -75,7 +76,7 @@ class _Rebatch(Pipe):
     _KIND = "rebatch"
     _STATE_FIELDS = ("position", "bookmark")
 
-    def __init__(self, source: Any, recipe: Recipe) -> None:
+    def __init__(self, source: Any, recipe: Arguments) -> None:
         pipe = children.own_pipe(source)
         self._mix = pipe if isinstance(pipe, Mix) else None
         self._pipes = list(map(_pipe_of_records, self._mix._pipes if self._mix else [source]))
@@ -171,7 +172,7 @@ class _Rebatch(Pipe):
 
     def _expander(self) -> Expander:
         recipe = self._recipe
-        names_records = recipe.transform is not None
+        names_records = recipe.transform is not None or recipe.batch_transform is not None
         if isinstance(recipe.expand, Pack):
             endless = recipe.num_batches is not None
             return ByPacking(recipe.expand, endless, self._pipes[0]._runtime.pool)
@@ -182,12 +183,14 @@ class _Rebatch(Pipe):
         key = key_of(recipe.seed, 0, Draw.STREAM, StreamDraw.EXPAND)
         return ByFunction(recipe.expand, key, names_records)
 
-    def _means(self, strands: int) -> Means:
+    def _resources(self, strands: int) -> Resources:
         """As the first pipe would have for a transform of its own."""
         pipe = self._pipes[0]
         own_cores = cores.cores_for_rank((pipe._ranks.in_group() or (0, 1))[1])
         threads = pipe.options.threads or max(1, own_cores // strands)
-        return Means(pipe._runtime.pool, threads, max(1, pipe.options.channel_bytes // strands))
+        channel_bytes = max(1, pipe.options.channel_bytes // strands)
+        watch = TypeWatch(self._cursor.epochs.is_news)
+        return Resources(pipe._runtime.pool, threads, channel_bytes, watch)
 
     def _bookmarks(self) -> Bookmarks:
         return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
@@ -200,7 +203,7 @@ class _Rebatch(Pipe):
         task = self._task(epoch, position)
         feed = Feed(self._pipes, self._mix, task.stream[1], strands)
         on_nothing = partial(_refuse_nothing, self._cursor.epochs, epoch, strands)
-        parts = feed, self._expander(), self._bookmarks(), self._means(strands), on_nothing
+        parts = feed, self._expander(), self._bookmarks(), self._resources(strands), on_nothing
         return StreamPass(self._recipe, task, *parts)
 
     def _place_after(self, batches: int, host: Host) -> Any:
@@ -291,6 +294,8 @@ def rebatch(
     shuffle: int = 0,
     transform: Callable[..., Any] | None = None,
     collate: Callable[[list[Any]], Any] | None = None,
+    batch_transform: Callable[..., Any] | None = None,
+    ragged: str | int | Sequence[str | int] | None = None,
     num_batches: int | None = None,
     seed: int = 0,
 ) -> Pipe:
@@ -310,7 +315,7 @@ def rebatch(
             raise TypeError(f"{name} must be callable, not {function!r}")
     if isinstance(shuffle, bool) and shuffle:
         raise TypeError("shuffle must be the number of items to mix at a time, not True")
-    recipe = Recipe(
+    recipe = Arguments(
         arguments.integer("batch_size", batch_size, 1, 2**24),
         expand,
         0 if shuffle is False else arguments.integer("shuffle", shuffle, 0),
@@ -318,5 +323,7 @@ def rebatch(
         collate,
         None if num_batches is None else arguments.integer("num_batches", num_batches, 0),
         arguments.seed(seed),
+        arguments.function("batch_transform", batch_transform),
+        arguments.field_names("ragged", ragged),
     )
     return _Rebatch(pipe, recipe)

@@ -12,9 +12,8 @@ from uringpipe.integrations.frameworks import Host
 from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.plan.state import Start
-from uringpipe.stages import shares
-from uringpipe.stages.executor import OrderedPool
-from uringpipe.stages.rows import Work, ready
+from uringpipe.stages import allowances
+from uringpipe.stages.executor import Executor, Limits, Line
 
 
 def _use_one_torch_thread() -> None:
@@ -44,6 +43,18 @@ class _PlainCopier:
         return sent
 
 
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy to send from. `pin_memory()` would lose a subclass, and refuse an expanded tensor.
+
+    torch's host allocator reuses pinned buffers, each once its copy has finished.
+    """
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_nested:
+        return tensor  # only its own `to` knows what it must keep
+    if tensor.is_pinned() or tensor.requires_grad:
+        return tensor
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+
+
 class _CudaCopier(_PlainCopier):
     def __init__(self, device: torch.device) -> None:
         # The current device belongs to a thread, so it is looked up on the consumer's.
@@ -61,8 +72,7 @@ class _CudaCopier(_PlainCopier):
 
         def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.is_cpu:
-                # torch's host allocator reuses pinned buffers, each once its copy has finished.
-                tensor = tensor.pin_memory()
+                tensor = _pinned(tensor)
             else:
                 self._stream.wait_stream(made_on)
             return tensor.to(self._device, non_blocking=True)
@@ -87,19 +97,18 @@ class _Prefetch:
         self._copier, self._place = copier, child.place()
         unprepared = [copier]
 
-        def pull() -> Work | None:
+        def pull() -> tuple[Any, Any] | None:
             if unprepared:
                 unprepared.pop().prepare_thread()
             for batch in child:
-                return ready((copier.send(batch), child.place()))
+                return copier.send(batch), child.place()
             return None
 
-        self._threads = OrderedPool(
-            pull, interrupt=child.interrupt, on_exit=child.close, threads=1, most_jobs=most_batches
-        )
+        executor = Executor(on_exit=child.close)
+        self._line = Line(executor, pull, child.interrupt, Limits(threads=1, jobs=most_batches))
 
     def items(self) -> Generator[Any, None, None]:
-        while (fetched := self._threads.next()) is not None:
+        while (fetched := self._line.next()) is not None:
             batch, self._place = self._copier.receive(fetched[0]), fetched[1]
             yield batch
 
@@ -108,7 +117,7 @@ class _Prefetch:
 
     def close(self) -> None:
         self.open = False
-        self._threads.close()
+        self._line.close()
 
 
 class _ToDevice(Pipe):
@@ -187,7 +196,7 @@ class _ToDevice(Pipe):
         torch.get_num_threads()  # settles this thread's own number, before the other sets one
         copier = (_CudaCopier if self._device.type == "cuda" else _PlainCopier)(self._device)
         taken = position["taken"] if position else 0
-        child = children.ChildPass(self._iterable, alone, taken, shares.current())
+        child = children.ChildPass(self._iterable, alone, taken, allowances.current())
         return _Prefetch(child, copier, self._prefetch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -218,7 +227,7 @@ class _ToDevice(Pipe):
 def to_device(iterable: Iterable[Any], device: torch.device | str | int, prefetch: int = 2) -> Pipe:
     """Yields the iterable's batches on the device, copying up to `prefetch` of them ahead.
 
-    On CUDA the copies go through pinned memory on a side stream. Tensors are found within dicts,
+    On CUDA the copies go through pinned memory on a side stream. Tensors are found within mappings,
     lists, tuples and Raggeds; everything else is left as it is.
     """
     return _ToDevice(iterable, device, prefetch)

@@ -25,7 +25,10 @@ class _ZipCycle(Combination):
             if all(cycle.passes for cycle in running.cycles):
                 return
             pairs = zip(running.cycles, items, strict=True)
-            yield tuple(cycle.next() if item is END else item for cycle, item in pairs)
+            step = tuple(cycle.next() if item is END else item for cycle, item in pairs)
+            for cycle in running.cycles:
+                cycle.allowance.expect()
+            yield step
 
 
 def zip_cycle(*pipes: Iterable[Any]) -> Pipe:

@@ -1,8 +1,7 @@
 """Parquet files as a source of rows. pyarrow decodes them on a thread, ahead of the consumer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -21,15 +20,14 @@ from uringpipe.sources.parquet.decoder import Columns, Decoder, DecoderSettings
 from uringpipe.sources.parquet.rows import SLAB_BYTES, Part, Slab, regroup
 from uringpipe.sources.parquet.windows import Shuffler, windows_by_bytes, windows_by_rows
 from uringpipe.stages.context import Context
-from uringpipe.stages.executor import OrderedPool
-from uringpipe.stages.on_demand import OnDemand
-from uringpipe.stages.rows import Rows, Work, ready
+from uringpipe.stages.executor import Executor, Limits, Line
+from uringpipe.stages.rows import Origins, Rows
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Watch
 
 
 @dataclass(frozen=True)
-class _Origins:
+class _Origins(Origins):
     slab: Slab
     start: int
     stop: int
@@ -72,7 +70,7 @@ class ParquetSource:
         store = self._store = store.for_one_pass()
         self._size = context.options.batch_size or GROUP_RECORDS
         settings = DecoderSettings(
-            *(store, columns, names, watch, context.threads),
+            *(store, columns, names, watch, context.reading_threads),
             ahead_bytes=context.source_bytes // 4,
             segment_bytes=min(SLAB_BYTES, self._how.window_bytes or SLAB_BYTES),
             batch_rows=context.options.batch_size or 1,
@@ -83,18 +81,11 @@ class ParquetSource:
         self._decoded = self._decoders[0].read(plan.pieces)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())
-        pool: Callable[..., OrderedPool | OnDemand] = (
-            partial(OnDemand, context.crowd)
-            if context.crowd
-            else partial(OrderedPool, most_jobs=16, most_bytes=context.source_bytes)
-        )
-        self._threads = pool(
-            self._next_work,
-            interrupt=store.interrupt,
-            on_exit=self._release,
-            threads=1,
-            size_of=attrgetter("nbytes"),
-        )
+        crowd = context.crowd
+        limits = Limits(1, 16, context.source_bytes, attrgetter("nbytes"), keeps_one=not crowd)
+        executor = crowd.readers if crowd else Executor()
+        self._line = Line(executor, self._pull, store.interrupt, limits, release=self._release)
+        context.allowance.lines.add(self._line)
 
     def _ordered(self) -> Iterator[Slab]:
         how, request = self._how, self._context.request
@@ -153,9 +144,8 @@ class ParquetSource:
             rows.kept = np.arange(rows.count)
             rows.columns = select(rows.columns, rows.kept)
 
-    def _next_work(self) -> Work | None:
-        group = next(self._groups, None)
-        return None if group is None else ready(group)
+    def _pull(self) -> _Group | None:
+        return self._context.clock.call("parse", lambda: next(self._groups, None))
 
     def _release(self) -> None:
         self._decoded.close()
@@ -165,7 +155,7 @@ class ParquetSource:
 
     def next(self) -> Rows | None:
         while (rows := next(self._rows, None)) is None:
-            if (group := self._threads.next()) is None:
+            if (group := self._line.next()) is None:
                 return None
             self._rows = iter(group.batches)
         return rows
@@ -177,8 +167,8 @@ class ParquetSource:
             "backend": "pyarrow",
             "bytes_read": bytes_read,
             "max_reads_in_flight": int(bytes_read > 0),
-            **self._threads.stats(),
+            **self._line.stats(),
         }
 
     def close(self) -> None:
-        self._threads.close()
+        self._line.close()

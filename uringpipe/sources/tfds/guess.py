@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from uringpipe.columns import BytesColumn
 from uringpipe.engine import sniff
-from uringpipe.engine.png import Pictures
+from uringpipe.engine.png import Headers
 from uringpipe.sources.tfds.folder import Folder
 from uringpipe.sources.tfds.leaves import Leaf, noted_image, stored_names
 from uringpipe.sources.tfds.outputs import FLAT_VALUES, ROW_LENGTHS
@@ -30,8 +31,8 @@ def _is_text(value: bytes) -> bool:
 
 
 def _image(folder: Folder, leaf: Leaf, values: list[bytes]) -> Leaf:
-    pictures = Pictures(BytesColumn(values))
-    counts = set(pictures.channels.tolist())
+    pictures = Headers(BytesColumn(values))
+    counts = set(np.where(pictures.is_indexed, 3, pictures.channels).tolist())
     channels = 1 if counts == {1} else 4 if counts == {4} and pictures.is_png.all() else 3
     dtype = torch.uint16 if (pictures.sample_bytes == 2).all() else torch.uint8
     leaf = replace(leaf, kind="Image", dtype=dtype, shape=(-1, -1, channels), encoding="image")

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import offsets_of
-from uringpipe.columns import Ragged, nest
+from uringpipe.columns import Ragged, copied, cut_up, nest
+from uringpipe.columns.nested import from_paths
 from uringpipe.errors import ParseError
 from uringpipe.sources.tfds.outputs import Output
 from uringpipe.stages.rows import Rows
@@ -46,26 +47,15 @@ def check_lengths(output: Output, rows: Rows, skip: bool) -> None:
     rows.reject({row: ParseError(cause) for row, cause in faults.items()}, skip)
 
 
-def _copy(tensor: torch.Tensor, start: int, stop: int) -> torch.Tensor:
-    """NumPy copies on this thread, where torch would start a pool of its own for each."""
-    if tensor.dtype == torch.bfloat16:
-        return tensor[start:stop].clone()
-    return torch.from_numpy(tensor.numpy()[start:stop].copy())
-
-
-def _part(column: Any, start: int, stop: int) -> Any:
+def _own(rows: Any) -> Any:
     """Some rows of a column, which keep none of the others alive."""
-    if isinstance(column, torch.Tensor):
-        return _copy(column, start, stop)
-    if isinstance(column, Ragged):
-        offsets = column.offsets.numpy()[start : stop + 1]
-        values = _part(column.values, int(offsets[0]), int(offsets[-1]))
-        return Ragged(values, torch.from_numpy(offsets - offsets[0]))
-    return list(column[start:stop])
+    if isinstance(rows, Ragged):
+        return Ragged(_own(rows.values), rows.offsets)
+    return copied(rows) if isinstance(rows, torch.Tensor) else list(rows)
 
 
 def _each_row(column: Ragged) -> list[Any]:
-    return [_part(column.values, *bounds) for bounds in pairwise(column.offsets.tolist())]
+    return [_own(part) for part in cut_up(column.values, column.offsets.tolist())]
 
 
 def _stacked_if_alike(items: Any, output: Output) -> Any:
@@ -120,10 +110,4 @@ def _column(output: Output, columns: dict[str, Any], single: bool) -> Any:
 
 def nested(outputs: list[Output], columns: dict[str, Any], single: bool) -> dict[str, Any]:
     """`single` says that the rows will become records."""
-    batch: dict[str, Any] = {}
-    for output in outputs:
-        place = batch
-        for name in output.path[:-1]:
-            place = place.setdefault(name, {})
-        place[output.path[-1]] = _column(output, columns, single)
-    return batch
+    return from_paths((output.path, _column(output, columns, single)) for output in outputs)

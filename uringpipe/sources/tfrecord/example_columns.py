@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from uringpipe.columns import Ragged, nest
+from uringpipe.columns import Flat, Ragged, nest
 from uringpipe.columns.splitting import split
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
@@ -60,13 +60,11 @@ def _stacked(values: list[Any], field: Field, rows: Rows) -> Any:
 
 def _check_stacked(column: Any, field: Field, rows: Rows) -> None:
     """Tensors of one shape are left in a list only if their dtypes differ."""
-    owners = np.arange(rows.count)
-    while isinstance(column, Ragged):
-        owners, column = np.repeat(owners, column.lengths.numpy()), column.values
-    if not isinstance(column, list):
+    flat = Flat.of(column)
+    if not isinstance(flat.values, list):
         return
-    dtypes = [getattr(value, "dtype", "bytes") for value in column]
-    for row, dtype in zip(owners.tolist(), dtypes, strict=True):
+    dtypes = [getattr(value, "dtype", "bytes") for value in flat.values]
+    for row, dtype in zip(flat.rows.tolist(), dtypes, strict=True):
         if dtype != dtypes[0]:
             cause = (
                 f"key {field.key!r} holds a tensor of {dtype} here and one of {dtypes[0]} earlier "

@@ -46,8 +46,11 @@ class Expander(Protocol):
 
     def describe(self, items: Any, index: int) -> str: ...
 
-    def collate(self, items: Any, changed: list[Any] | None, pool: BufferPool) -> Any:
-        """The default batch of the items, or of what a transform `changed` them to."""
+    def like(self, items: Any) -> Any:
+        """The columns that settle how uneven values are batched, once a transform has had them."""
+
+    def collate(self, items: Any, pool: BufferPool) -> Any:
+        """The default batch of the items as they are."""
 
 
 # The number of an item, and its origin. It is worked out only if a state is asked for.

@@ -8,31 +8,20 @@ from typing import Any
 import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.columns.collation import Collator
 from uringpipe.engine.pool import BufferPool
-from uringpipe.errors import UringpipeError
 from uringpipe.plan.keys import hashed
 from uringpipe.stages.calling import with_rng
+from uringpipe.stages.rows import located
 from uringpipe.stages.streams.batching import Lot, Origin
-from uringpipe.stages.streams.collating import collate_items
 from uringpipe.stages.streams.feed import Feed, Places, Portion
-from uringpipe.stages.streams.reader import Group
+from uringpipe.stages.streams.reader import Group, Kind
 from uringpipe.stages.streams.windows import Windows
 
 _LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 
-# An item, the form of its record's columns, and that record's name if a transform may need it.
-_Entry = tuple[Any, Any, str]
-
-
-def located(error: Exception, doing: str, where: str) -> Exception:
-    """The error with a record's name, in the way that a pipe gives it for a transform's."""
-    if isinstance(error, UringpipeError):
-        named = type(error)(f"{where}: {error}")
-        named.__cause__ = error.__cause__
-        return named.with_traceback(error.__traceback__)
-    # What add_note does from Python 3.11 on.
-    error.__notes__ = [*getattr(error, "__notes__", ()), f"while {doing} {where}"]
-    return error
+# An item, the kind of its record's columns, and that record's name if a transform may need it.
+_Entry = tuple[Any, Kind, str]
 
 
 def _origin(places: Places, record: int, first: int, index: int) -> Origin:
@@ -74,7 +63,7 @@ class EachRecord:
                     first, made = max(made, skip), made + len(items)
                     if first < made:
                         name = group.rows.describe(row) if self._names_records else ""
-                        entries = zip(items[first - made :], repeat(group.form), repeat(name))
+                        entries = zip(items[first - made :], repeat(group.kind), repeat(name))
                         yield Lot(list(entries), partial(_origin, portion.places, record, first))
                 if skip and made <= skip:
                     raise ValueError(
@@ -98,9 +87,15 @@ class EachRecord:
     def describe(self, items: list[_Entry], index: int) -> str:
         return items[index][2]
 
-    def collate(self, items: list[_Entry], changed: list[Any] | None, pool: BufferPool) -> Any:
-        as_read = self._AS_READ and changed is None
-        return collate_items(changed or self._values(items), items[0][1], as_read, pool)
+    def like(self, items: list[_Entry]) -> Any:
+        form = items[0][1].form
+        return {} if form is None or isinstance(form, list) else form
+
+    def collate(self, items: list[_Entry], pool: BufferPool) -> Any:
+        kind = items[0][1]
+        if self._AS_READ and not kind.taken_apart:
+            return Collator(pool.empty, as_read=True).batch(self._values(items), kind.form)
+        return Collator(pool.empty).batch(self._values(items), self.like(items))
 
 
 class ByFunction(EachRecord):

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.columns import Ragged
+from uringpipe.columns import Ragged, nested
 from uringpipe.stages.streams.documents import Documents, Origins
 from uringpipe.stages.streams.feed import Portion
 from uringpipe.stages.streams.pack import Pack
@@ -43,12 +43,9 @@ def _field(fields: Any, name: str) -> Any:
     """Of a record, or of columns."""
     if not isinstance(fields, Mapping):
         raise TypeError(f"Pack joins records that are dicts, not {type(fields).__name__}")
-    if name in fields:
-        return fields[name]
-    outer, _, inner = name.partition("/")
-    if isinstance(fields.get(outer), Mapping):
-        return _field(fields[outer], inner)
-    raise ValueError(f"there is no field {name!r} to pack; the fields are {list(fields)}")
+    if not nested.has(fields, name):
+        raise ValueError(f"there is no field {name!r} to pack; the fields are {list(fields)}")
+    return nested.get(fields, name)
 
 
 def _numbers(value: Any, name: str, axes: int) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.stages import shares
+from uringpipe.stages import allowances
 from uringpipe.stages.streams.reader import Group, Reader, Span
 
 # An [epoch, step] for each pipe, followed by one for the mix if there is a mix.
@@ -79,7 +79,7 @@ class Feed:
     def __init__(
         self, pipes: list[ReadingPipe], mix: Mix | None, strand: int, strands: int
     ) -> None:
-        parts = mix._shares() if mix else [shares.current()]
+        parts = mix._allowances() if mix else [allowances.current()]
         self._readers = [Reader(pipe, n, strand, strands, parts[n]) for n, pipe in enumerate(pipes)]
         self._mix, self._strand, self._strands = mix, strand, strands
         self._whose = f" to worker {strand} of {strands}" if strands > 1 else ""

@@ -16,7 +16,6 @@ from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.state import damaged
 from uringpipe.stages.streams import documents, fitting
 from uringpipe.stages.streams.batching import Lot, Origin
-from uringpipe.stages.streams.collating import collate_items
 from uringpipe.stages.streams.documents import Documents, Origins
 from uringpipe.stages.streams.extracting import Extractor
 from uringpipe.stages.streams.feed import Feed, Portion
@@ -160,5 +159,8 @@ class ByPacking:
     def describe(self, items: _Packed, index: int) -> str:
         return f"packed row {index} of a batch"
 
-    def collate(self, items: _Packed, changed: list[Any] | None, pool: BufferPool) -> Any:
-        return collate_items(changed, None, False, pool) if changed else self._batch(items)
+    def like(self, items: _Packed) -> Any:
+        return {}
+
+    def collate(self, items: _Packed, pool: BufferPool) -> Any:
+        return self._batch(items)

@@ -3,25 +3,31 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.columns import empty_like
 from uringpipe.columns.splitting import split
 from uringpipe.integrations.frameworks import Host
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.plan.shards import Position
 from uringpipe.plan.state import dump_position
-from uringpipe.stages import shares
+from uringpipe.stages import allowances
+from uringpipe.stages.allowances import Allowance
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
-from uringpipe.stages.streams.collating import form_of
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
 # It also makes groups of up to this many, over which the work for each group is spread.
 _TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
+
+
+class Kind(NamedTuple):
+    form: Any  # the columns that some records were read in, emptied
+    taken_apart: bool  # whether the records may have changed since
 
 
 @dataclass
@@ -47,8 +53,9 @@ class Group:
         return hashed(self.pipe, self.epoch, self.rows.keys())
 
     @cached_property
-    def form(self) -> Any:
-        return None if self.taken_apart else form_of(self.rows.columns)
+    def kind(self) -> Kind:
+        form = self.rows.taken_from if self.taken_apart else empty_like(self.rows.columns)
+        return Kind(form, self.taken_apart)
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,12 @@ class Reader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
     def __init__(
-        self, pipe: ReadingPipe, number: int, strand: int, strands: int, share: shares.Share | None
+        self, pipe: ReadingPipe, number: int, strand: int, strands: int, allowance: Allowance | None
     ) -> None:
-        self._pipe, self._number, self._share = pipe, number, share
+        self._pipe, self._number, self._allowance = pipe, number, allowance
         self._worker = [strand, strands] if strands > 1 else None
         self._taken_apart = (
-            pipe.options.transform is not None or pipe._shaper().as_records is not split
+            pipe.options.transform is not None or pipe._form().as_records is not split
         )
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
@@ -100,7 +107,7 @@ class Reader:
             position = dump_position(world, self.step, self._worker)
         self._steps_read = self.step
         how = self.epoch, position, not self._worker, _TAKES_COLUMNS
-        self._pass = shares.within(self._share, self._pipe._start, *how)
+        self._pass = allowances.within(self._allowance, self._pipe._start, *how)
         if not self._open:  # it may have been closed while the pass started
             self._pass.close()
             raise RuntimeError("this iterator was closed")

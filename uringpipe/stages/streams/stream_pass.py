@@ -1,30 +1,41 @@
 """One consumer's pass over a `rebatch`: transforms its batches, collates them and counts them."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
+from uringpipe.arrays import Ints
 from uringpipe.columns import nbytes
 from uringpipe.engine.pool import BufferPool
-from uringpipe.plan.keys import Draw, StreamDraw, hashed, key_of
-from uringpipe.stages.calling import with_rng
-from uringpipe.stages.executor import OrderedPool
-from uringpipe.stages.rows import Work
+from uringpipe.engine.tools import Tools
+from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
+from uringpipe.stages.chain import Form, stages_for
+from uringpipe.stages.collate import TypeWatch
+from uringpipe.stages.executor import Executor, Limits, Line
+from uringpipe.stages.rows import Origins, Rows
+from uringpipe.stages.stage import Means, Stage
 from uringpipe.stages.streams import batching
 from uringpipe.stages.streams.batching import Batcher, Expander, Mark
 from uringpipe.stages.streams.bookmarks import Bookmarks, bookmark_at
-from uringpipe.stages.streams.expanding import located
 from uringpipe.stages.streams.feed import Feed
 from uringpipe.vision.opencv import use_one_thread
+from uringpipe.work import Clock
+
+_DRAWS = {
+    Draw.TRANSFORM: StreamDraw.TRANSFORM,
+    Draw.IMAGE: StreamDraw.IMAGE,
+    Draw.BATCH: StreamDraw.BATCH,
+}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The arguments of `rebatch`."""
+class Arguments:
+    """Those of `rebatch`."""
 
     batch_size: int
     expand: Any
@@ -33,6 +44,9 @@ class Recipe:
     collate: Callable[[list[Any]], Any] | None
     num_batches: int | None
     seed: int
+    batch_transform: Callable[..., Any] | None = None
+    ragged: Sequence[str | int] = ()
+    drop_last = False
 
 
 @dataclass(frozen=True)
@@ -50,15 +64,38 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Means:
-    """What a pass may use for a transform."""
+class Resources:
+    """What a pass may use for its stages."""
 
     pool: BufferPool
     threads: int
     channel_bytes: int
+    watch: TypeWatch
 
 
-_Cut = tuple[Any, int, Mark]  # a batch's items, the number of the first, and the mark of the last
+@dataclass(frozen=True)
+class _Items(Origins):
+    """A batch's items: the number of the first in their stream, and the mark of the last."""
+
+    first: int
+    count: int
+    names: Callable[[int], str]
+    mark: Mark
+
+    def slots(self) -> Ints:
+        return np.arange(self.count)
+
+    def keys(self) -> Words:
+        return (self.first + self.slots()).astype(np.uint64)
+
+    def describe(self, row: int) -> str:
+        return self.names(row)
+
+
+def _through(stages: list[Stage], rows: Rows) -> Rows:
+    for stage in stages:
+        stage.work(rows)
+    return rows
 
 
 class StreamPass:
@@ -66,45 +103,45 @@ class StreamPass:
 
     def __init__(
         self,
-        recipe: Recipe,
+        given: Arguments,
         task: Task,
         feed: Feed,
         expander: Expander,
         bookmarks: Bookmarks,
-        means: Means,
+        resources: Resources,
         on_nothing: Callable[[bool], None],
     ) -> None:
         self.open = True
-        self._recipe, self._task, self._feed, self._expander = recipe, task, feed, expander
-        self._bookmarks, self._means, self._on_nothing = bookmarks, means, on_nothing
-        self._transform = None if recipe.transform is None else with_rng(recipe.transform)
-        self._start = bookmarks.nearest(task.stream, task.first_item(recipe.batch_size))
+        self._given, self._task, self._feed, self._expander = given, task, feed, expander
+        self._bookmarks, self._resources, self._on_nothing = bookmarks, resources, on_nothing
+        self.clock = Clock()
+        self._start = bookmarks.nearest(task.stream, task.first_item(given.batch_size))
         # One value, so that a signal handler never sees the steps of one batch and another's mark.
         self._handed: tuple[int, Mark | None] = task.done, None
-        self._threads: OrderedPool | None = None
+        self._line: Line | None = None
 
     def _key(self, draw: StreamDraw) -> int:
-        return key_of(self._recipe.seed, 0, Draw.STREAM, draw, *self._task.stream)
+        return key_of(self._given.seed, 0, Draw.STREAM, draw, *self._task.stream)
 
     def _batcher(self) -> Batcher:
-        recipe, task = self._recipe, self._task
+        given, task = self._given, self._task
         start = self._start or {"item": 0, "place": None, "skip": 0}
         portions = self._feed.portions(task.stream[3], start["place"], task.length is not None)
         lots = self._expander.lots(self._feed, portions, start["skip"])
         key = self._key(StreamDraw.WINDOW)
         marked = (
-            batching.mixed(lots, start["item"], self._expander, recipe.shuffle, key)
-            if recipe.shuffle > 1
+            batching.mixed(lots, start["item"], self._expander, given.shuffle, key)
+            if given.shuffle > 1
             else batching.unmixed(lots, start["item"])
         )
         batcher = Batcher(marked, self._expander)
-        batcher.skip(task.first_item(recipe.batch_size) - start["item"])
+        batcher.skip(task.first_item(given.batch_size) - start["item"])
         if batcher.mark:  # for a pass that is abandoned, or repeated
             self._bookmarks.keep(bookmark_at(batcher.mark, task.stream))
         return batcher
 
-    def _cuts(self) -> Generator[_Cut, None, None]:
-        task, size = self._task, self._recipe.batch_size
+    def _cuts(self) -> Generator[Rows, None, None]:
+        task, size = self._task, self._given.batch_size
         if task.done == task.length:
             return
         with closing(self._feed):
@@ -115,57 +152,46 @@ class StreamPass:
                         self._on_nothing(self._feed.has_records)
                     return
                 assert batcher.mark is not None
-                yield items, (task.before + step) * size, batcher.mark
+                names, first = partial(self._expander.describe, items), (task.before + step) * size
+                origins = _Items(first, len(items), names, batcher.mark)
+                yield Rows(items, len(items), len(items), origins)
 
-    def _collate(self, items: Any, changed: list[Any] | None) -> Any:
-        if self._recipe.collate is not None:
-            return self._recipe.collate(changed or self._expander.unpack(items))
-        return self._expander.collate(items, changed, self._means.pool)
+    def _keys(self, rows: Rows, draw: Draw) -> Words:
+        return hashed(self._key(_DRAWS[draw]), rows.keys())
 
-    def _work(self, items: Any, first: int, mark: Mark) -> Work:
-        changed, transform = self._expander.unpack(items), self._transform
-        keys = hashed(self._key(StreamDraw.TRANSFORM), first + np.arange(len(changed))).tolist()
-
-        def apply(index: int) -> None:
-            assert transform is not None
-            changed[index] = transform(changed[index], np.random.default_rng(keys[index]))
-            if changed[index] is None:
-                raise TypeError("the transform returned None; to drop items, use expand")
-
-        if errors := (yield len(changed), apply):
-            index = min(errors)
-            raise located(errors[index], "transforming", self._expander.describe(items, index))
-        return self._collate(items, changed), mark
-
-    def _transformed(self, cuts: Generator[_Cut, None, None]) -> Iterator[tuple[Any, Mark]]:
-        def pull() -> Work | None:
-            cut = next(cuts, None)
-            return None if cut is None else self._work(*cut)
-
-        use_one_thread()
-        self._threads = OrderedPool(
-            pull,
-            interrupt=self._feed.close,
-            threads=self._means.threads,
-            most_jobs=max(4, 2 * self._means.threads),
-            most_bytes=self._means.channel_bytes,
-            size_of=nbytes,
+    def _finished(self, cuts: Iterator[Rows]) -> Iterator[Rows]:
+        given, resources, expander = self._given, self._resources, self._expander
+        form = Form(
+            as_records=expander.unpack,
+            as_batch=lambda rows: expander.collate(rows.columns, resources.pool),
+            like=expander.like,
+            on_none="To drop items, use expand.",
         )
-        return iter(self._threads.next, None)
+        executor = Executor()
+        tools = Tools(resources.pool, partial(executor.renderer, resources.threads), self.clock)
+        means = Means(tools, self._keys, skips=False)
+        stages = stages_for(form, given, means, self._task.stream[0], resources.watch)
+        if given.transform is None and given.batch_transform is None:
+            return map(partial(_through, stages), cuts)
+        use_one_thread()
+        jobs, size_of = max(4, 2 * resources.threads), lambda rows: nbytes(rows.columns)
+        limits = Limits(resources.threads, jobs, resources.channel_bytes, size_of)
+        pull = partial(self.clock.call, "expand", next, cuts, None)
+        self._line = Line(executor, pull, self._feed.close, limits, stages, self.clock)
+        return iter(self._line.next, None)
 
     def items(self) -> Generator[Any, None, None]:
-        task, cuts = self._task, self._cuts()
-        batches = (
-            ((self._collate(items, None), mark) for items, _, mark in cuts)
-            if self._transform is None
-            else self._transformed(cuts)
-        )
+        task = self._task
         try:
-            for steps, (batch, mark) in enumerate(batches, task.done + 1):
+            for steps, rows in enumerate(self._finished(self._cuts()), task.done + 1):
+                if rows.error:
+                    raise rows.error
+                assert isinstance(rows.origins, _Items)
+                mark = rows.origins.mark
                 if steps == task.length:  # now, as nobody need ask for more
                     self._bookmarks.keep(bookmark_at(mark, task.stream))
                 self._handed = steps, mark
-                yield batch
+                yield rows.give_away()
                 if not self.open:
                     raise RuntimeError("this iterator was closed")
         finally:
@@ -178,4 +204,4 @@ class StreamPass:
 
     def close(self) -> None:
         self.open = False
-        (self._threads or self._feed).close()
+        (self._line or self._feed).close()

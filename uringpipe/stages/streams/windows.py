@@ -1,6 +1,6 @@
 """Cuts episodes into windows of consecutive steps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from uringpipe import arguments
-from uringpipe.columns import BytesColumn, Ragged, map_tensors, select
-from uringpipe.stages.streams.collating import plain_array
+from uringpipe.columns import BytesColumn, Ragged, copied, nested, take
 
 
 def _has_steps(value: Any) -> bool:
@@ -18,30 +17,11 @@ def _has_steps(value: Any) -> bool:
     return isinstance(value, list | tuple | Ragged | BytesColumn)
 
 
-def _leaves(value: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, inner in value.items():
-        if isinstance(inner, Mapping):
-            yield from _leaves(inner, f"{prefix}{key}/")
-        else:
-            yield f"{prefix}{key}", inner
-
-
 def _steps_of(value: Any, start: int, length: int) -> Any:
     """Past the end, the last step is repeated."""
     if start + length <= len(value):
         return value[start : start + length]
-    steps = np.minimum(np.arange(start, start + length), len(value) - 1)
-    if isinstance(value, tuple):
-        return tuple(map(value.__getitem__, steps.tolist()))
-    if (array := plain_array(value)) is not None:
-        return torch.from_numpy(array[steps])
-    return value[steps] if isinstance(value, np.ndarray) else select(value, steps)
-
-
-def _copied(value: Any) -> Any:
-    if (array := plain_array(value)) is not None:
-        return torch.from_numpy(array.copy())
-    return value.copy() if isinstance(value, np.ndarray) else map_tensors(value, torch.clone)
+    return take(value, np.minimum(np.arange(start, start + length), len(value) - 1))
 
 
 @dataclass(frozen=True)
@@ -84,7 +64,7 @@ class Windows:
     def _count_steps(self, record: Any) -> int:
         if not isinstance(record, Mapping):
             raise TypeError(f"Windows cuts records that are dicts, not {type(record).__name__}")
-        leaves = dict(_leaves(record))
+        leaves = dict(nested.leaves(record))
         cut = {name: value for name, value in leaves.items() if self._cuts(name, value)}
         if not cut:
             wanted = "with an axis" if self.field is None else repr(self.field)
@@ -124,5 +104,5 @@ class Windows:
             if self._cuts(f"{prefix}{key}", value):
                 lengths.append(len(value))
                 value = _steps_of(value, start, self.length)
-            window[key] = _copied(value) if copies else value
+            window[key] = copied(value) if copies else value
         return window

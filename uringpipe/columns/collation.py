@@ -1,0 +1,202 @@
+"""Makes columns from the values of records. Each field is decided by itself."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from uringpipe.arrays import offsets_of
+from uringpipe.columns import nested
+from uringpipe.columns.types import BytesColumn, Ragged, as_array
+
+Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
+
+_NUMBERS = int | float | np.number | np.bool_
+
+
+class _Uneven(ValueError):
+    """Values that differ in their shapes or keys."""
+
+
+def _is_array(value: Any) -> bool:
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return is_numeric or isinstance(value, torch.Tensor)
+
+
+def _values_of(name: str | None) -> str:
+    return "the records" if name is None else f"the values of {name!r}"
+
+
+def _unstackable(values: list[Any], name: str | None) -> _Uneven:
+    kinds = sorted({str(tuple(v.shape)) if _is_array(v) else type(v).__name__ for v in values})
+    return _Uneven(
+        f"{_values_of(name)} can't be stacked, as some are {kinds[0]} and some {kinds[-1]}: "
+        "bring them to one shape, or pass collate=list"
+    )
+
+
+def _offsets(rows: Sequence[Any]) -> torch.Tensor:
+    return torch.from_numpy(offsets_of(list(map(len, rows))))
+
+
+@dataclass(frozen=True)
+class Collator:
+    """Stacks arrays and numbers within dicts and tuples, and lists the rest.
+
+    Arrays that differ only in their first axis become a Ragged. `like` is the column that the
+    values were taken from, if there was one. It settles uneven values: those from a list are listed
+    again, and lists from a Ragged become one. With `as_read`, it settles even values too.
+    """
+
+    allocate: Allocate
+    as_read: bool = False
+
+    def batch(self, records: list[Any], like: Any = None) -> Any:
+        try:
+            batch = self._column(records, like, None)
+        except _Uneven as error:
+            raise ValueError(*error.args) from None
+        return self.made_ragged(batch, _left_alone(batch, like))
+
+    def _column(self, values: list[Any], like: Any, name: str | None, even: bool = False) -> Any:
+        """With `even`, what can't be stacked raises."""
+        first = values[0]
+        if isinstance(like, list) and (name is not None or self.as_read or isinstance(first, dict)):
+            try:
+                return values if self.as_read else self._column(values, None, name, even=True)
+            except _Uneven:
+                return values
+        if _is_array(first):
+            return self._arrays(values, like, name, even)
+        if isinstance(first, dict | tuple):
+            return self._fields(values, like, name, even)
+        if isinstance(like, Ragged) and self._are_rows(values):
+            return self.ragged(values, like.values, name)
+        if isinstance(first, bytes):
+            return BytesColumn(values)
+        return default_collate(values) if isinstance(first, _NUMBERS) else values
+
+    def _fields(self, values: list[Any], like: Any, name: str | None, even: bool) -> Any:
+        first, prefix = values[0], "" if name is None else f"{name}/"
+        if isinstance(first, tuple):
+            parts = enumerate(zip(*values, strict=True))
+            columns = (self._column(list(part), None, f"{prefix}{i}", even) for i, part in parts)
+            return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
+        if not all(isinstance(value, dict) and value.keys() == first.keys() for value in values):
+            raise _Uneven(f"{_values_of(name)} have different keys: pass collate=list")
+        likes = like if isinstance(like, dict) else {}
+        return {
+            key: self._column([v[key] for v in values], likes.get(key), f"{prefix}{key}", even)
+            for key in first
+        }
+
+    def _are_rows(self, values: list[Any]) -> bool:
+        are_lists = all(isinstance(value, list) for value in values)
+        return are_lists and (self.as_read or len(set(map(len, values))) > 1)
+
+    def _arrays(self, values: list[Any], like: Any, name: str | None, even: bool) -> Any:
+        if not all(map(_is_array, values)):
+            raise _unstackable(values, name)
+        is_alike = len({value.shape for value in values}) == 1
+        if is_alike and not (self.as_read and isinstance(like, Ragged)):
+            return self._joined(values, (len(values), *values[0].shape), np.stack)
+        if even:
+            raise _unstackable(values, name)
+        return self.ragged(values, None, name)
+
+    def _joined(self, values: list[Any], shape: Sequence[int], join: Any) -> torch.Tensor:
+        arrays = [value if isinstance(value, np.ndarray) else as_array(value) for value in values]
+        first = arrays[0]
+        if first is None or not all(a is not None and a.dtype == first.dtype for a in arrays):
+            tensors = [torch.as_tensor(v.copy() if type(v) is np.ndarray else v) for v in values]
+            return torch.stack(tensors) if join is np.stack else torch.cat(tensors)
+        # NumPy copies on this thread, where torch would start a pool of its own for each.
+        column = self.allocate(shape, torch.from_numpy(np.empty(0, first.dtype)).dtype)
+        join(arrays, out=column.numpy())
+        return column
+
+    def ragged(self, rows: list[Any], like: Any, name: str | None) -> Ragged:
+        """These arrays or lists end to end. `like` is a column of their items, or None."""
+        if all(_is_array(row) and row.ndim for row in rows):
+            # An empty row, such as `torch.tensor([])`, needn't have the others' dtype and shape.
+            filled = [row for row in rows if len(row)] or [max(rows, key=lambda row: row.ndim)]
+            if len({row.shape[1:] for row in filled}) == 1:
+                shape = (sum(map(len, filled)), *filled[0].shape[1:])
+                return Ragged(self._joined(filled, shape, np.concatenate), _offsets(rows))
+        if not all(isinstance(row, list | Ragged) for row in rows):
+            raise _unstackable(rows, name)
+        if not (items := [item for row in rows for item in row]):
+            empty = torch.empty(0, dtype=torch.int64, device="cpu") if like is None else like[:0]
+            return Ragged(empty, _offsets(rows))
+        inner = Collator(self.allocate, self.as_read or (like is not None and _fits(items, like)))
+        return Ragged(inner._column(items, like, name or ""), _offsets(rows))
+
+    def made_ragged(self, batch: Any, names: Sequence[nested.Name]) -> Any:
+        """The batch with these fields, and any inside them, as Raggeds."""
+        for name in names:
+            try:
+                field = nested.get(batch, name)
+            except (LookupError, TypeError) as error:
+                cause = error.args[0].replace("the record", "the batch")
+                raise ValueError(f"ragged={list(names)}: {cause}") from None
+            changed = nested.map_leaves(self._as_ragged, field, dict, name)
+            batch = nested.updated(batch, {name: changed})
+        return batch
+
+    def _as_ragged(self, name: Any, column: Any) -> Ragged:
+        if isinstance(column, Ragged):
+            return column
+        if isinstance(column, torch.Tensor) and column.ndim > 1:
+            offsets = torch.from_numpy(np.arange(len(column) + 1) * column.shape[1])
+            return Ragged(column.flatten(0, 1), offsets)
+        try:
+            return self.ragged(list(column), None, str(name))
+        except (_Uneven, TypeError):
+            raise ValueError(
+                f"ragged= names {name!r}, whose values aren't lists, or arrays that differ only in "
+                "their first axis"
+            ) from None
+
+
+def _left_alone(batch: Any, like: Any) -> list[nested.Name]:
+    """In a batch that has uneven arrays, a Ragged whose lengths are as they were read stays one.
+
+    Programs that read images of many sizes with their boxes rely on that.
+    """
+    if not (isinstance(like, dict) and isinstance(batch, dict)):
+        return []
+    fields, read = dict(nested.leaves(batch, dict)), dict(nested.leaves(like, dict))
+    if not any(
+        isinstance(column, Ragged) or (isinstance(column, list) and _is_array(column[0]))
+        for column in fields.values()
+    ):
+        return []
+    return [
+        name
+        for name, column in fields.items()
+        if isinstance(was := read.get(name), Ragged)
+        and (
+            (isinstance(column, list) and isinstance(column[0], list))
+            or getattr(column, "ndim", 0) > 1
+        )
+        and set(np.diff(was.offsets.numpy()).tolist()) == {len(column[0])}
+    ]
+
+
+def _fits(items: list[Any], like: Any) -> bool:
+    """Whether the items of a Ragged's rows are still of the kind that it held."""
+    return not isinstance(like, Ragged) or all(
+        isinstance(item, list) or (_is_array(item) and item.ndim) for item in items
+    )
+
+
+def is_collated(batch: Any) -> bool:
+    """Whether taking these columns apart and collating their records would give them again."""
+    return all(
+        isinstance(column, torch.Tensor | BytesColumn)
+        or (isinstance(column, list) and all(isinstance(value, str) for value in column))
+        for _, column in nested.leaves(batch, (dict, tuple))
+    )

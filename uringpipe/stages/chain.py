@@ -1,0 +1,94 @@
+"""Chooses the stages of a pass. A new kind of stage is named here."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from uringpipe.columns import nested, split
+from uringpipe.columns.collation import Collator
+from uringpipe.stages.collate import Collating, TypeWatch
+from uringpipe.stages.decode import Decoded, Decoding
+from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
+from uringpipe.stages.rows import Rows
+from uringpipe.stages.stage import Call, Means, Stage
+from uringpipe.vision.mappers import Decode
+
+
+@dataclass(frozen=True)
+class Form:
+    """How the rows of one kind of source become its records and its batches."""
+
+    decoded: Sequence[Decoded] = ()
+    arrange: Callable[[Rows], None] | None = None  # after decoding
+    as_records: Callable[[Any], Iterable[Any]] = split
+    as_batch: Callable[[Rows], Any] = lambda rows: rows.columns
+    # The columns that settle how uneven values are batched, if those aren't the rows' own.
+    like: Callable[[Any], Any] = lambda columns: columns
+    stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
+    on_none: str = (
+        "It must return a record for each one that it is given; to drop some, use .filter() on a "
+        "pipe without a batch_size."
+    )
+
+    def take_apart(self, rows: Rows) -> None:
+        rows.taken_from = self.like(rows.columns)
+        rows.columns = list(self.as_records(rows.columns))
+
+
+class Wishes(Protocol):
+    """The options that pipes and `rebatch` share."""
+
+    @property
+    def batch_size(self) -> int | None: ...
+    @property
+    def drop_last(self) -> bool: ...
+    @property
+    def transform(self) -> Callable[..., Any] | None: ...
+    @property
+    def collate(self) -> Callable[[list[Any]], Any] | None: ...
+    @property
+    def ragged(self) -> Sequence[nested.Name]: ...
+    @property
+    def batch_transform(self) -> Callable[..., Any] | None: ...
+
+
+def runs_users_code(wishes: Wishes) -> bool:
+    transform = None if type(wishes.transform) is Decode else wishes.transform
+    return any(each is not None for each in (transform, wishes.collate, wishes.batch_transform))
+
+
+def needs_threads(form: Form, wishes: Wishes) -> bool:
+    """If not, each of its stages is one quick call."""
+    return bool(form.decoded) or wishes.transform is not None or runs_users_code(wishes)
+
+
+def _transforming(form: Form, wishes: Wishes, means: Means) -> Stage:
+    assert wishes.transform is not None
+    collates = bool(wishes.batch_size) and wishes.collate is None
+    by_record = RecordMap(wishes.transform, form.take_apart, means, form.on_none * collates)
+    if type(wishes.transform) is Decode and form.as_records is split:
+        return ColumnMap(wishes.transform, by_record, form.stored_keys, collates)
+    return by_record
+
+
+def stages_for(
+    form: Form, wishes: Wishes, means: Means, rank: int, watch: TypeWatch
+) -> list[Stage]:
+    """They leave a batch, or without a `batch_size` the columns or the transformed records."""
+    size, transforms, collate = wishes.batch_size, wishes.transform is not None, wishes.collate
+    stages: list[Stage] = []
+    if form.decoded:
+        stays_whole = bool(size) and not transforms and collate is None
+        stages.append(Decoding(form.decoded, means, stays_whole))
+    if form.arrange:
+        stages.append(Call("parse", form.arrange))
+    if transforms:
+        stages.append(_transforming(form, wishes, means))
+    elif collate is not None:
+        stages.append(Call("collate", form.take_apart))
+    if size:
+        collator, watched = Collator(means.tools.pool.empty), watch if collate is None else None
+        stages.append(Collating(collate, wishes.ragged, collator, form.as_batch, watched))
+    if size and wishes.batch_transform is not None:
+        stages.append(BatchMap(wishes.batch_transform, means, rank, size * wishes.drop_last))
+    return stages

@@ -1,0 +1,99 @@
+"""The stages that run a user's functions: on each record, and on each batch."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from uringpipe.columns import BytesColumn, nested
+from uringpipe.columns.collation import is_collated
+from uringpipe.plan.keys import Draw
+from uringpipe.stages.calling import with_rng
+from uringpipe.stages.decode import decode_column
+from uringpipe.stages.rows import Rows, located
+from uringpipe.stages.stage import Means
+from uringpipe.vision.decoder import ImageDecoder
+from uringpipe.vision.mappers import Decode
+from uringpipe.vision.torch_draws import OwnDraws
+from uringpipe.work import Work
+
+
+class RecordMap:
+    """Transforms each record. `on_none` is the advice if it becomes None, or empty to allow that."""
+
+    name = "transform"
+
+    def __init__(
+        self,
+        transform: Callable[..., Any],
+        take_apart: Callable[[Rows], None],
+        means: Means,
+        on_none: str,
+    ) -> None:
+        self._transform, self._take_apart = with_rng(transform), take_apart
+        self._means, self._on_none = means, on_none
+
+    def work(self, rows: Rows) -> Work:
+        self._take_apart(rows)
+        records, keys = rows.columns, self._means.keys(rows, Draw.TRANSFORM).tolist()
+
+        def apply(row: int) -> None:
+            records[row] = self._transform(records[row], np.random.default_rng(keys[row]))
+
+        rows.reject((yield rows.count, apply), self._means.skips)
+        for row, record in enumerate(rows.columns if self._on_none else ()):
+            if record is None:
+                cause = f"the transform returned None for this record. {self._on_none}"
+                raise TypeError(f"{rows.describe(row)}: {cause}")
+
+
+class ColumnMap:
+    """Does to a whole column what a `vision.Decode` would do to each record."""
+
+    name = "decode"
+
+    def __init__(
+        self, mapper: Decode, by_record: RecordMap, stored_keys: Mapping[Any, str], collates: bool
+    ) -> None:
+        """`collates` says that the records would become a batch in the default way."""
+        field = self._field = mapper._field
+        key = stored_keys.get(field, field)
+        self._decoder = ImageDecoder(mapper._image, f"field {field!r}", key, by_numpy=True)
+        self._by_record, self._collates = by_record, collates
+
+    def work(self, rows: Rows) -> Work:
+        field, means = self._field, self._by_record._means
+        is_there = isinstance(rows.columns, dict | tuple) and nested.has(rows.columns, field)
+        if not (is_there and isinstance(nested.get(rows.columns, field), BytesColumn)):
+            yield from self._by_record.work(rows)
+            return
+        encoded = rows.columns
+        yield from decode_column(
+            rows, field, self._decoder, means.keys(rows, Draw.TRANSFORM), means
+        )
+        if not (self._collates and is_collated(rows.columns)):
+            self._by_record._take_apart(rows)
+            rows.taken_from = encoded
+
+
+class BatchMap:
+    """Runs a `batch_transform`. A batch's first record and the rank name it, for its draws."""
+
+    name = "transform"
+
+    def __init__(self, transform: Callable[..., Any], means: Means, rank: int, least: int) -> None:
+        """A batch of fewer than `least` slots is never handed over."""
+        self._transform, self._means = with_rng(transform), means
+        self._rank, self._least = rank, least
+
+    def work(self, rows: Rows) -> None:
+        if not rows.is_wanted or rows.slots < self._least:
+            return
+        key = [int(self._means.keys(rows, Draw.BATCH)[0]), self._rank]
+        try:
+            with OwnDraws(np.random.default_rng([*key, 1])):
+                rows.columns = self._transform(rows.columns, np.random.default_rng(key))
+            if rows.columns is None:
+                raise TypeError("batch_transform returned None, and must return the batch")
+        except Exception as error:
+            rows.error = located(error, "transforming the batch that starts at", rows.describe(0))

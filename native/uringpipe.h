@@ -168,6 +168,9 @@ typedef enum {
     UP_FAULT_AXIS_COUNT,
     UP_FAULT_AXIS_NEGATIVE,
     UP_FAULT_NOT_ZLIB,
+    /* Parsing a message of any type, which also has NOT_EXAMPLE (malformed), DEPTH and NOT_TEXT. */
+    UP_FAULT_OTHER_MESSAGE,
+    UP_FAULT_LISTS_TOO_LARGE,
     UP_FAULT_MEMORY
 } up_fault_code;
 
@@ -186,6 +189,8 @@ typedef struct {
     uint8_t codec;
 } up_record;
 
+/* In a message of any type, `column` is the node of the message at fault, `step` the number of its
+ * field or 0, and `found` that field's place in the record. */
 typedef struct {
     up_record record;
     int32_t column; /* -1 unless one column is at fault */
@@ -253,12 +258,76 @@ typedef struct {
     uint64_t bundle_offset; /* bytes in one row of all the columns before it in that array */
 } up_column;
 
+/* The type of a field in a protobuf message, by protobuf's own number for it. */
+typedef enum {
+    UP_PROTO_DOUBLE = 1,
+    UP_PROTO_FLOAT,
+    UP_PROTO_INT64,
+    UP_PROTO_UINT64,
+    UP_PROTO_INT32,
+    UP_PROTO_FIXED64,
+    UP_PROTO_FIXED32,
+    UP_PROTO_BOOL,
+    UP_PROTO_STRING,
+    UP_PROTO_GROUP,
+    UP_PROTO_MESSAGE,
+    UP_PROTO_BYTES,
+    UP_PROTO_UINT32,
+    UP_PROTO_ENUM,
+    UP_PROTO_SFIXED32,
+    UP_PROTO_SFIXED64,
+    UP_PROTO_SINT32,
+    UP_PROTO_SINT64
+} up_proto_type;
+
+typedef struct up_proto_message up_proto_message;
+
+typedef struct {
+    uint32_t number;
+    up_proto_type type;
+    bool repeated;
+    const up_proto_message *message; /* of a message or a group; else NULL */
+    const int32_t *members;          /* the numbers of a closed enum, rising; else NULL */
+    uint32_t member_count;
+} up_proto_field;
+
+struct up_proto_message {
+    const up_proto_field *fields; /* by rising number */
+    uint32_t field_count;
+    bool is_map_entry; /* its two fields are a key and a value */
+    bool is_extendable;
+};
+
+/* One of the `item_values` places in a column's items. The column's type is the field's own (bool
+ * for a message, span for strings and bytes), or one that torch promotes that to. */
+typedef struct {
+    uint32_t column;
+    uint32_t place;
+} up_proto_cell;
+
+/* A field on the way to those that are chosen. Nodes are listed depth first, at most 100 deep, from
+ * one for the record itself. That one and each repeated field is an axis, and a column has an item
+ * for each element of the innermost axis over its cells. An item starts as the column's `fallback`,
+ * or else as zeros and empty spans. */
+typedef struct {
+    const up_proto_field *field;
+    uint32_t end; /* the node after the last one inside this */
+    /* The first node of its oneof, or 0. If one field of a oneof has a node, all of them have. */
+    uint32_t oneof;
+    uint32_t offsets; /* if repeated: the int64 column that gets the offsets of its lists */
+    const up_proto_cell *cells; /* where its value goes; a message's is whether it is present */
+    uint32_t cell_count;
+} up_proto_node;
+
 typedef struct {
     const up_column *columns;
     uint32_t column_count;
     const uint64_t *bundle_row_bytes;
     uint32_t bundle_count;
     bool table; /* also list every feature, whatever its key */
+    /* NULL for Examples. Otherwise a column has only a type, `item_values`, `text` and `fallback`,
+     * lies in no bundle, and fills only its output's `values`. */
+    const up_proto_node *nodes;
 } up_schema;
 
 /* Whoever sets `buffer` to NULL takes over its reference. */

@@ -25,7 +25,7 @@ PYTHON_LAYERS = [
 NATIVE_LAYERS = [
     {"base"},
     {"codec", "example", "io", "jpeg"},
-    {"container", "image"},
+    {"container", "image", "proto"},
     {"batch"},
     {"engine"},
 ]

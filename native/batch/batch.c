@@ -46,8 +46,8 @@ static void prefetch(const up_record *record) {
         __builtin_prefetch(record->data + at);
 }
 
-static up_fault_code add_row(up_job *job, up_parser *parser, up_unpacker *unpacker,
-                             const up_record *parts, size_t count, up_fault *fault) {
+static up_fault_code add_row(up_job *job, up_parser *parser, const up_record *parts, size_t count,
+                             up_fault *fault) {
     for (size_t i = 0; i < count; i++) {
         if (parts[i].fault && (!job->config->scan || up_fault_is_fatal(parts[i].fault))) {
             fault->record = parts[i];
@@ -57,8 +57,6 @@ static up_fault_code add_row(up_job *job, up_parser *parser, up_unpacker *unpack
     if (parser) {
         up_fault_code code =
             up_parser_add(parser, &job->batch, (up_span){parts->data, parts->size}, fault);
-        if (!code && unpacker && (code = up_unpacker_add(unpacker, &job->batch, fault)))
-            up_parser_retract(parser, &job->batch);
         if (code)
             fault->record = *parts;
         return code;
@@ -71,7 +69,7 @@ static up_fault_code add_row(up_job *job, up_parser *parser, up_unpacker *unpack
     return UP_FAULT_NONE;
 }
 
-static bool add_rows(up_job *job, up_parser *parser, up_unpacker *unpacker) {
+static bool add_rows(up_job *job, up_parser *parser) {
     up_batch *batch = &job->batch;
     size_t parts = job->config->parts, count = up_records_count(&job->input);
     for (uint32_t slot = 0; slot < batch->slots && !batch->failed; slot++) {
@@ -80,7 +78,7 @@ static bool add_rows(up_job *job, up_parser *parser, up_unpacker *unpacker) {
             prefetch(first + 2);
         up_fault fault = {.column = -1, .step = -1};
         up_fault_code code =
-            add_row(job, parser, unpacker, first, up_min(parts, count - slot * parts), &fault);
+            add_row(job, parser, first, up_min(parts, count - slot * parts), &fault);
         if (code == UP_FAULT_MEMORY)
             return false;
         if (!code) {
@@ -100,14 +98,10 @@ static bool add_rows(up_job *job, up_parser *parser, up_unpacker *unpacker) {
 }
 
 static bool fill(up_job *job, up_parser *parser) {
-    if (parser && !up_parser_begin(parser, &job->batch))
-        return false;
-    if (!parser || !up_schema_has_packed(job->config->schema))
-        return add_rows(job, parser, NULL);
-    up_unpacker *unpacker = up_unpacker_new(job->config, job->pool);
-    bool filled = unpacker && add_rows(job, parser, unpacker);
-    up_unpacker_free(unpacker);
-    return filled;
+    if (!parser)
+        return add_rows(job, NULL);
+    return up_parser_begin(parser, &job->batch, job->config) && add_rows(job, parser) &&
+           up_parser_finish(parser);
 }
 
 /* Decides where an output's bytes live, and sets `*shared` if that is in the read buffers. */

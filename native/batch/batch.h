@@ -2,8 +2,8 @@
 #ifndef UP_BATCH_H
 #define UP_BATCH_H
 
+#include "batch/parser.h"
 #include "container/records.h"
-#include "example/parser.h"
 
 typedef struct up_job {
     up_batch batch; /* first, so that a batch converts back */

@@ -11,7 +11,7 @@ typedef struct {
     uint64_t marks[3]; /* a varying column's sizes before the record in hand */
 } column_state;
 
-struct up_parser {
+struct up_example_parser {
     const up_schema *schema;
     up_finder finder;
     up_values values;
@@ -19,15 +19,15 @@ struct up_parser {
     column_state columns[];
 };
 
-up_parser *up_parser_new(const up_schema *schema, up_pool *pool) {
+up_example_parser *up_example_parser_new(const up_schema *schema, up_pool *pool) {
     uint32_t count = schema->column_count;
-    up_parser *parser = calloc(1, sizeof *parser + count * sizeof *parser->columns);
+    up_example_parser *parser = calloc(1, sizeof *parser + count * sizeof *parser->columns);
     if (!parser)
         return NULL;
     parser->schema = schema;
     parser->values.pool = pool;
     if (!up_finder_init(&parser->finder, count)) {
-        up_parser_free(parser);
+        up_example_parser_free(parser);
         return NULL;
     }
     for (uint32_t i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ up_parser *up_parser_new(const up_schema *schema, up_pool *pool) {
     return parser;
 }
 
-void up_parser_free(up_parser *parser) {
+void up_example_parser_free(up_example_parser *parser) {
     if (!parser)
         return;
     up_array_free(&parser->values.scratch);
@@ -55,12 +55,12 @@ static int64_t last_offset(const up_array *offsets) {
     return ((const int64_t *)(const void *)(offsets->data + offsets->size))[-1];
 }
 
-static bool add_offset(up_parser *parser, up_array *offsets, uint64_t count) {
+static bool add_offset(up_example_parser *parser, up_array *offsets, uint64_t count) {
     int64_t offset = (offsets->size ? last_offset(offsets) : 0) + (int64_t)count;
     return up_array_append(offsets, parser->values.pool, &offset, sizeof offset);
 }
 
-bool up_parser_begin(up_parser *parser, up_batch *batch) {
+bool up_example_parser_begin(up_example_parser *parser, up_batch *batch) {
     const up_schema *schema = parser->schema;
     for (uint32_t i = 0; i < schema->bundle_count; i++) {
         size_t size;
@@ -111,7 +111,7 @@ static inline bool store_scalar(const column_state *state, uint32_t row) {
 
 /* One column of one record, while its values are stored. */
 typedef struct {
-    up_parser *parser;
+    up_example_parser *parser;
     const column_state *state;
     up_output *output;
     up_fault *fault;
@@ -206,7 +206,7 @@ static up_fault_code store_steps(cell *cell, const up_entry *entry) {
 static up_fault_code store_column(cell *cell) {
     const column_state *state = cell->state;
     const up_column *column = state->column;
-    up_parser *parser = cell->parser;
+    up_example_parser *parser = cell->parser;
     bool in_context = state->context->serial == parser->finder.serial;
     bool in_lists = state->lists->serial == parser->finder.serial;
     cell->output->absences += !(column->sequence ? in_lists : in_context);
@@ -223,7 +223,7 @@ static up_fault_code store_column(cell *cell) {
     return fault ? fault : store_list(cell);
 }
 
-static void undo_columns(up_parser *parser, up_batch *batch, uint32_t count) {
+static void undo_columns(up_example_parser *parser, up_batch *batch, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
         const uint64_t *marks = parser->columns[i].marks;
         batch->outputs[i].values.size = marks[0];
@@ -237,13 +237,14 @@ static up_array *table_array(up_batch *batch, size_t number) {
                           &batch->table_floats}[number];
 }
 
-void up_parser_retract(up_parser *parser, up_batch *batch) {
+void up_example_parser_retract(up_example_parser *parser, up_batch *batch) {
     undo_columns(parser, batch, parser->schema->column_count);
     for (size_t i = 0; i < 4; i++)
         table_array(batch, i)->size = parser->table_marks[i];
 }
 
-up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault) {
+up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
+                                    up_fault *fault) {
     uint32_t count = parser->schema->column_count, row = batch->rows, done = 0;
     up_fault_code code = count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
     for (; done < count && !code; done++) {
@@ -266,7 +267,7 @@ up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, 
         for (size_t i = 0; i < 4; i++)
             parser->table_marks[i] = table_array(batch, i)->size;
         if ((code = up_table_add(batch, record, &parser->values)))
-            up_parser_retract(parser, batch);
+            up_example_parser_retract(parser, batch);
     }
     return code;
 }

@@ -1,22 +1,23 @@
-/* Parses records into the columns of a batch. Each thread has its own parser. */
-#ifndef UP_PARSER_H
-#define UP_PARSER_H
+/* Parses Examples into the columns of a batch. Each thread has its own parser. */
+#ifndef UP_EXAMPLE_PARSER_H
+#define UP_EXAMPLE_PARSER_H
 
 #include "example/example.h"
 
-typedef struct up_parser up_parser;
+typedef struct up_example_parser up_example_parser;
 
-up_parser *up_parser_new(const up_schema *schema, up_pool *pool);
-void up_parser_free(up_parser *parser);
+up_example_parser *up_example_parser_new(const up_schema *schema, up_pool *pool);
+void up_example_parser_free(up_example_parser *parser);
 
 /* Allocates the batch's columns for its `slots` records. False when memory is short. */
-bool up_parser_begin(up_parser *parser, up_batch *batch);
+bool up_example_parser_begin(up_example_parser *parser, up_batch *batch);
 
 /* Adds the record as row `batch->rows`. After a fault, the batch is as it was. */
-up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault);
+up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
+                                    up_fault *fault);
 
 /* Takes back the record that was just added. */
-void up_parser_retract(up_parser *parser, up_batch *batch);
+void up_example_parser_retract(up_example_parser *parser, up_batch *batch);
 
 /* table.c: appends every feature of the record to the batch's table. A fault leaves some. */
 up_fault_code up_table_add(up_batch *batch, up_span record, up_values *values);

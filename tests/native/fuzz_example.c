@@ -43,8 +43,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bool fixed = !column.varying && !column.sequence && column.type != UP_TYPE_SPAN;
     bundleed.bundle = fixed ? 0 : -1;
     uint64_t row_bytes = column.item_values * up_column_value_bytes(&column);
-    up_schema general = {&column, 1, NULL, 0, data[2] & 16};
-    up_schema fast = {&bundleed, 1, &row_bytes, fixed, general.table};
+    up_schema general = {&column, 1, NULL, 0, data[2] & 16, NULL};
+    up_schema fast = {&bundleed, 1, &row_bytes, fixed, general.table, NULL};
 
     up_pool *pool = up_pool_new(0);
     up_varints_select("portable");

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -152,3 +153,77 @@ def test_what_would_go_wrong_in_silence_is_refused(v2):
     forgetful = v2.SanitizeBoundingBoxes(labels_getter=None)
     with pytest.warns(match="in pixels"), pytest.raises(ValueError, match="labels_getter"):
         up.vision.Augment(forgetful, boxes="boxes", labels="n")(record)
+
+
+def test_uint16_images_keep_their_values_and_their_white(v2):
+    values = np.random.default_rng(0).integers(0, 2, (3, 20, 30)).astype(np.uint16) * 60000
+    record = {"image": torch.from_numpy(values)}
+    flipped = up.vision.Augment(v2.RandomHorizontalFlip(1))(record)["image"]
+    assert flipped.dtype == torch.uint16 and np.array_equal(flipped, values[..., ::-1])
+    scaled = v2.Compose([v2.RandomHorizontalFlip(1), v2.ToDtype(torch.float32, scale=True)])
+    assert np.allclose(up.vision.Augment(scaled)(record)["image"], values[..., ::-1] / 65535)
+    cubic = v2.Resize(33, v2.InterpolationMode.BICUBIC)
+    exact = cubic(record["image"].float()).clamp(0, 65535)
+    assert (up.vision.Augment(cubic)(record)["image"].float() - exact).abs().max() <= 1
+
+
+@pytest.mark.parametrize("recipe", ["plain", "with a mask", "for pillow"])
+def test_several_images_and_clips_share_their_draws(v2, recipe):
+    from torchvision import transforms as v1
+
+    transform = {
+        "plain": v2.Compose([v2.RandomCrop(9), v2.RandAugment()]),
+        "with a mask": v2.Compose([v2.RandomCrop(9), v2.RandomHorizontalFlip()]),
+        "for pillow": v1.Compose([v1.RandomCrop(9), v1.ColorJitter(0.5), v1.PILToTensor()]),
+    }[recipe]
+    frame = torch.from_numpy(picture(20, 30)).permute(2, 0, 1)
+    record = {"a": frame, "b": frame.expand(5, -1, -1, -1), "c": [frame, frame], "m": frame[0]}
+    mask = "m" if recipe == "with a mask" else None
+    for seed in range(6):
+        alone = up.vision.Augment(transform, image="a")(record, np.random.default_rng(seed))["a"]
+        augment = up.vision.Augment(transform, image=["a", "b", "c"], mask=mask)
+        moved = augment(record, np.random.default_rng(seed))
+        assert moved["b"].shape == (5, 3, 9, 9) and type(moved["c"]) is list
+        assert all(torch.equal(each, alone) for each in (moved["a"], *moved["b"], *moved["c"]))
+        assert not mask or torch.equal(moved["m"], alone[0])
+
+
+def test_keypoints_move_and_follow_their_boxes(v2):
+    crop = [v2.CenterCrop((20, 10)), v2.RandomHorizontalFlip(1)]
+    points = torch.tensor([[[1.0, 1, 5], [2, 2, 6]], [[12, 3, 7], [14, 5, 8]]])
+    record = {"image": torch.zeros(2, 3, 20, 30), "mask": torch.zeros(2, 20, 30), "n": [7, 8]}
+    record |= {"boxes": torch.tensor([[0.0, 0, 5, 5], [11, 1, 15, 9]]), "points": points}
+    fields = {"mask": "mask", "keypoints": "points", "labels": "n"}
+    by_boxes = v2.Compose([*crop, v2.SanitizeBoundingBoxes()])
+    moved = up.vision.Augment(by_boxes, boxes="boxes", **fields)(record)
+    assert moved["points"].tolist() == [[[7, 3, 7], [5, 5, 8]]] and moved["n"] == [8]
+    assert moved["mask"].shape == (2, 20, 10), "a clip as long as there are boxes lost a frame"
+    record["points"] = points[:, 0]
+    by_points = v2.Compose([*crop, v2.SanitizeKeyPoints("default")])
+    moved = up.vision.Augment(by_points, boxes=(), **fields)(record)
+    assert moved["points"].tolist() == [[7, 3, 7]] and moved["n"] == [8]
+    with pytest.raises(ValueError, match="labels_getter"):
+        up.vision.Augment(v2.Compose([*crop, v2.SanitizeKeyPoints()]), boxes=(), **fields)(record)
+
+
+def test_a_bare_transform_finds_the_image_and_its_layout(v2, pipe, tmp_path):
+    from torchvision import transforms as v1
+
+    flipped = next(iter(pipe.replace()))["image"][0].flip(2)
+    first_api = v1.Compose([v1.RandomHorizontalFlip(1), v1.PILToTensor()])
+    for_records = v1.Compose([lambda record: record["image"], v1.RandomHorizontalFlip(1)])
+    assert torch.equal(next(iter(pipe.replace(transform=first_api)))["image"][0], flipped)
+    assert torch.equal(next(iter(pipe.replace(transform=for_records)))[0], flipped)
+    features = {"id": up.FixedLenFeature((), torch.int64), "image": up.ImageFeature(layout="hwc")}
+    record = next(
+        iter(up.ExamplePipe(tmp_path / "a", features, transform=v2.RandomHorizontalFlip(1)))
+    )
+    assert torch.equal(record["image"], flipped.permute(1, 2, 0))
+
+
+def test_a_step_that_draws_from_pythons_generator_is_named(v2, pipe):
+    def jitter(image):
+        return image + random.randrange(200)
+
+    with pytest.warns(match=r"\['jitter'\] draws from the global generator of random"):
+        list(pipe.replace(transform=up.vision.Augment(v2.Compose([v2.Identity(), jitter]))))

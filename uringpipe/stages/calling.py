@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 from uringpipe.vision import torchvision
+from uringpipe.vision.albumentations import is_albumentations
+from uringpipe.vision.bare_transform import BareTransform
 
 Transform = Callable[[Any, np.random.Generator], Any]
 
@@ -66,9 +68,10 @@ def _takes_one(function: Any) -> bool:
 
 def with_rng(function: Callable[..., Any]) -> Transform:
     """The function as one of a record and its generator, whichever of them it takes."""
-    if torchvision.is_torchvision(function) and _accepts(function, 1) is not False:
-        torchvision.check_seedable(function)
-        return partial(torchvision.call_on_record, function)
+    if is_albumentations(function) or (
+        torchvision.is_torchvision(function) and _accepts(function, 1) is not False
+    ):
+        return BareTransform(function)
     if not _takes_one(function):
         _warn_of_lost_default(function)
         return function

@@ -1,4 +1,4 @@
-"""Carries the labels of boxes through albumentations, which keeps them as float32 columns."""
+"""Carries the labels of boxes and keypoints through albumentations, as float32 columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,6 @@ from uringpipe.columns.nested import Name
 from uringpipe.errors import import_extra
 
 _NO_LABEL = -1
-_ROWS = "uringpipe_rows"
 _TEXT = bytes | bytearray | str
 
 
@@ -94,41 +93,48 @@ class _Column:
         return items
 
 
-def _assign(keys: Sequence[Name], label_fields: Sequence[str]) -> dict[str, Name | None]:
+def _assign(target: str, keys: Sequence[Name], fields: Sequence[str]) -> dict[str, Name | None]:
     """The key for each column. A label field takes the key of its name, or else the next one."""
-    spare = (key for key in keys if key not in label_fields)
-    columns = {name: name if name in keys else next(spare, None) for name in label_fields}
-    columns.update({f"uringpipe_label_{number}": key for number, key in enumerate(spare)})
-    return columns or {"uringpipe_no_label": None}
+    spare = (key for key in keys if key not in fields)
+    columns = {name: name if name in keys else next(spare, None) for name in fields}
+    columns.update({f"uringpipe_{target}_label_{n}": key for n, key in enumerate(spare)})
+    return columns or {f"uringpipe_{target}_no_label": None}
 
 
-class BoxLabels:
-    """The label columns of one record.
+class Labels:
+    """The label columns of one record's `target`, which is "bboxes" or "keypoints".
 
-    A last column of row numbers tells which boxes are left. Transforms could take it for a label,
-    so it is there only for what the other columns can't carry.
+    A last column of row numbers tells which rows are left. Transforms could take it for a label,
+    so it is there only if it is asked for, or for what the other columns can't carry.
     """
 
     def __init__(
-        self, fields: Mapping[Name, Any], label_fields: Sequence[str], boxes: int, has_masks: bool
+        self,
+        target: str,
+        fields: Mapping[Name, Any],
+        label_fields: Sequence[str],
+        count: int,
+        has_rows: bool,
     ) -> None:
-        self._keys, self._boxes = _assign(list(fields), label_fields), boxes
+        self._target, self._count = target, count
+        self._keys = _assign(target, list(fields), label_fields)
         self._columns = {
             name: _Column(key, fields[key]) for name, key in self._keys.items() if key is not None
         }
-        self._has_rows = has_masks or any(column.needs_rows for column in self._columns.values())
+        has_rows = has_rows or any(column.needs_rows for column in self._columns.values())
+        self._rows = f"uringpipe_{target}_rows" if has_rows else None
 
     def declare_to(self, compose: Any) -> dict[str, NDArray[np.float32]]:
         """Make these the label fields of a private copy of a Compose, and give its inputs."""
-        inputs = {name: np.full(self._boxes, _NO_LABEL, np.float32) for name in self._keys}
+        inputs = {name: np.full(self._count, _NO_LABEL, np.float32) for name in self._keys}
         inputs.update({name: column.numbers for name, column in self._columns.items()})
-        if self._has_rows:
-            inputs[_ROWS] = np.arange(self._boxes, dtype=np.float32)
-        processor = compose.processors["bboxes"]
+        if self._rows:
+            inputs[self._rows] = np.arange(self._count, dtype=np.float32)
+        processor = compose.processors[self._target]
         processor.params.label_fields = list(inputs)
         compose.available_keys.update(inputs)
         if hasattr(processor, "label_manager"):  # the first 2.0 releases have none
-            processor.label_manager.metadata["bboxes"] = {n: self._metadata(n) for n in inputs}
+            processor.label_manager.metadata[self._target] = {n: self._metadata(n) for n in inputs}
         return inputs
 
     def _metadata(self, name: str) -> Any:
@@ -141,12 +147,13 @@ class BoxLabels:
             encoder.is_numerical, encoder.num_classes = False, len(codes)
         return metadata
 
-    def kept_rows(self, result: Any) -> list[int]:
-        return [round(row) for row in np.ravel(result[_ROWS]).tolist()]
+    def kept_rows(self, result: Any) -> list[int] | None:
+        """None if there is no column of row numbers."""
+        return [round(row) for row in np.ravel(result[self._rows]).tolist()] if self._rows else None
 
     def restore(self, result: Any) -> dict[Name, Any]:
-        """Each field's labels for the boxes that are left."""
-        rows = self.kept_rows(result) if self._has_rows else None
+        """Each field's labels for the rows that are left."""
+        rows = self.kept_rows(result)
         return {
             key: self._columns[name].restore(np.ravel(result[name]).tolist(), rows)
             for name, key in self._keys.items()

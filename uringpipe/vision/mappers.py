@@ -1,11 +1,12 @@
 """Decodes single images, by a call or as a mapper."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from uringpipe.columns import nested
+from uringpipe.columns import BytesColumn, nested
 from uringpipe.engine.jpeg import DRAWS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
@@ -21,11 +22,21 @@ _DECODED_ADVICE = (
 )
 
 
+def _stored(value: Any) -> Any:
+    """Hugging Face keeps an image as its bytes and a path."""
+    if not (isinstance(value, Mapping) and "bytes" in value):
+        return value
+    if value["bytes"] in (None, b"") and value.get("path"):
+        raise ParseError(f"the image has no bytes, only the path {value['path']!r}")
+    return value["bytes"]
+
+
 def _encoded(value: Any) -> memoryview:
+    value = _stored(value)
     if isinstance(value, list | tuple):
         if len(value) != 1:
             raise ParseError(f"the field holds {len(value)} values, not one image")
-        value = value[0]
+        value = _stored(value[0])
     kind = type(value).__name__
     if isinstance(value, torch.Tensor) and value.dtype == torch.uint8:
         value = value.cpu().contiguous().numpy()
@@ -47,7 +58,10 @@ def decode_image(data: Any, *, mode: str = "rgb", layout: str = "chw") -> torch.
 
 
 class Decode:
-    """A mapper that decodes `field`, a dict's key or a tuple's index, as the spec `image` says."""
+    """A mapper that decodes `field`, a name or a tuple's index, as the spec `image` says.
+
+    A list of frames shares one crop and flip, and becomes one tensor if they are alike.
+    """
 
     def __init__(self, image: ImageFeature = _AS_STORED, *, field: nested.Name = "image") -> None:
         if not isinstance(image, ImageFeature):
@@ -57,12 +71,26 @@ class Decode:
         require_vision()
         self._image, self._field = image, field
 
+    def _decoded(self, record: Any, draws: Any) -> Any:
+        def one(value: Any) -> torch.Tensor:
+            return torch.from_numpy(render(_encoded(value), self._image, draws))
+
+        value = _stored(nested.get(record, self._field))
+        if not isinstance(value, list | tuple | BytesColumn) or not len(value):
+            return one(value)
+        # An Example stores one image as a list of one. An episode of one step is still a clip.
+        is_nested = isinstance(record, Mapping) and record.get(self._field) is not value
+        if len(value) == 1 and not is_nested:
+            return one(value[0])
+        frames = list(map(one, value))
+        are_alike = len({(frame.shape, frame.dtype) for frame in frames}) == 1
+        return torch.stack(frames) if are_alike else frames
+
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
         image = self._image
         random = image.flip or image.crop in ("random", "random_resized")
         draws = records.generator(rng).random(DRAWS).tolist() if random else ()
         try:
-            pixels = render(_encoded(nested.get(record, self._field)), image, draws)
+            return nested.updated(record, {self._field: self._decoded(record, draws)})
         except ParseError as error:
             raise ParseError(f"field {self._field!r}: {error}") from None
-        return nested.updated(record, {self._field: torch.from_numpy(pixels)})

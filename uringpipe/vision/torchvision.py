@@ -1,8 +1,8 @@
 """Recognises torchvision's transforms without importing it, and runs them with a record's draws."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,17 @@ def parts_of(transform: Any) -> Iterator[Any]:
         yield from parts_of(child)
 
 
+def steps_of(transform: Any) -> list[Any]:
+    """The parts that aren't composed of others."""
+    return [part for part in parts_of(transform) if len(list(islice(parts_of(part), 2))) == 1]
+
+
+def library_of(step: Any) -> str | None:
+    """The package whose class this is. None for one that only calls a user's function."""
+    kind = type(step)
+    return None if kind.__name__ == "Lambda" else kind.__module__.partition(".")[0]
+
+
 def is_torchvision(transform: Any) -> bool:
     if isinstance(transform, partial):
         return is_torchvision(transform.func)
@@ -45,6 +56,10 @@ def is_first_api(transform: Any) -> bool:
     return type(transform).__module__ == _FIRST_API
 
 
+def is_second_api(transform: Any) -> bool:
+    return type(transform).__module__.startswith("torchvision.transforms.v2")
+
+
 def check_seedable(transform: Any) -> None:
     for part in filter(is_first_api, parts_of(transform)):
         if (name := type(part).__name__) in ("RandomChoice", "RandomOrder"):
@@ -57,29 +72,11 @@ def check_seedable(transform: Any) -> None:
 def check_moves_targets(transform: Any) -> None:
     for part in filter(is_first_api, parts_of(transform)):
         raise TypeError(
-            f"torchvision.transforms.{type(part).__name__} can't move masks or boxes: use "
-            "torchvision.transforms.v2"
+            f"torchvision.transforms.{type(part).__name__} can't move masks or boxes, nor "
+            "keypoints: use torchvision.transforms.v2"
         )
 
 
 def call_seeded(transform: Any, sample: Any, rng: np.random.Generator) -> Any:
     with OwnDraws(rng):
         return transform(sample)
-
-
-def call_on_record(transform: Any, record: Any, rng: np.random.Generator) -> Any:
-    """torchvision takes a dict's first tensor for the image, even if that is the label."""
-    values = record.items() if type(record) is dict else ()
-    images = [key for key, value in values if type(value) is torch.Tensor and value.ndim >= 3]
-    if not images:
-        return call_seeded(transform, record, rng)
-    first = "image" if "image" in images else images[0]
-    if len(images) > 1:
-        warnings.warn(
-            f"torchvision transforms only {first!r} of the fields {images}. To move a mask with "
-            "its image, use vision.Augment(transform, image=..., mask=...).",
-            stacklevel=2,
-        )
-    result = call_seeded(transform, {first: record[first], **record}, rng)
-    is_alike = type(result) is dict and result.keys() == record.keys()
-    return {key: result[key] for key in record} if is_alike else result

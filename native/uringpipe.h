@@ -100,6 +100,9 @@ typedef struct {
      * which needs no dictionary. */
     uint64_t from_entry;
     uint64_t to_entry;
+    uint64_t gaps; /* where `gap_count` up_gaps lie in those bytes, in the order of the file */
+    uint32_t gap_count;
+    uint32_t numbered; /* damage outside those gaps may be UP_FAULT_UNCOUNTED */
     uint16_t container;
     uint16_t codec;    /* UP_CODEC_NONE for a whole file */
     uint32_t thorough; /* read to the end: in a scan past damage, and if compressed past `count` */
@@ -107,6 +110,18 @@ typedef struct {
     uint32_t source;
     uint32_t arranged; /* it belongs to a window of records that is fed in its shuffled order */
 } up_extent;
+
+/* Damage that stands for the records of a file from `first` to before `stop`. Each of them is
+ * delivered as this fault, and what the bytes from `offset` to `end` hold is passed over. */
+typedef struct {
+    uint64_t first;
+    uint64_t stop;
+    uint64_t offset;
+    uint64_t end;
+    uint64_t fault;
+    uint64_t size;
+    uint64_t lost_bytes;
+} up_gap;
 
 /* An entry point into a compressed file. Its dictionary follows it: the last `member_bytes`
  * inflated bytes, or UP_DICTIONARY_BYTES if that is less. The index cache stores this struct. */
@@ -131,9 +146,10 @@ enum { UP_DICTIONARY_BYTES = 32768 };
 
 typedef enum {
     UP_FAULT_NONE,
-    /* These three always end the pass. */
+    /* These four always end the pass. */
     UP_FAULT_OS,
     UP_FAULT_CHANGED,
+    UP_FAULT_UNCOUNTED, /* damage that may hide several records, so the next has no sure number */
     UP_FAULT_INDEX,
     /* Framing. */
     UP_FAULT_LENGTH_CRC,
@@ -142,6 +158,7 @@ typedef enum {
     UP_FAULT_CUT_PAYLOAD,
     UP_FAULT_CUT_CRC,
     UP_FAULT_TOO_LONG,
+    UP_FAULT_BETWEEN_DAMAGE, /* only a gap gives this */
     /* Compression. */
     UP_FAULT_STREAM_HEADER,
     UP_FAULT_STREAM_DATA,
@@ -178,7 +195,7 @@ typedef enum {
 typedef struct {
     const uint8_t *data; /* NULL for damage, and in a scan */
     up_buffer *buffer;
-    uint64_t size; /* of the payload; the errno for UP_FAULT_OS */
+    uint64_t size; /* of the payload, if known; the errno for UP_FAULT_OS */
     uint64_t file;
     uint64_t offset; /* of the frame; in a compressed file, among the inflated bytes */
     uint64_t number;
@@ -197,6 +214,29 @@ typedef struct {
     int64_t step;   /* -1 outside a feature list; for a packed tensor, which of the values it is */
     int64_t found;  /* the offending kind, count, size or value */
 } up_fault;
+
+/* What a record is counted as, beyond its payload. Turns and windows are cut by this count, so
+ * changing it changes the order that saved states refer to. */
+enum { UP_RECORD_OVERHEAD_BYTES = 72 };
+
+enum { UP_BOOKMARK_LANES = 32 };
+
+typedef struct {
+    uint64_t extent; /* its place in the plan. With one lane, the whole plan counts as extent 0 */
+    uint64_t taken;  /* the records that it has given */
+    uint64_t offset; /* in a plain file, where the last sound one of those ends; else 0 */
+    uint64_t number; /* of the record that starts there */
+} up_lane;
+
+/* Where the lanes stood when a window of bytes began to fill. The extents after the last lane's
+ * were untouched, and any others before it were done. */
+typedef struct {
+    uint64_t records; /* that this engine had taken by then */
+    uint64_t window;
+    uint64_t lane; /* whose turn it was */
+    uint64_t turn_bytes;
+    up_lane lanes[UP_BOOKMARK_LANES];
+} up_bookmark;
 
 /* ---- How to parse it ---- */
 
@@ -365,6 +405,7 @@ typedef struct {
     up_output table;
     up_array table_ints;
     up_array table_floats;
+    up_bookmark bookmark; /* of the window that its first record came from; zeros for the first */
 } up_batch;
 
 void up_batch_free(up_batch *batch);
@@ -448,6 +489,8 @@ typedef struct {
     uint64_t window_bytes;   /* or this many bytes; both 0 for no shuffle */
     uint64_t window_seed;
     uint64_t first_window;
+    uint32_t first_lane; /* these two go on from a bookmark */
+    uint64_t first_turn_bytes;
 
     /* For tests: every nth read fails with this negative errno, or is cut to this many bytes. */
     uint32_t inject_every;

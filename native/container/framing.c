@@ -49,8 +49,8 @@ static void emit_picked(up_framer *framer, const up_record *record, up_records *
     }
 }
 
-static inline void emit(up_framer *framer, up_record record, up_records *out) {
-    framer->next.number++;
+static inline void deliver(up_framer *framer, up_record record, up_records *out) {
+    record.number = framer->next.number++;
     if (!up_fault_is_fatal(record.fault)) {
         if (framer->picks && framer->remaining) {
             emit_picked(framer, &record, out);
@@ -68,6 +68,36 @@ static inline void emit(up_framer *framer, up_record record, up_records *out) {
         framer->remaining -= framer->remaining != UINT64_MAX;
     }
     framer->out_of_memory |= !up_records_add(out, framer->pool, &record);
+}
+
+/* Delivers a fault for each record of the gaps that the count has come to. */
+static void pass_gaps(up_framer *framer, up_records *out) {
+    for (up_gap gap; framer->gaps_left; framer->gaps_left--, framer->gaps += sizeof gap) {
+        memcpy(&gap, framer->gaps, sizeof gap);
+        if (framer->next.number < gap.first)
+            return;
+        up_record lost = framer->next;
+        lost.offset = gap.offset;
+        lost.size = gap.size;
+        lost.fault = (uint16_t)gap.fault;
+        while (framer->next.number < gap.stop && framer->remaining) {
+            lost.lost_bytes = framer->next.number == gap.first ? gap.lost_bytes : 0;
+            deliver(framer, lost, out);
+        }
+        framer->gap_end = gap.end;
+    }
+}
+
+static inline bool is_in_gap(up_framer *framer, uint64_t offset, up_records *out) {
+    if (!framer->gaps)
+        return false;
+    pass_gaps(framer, out);
+    return offset < framer->gap_end;
+}
+
+static inline void emit(up_framer *framer, up_record record, up_records *out) {
+    if (up_fault_is_fatal(record.fault) || !is_in_gap(framer, record.offset, out))
+        deliver(framer, record, out);
 }
 
 /* Whatever is found next starts where the damage before it ends. */
@@ -107,7 +137,7 @@ void up_framer_report(up_framer *framer, up_fault_code fault, uint64_t size, up_
 
 /* Damage that starts at the current place, and goes on for bytes that are still to be passed. */
 static void begin_damage(up_framer *framer, up_fault_code fault, uint64_t size, up_records *out) {
-    if (framer->measures_damage)
+    if (framer->measures_damage && !up_fault_is_fatal(fault))
         framer->damage = new_fault(framer, fault, size, out);
     else
         up_framer_report(framer, fault, size, out);
@@ -122,6 +152,9 @@ static void lose_track(up_framer *framer, up_fault_code fault, uint64_t size, up
         fault = framer->end_fault;
         framer->end_fault = UP_FAULT_NONE;
     }
+    end_damage(framer, out);
+    if (framer->numbered && !is_in_gap(framer, framer->next.offset, out) && framer->remaining)
+        fault = UP_FAULT_UNCOUNTED;
     begin_damage(framer, fault, size, out);
     framer->searching = true;
 }
@@ -143,7 +176,7 @@ static size_t pass_bad_header(up_framer *framer, const uint8_t *data, size_t siz
     uint64_t length;
     /* Knowing the true length keeps frames nested in the payload from passing as records. */
     if (!framer->searching && repair_header(data, &length) && frame_fits(length, room)) {
-        begin_damage(framer, UP_FAULT_LENGTH_CRC, 0, out);
+        begin_damage(framer, UP_FAULT_LENGTH_CRC, length, out);
         framer->discard = length + UP_FRAME_OVERHEAD_BYTES - UP_HEADER_BYTES;
         return UP_HEADER_BYTES;
     }
@@ -295,6 +328,7 @@ void up_framer_finish(up_framer *framer, up_fault_code fault, up_records *out) {
         split_carry(framer, out);
     up_framer_free(framer);
     end_damage(framer, out);
+    pass_gaps(framer, out);
     if (framer->end_fault)
         up_framer_report(framer, framer->end_fault, 0, out);
 }

@@ -1,7 +1,8 @@
 /* Splits a stream of bytes into TFRecord frames, and finds its way back after damage.
  *
  * Damaged bytes between two sound records count as one record, so that a scan and a pass number
- * records alike. What is found depends on the bytes alone, never on how they were cut into buffers.
+ * records alike, unless a gap says how many they stand for. What is found depends on the bytes
+ * alone, never on how they were cut into buffers.
  */
 #ifndef UP_FRAMING_H
 #define UP_FRAMING_H
@@ -20,6 +21,9 @@ typedef struct {
     uint64_t remaining;   /* records still to deliver; UINT64_MAX for all */
     const uint8_t *picks; /* NULL, or the numbers of those records, as in up_extent */
     uint64_t stop;        /* if not 0, sound records from this offset on are another extent's */
+    const uint8_t *gaps;  /* NULL, or as in up_extent, and so unaligned */
+    uint32_t gaps_left;
+    bool numbered;
     bool places_only;
     bool measures_damage; /* report damage only once its end is found, with `lost_bytes` */
 
@@ -30,6 +34,7 @@ typedef struct {
     uint16_t end_fault;  /* why the stream ends early, until that is reported */
     bool searching;
     up_record damage; /* while `fault` is set, it is still to be reported */
+    uint64_t gap_end; /* of the last gap that was come to */
     uint64_t discard;
     uint64_t passed_bytes;
     uint64_t wasted_bytes;

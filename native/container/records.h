@@ -12,10 +12,6 @@ typedef struct {
     uint64_t held_bytes; /* the capacity of `buffers` */
 } up_records;
 
-/* What a record is counted as, beyond its payload. Shuffle windows are cut by this count, so
- * changing it changes the order that saved states refer to. */
-enum { UP_RECORD_OVERHEAD_BYTES = 72 };
-
 static inline up_record *up_records_items(const up_records *list) {
     return (up_record *)(void *)list->items.data;
 }

@@ -45,6 +45,9 @@ up_stream *up_stream_new(const up_extent *extent, const char *fed, const up_conf
                    .remaining = (uint64_t)extent->count,
                    .picks = fed_at(fed, extent->picks),
                    .stop = load_entry(fed_at(fed, extent->to_entry)).record_offset,
+                   .gaps = fed_at(fed, extent->gaps),
+                   .gaps_left = extent->gap_count,
+                   .numbered = extent->numbered,
                    .places_only = config->scan,
                    .measures_damage = config->skip_faults},
     };
@@ -92,7 +95,7 @@ static bool stops_at_count(const up_stream *stream) {
 /* Holds an extent to the number of records that the plan expects of it. */
 static void settle_count(up_stream *stream, up_records *out) {
     up_framer *framer = &stream->framer;
-    if (stream->extent.count < 0)
+    if (stream->extent.count < 0 || up_fault_is_fatal(framer->last_fault))
         return;
     /* Damage that came after the index was made may have swallowed several records. */
     while (framer->remaining && framer->last_fault && !framer->out_of_memory)

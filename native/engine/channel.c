@@ -102,8 +102,11 @@ static bool is_whole_batch(const up_channel *channel) {
 
 static bool add_record(up_channel *channel, const up_record *record) {
     up_pool *pool = channel->order->pool;
-    if (!channel->open_job && !(channel->open_job = up_job_new(channel->config, pool)))
-        return false;
+    if (!channel->open_job) {
+        if (!(channel->open_job = up_job_new(channel->config, pool)))
+            return false;
+        channel->open_job->batch.bookmark = channel->order->draining;
+    }
     return up_records_add(&channel->open_job->input, pool, record);
 }
 

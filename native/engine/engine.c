@@ -16,7 +16,8 @@ static bool is_inherited(const up_engine *engine) {
 static bool config_is_valid(const up_config *config) {
     return config->queue_depth && config->threads && config->chunk_bytes >= 16 && config->parts &&
            config->batch_records && config->lanes && (config->parts == 1 || !config->schema) &&
-           (config->lanes == 1 || !config->extents_ahead);
+           (config->lanes == 1 || !config->extents_ahead) &&
+           (config->lanes <= UP_BOOKMARK_LANES || !config->window_bytes);
 }
 
 /* False when memory is short. */
@@ -26,7 +27,7 @@ static bool connect_parts(up_engine *engine, up_pool *pool) {
     *budget = (up_budget){.limit = config->channel_bytes};
     engine->streams = (up_streams){.config = config, .pool = pool, .budget = budget};
     engine->runs = (up_runs){.streams = &engine->streams};
-    engine->order = (up_order){.streams = &engine->streams, .config = config, .pool = pool};
+    up_order_init(&engine->order, &engine->streams);
     engine->channel = (up_channel){.order = &engine->order, .config = config, .budget = budget};
     return up_reader_init(&engine->reader, &engine->runs) &&
            (engine->reader.fetches = up_fetches_new());

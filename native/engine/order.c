@@ -4,6 +4,17 @@
  */
 enum { TURN_BYTES = 32 << 10 };
 
+void up_order_init(up_order *order, up_streams *streams) {
+    const up_config *config = streams->config;
+    *order = (up_order){.streams = streams,
+                        .config = config,
+                        .pool = streams->pool,
+                        .lane = config->first_lane,
+                        .turn_bytes = config->first_turn_bytes};
+    for (uint32_t i = 0; i < UP_BOOKMARK_LANES; i++)
+        order->now.lanes[i].extent = i;
+}
+
 /* Finds the stream whose turn it is; NULL until the plan says which that is. */
 static up_stream *find_turn(up_order *order) {
     up_streams *streams = order->streams;
@@ -11,7 +22,9 @@ static up_stream *find_turn(up_order *order) {
         return streams->turn;
     if (order->lane >= order->config->lanes)
         order->lane = 0;
-    while (order->lane >= streams->count && !up_streams_admit(streams)) {
+    while (order->lane >= streams->count) {
+        if (up_streams_admit(streams))
+            continue;
         if (!streams->plan_ended || !streams->count)
             return NULL;
         order->lane = 0;
@@ -42,6 +55,19 @@ static void drop_first_run(up_order *order, up_stream *stream) {
 
 static bool is_finished(const up_stream *stream) { return stream->ended && !stream->reads; }
 
+/* The lanes after the one whose turn it is move up, as their streams do. */
+static void retire(up_order *order, up_stream *stream) {
+    up_streams_retire(order->streams, stream);
+    order->turn_bytes = 0;
+    if (!order->config->window_bytes || order->config->lanes == 1)
+        return;
+    up_lane *lanes = order->now.lanes;
+    uint32_t last = UP_BOOKMARK_LANES - 1;
+    up_lane added = {.extent = lanes[last].extent + 1};
+    memmove(&lanes[order->lane], &lanes[order->lane + 1], (last - order->lane) * sizeof *lanes);
+    lanes[last] = added;
+}
+
 /* The stream that has the next record ready, if one has. */
 static up_stream *find_next_record(up_order *order) {
     for (uint32_t idle_turns = 0;;) {
@@ -56,8 +82,7 @@ static up_stream *find_next_record(up_order *order) {
         if (run && run->checked) {
             drop_first_run(order, stream);
         } else if (!run && is_finished(stream)) {
-            up_streams_retire(order->streams, stream);
-            order->turn_bytes = 0;
+            retire(order, stream);
         } else if (order->config->scan && idle_turns++ < order->streams->count) {
             pass_turn(order);
         } else {
@@ -111,7 +136,7 @@ bool up_order_can_fill_window(const up_order *order) {
 bool up_order_has_next(const up_order *order) {
     const up_window *window = &order->window;
     return order->borrowed_count || order->input_ended ||
-           (is_windowed(order) && (window->drawn < up_records_count(&window->draining) ||
+           (is_windowed(order) && (window->drawn < up_half_count(&window->draining) ||
                                    (!order->passing && !window_takes_more(order))));
 }
 
@@ -122,16 +147,38 @@ static bool next_is_arranged(const up_order *order) {
     return false;
 }
 
+/* The bookmark is made as a half becomes full, because how far the turns have moved on by the time
+ * that the next half begins depends on timing. */
+static void note_taken(up_order *order, const up_record *record) {
+    up_bookmark *now = &order->now;
+    up_lane *lane = &now->lanes[order->lane];
+    now->records++;
+    lane->taken++;
+    if (record->data && record->codec == UP_CODEC_NONE) {
+        lane->offset = record->offset + record->size + UP_FRAME_OVERHEAD_BYTES;
+        lane->number = record->number + 1;
+    }
+    if (!up_window_is_full(&order->window, order->config))
+        return;
+    now->window = order->config->first_window + order->window.turns + 1;
+    now->lane = order->lane;
+    now->turn_bytes = order->config->lanes > 1 ? order->turn_bytes : 0;
+    order->following = *now;
+}
+
 void up_order_fill_window(up_order *order) {
-    if (window_takes_more(order) && !up_records_count(&order->window.filling) &&
+    if (window_takes_more(order) && !up_half_count(&order->window.filling) &&
         next_is_arranged(order))
         order->passing = order->config->window_records;
     const up_record *record;
     while (!order->out_of_memory && window_takes_more(order) && (record = next_borrowed(order))) {
-        if (up_fault_is_fatal(record->fault))
+        if (up_fault_is_fatal(record->fault)) {
             order->halt = *record;
-        else
-            order->out_of_memory = !up_records_add(&order->window.filling, order->pool, record);
+            return;
+        }
+        order->out_of_memory = !up_half_add(&order->window.filling, order->pool, record);
+        if (order->config->window_bytes)
+            note_taken(order, record);
     }
 }
 
@@ -156,8 +203,9 @@ static const up_record *next_shuffled(up_order *order, bool *ended) {
         return next_arranged(order, ended);
     if (order->out_of_memory || (window_takes_more(order) && !order->input_ended))
         return NULL;
-    if ((order->out_of_memory = !up_window_turn(window, order->config, order->pool)))
-        return NULL;
+    up_window_turn(window, order->config);
+    order->draining = order->filling;
+    order->filling = order->following;
     record = up_window_draw(window);
     *ended = !record;
     return record;
@@ -171,11 +219,14 @@ const up_record *up_order_next(up_order *order, bool *ended) {
 }
 
 void up_window_order(uint64_t seed, uint64_t number, uint32_t count, uint32_t *order) {
-    up_window window = {.random = up_window_first_random(seed, number)};
+    uint64_t random = up_window_first_random(seed, number);
     for (uint32_t i = 0; i < count; i++)
         order[i] = i;
-    while (window.settled < count)
-        up_window_settle(&window, order, count);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t *pick = &order[up_window_pick(&random, i, count)], chosen = *pick;
+        *pick = order[i];
+        order[i] = chosen;
+    }
 }
 
 void up_order_free(up_order *order) { up_window_free(&order->window); }

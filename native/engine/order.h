@@ -33,7 +33,13 @@ typedef struct {
     uint64_t passing; /* records still to come of a window that was fed in its shuffled order */
     up_record halt;   /* a fault that ends the pass once the window is drained */
     bool out_of_memory;
+
+    /* For windows of bytes: where the lanes stand now, and where they stood at the start of the
+     * half that is draining, of the one that is filling, and of the one after a full one. */
+    up_bookmark now, draining, filling, following;
 } up_order;
+
+void up_order_init(up_order *order, up_streams *streams);
 
 /* With the lock: frees spent runs, retires their streams, and borrows the runs that come next. */
 void up_order_borrow(up_order *order);

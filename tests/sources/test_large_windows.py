@@ -3,6 +3,7 @@
 import random
 from itertools import islice
 
+import oracle
 import pytest
 import torch
 from data_sets import flip, script, until_error
@@ -61,15 +62,18 @@ def test_a_file_that_shrinks_under_such_a_window(tmp_path, monkeypatch):
     assert isinstance(until_error(records)[1], up.CorruptRecordError)
 
 
-PEAKS = """
+GROWTH = """
     import sys, torch, uringpipe as up
     status = lambda key: int(next(l for l in open("/proc/self/status") if key in l).split()[1])
     def growth_mib(pipe):
-        len(pipe)
+        length = pipe.options.index and len(pipe)
         open("/proc/self/clear_refs", "w").write("5")
         before = status("VmRSS")
-        assert sum(1 for _ in pipe) == len(pipe)
+        steps = sum(1 for _ in pipe)
+        assert steps and length in (steps, False)
         print((status("VmHWM") - before) // 1024)
+"""
+PEAKS = """
     uneven, empty, numbers = sys.argv[1:]
     small = {"channel_bytes": 4 << 20, "threads": 2}
     growth_mib(up.RecordPipe(uneven, shuffle=True, shuffle_bytes=8 << 20, **small))
@@ -94,7 +98,18 @@ def test_memory_follows_the_window_and_the_channel(tmp_path):
         with up.RecordWriter(tmp_path / name) as writer:
             for _ in range(count):
                 writer.write(record)
-    printed = script(PEAKS, uneven, tmp_path / "empty", tmp_path / "numbers").stdout
+    printed = script(GROWTH + PEAKS, uneven, tmp_path / "empty", tmp_path / "numbers").stdout
     window, *defaults, channel = map(int, printed.split())
     # The pool's idle buffers count too. Holding one block of the large records would take 60 MiB.
     assert window < 52 and max(defaults) < 32 and channel < 7, printed
+
+
+@pytest.mark.parametrize("index", ["auto", False])
+def test_a_window_of_tiny_records_keeps_its_bound(tmp_path, index):
+    path = tmp_path / "a"
+    path.write_bytes(oracle.frames([b"tiny"]) * 2_000_000)
+    code = f"""
+    options = dict(shuffle_bytes=64 << 20, channel_bytes=4 << 20, threads=2, index={index!r})
+    growth_mib(up.RecordPipe(sys.argv[1], batch_size=4096, shuffle=True, **options))
+    """
+    assert int(script(GROWTH + code, path).stdout) < 64 + 4 + 16  # the pool maps a few huge pages ahead

@@ -26,6 +26,9 @@ _DAMAGE = {
     lib.UP_FAULT_CUT_PAYLOAD: "the file is truncated: it ends inside a payload of {size} bytes",
     lib.UP_FAULT_CUT_CRC: "the file is truncated: it ends inside a payload's CRC",
     lib.UP_FAULT_TOO_LONG: "its {size} bytes are more than max_record_bytes={limit}",
+    lib.UP_FAULT_UNCOUNTED: "the file is damaged here, so the records after it can't be numbered",
+    lib.UP_FAULT_BETWEEN_DAMAGE: "the file is damaged before and after this record, and how many "
+    "records each place held is unknown, so its number isn't certain",
     lib.UP_FAULT_STREAM_HEADER: "the file has no valid {codec} header; try compression='auto'",
     lib.UP_FAULT_STREAM_DATA: "the {codec} stream is corrupt",
     lib.UP_FAULT_STREAM_CHECKSUM: "the checksum in the {codec} trailer doesn't match",
@@ -44,7 +47,11 @@ _FIRST_FRAME_FAULTS = (
 )
 
 # What a frame gives when the place that it is read from, or to, is wrong.
-MISPLACED = (lib.UP_FAULT_LENGTH_CRC, *range(lib.UP_FAULT_CUT_HEADER, lib.UP_FAULT_CUT_CRC + 1))
+MISPLACED = (
+    lib.UP_FAULT_UNCOUNTED,
+    lib.UP_FAULT_LENGTH_CRC,
+    *range(lib.UP_FAULT_CUT_HEADER, lib.UP_FAULT_CUT_CRC + 1),
+)
 
 _TEXT_COPY = (
     "the file was damaged by line-ending conversion, as in a text-mode transfer or by Git's "
@@ -72,7 +79,7 @@ def _other_kind_of_file(store: Store, path: str, fault: Fault) -> str | None:
 
 
 def _was_copied_as_text(store: Store, path: str, fault: Fault) -> bool:
-    if fault.code in (lib.UP_FAULT_CHANGED, lib.UP_FAULT_TOO_LONG):
+    if fault.code in (lib.UP_FAULT_CHANGED, lib.UP_FAULT_TOO_LONG, lib.UP_FAULT_BETWEEN_DAMAGE):
         return False
     with suppress(OSError):
         if fault.codec in COMPRESSIONS:

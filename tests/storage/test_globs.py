@@ -65,7 +65,8 @@ def test_random_patterns(put, seed):
     folder, url = put(*("/".join(rng.choices(NAMES, k=rng.randint(1, 4))) for _ in range(80)))
     for _ in range(60):
         pattern = "/".join(rng.choices(PARTS, k=rng.randint(1, 3))) + rng.choice(["", "", "/"])
-        assert (local := found(folder, pattern)) == found(url, pattern), pattern
+        local = found(folder, pattern)
+        assert local == found(url, pattern), pattern
         matches = sorted(glob.glob(f"{folder}/{pattern}", recursive=True))
         if "**" in pattern and "." not in pattern:  # then no folder is entered, or file left out
             assert [f"{folder}/{name}" for name in local] == list(filter(os.path.isfile, matches))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts the servers that the tests of remote storage start into .venv/servers. Nothing is installed
-# as a service. nginx is needed; without SeaweedFS, the tests of S3 are skipped.
+# as a service. nginx is needed. Without SeaweedFS the tests of S3 skip, or in CI on x86-64 fail.
 set -euo pipefail
 folder=$(cd "$(dirname "$0")/.." && pwd)/.venv/servers
 mkdir -p "$folder"
@@ -24,10 +24,10 @@ fi
 
 if [ ! -x "$folder/seaweedfs/bin/weed" ] && ! command -v weed >/dev/null; then
   if ! command -v micromamba >/dev/null; then
-    echo "There is no micromamba to install SeaweedFS with, so the tests of S3 will be skipped."
+    echo "There is no micromamba to install SeaweedFS with, so the tests of S3 can't run."
   elif ! micromamba create --quiet --yes --prefix "$folder/seaweedfs" \
     --override-channels --channel conda-forge seaweedfs; then
     rm -rf "$folder/seaweedfs"
-    echo "conda-forge gave no SeaweedFS for this machine, so the tests of S3 will be skipped."
+    echo "conda-forge gave no SeaweedFS for this machine, so the tests of S3 can't run."
   fi
 fi

@@ -91,8 +91,14 @@ inflate = _implementations("inflate", ["zlib", "isa-l"])
 
 
 @pytest.fixture
-def corpus():
+def corpus_folder():
+    """Real files from other tools. CI has them, so there a skip would hide that no test ran."""
     if not (folder := os.environ.get("URINGPIPE_CORPUS")):
-        pytest.skip("URINGPIPE_CORPUS is not set")
-    expected = json.loads(Path(folder, "expected.json").read_text())
-    return {Path(folder, name): facts for name, facts in expected.items()}
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("URINGPIPE_CORPUS is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def corpus(corpus_folder):
+    expected = json.loads((corpus_folder / "expected.json").read_text())
+    return {corpus_folder / name: facts for name, facts in expected.items()}

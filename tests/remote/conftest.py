@@ -1,3 +1,6 @@
+import os
+import platform
+
 import pytest
 import servers
 
@@ -20,7 +23,10 @@ def nginx():
 @pytest.fixture(scope="session")
 def seaweedfs():
     if not servers.program("weed"):
-        pytest.skip("there is no SeaweedFS: scripts/test-servers.sh installs it with micromamba")
+        # An Arm machine may find no build of it at conda-forge.
+        is_needed = os.environ.get("CI") and platform.machine() == "x86_64"
+        reason = "there is no SeaweedFS: scripts/test-servers.sh installs it with micromamba"
+        (pytest.fail if is_needed else pytest.skip)(reason)
     with servers.seaweedfs() as server:
         yield server
 

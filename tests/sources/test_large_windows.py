@@ -112,4 +112,6 @@ def test_a_window_of_tiny_records_keeps_its_bound(tmp_path, index):
     options = dict(shuffle_bytes=64 << 20, channel_bytes=4 << 20, threads=2, index={index!r})
     growth_mib(up.RecordPipe(sys.argv[1], batch_size=4096, shuffle=True, **options))
     """
-    assert int(script(GROWTH + code, path).stdout) < 64 + 4 + 16  # the pool maps a few huge pages ahead
+    assert (
+        int(script(GROWTH + code, path).stdout) < 64 + 4 + 16
+    )  # the pool maps a few huge pages ahead

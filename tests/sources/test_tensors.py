@@ -2,11 +2,9 @@
 
 import json
 import math
-import os
 import pickle
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import oracle
@@ -180,12 +178,10 @@ def test_tensors_of_strings_and_of_mixed_dtypes(read):
         list(read(records, {"x": up.TensorFeature((2, 2))}, batch_size=3))
 
 
-def test_what_tensorflow_serialized():
-    if not (corpus := os.environ.get("URINGPIPE_CORPUS")):
-        pytest.skip("URINGPIPE_CORPUS is not set")
-    expected = json.loads(Path(corpus, "tfds/expected.json").read_text())["serialized_tensors"]
+def test_what_tensorflow_serialized(corpus_folder):
+    expected = json.loads((corpus_folder / "tfds/expected.json").read_text())["serialized_tensors"]
     features = dict.fromkeys(expected, up.TensorFeature())
-    record, *_ = up.ExamplePipe(Path(corpus, "tfds/serialized_tensors.tfrecord"), features)
+    record, *_ = up.ExamplePipe(corpus_folder / "tfds/serialized_tensors.tfrecord", features)
     assert expected == {
         name: {"dtype": str(t.dtype)[6:], "shape": list(t.shape), "values": t.tolist()}
         for name, t in record.items()

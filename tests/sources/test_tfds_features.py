@@ -1,10 +1,9 @@
 """What TfdsPipe makes of each kind of feature."""
 
 import json
-import os
+import re
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -365,6 +364,41 @@ def test_a_bad_value_is_named_and_costs_only_its_record(tmp_path, feature, sound
     assert plain(batch) == columns_of(plain(items * 2))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_complex_tensors(tmp_path, dtype, batch_size):
+    values = np.array([[1 + 2j, -0.5j], [3, 4 - 1j]], dtype)
+    features = {
+        "one": tensor(dtype, encoding="bytes"),
+        "rows": tensor(dtype, None, 2, encoding="zlib"),
+        "any": tensor(dtype, None, None, encoding="bytes"),
+        "steps": sequence(tensor(dtype, 2, encoding="bytes")),
+    }
+    record = {
+        "one": [values[0, 0].tobytes()],
+        "rows": [zlib.compress(values.tobytes())],
+        "any/value": [values.tobytes()],
+        "any/shape": [2, 2],
+        "steps": [row.tobytes() for row in values],
+    }
+    pipe = up.TfdsPipe(one_split(tmp_path, features, [record] * 2), "train", batch_size=batch_size)
+    item = next(iter(pipe))
+    item = {name: column[1] for name, column in item.items()} if batch_size else item
+    assert {value.dtype for value in item.values()} == {getattr(torch, dtype)}
+    assert plain(item) == {**dict.fromkeys(features, values.tolist()), "one": 1 + 2j}
+
+
+@pytest.mark.parametrize(
+    ("feature", "other", "expected"),
+    [(TEXT, {}, [b"\xff", b""]), (sequence(TEXT), {"in/x": [b"a"]}, [[b"\xff"], [b"a"]])],
+)
+def test_text_that_is_not_utf8_names_the_spec_that_reads_it(tmp_path, feature, other, expected):
+    folder = one_split(tmp_path, {"in": {"x": feature}}, [{"in/x": [b"\xff"]}, other])
+    _, error = until_error(up.TfdsPipe(folder, "train"))
+    features = eval(re.search("features=(.*) reads it", str(error))[1], dict(vars(up)))
+    assert [plain(item["in"]["x"]) for item in up.TfdsPipe(folder, "train", features)] == expected
+
+
 def test_without_features_json_they_are_inferred(tmp_path):
     records = [
         {
@@ -428,11 +462,9 @@ def test_pngs_need_no_other_package(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["zoo", "episodes"])
-def test_what_tensorflow_read(name, backend):
-    if not (corpus := os.environ.get("URINGPIPE_CORPUS")):
-        pytest.skip("URINGPIPE_CORPUS is not set")
-    folder = Path(corpus, "tfds", name)
-    facts = json.loads(Path(corpus, "tfds/expected.json").read_text())[name]
+def test_what_tensorflow_read(name, backend, corpus_folder):
+    folder = corpus_folder / "tfds" / name
+    facts = json.loads((corpus_folder / "tfds/expected.json").read_text())[name]
 
     def planar(value, key=""):
         if isinstance(value, dict):

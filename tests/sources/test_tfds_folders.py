@@ -48,13 +48,15 @@ def edit(folder, change):
         ("train[2shard]", TRAIN[8:17]),
         ("train[-1shard]", TRAIN[17:]),
         ("train[1:-1shard]", TRAIN[8:17]),
+        ("train[:8shard]", TRAIN),
+        ("train[-8:1shard]+train[3:99shard]", TRAIN[:8] + TRAIN[17:]),
     ],
 )
 def test_slices_need_no_scan(folder, cache, backend, split, expected):
     pipe = up.TfdsPipe(folder, split)
     assert len(pipe) == len(expected) and ids(pipe) == expected
     ranks = [pipe.replace(shuffle=True, rank=rank, world_size=2) for rank in range(2)]
-    assert sorted(ids(ranks[0]) + ids(ranks[1])) == sorted(expected) or len(expected) % 2
+    assert sorted(ids(ranks[0]) + ids(ranks[1])) == sorted(expected)
     assert not list(cache.rglob("*.index"))
 
 
@@ -64,7 +66,7 @@ def test_slices_need_no_scan(folder, cache, backend, split, expected):
         ("tran", r"no split 'tran' \(did you mean 'train'\?\); the splits are \['train', 'test'\]"),
         ("train[:26]", "beyond the 25 records"),
         ("train[:101%]", "beyond the 100%"),
-        ("train[4shard]", "beyond the 4 shards"),
+        ("train[4shard]", "holds no records"),
         ("train[:0]", "holds no records"),
         ("all[:5]", "can't be sliced"),
         *((text, "not a split or a slice") for text in ("", "train[5]", "train[1%:2shard]")),

@@ -163,6 +163,17 @@ def _wrong_kind(field: Field, found: int) -> str:
     return f"holds {_KINDS[found]}, but {wanted} was asked for; {advice[found]}"
 
 
+def _as_bytes(field: Field) -> str:
+    """The spec that reads a field of texts without decoding them."""
+    default = ', default_value=b""' * (field.default is not None)
+    key = f", key={field.key!r}" * (
+        field.key != field.name and not field.key.startswith(f"{field.name}/")
+    )
+    spec = f"FixedLenFeature({field.shape}, bytes{default}{key})"
+    spec = f"VarLenFeature({spec})" if field.varying else spec
+    return f"SequenceFeature({spec})" if field.sequence else spec
+
+
 def _wrong_value(fault: Fault, field: Field) -> str:
     elements = abs(math.prod(field.shape or ()))
     if fault.code == lib.UP_FAULT_KIND:
@@ -172,7 +183,7 @@ def _wrong_value(fault: Fault, field: Field) -> str:
     if fault.code == lib.UP_FAULT_NOT_TEXT:
         return (
             f"holds a value that is not UTF-8 text, from its byte {fault.found} on; "
-            "the dtype bytes reads it as it is"
+            f"features={{{field.name!r}: {_as_bytes(field)}}} reads it as it is"
         )
     if fault.code == lib.UP_FAULT_RAGGED:
         return "has steps of different lengths; use SequenceFeature(VarLenFeature(...))"

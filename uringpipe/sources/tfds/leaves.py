@@ -17,8 +17,9 @@ from uringpipe.sources.tfds.folder import Folder, described_by, member
 
 FEATURES = "features.json"
 
+_COMPLEX = (torch.complex64, torch.complex128)
 _DTYPES: dict[str, DType] = {
-    **{str(dtype).removeprefix("torch."): dtype for dtype in NUMBER_DTYPES},
+    **{str(dtype).removeprefix("torch."): dtype for dtype in (*NUMBER_DTYPES, *_COMPLEX)},
     **dict.fromkeys(("string", "object", "str", "bytes"), bytes),
 }
 _ABOUT = {"pythonclassname", "description", "valuerange"}
@@ -83,6 +84,8 @@ def _tensor(leaf: Leaf, content: dict[str, Any]) -> Leaf:
     leaf = replace(_typed(leaf, content), encoding=encoding, optional=bool(content.get("optional")))
     if encoding not in ("none", "bytes", "zlib") or (encoding != "none" and leaf.dtype is bytes):
         return replace(leaf, obstacle=f"its encoding is {encoding!r}")
+    if encoding == "none" and leaf.dtype in _COMPLEX:
+        return replace(leaf, obstacle="complex numbers can be stored only as bytes")
     return leaf
 
 

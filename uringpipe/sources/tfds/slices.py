@@ -21,15 +21,16 @@ class Slice:
     unit: str = ""  # "%", "shard", or none for records
 
     def _records_before(self, bound: str, counts: Sequence[int]) -> int:
+        if self.unit == "shard":  # TFDS lets these bounds, and no others, lie beyond the split
+            return sum(counts[: int(bound)])
         total = sum(counts)
         if self.unit == "%":
-            number, most = float(bound), 100
+            number, most, whole = float(bound), 100, "100%"
             records = round(number * total / 100)
         else:
-            number, most = int(bound), len(counts) if self.unit else total
-            records = sum(counts[: int(bound)]) if self.unit else int(bound)
+            number, most, whole = int(bound), total, f"{total:,} records"
+            records = int(bound)
         if abs(number) > most:
-            whole = {"%": "100%", "shard": f"{most:,} shards"}.get(self.unit, f"{most:,} records")
             raise ValueError(f"{self.text!r} reaches beyond the {whole} of {self.split!r}")
         return records + total * (records < 0)
 

@@ -13,7 +13,7 @@ from uringpipe.features import (
     VarLenFeature,
 )
 from uringpipe.pipes.combined.mix import mix
-from uringpipe.pipes.combined.rebatch import rebatch
+from uringpipe.pipes.combined.rebatch.pipe import rebatch
 from uringpipe.pipes.combined.to_device import to_device
 from uringpipe.pipes.combined.zip_cycle import zip_cycle
 from uringpipe.pipes.example_pipe import ExamplePipe
@@ -22,8 +22,8 @@ from uringpipe.pipes.infer import infer_features
 from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
-from uringpipe.stages.streams.pack import Pack
-from uringpipe.stages.streams.windows import Windows
+from uringpipe.stages.expand.pack.pack import Pack
+from uringpipe.stages.expand.windows import Windows
 from uringpipe.writer import RecordWriter
 
 __all__ = [

@@ -11,6 +11,8 @@ import numpy as np
 from uringpipe import arguments
 from uringpipe.engine.settings import BACKENDS
 from uringpipe.plan.records import checked_records
+from uringpipe.plan.request import Request
+from uringpipe.plan.shards import Batching, Consumer, Position
 from uringpipe.storage.paths import names_in
 from uringpipe.storage.remote import checked_options
 
@@ -95,7 +97,17 @@ class Options:
                 "shuffle='global' needs an index and uncompressed files: use shuffle=True"
             )
 
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.batch_size, self.drop_last, self.even_batches)
 
+    def whole(self, workers: int = 1) -> Request:
+        """Asks for every record, in order, whichever rank or worker this is."""
+        unshuffled = False, self.shuffle_bytes, self.seed, 0
+        return Request(*unshuffled, Consumer(), self.batching, Position(), workers)
+
+
+FOR_BATCHES = ("batch_size", "collate", "batch_transform", "ragged")
 NAMES = tuple(option.name for option in fields(Options))
 
 

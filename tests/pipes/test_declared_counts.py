@@ -7,18 +7,22 @@ from data_sets import ID, flat, ids, numbered, until_error
 from torch.utils.data import DataLoader
 
 import uringpipe as up
+from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.sources.native import origin_of
+from uringpipe.sources.tfrecord.example_columns import to_fields
+from uringpipe.sources.tfrecord.examples import Examples
 from uringpipe.sources.tfrecord.index.declared import Declared
+from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 
 COUNTS = (130, 0, 1, 269, 100)
 RANGES = ((400, 500), (17, 390), (120, 135))
 CHOSEN = flat(range(*each) for each in RANGES)
 
 
-class Told(up.ExamplePipe):
+class Told(ReadingPipe):
     def __init__(self, files, counts=COUNTS, ranges=None, **options):
-        self._declared = Declared(counts, "info.json", ranges)
-        super().__init__(files, ID, **options)
+        parsing, declared = Examples(to_fields(ID)), Declared(counts, "info.json", ranges)
+        super().__init__(lambda given: TFRecordSource(given, parsing, declared), files, options)
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +84,18 @@ def test_a_file_that_disagrees_is_an_error(folder, options, said):
     assert f"part-00003 has 269 records, and info.json says that it has {said}" in str(error)
 
 
-class Placed(up.RecordPipe):
-    def _parsing(self, names):
+class Places(Parsing):
+    def parser(self, source, names, context):
         def fill(rows, batch):
             columns = (origin_of(names, batch, what) for what in ("number", "path", "offset"))
             rows.columns = list(zip(*columns, batch.take_payloads(), strict=True))
 
         return fill, None
+
+
+class Placed(ReadingPipe):
+    def __init__(self, files, **options):
+        super().__init__(lambda given: TFRecordSource(given, Places()), files, options)
 
 
 @pytest.mark.parametrize("records", [None, [499, 130, 131, 0]])

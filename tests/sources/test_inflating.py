@@ -19,6 +19,8 @@ from uringpipe.cli import main
 from uringpipe.engine.library import ffi, lib
 from uringpipe.sources.tfrecord.index import inflate_cache
 from uringpipe.sources.tfrecord.index.declared import Declared
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.sources.tfrecord.index.scan import Scanner
 
 INTERVAL, REAL_INTERVAL = 100_000, inflate_cache.INTERVAL_BYTES
@@ -138,17 +140,17 @@ def test_one_file_is_read_in_parts_side_by_side(path, engine_config, shuffle):
 
 
 def test_declared_counts_use_what_the_cache_has(path):
-    class Told(up.RecordPipe):
-        _declared = Declared((3000,), "info.json", ((2000, 2100), (2900, 3000)))
+    def told(count, ranges=None):
+        declared = Declared((count,), "info.json", ranges)
+        return ReadingPipe(lambda options: TFRecordSource(options, Parsing(), declared), path, {})
 
     for scanned in (False, True):
         assert not scanned or main(["index", str(path)]) == 0
-        assert list(pipe := Told(path)) == PAYLOADS[2000:2100] + PAYLOADS[2900:]
+        assert list(pipe := told(3000, ((2000, 2100), (2900, 3000)))) == PAYLOADS[2000:2100] + PAYLOADS[2900:]
         assert (pipe.stats().bytes_inflated < 4 * REACH) == scanned
     for count in (1000, 3001):
-        Told._declared = Declared((count,), "info.json")
         with pytest.raises(up.CorruptRecordError, match="has 3,000 records"):
-            list(Told(path))
+            list(told(count))
 
 
 def test_workers_enter_at_their_own_parts(path):

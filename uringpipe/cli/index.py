@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def index_of(files: list[str]) -> Index:
     pipe = RecordPipe(files)
-    return pipe._index(pipe._look())
+    return pipe._source.index(pipe._look())
 
 
 def _scanned(snapshot: Snapshot) -> Index:

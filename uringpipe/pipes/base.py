@@ -59,6 +59,10 @@ class Pipe(IterDataPipe[Any]):
 
     # What each kind supplies.
 
+    @property
+    def _kind(self) -> str:
+        return self._KIND
+
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> Pass:
         """Make a pass. `alone` reads a rank's whole share, even in a worker."""
         raise NotImplementedError
@@ -201,10 +205,10 @@ class Pipe(IterDataPipe[Any]):
         settings = self._cursor.settings(self._settings)
         epoch, position = self._cursor.place()
         fields = {"settings": settings, **self._state_fields(position)}
-        return states.new_state(self._KIND, epoch, **copy.deepcopy(fields))
+        return states.new_state(self._kind, epoch, **copy.deepcopy(fields))
 
     def _checked_state(self, state: Any) -> Start:
-        epoch = states.check_state(state, self._KIND, *self._STATE_FIELDS)
+        epoch = states.check_state(state, self._kind, *self._STATE_FIELDS)
         self._accept_settings(state["settings"])
         return epoch, copy.deepcopy(self._position_in(state))
 

@@ -1,42 +1,14 @@
 """Works out a features dict from a sample of records."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from uringpipe import arguments
-from uringpipe.engine.batch import Batch
-from uringpipe.engine.schema import Schema
-from uringpipe.engine.table import Steps, take_table
+from uringpipe.engine.table import Steps
 from uringpipe.errors import ParseError
 from uringpipe.features import DType, Feature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.sources.native import Fill, Names
-from uringpipe.stages.rows import Rows
-
-
-def _fill(rows: Rows, batch: Batch) -> None:
-    rows.columns = take_table(batch)
-    rows.reject({i: r for i, r in enumerate(rows.columns) if isinstance(r, ParseError)}, skip=False)
-
-
-class _StoredPipe(TFRecordPipe):
-    """Yields every feature, with feature lists still marked as `Steps`."""
-
-    _checks_itself = False
-
-    def _parsing(self, names: Names) -> tuple[Fill, Schema]:
-        return _fill, Schema([], table=True)
-
-
-def sample(files: Any, max_records: int, **options: Any) -> Iterator[dict[str, Any]]:
-    """The first records, whichever rank or worker asks."""
-    pipe = _StoredPipe(
-        files, {"shard": False, "index": False, "channel_bytes": 16 << 20, **options}
-    )
-    return islice(pipe._read_aside(), arguments.integer("max_records", max_records, 1))
+from uringpipe.sources.tfrecord.sample import sample
 
 
 def dtype_of(values: Any) -> DType | None:

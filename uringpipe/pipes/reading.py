@@ -1,46 +1,52 @@
-"""What the pipes that read files have in common: options, files, and starting a pass."""
+"""A pipe that reads files. It has a source, finds its part of each epoch, and starts a pass."""
 
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-from torch.utils.data import Dataset, IterDataPipe
+from torch.utils.data import IterDataPipe, get_worker_info
 
+from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
+from uringpipe.integrations import frameworks
 from uringpipe.integrations.frameworks import Host
 from uringpipe.loader.epochs import Epochs
-from uringpipe.machine import cores
-from uringpipe.options import Options, changed
-from uringpipe.pipes.base import Local
+from uringpipe.loader.ranks import RankFinder
+from uringpipe.options import FOR_BATCHES, Options, changed
+from uringpipe.pipes import former_pickles
+from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.cursor import Cursor
-from uringpipe.pipes.sharded import NEEDS_LIST, ShardedPipe
+from uringpipe.pipes.map_dataset import MapDataset
+from uringpipe.pipes.random_access import FOR_MAP, RandomAccess
+from uringpipe.pipes.sharding import Sharding
+from uringpipe.pipes.split_checks import check_split
 from uringpipe.plan import state as states
+from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.request import Request
 from uringpipe.plan.shards import Consumer
-from uringpipe.plan.subsets import Subset
+from uringpipe.plan.subsets import Spans
+from uringpipe.sources.source import NEEDS_LIST, Source
 from uringpipe.stages import allowances
-from uringpipe.stages.chain import Form, needs_threads
+from uringpipe.stages.chain import needs_threads
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.context import Context, Stats
 from uringpipe.stages.reading_pass import ReadingPass
-from uringpipe.stages.rows import Reading
-from uringpipe.storage.file_set import FileSet, Seen
-from uringpipe.storage.remote import FsspecStore
-from uringpipe.storage.rules import Rule
-from uringpipe.storage.streamed import StreamedPaths
+from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="ReadingPipe")
 
 
+@dataclass
 class _Runtime:
-    def __init__(self, pool: BufferPool, watch: TypeWatch) -> None:
-        self.pool, self.watch = pool, watch
-        self.last: ReadingPass | None = None
-        self.subset: tuple[int, Subset] | None = None  # with how many records it was chosen among
+    """What a pipe keeps from pass to pass, in one process."""
+
+    pool: BufferPool
+    watch: TypeWatch
+    last: ReadingPass | None = None
 
 
 def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
@@ -48,58 +54,70 @@ def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
     return epochs.tally("unparsed", request.epoch, request.workers) is None
 
 
-class ReadingPipe(ShardedPipe):
-    _UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
-    _HAS_SHARDS: ClassVar[bool] = True  # whether a file holds many records
+class ReadingPipe(Pipe):
+    """A new kind of pipe gives this class its source."""
 
-    _store = FsspecStore()
+    _UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
+
+    _made_in_worker = False
     _loaded_for: dict[str, Any] | None = None  # the identity of the files at the last load
     _checks_itself = True  # false for one that only samples what another pipe reads
 
-    def __init__(self, files: Any, options: dict[str, Any]) -> None:
-        checked = changed(Options(), options, type(self).__name__, self._UNUSED_OPTIONS)
-        super().__init__(checked, files if isinstance(files, IterDataPipe) else None)
+    def __init__(
+        self, source: Callable[[Options], Source], files: Any, options: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        self._source = source(self._changed(Options(), options))
+        # It is an attribute of the pipe, where torch looks for the other datapipes of a graph.
+        self._upstream = files if isinstance(files, IterDataPipe) else None
+        self._ranks, self._made_in_worker = RankFinder(), get_worker_info() is not None
         self._local: Local[_Runtime] = Local()
-        self._store = FsspecStore(checked.storage_options, checked.cache_bytes)
-        with self._store.at_one_moment():
-            if self._upstream is None:
-                self._list(files)
-            self._accept_options()
+        self._settle(files)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_paths" in state:  # pickled by release 0.1
-            paths = vars(self).pop("_paths")
-            self._files = paths and FileSet(self._store, paths)
+        super().__setstate__(state if "_source" in state else former_pickles.with_source(state))
 
-    # What each kind of pipe supplies, besides `_count`.
-
-    def _rule(self) -> Rule:
-        raise NotImplementedError
-
-    def _identify(self, files: FileSet) -> dict[str, Any]:
-        """The settings that tell these files from others."""
-        raise NotImplementedError
-
-    def _source(self, context: Context) -> Reading:
-        raise NotImplementedError
-
-    def _form(self) -> Form:
-        return Form()
+    @property
+    def _kind(self) -> str:
+        return self._source.KIND
 
     # Options.
 
-    def _accept_options(self) -> None:
-        if self.options.records is not None and (cause := self._lacks_subsets()):
-            raise ValueError(f"records= is unavailable: {cause}")
-        if self._upstream is not None and self.options.shard:
-            self._list(self._upstream)
-            self._upstream = None
-        if self._upstream is not None:
-            if self.options.shuffle == "global":
-                raise ValueError(f"shuffle='global' is unavailable: {NEEDS_LIST}")
-            if (self.options.world_size or 1) > 1:
-                raise ValueError(f"rank and world_size are unavailable: {NEEDS_LIST}")
+    @property
+    def options(self) -> Options:
+        return self._source.options
+
+    def _changed(self, options: Options, changes: Mapping[str, Any]) -> Options:
+        return changed(options, changes, type(self).__name__, self._UNUSED_OPTIONS)
+
+    def _settle(self, files: Any) -> None:
+        """List the files, unless they are listed or stay with a datapipe, and check the options."""
+        source, gaps = self._source, []
+        with source.store.at_one_moment():
+            if source.files is None and (self._upstream is None or self.options.shard):
+                gaps, self._upstream = source.list_files(files), None
+            source.accept_options()
+        if gaps:
+            warnings.warn(
+                f"These files aren't one whole data set: {'; '.join(gaps)}.", stacklevel=4
+            )
+
+    def replace(self: Self, **options: Any) -> Self:
+        """A copy with other options, at the same epoch."""
+        pipe = copy.copy(self)
+        pipe._source = self._source.with_options(self._changed(self.options, options))
+        pipe._ranks, pipe._local = copy.copy(self._ranks), Local()
+        pipe._settle(self._upstream)
+        epoch, position = self._cursor.epochs.upcoming()
+        is_kept = position is not None and (
+            pipe._source.order_settings() == self._source.order_settings()
+        )
+        pipe._cursor = Cursor(Epochs(epoch, position if is_kept else None))
+        with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
+            vars(copied).update(copy.deepcopy(vars(marks)))
+        return pipe
+
+    # What a DataLoader calls.
 
     def set_shuffle(self: Self, shuffle: bool = True) -> Self:
         """What `DataLoader(shuffle=...)` calls."""
@@ -110,79 +128,97 @@ class ReadingPipe(ShardedPipe):
                 stacklevel=2,
             )
         if bool(shuffle) != bool(self.options.shuffle):
-            self.options = replace(self.options, shuffle=bool(shuffle))
+            self._source = self._source.with_options(replace(self.options, shuffle=bool(shuffle)))
             self._local = Local()
         return self
 
-    def replace(self: Self, **options: Any) -> Self:
-        """A copy with other options, at the same epoch."""
-        pipe = copy.copy(self)
-        pipe.options = changed(self.options, options, type(self).__name__, self._UNUSED_OPTIONS)
-        pipe._ranks, pipe._local = copy.copy(self._ranks), Local()
-        pipe._files = copy.copy(self._files)
-        if options.keys() & {"storage_options", "cache_bytes"}:
-            pipe._store = FsspecStore(pipe.options.storage_options, pipe.options.cache_bytes)
-            pipe._files = self._files and self._files.through(pipe._store)
-        pipe._accept_options()
-        epoch, position = self._cursor.epochs.upcoming()
-        same_order = position is not None and pipe._order_settings() == self._order_settings()
-        pipe._cursor = Cursor(Epochs(epoch, position if same_order else None))
-        with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
-            vars(copied).update(copy.deepcopy(vars(marks)))
-        return pipe
+    def set_seed(self: Self, seed: int) -> Self:
+        """A DataLoader calls this in each epoch. The order depends on the `seed` option alone."""
+        self._cursor.epochs.count_seed_call()
+        # When Accelerate dispatches a datapipe's batches, only this call comes on every rank.
+        frameworks.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+        return self
 
-    # Subsets, which `SelectingPipe` supplies.
+    @property
+    def apply_sharding(self) -> Callable[..., None]:
+        """Present only if this pipe shards itself, which is how a DataLoader finds that out."""
+        if not self._sharding.is_on:
+            raise AttributeError("apply_sharding")
+        return self._apply_sharding
 
-    def _lacks_subsets(self) -> str | None:
-        """Why this pipe can't read chosen records, if it can't."""
-        return f"{type(self).__name__} can't read single records; give each part its own files"
+    def _apply_sharding(
+        self, num_of_instances: int, instance_id: int, sharding_group: int = 1
+    ) -> None:
+        self._ranks.apply(num_of_instances, instance_id, sharding_group)
+
+    # Subsets.
+
+    def _check_subsets(self, call: str) -> None:
+        if cause := self._source.lacks_subsets():
+            raise ValueError(f"{call} is unavailable: {cause}")
 
     def split(self: Self, lengths: Sequence[float], seed: int = 0) -> list[Self]:
-        """Not available for this kind of pipe."""
-        raise TypeError(f"split() is unavailable: {self._lacks_subsets()}")
+        """Pipes over disjoint random subsets that together hold all of this pipe's records.
 
-    def as_map(self) -> Dataset[Any]:
-        """Not available for this kind of pipe."""
-        raise TypeError(f"as_map() is unavailable: {self._lacks_subsets()}")
+        `lengths` are fractions that add up to 1, or counts that add up to the number of records.
+        The subsets depend only on those and on `seed`, so every rank gets the same ones. Each pipe
+        has this one's options, and keeps its records in this one's order.
+        """
+        self._check_subsets("split()")
+        seed, records = arguments.seed(seed), self.options.records
+        # The parts' numbers count among the same records as this pipe's own do.
+        own = Spans.over([(0, len(self._source.whole(self._look())))]).select(records)
+        parts = split_positions(part_sizes(lengths, len(own)), seed)
+        numbers = parts if records is None else map(own.at, parts)
+        return [self.replace(records=RecordNumbers(part)) for part in numbers]
 
-    # The files.
+    def as_map(self) -> MapDataset:
+        """A map-style `Dataset` of this pipe's single records, for samplers and trainers.
 
-    def _list(self, files: Any) -> None:
-        self._files = FileSet.find(self._store, files, self._rule())
-        if self._HAS_SHARDS:
-            self._files.look()
-        if self._HAS_SHARDS and self._checks_itself and (gaps := self._files.gaps()):
-            warnings.warn(
-                f"These files aren't one whole data set: {'; '.join(gaps)}.", stacklevel=4
-            )
+        It neither shards, shuffles nor batches, and a record that can't be read always raises.
+        Random draws come from torch's generator. The files must not be compressed.
+        """
+        self._check_subsets("as_map()")
+        return MapDataset(RandomAccess(self.replace(**FOR_MAP)))
 
-    def _streamed_paths(self, urls_ahead: int = 1) -> StreamedPaths:
-        assert self._upstream is not None
-        return StreamedPaths(self._upstream, self._store, self._rule(), urls_ahead)
+    # The files, and this rank's part of them.
 
     def _look(self) -> FileSet:
         """The files as they are now."""
-        assert self._files is not None
+        source, epochs = self._source, self._cursor.epochs
+        assert source.files is not None
         # A state that a worker loaded decides the list for its parent's later workers too.
-        with self._cursor.epochs.marks() as marks:
+        with epochs.marks() as marks:
             goes_back = marks.former_list
-        if goes_back and (former := self._files.under(self._rule().former)):
-            self._use_files(former)
-        if not self._HAS_SHARDS:  # too many to look at, so nothing that was known of them is kept
-            self._files.seen = Seen()
-        shrinking = self._HAS_SHARDS and self._files.look()
-        if shrinking and self._cursor.epochs.is_news("shrunk", shrinking):
+        if goes_back and (former := source.files.under(source.rule.former)):
+            source.files = former
+            source.accept_options()
+        if (shrinking := source.look()) and epochs.is_news("shrunk", shrinking):
             warnings.warn(shrinking, stacklevel=2)
-        return self._files
+        return source.files
 
-    def _use_files(self, files: FileSet) -> None:
-        self._files = files
-        self._accept_options()
+    def _count(self) -> int:
+        if not self._source.has_length:
+            cause = " with index=False" if self._has_state else f": {NEEDS_LIST}"
+            raise TypeError(f"len() is unavailable{cause}")
+        return len(self._source.subset(self._look()))
 
-    def _identity(self, files: FileSet) -> dict[str, Any]:
-        identity = files.seen.identity or self._identify(files)
-        files.seen.identity = identity
-        return identity
+    @property
+    def _sharding(self) -> Sharding:
+        return Sharding(self._source, self._ranks, self._count)
+
+    def _length(self) -> int:
+        return self._sharding.length()
+
+    def _length_range(self) -> tuple[int, int]:
+        return self._sharding.length_range()
+
+    def _splits_ranks(self) -> bool:
+        return self._sharding.rank[1] > 1
+
+    @property
+    def _can_run_alone(self) -> bool:
+        return self._upstream is None
 
     # Passes.
 
@@ -191,63 +227,59 @@ class ReadingPipe(ShardedPipe):
         window_bytes = self.options.shuffle_bytes * (self.options.shuffle is True)
         # Batches that the user holds come back to the pool too.
         keep_bytes = 2 * self.options.channel_bytes + window_bytes
-        return self._local.get(
-            lambda: _Runtime(BufferPool(keep_bytes), TypeWatch(self._cursor.epochs.is_news))
+        is_news = self._cursor.epochs.is_news
+        return self._local.get(lambda: _Runtime(BufferPool(keep_bytes), TypeWatch(is_news)))
+
+    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
+        source, sharding = self._source, self._sharding
+        with source.store.at_one_moment():
+            check_split(self, epoch, alone, host)
+            self._note_files(resumes=position is not None)
+        worker = None if alone else self._ranks.worker()
+        context = replace(
+            self._context(sharding.request(epoch, position, worker, host)),
+            worker=list(worker) if worker else None,
+            collated_size=host.batch_size * (host.collates_unseen and not self.options.batch_size),
         )
+        if allowance := allowances.current():
+            context = context.within(allowance)
+        reading = source.read(context, () if self._upstream is None else self._upstream)
+        self._runtime.last = ReadingPass(reading, source.form, context)
+        return self._runtime.last
 
     def _note_files(self, resumes: bool) -> None:
         """States must name the files that this pass reads, whatever becomes of them."""
-        if self._files is None or not (files := self._look()).seen.snapshot:
+        if self._source.files is None or not (files := self._look()).seen.snapshot:
             return
         with suppress(OSError):  # the pass reports that, once it has come to the file
-            if resumes and self._loaded_for not in (None, self._identity(files)):
+            if resumes and self._loaded_for not in (None, self._source.identity(files)):
                 raise ValueError("the files have changed since this pipe's state was loaded")
-            self._cursor.settings(partial(self._settings_for, files))
+            self._cursor.settings(partial(self._source.settings, files))
 
-    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
-        form = self._form()
-        with self._store.at_one_moment():
-            self._check_split(epoch, alone, host)
-            self._note_files(resumes=position is not None)
-        worker = None if alone else self._ranks.worker()
-        request = self._request(epoch, position, worker, host)
-        collated_size = host.batch_size * (host.collates_unseen and not self.options.batch_size)
-        context = self._context(request, worker, form, collated_size)
-        if allowance := allowances.current():
-            context = context.within(allowance)
-        self._runtime.last = ReadingPass(self._source(context), form, context)
-        return self._runtime.last
-
-    def _context(
-        self, request: Request, worker: tuple[int, int] | None, form: Form, collated_size: int
-    ) -> Context:
-        options = self.options
-        own_cores = cores.cores_for_rank((self._ranks.in_group() or (0, 1))[1])
-        return Context(
+    def _context(self, request: Request) -> Context:
+        options, runtime = self.options, self._runtime
+        context = Context(
             options,
             request,
-            self._runtime.pool,
-            worker=list(worker) if worker else None,
-            threads=options.threads or max(1, own_cores // request.workers),
+            runtime.pool,
+            threads=self._sharding.threads(request.workers),
             channel_bytes=max(1, options.channel_bytes // request.workers),
-            collated_size=collated_size,
-            threaded=needs_threads(form, options),
-            any_record_parses=self._parse_check(request),
-            watch=self._runtime.watch,
+            threaded=needs_threads(self._source.form, options),
+            watch=runtime.watch,
         )
-
-    def _parse_check(self, request: Request) -> Callable[[], bool] | None:
-        """For a pass that skips all that it reads: whether the rest of the data set is better."""
         if not self._checks_itself:
-            return None
-        whole = request.consumer == Consumer() and not request.position.started
-        if self._files is None and request.workers > 1:
+            return context
+        is_news = self._cursor.epochs.is_news
+        return replace(context, is_news=is_news, any_record_parses=self._parse_check(request))
+
+    def _parse_check(self, request: Request) -> Callable[[], bool]:
+        """For a pass that skips all that it reads: whether the rest of the data set is better."""
+        is_whole = request.consumer == Consumer() and not request.position.started
+        if not self._has_state and request.workers > 1:
             return partial(_another_worker_may_parse, self._cursor.epochs, request)
-        if whole or self._files is None or self.options.on_error != "skip":
+        if is_whole or not self._has_state or self.options.on_error != "skip":
             return lambda: False
-        unsplit = dict.fromkeys(
-            ("rank", "world_size", "batch_size", "collate", "batch_transform", "ragged")
-        )
+        unsplit = dict.fromkeys(("rank", "world_size", *FOR_BATCHES))
         probe = self.replace(shard=False, shuffle=False, drop_last=False, **unsplit)
         probe._checks_itself = False
         return lambda: any(True for _ in probe._read_aside())
@@ -259,32 +291,24 @@ class ReadingPipe(ShardedPipe):
 
     # States.
 
-    def _order_settings(self) -> dict[str, Any]:
-        options = self.options
-        names = ("batch_size", "drop_last", "even_batches", "shuffle", "seed")
-        return {
-            **{name: getattr(options, name) for name in names},
-            "shuffle_bytes": options.shuffle_bytes if options.shuffle is True else None,
-            "index": options.index is not False,
-            **self._subset_settings(),
-        }
-
-    def _settings_for(self, files: FileSet) -> dict[str, Any]:
-        return {**self._identity(files), **self._order_settings()}
+    @property
+    def _has_state(self) -> bool:
+        return self._upstream is None
 
     def _settings(self) -> dict[str, Any]:
-        if self._files is None:
+        source = self._source
+        if source.files is None:
             raise TypeError(f"there is no state to save or load: {NEEDS_LIST}")
         # Files that can't be reached just now are taken to be as they were.
-        with suppress(OSError) if self._files.seen.identity else nullcontext():
+        with suppress(OSError) if source.files.seen.identity else nullcontext():
             self._look()
-        return self._settings_for(self._files)
+        return source.settings(source.files)
 
     def _accept_settings(self, saved: Mapping[str, Any]) -> None:
-        settings, files = self._settings(), self._files
+        settings, source, files = self._settings(), self._source, self._source.files
         assert files is not None
-        former = saved.get("files") != settings["files"] and files.under(self._rule().former)
-        states.check_settings(saved, self._settings_for(former) if former else settings)
+        former = saved.get("files") != settings["files"] and files.under(source.rule.former)
+        states.check_settings(saved, source.settings(former) if former else settings)
         if not former:
             return
         differing = sorted(set(files.paths.all()) ^ set(former.paths.all()))
@@ -295,10 +319,22 @@ class ReadingPipe(ShardedPipe):
             "set_epoch() in place of loading this state.",
             stacklevel=2,
         )
-        self._use_files(former)
+        source.files = former
+        source.accept_options()
         with self._cursor.epochs.marks() as marks:
             marks.former_list = True
 
+    def _position_in(self, state: Mapping[str, Any]) -> Any:
+        self._sharding.check_loadable(state["position"])
+        return state["position"]
+
+    def _steps_left(self, position: Any) -> int:
+        return self._sharding.steps_left(position)
+
+    def _place_after(self, batches: int, host: Host) -> Any:
+        return self._sharding.place_after(batches, host) if host.takes_each_item_of(self) else None
+
     def _load(self, epoch: int, position: Any) -> None:
-        self._loaded_for = self._identity(self._files) if self._files else None
+        files = self._source.files
+        self._loaded_for = self._source.identity(files) if files else None
         super()._load(epoch, position)

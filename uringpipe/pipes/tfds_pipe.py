@@ -6,29 +6,26 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from typing_extensions import Unpack
 
-from uringpipe.engine.schema import Schema
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import Feature
-from uringpipe.pipes.infer import sample
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
+from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.pipes.record_pipe import RecordPipe
-from uringpipe.pipes.tfrecord_pipe import TFRecordPipe
-from uringpipe.sources.native import Fill, Names
-from uringpipe.sources.tfds.columns import TfdsColumns
+from uringpipe.sources.tfds.examples import TfdsExamples
 from uringpipe.sources.tfds.folder import INFO, Folder, Split
 from uringpipe.sources.tfds.guess import guess_leaves
 from uringpipe.sources.tfds.leaves import FEATURES, Leaf, class_names, read_leaves
 from uringpipe.sources.tfds.outputs import choose_outputs
 from uringpipe.sources.tfds.slices import Slice, parse_slices
 from uringpipe.sources.tfrecord.index.declared import Declared
-from uringpipe.sources.tfrecord.key_check import KeyCheck
-from uringpipe.stages.chain import Form
-from uringpipe.storage.file_set import FileSet
+from uringpipe.sources.tfrecord.sample import sample
+from uringpipe.sources.tfrecord.source import TFRecordSource
 from uringpipe.storage.paths import PathList, not_found
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.vision.opencv import require_vision
@@ -108,7 +105,7 @@ def _shards(
 
 
 @lists_options(RecordKeywords)
-class TfdsPipe(TFRecordPipe):
+class TfdsPipe(ReadingPipe):
     """Yields a nested dict for each record of a data set that TensorFlow Datasets prepared.
 
     `directory` is a version's folder, or a folder above it that holds just one. `split` is in
@@ -133,39 +130,18 @@ class TfdsPipe(TFRecordPipe):
         slices = parse_slices(split, folder.splits)
         names = dict.fromkeys(each.split for each in slices)
         splits = {name: with_counts(folder, folder.splits[name], access) for name in names}
-        paths, self._declared = _shards(folder, slices, splits)
+        paths, declared = _shards(folder, slices, splits)
+        leaves = leaves_of(folder, access)
+        outputs = choose_outputs(leaves, features)
+        if any(output.field.image for output in outputs):
+            require_vision()
+        source = partial(TFRecordSource, parsing=TfdsExamples(outputs), declared=declared)
         try:
-            super().__init__(paths, dict(options))
+            super().__init__(source, PathList(paths), options)
         except FileNotFoundError as error:
             if error.filename not in paths:
                 raise
             cause = f"The split {split!r} needs a shard that is absent"
             raise not_found(printable(error.filename), cause) from None
-        leaves = leaves_of(folder, access)
-        self._outputs = choose_outputs(leaves, features)
-        if any(output.field.image for output in self._outputs):
-            require_vision()
         totals = {name: each.total for name, each in (folder.splits | splits).items()}
         self.info = TfdsInfo(folder.name, folder.version, totals, class_names(folder, leaves))
-
-    def _list(self, files: Any) -> None:
-        """The names are exact, so they are neither taken as patterns nor checked for gaps."""
-        self._files = FileSet(self._store, PathList(files))
-        self._files.look()
-        self._identity(self._files)
-
-    def _columns(self, names: Names | None = None) -> TfdsColumns:
-        skip, single = self.options.on_error == "skip", self.options.batch_size is None
-        return TfdsColumns(self._outputs, skip, single, names)
-
-    def _parsing(self, names: Names) -> tuple[Fill, Schema]:
-        columns = self._columns(names)
-        if not self._checks_itself:
-            return columns.fill, columns.schema
-        check = KeyCheck(
-            columns.schema.fields, self._cursor.epochs, names, self._files, self._store.options
-        )
-        return check.around(columns.fill), columns.schema
-
-    def _form(self) -> Form:
-        return self._columns().form

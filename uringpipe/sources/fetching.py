@@ -15,7 +15,7 @@ from uringpipe.engine.extents import Piece
 from uringpipe.engine.settings import Settings
 from uringpipe.loader.heap import keep_on_the_heap
 from uringpipe.plan.plans import Plan
-from uringpipe.sources.native import Files, Fill, NativeSource
+from uringpipe.sources.native import EngineReading, Files, Fill
 from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
 from uringpipe.stages.reading_pass import ReadingPass
@@ -44,7 +44,7 @@ def _with_bytes(columns: Any) -> Any:
     return columns.tolist() if isinstance(columns, BytesColumn) else columns
 
 
-class _CopyingSource(NativeSource):
+class _CopyingReading(EngineReading):
     """Makes each group's `bytes` as it arrives, which collation would do only after the last."""
 
     def next(self) -> Rows | None:
@@ -84,7 +84,7 @@ class RecordFetcher:
             context.threaded or (collated and self._sends)
         )
         plan = Plan(iter([lookup.locate(numbers)]), limit=count)
-        source = (_CopyingSource if copies else NativeSource)(
+        source = (_CopyingReading if copies else EngineReading)(
             plan, self._settings(count), files, context, lookup.fill
         )
         return ReadingPass(source, self._form, context).items()

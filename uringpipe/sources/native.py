@@ -126,7 +126,7 @@ class Files:
     keys: Words | None = None  # for each record of the plan, in place of those that name it
 
 
-class NativeSource:
+class EngineReading:
     def __init__(
         self, plan: Plan[Piece], settings: Settings, files: Files, context: Context, fill: Fill
     ) -> None:

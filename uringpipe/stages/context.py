@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from uringpipe.engine.pool import BufferPool
+from uringpipe.machine.cores import cores_for_rank
 from uringpipe.options import Options
 from uringpipe.plan.keys import Draw, Words, hashed
 from uringpipe.plan.order import PIECE_RECORDS
@@ -42,6 +43,10 @@ class Stats:
         vars(self).update({"cpu_s": Clock().cpu_s, **state})  # earlier releases had none
 
 
+def _is_never_news(name: str) -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Context:
     """What one consumer's pass is given to work with."""
@@ -49,16 +54,23 @@ class Context:
     options: Options
     request: Request
     pool: BufferPool
-    worker: list[int] | None  # its number, and how many there are
     threads: int
     channel_bytes: int
-    collated_size: int  # if not 0, a loader collates this many unseen records at a time
-    threaded: bool  # whether Python threads decode, transform or collate
-    # Asked when every record was skipped. None makes a pass that neither warns nor raises of skips.
-    any_record_parses: Callable[[], bool] | None
-    watch: TypeWatch
+    threaded: bool = False  # whether its stages run ahead, on Python threads
+    worker: list[int] | None = None  # its number, and how many there are
+    collated_size: int = 0  # if not 0, a loader collates this many unseen records at a time
+    # The defaults of these three make a pass that gives no warning.
+    is_news: Callable[[str], bool] = _is_never_news  # true once for each name, in all workers
+    any_record_parses: Callable[[], bool] | None = None  # asked when every record was skipped
+    watch: TypeWatch = field(default_factory=lambda: TypeWatch(_is_never_news))
     allowance: Allowance = field(default_factory=Allowance)
     clock: Clock = field(default_factory=Clock)
+
+    @staticmethod
+    def alone(options: Options) -> "Context":
+        """For a quiet look at the records in their order, apart from any pipe."""
+        pool, threads = BufferPool(options.channel_bytes), options.threads or cores_for_rank(1)
+        return Context(options, options.whole(), pool, threads, options.channel_bytes)
 
     def afresh(self) -> "Context":
         """For another pass, which shares nothing with this one's."""

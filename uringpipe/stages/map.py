@@ -19,7 +19,7 @@ from uringpipe.work import Work
 
 
 class RecordMap:
-    """Transforms each record. `on_none` is the advice if it becomes None, or empty to allow that."""
+    """Transforms each record. `on_none` is the advice if one becomes None; empty allows that."""
 
     name = "transform"
 

@@ -22,8 +22,8 @@ from uringpipe.features import ImageFeature
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
 from uringpipe.pipes.example_pipe import ExamplePipe
-from uringpipe.pipes.infer import sample
 from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.storage.paths import is_url
 
 _STAGE_S = 3.0

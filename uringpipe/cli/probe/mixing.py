@@ -10,6 +10,8 @@ import numpy as np
 from uringpipe.engine.batch import Batch
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.sources.native import Fill, Names, origin_of
+from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
+from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Rows
 
 _PARTS = 1000
@@ -20,10 +22,10 @@ def _fill_numbers(names: Names, rows: Rows, batch: Batch) -> None:
     rows.columns = origin_of(names, batch, "number")
 
 
-class _Numbers(RecordPipe):
-    """Yields the numbers of each batch's records."""
+class _Numbers(Parsing):
+    """A batch is the numbers of its records."""
 
-    def _parsing(self, names: Names) -> tuple[Fill, None]:
+    def parser(self, source: TFRecordSource, names: Names, context: Context) -> tuple[Fill, None]:
         return partial(_fill_numbers, names), None
 
 
@@ -63,8 +65,9 @@ def _advice(compressed: bool) -> str:
 
 def measure_mixing(paths: list[str], options: dict[str, Any], seconds: float) -> Mixing | None:
     """Over the batches that come in that time. None for a data set without records."""
-    pipe = _Numbers(paths, **options)
-    index = pipe._index(pipe._look())
+    pipe = RecordPipe(paths, **options)
+    pipe._source.parsing = _Numbers()
+    index = pipe._source.index(pipe._look())
     batch_size = min(options["batch_size"], index.total)
     counts, deadline = [], time.monotonic() + seconds
     for numbers in pipe:

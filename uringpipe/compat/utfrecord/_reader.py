@@ -32,7 +32,7 @@ class Reader(IterDataPipe[dict[str, Any]]):
         records = arguments.integer("channel_size", channel_size, 1)
         self._length = arguments.integer("length", length, -1)
         self._pipe = ExamplePipe(datapipe, features, **options)
-        self._pipe._channel_records = records
+        self._pipe._source.channel_records = records
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self._pipe)

@@ -1,174 +1,89 @@
-"""Parquet files as a source of rows. pyarrow decodes them on a thread, ahead of the consumer."""
+"""Parquet files as a source: their catalog of row groups, and the plan of a pass."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from itertools import repeat
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-import numpy as np
-
-from uringpipe.arrays import Ints
-from uringpipe.columns import select
-from uringpipe.columns.splitting import cut_up
-from uringpipe.errors import printable
-from uringpipe.plan.keys import Words
-from uringpipe.plan.plans import Plan
-from uringpipe.sources.native import GROUP_RECORDS, Names
-from uringpipe.sources.parquet.arrow import to_column
-from uringpipe.sources.parquet.decoder import Columns, Decoder, DecoderSettings
-from uringpipe.sources.parquet.rows import SLAB_BYTES, Part, Slab, regroup
-from uringpipe.sources.parquet.windows import Shuffler, windows_by_bytes, windows_by_rows
+from uringpipe.options import Options
+from uringpipe.plan import order
+from uringpipe.plan.plans import Plan, interleaving, plan_row_groups
+from uringpipe.plan.subsets import Spans
+from uringpipe.sources.native import ListedNames
+from uringpipe.sources.parquet.columns import Selection
+from uringpipe.sources.parquet.decoder import Columns
+from uringpipe.sources.parquet.files import Catalog, row_groups
+from uringpipe.sources.parquet.reading import ParquetReading
+from uringpipe.sources.parquet.rows import Part
+from uringpipe.sources.source import Source
 from uringpipe.stages.context import Context
-from uringpipe.stages.executor import Executor, Limits, Line
-from uringpipe.stages.rows import Origins, Rows
-from uringpipe.storage.remote import FsspecStore
+from uringpipe.stages.rows import Reading
+from uringpipe.storage import rules
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.identity import fingerprint, sample_contents
 from uringpipe.storage.snapshot import Watch
+from uringpipe.storage.store import Store
+from uringpipe.storage.streamed import StreamedPaths
 
 
-@dataclass(frozen=True)
-class _Origins(Origins):
-    slab: Slab
-    start: int
-    stop: int
-    names: Names
-
-    def slots(self) -> Ints:
-        faulty = [row - self.start for row in self.slab.errors if self.start <= row < self.stop]
-        return np.delete(np.arange(self.stop - self.start), faulty)
-
-    def keys(self) -> Words:
-        rows = self.start + self.slots()
-        return self.names.keys(self.slab.files[rows], self.slab.numbers[rows])
-
-    def describe(self, row: int) -> str:
-        at = self.start + self.slots()[row]
-        file, number = int(self.slab.files[at]), int(self.slab.numbers[at])
-        return f"{printable(self.names.path(file, number))}: row {number}"
+def _catalog(files: FileSet) -> Catalog:
+    paths, seen = files.snapshot.paths, files.seen
+    catalog: Catalog = seen.catalog or Catalog.read(files.store, paths)
+    seen.catalog = catalog
+    return catalog
 
 
-class _Group(NamedTuple):
-    """Batches that share their memory."""
+def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part]:
+    for run in runs:
+        units, starts, counts = order.cut(run, catalog.bounds)
+        columns = (catalog.files[units], catalog.groups[units], starts, counts)
+        yield from map(Part, *(column.tolist() for column in columns))
 
-    batches: list[Rows]
-    nbytes: int
+
+def _streamed_parts(paths: StreamedPaths, store: Store) -> Iterator[Part]:
+    for file, path in paths:
+        for group, rows, _ in row_groups(store, path):
+            if rows:
+                yield Part(file, group, 0, rows)
 
 
-class ParquetSource:
-    def __init__(
-        self,
-        plan: Plan[Part],
-        store: FsspecStore,
-        columns: Columns,
-        names: Names,
-        watch: Watch,
-        context: Context,
-    ) -> None:
-        self.limit = plan.limit
-        self._how, self._records = plan.arrangement, plan.records or 0
-        self._names, self._context = names, context
-        store = self._store = store.for_one_pass()
-        self._size = context.options.batch_size or GROUP_RECORDS
-        settings = DecoderSettings(
-            *(store, columns, names, watch, context.reading_threads),
-            ahead_bytes=context.source_bytes // 4,
-            segment_bytes=min(SLAB_BYTES, self._how.window_bytes or SLAB_BYTES),
-            batch_rows=context.options.batch_size or 1,
-            exact_segments=bool(self._how.window_bytes),
-        )
-        # The second reads a window again, while the first keeps its place after that window.
-        self._decoders = Decoder(settings), Decoder(settings)
-        self._decoded = self._decoders[0].read(plan.pieces)
-        self._groups = self._convert(self._ordered())
-        self._rows: Iterator[Rows] = iter(())
-        crowd = context.crowd
-        limits = Limits(1, 16, context.source_bytes, attrgetter("nbytes"), keeps_one=not crowd)
-        executor = crowd.readers if crowd else Executor()
-        self._line = Line(executor, self._pull, store.interrupt, limits, release=self._release)
-        context.allowance.lines.add(self._line)
+class ParquetSource(Source):
+    KIND = "parquet"
 
-    def _ordered(self) -> Iterator[Slab]:
-        how, request = self._how, self._context.request
-        # One window is held at a time, so it has the room of both halves.
-        room = 2 * request.half_window_bytes
-        shuffler = Shuffler(how.window_seed, room, self._decoders[1].read)
-        if rows := how.window_records:
-            members = windows_by_rows(self._decoded, rows, self._records)
-            lengths = (min(rows, left) for left in range(self._records, 0, -rows))
-            return shuffler.shuffled(members, lengths, how.first_window, how.skip_records)
-        if how.window_bytes:
-            members = windows_by_bytes(self._decoded, how.window_bytes)
-            return shuffler.shuffled(members, repeat(None), 0, 0)
-        return map(attrgetter("slab"), self._decoded)
+    def __init__(self, options: Options, selection: Selection) -> None:
+        super().__init__(options)
+        self._selection = selection
 
-    def _convert(self, slabs: Iterator[Slab]) -> Iterator[_Group]:
-        passed, cut_at, context = 0, self._how.cut_at, self._context
-        for slab in regroup(slabs, context.options.batch_size or 1, context.source_bytes // 4):
-            edges = {*range(0, len(slab), self._size), len(slab)}
-            if cut_at and passed < cut_at < passed + len(slab):
-                edges.add(cut_at - passed)
-            passed += len(slab)
-            group = _Group(self._batches(slab, sorted(edges)), slab.nbytes)
-            del slab  # its numbers have been copied
-            yield group
-            del group
+    @property
+    def rule(self) -> rules.Rule:
+        return rules.PARQUET
 
-    def _batches(self, slab: Slab, edges: list[int]) -> list[Rows]:
-        data = slab.whole()
-        columns = (
-            {}
-            if data is None
-            else dict(zip(data.schema.names, map(to_column, data.columns), strict=True))
-        )
-        places = Slab([], slab.files, slab.numbers, slab.errors)
-        data_edges = slab.data_rows()[edges].tolist() if slab.errors else edges
-        parts = cut_up(columns, data_edges)
-        batches = []
-        for i, part in enumerate(parts):
-            start, stop = edges[i], edges[i + 1]
-            origins = _Origins(places, start, stop, self._names)
-            batches.append(Rows(part, data_edges[i + 1] - data_edges[i], stop - start, origins))
-            if batches[-1].count < stop - start:
-                self._note_faults(batches[-1], slab, start)
-        return batches
+    def accept_options(self) -> None:
+        if self.options.shuffle == "global":
+            raise ValueError("Parquet is decoded a row group at a time: use shuffle=True")
+        super().accept_options()
 
-    def _note_faults(self, rows: Rows, slab: Slab, start: int) -> None:
-        errors = slab.errors
-        faults = [
-            (slot, errors[start + slot]) for slot in range(rows.slots) if start + slot in errors
-        ]
-        if self._context.skips:
-            rows.skipped = faults
-        else:
-            rows.count, rows.error = faults[0]
-            rows.kept = np.arange(rows.count)
-            rows.columns = select(rows.columns, rows.kept)
+    def lacks_subsets(self) -> str:
+        return "ParquetPipe can't read single records; give each part its own files"
 
-    def _pull(self) -> _Group | None:
-        return self._context.clock.call("parse", lambda: next(self._groups, None))
+    def whole(self, files: FileSet) -> Spans:
+        return Spans.over([(0, _catalog(files).total)])
 
-    def _release(self) -> None:
-        self._decoded.close()
-        for decoder in self._decoders:
-            decoder.close()
-        self._groups = self._rows = iter(())
-
-    def next(self) -> Rows | None:
-        while (rows := next(self._rows, None)) is None:
-            if (group := self._line.next()) is None:
-                return None
-            self._rows = iter(group.batches)
-        return rows
-
-    def stats(self) -> dict[str, Any]:
-        bytes_read = sum(decoder.bytes_read for decoder in self._decoders)
+    def identify(self, files: FileSet) -> dict[str, Any]:
+        catalog, store = _catalog(files), files.store
+        facts = catalog.bounds.tobytes(), catalog.sizes.tobytes()
         return {
-            **asdict(self._store.tally),
-            "backend": "pyarrow",
-            "bytes_read": bytes_read,
-            "max_reads_in_flight": int(bytes_read > 0),
-            **self._line.stats(),
+            "files": fingerprint(catalog.paths, *facts, as_spelt=True),
+            "contents": fingerprint([], sample_contents(store, catalog.paths)),
         }
 
-    def close(self) -> None:
-        self._line.close()
+    def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
+        request, store = context.request, self.store
+        if self.files is None:
+            paths = StreamedPaths(upstream, self.store, self.rule, 1)
+            plan = Plan(_streamed_parts(paths, store), interleaving(request))
+            columns = Columns(self._selection, store, ())
+            return ParquetReading(plan, store, columns, paths, Watch(store, None), context)
+        catalog, watch = _catalog(self.files), Watch(store, self.files.snapshot)
+        runs = plan_row_groups(catalog.bounds, catalog.row_bytes, request)
+        plan = Plan(_listed_parts(catalog, runs.pieces), runs.arrangement, runs.limit, runs.records)
+        columns = Columns(self._selection, store, catalog.paths)
+        return ParquetReading(plan, store, columns, ListedNames(catalog.paths), watch, context)

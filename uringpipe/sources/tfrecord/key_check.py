@@ -1,6 +1,7 @@
 """Notices a misspelt key whose absence is no error, because its spec has something to stand in."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,9 +10,8 @@ from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field
 from uringpipe.engine.table import Steps
 from uringpipe.errors import UringpipeError
-from uringpipe.loader.epochs import Epochs
-from uringpipe.pipes.infer import sample
 from uringpipe.sources.native import Fill, Names
+from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.stages.rows import Rows
 from uringpipe.storage.file_set import FileSet
 
@@ -42,7 +42,7 @@ class KeyCheck:
     def __init__(
         self,
         fields: list[Field],
-        epochs: Epochs,
+        is_news: Callable[[str], bool],
         names: Names,
         files: FileSet | None,
         storage_options: Any,
@@ -53,13 +53,13 @@ class KeyCheck:
             for column, field in enumerate(fields)
             if (field.varying or field.default is not None) and not (field.loose or field.hidden)
         }
-        self._epochs, self._names, self._files = epochs, names, files
+        self._is_news, self._names, self._files = is_news, names, files
 
     def around(self, fill: Fill) -> Fill:
         def checked_fill(rows: Rows, batch: Batch) -> None:
             if self._optional and batch.rows:
                 optional, self._optional = self._optional, {}
-                if any(map(batch.lacks, optional)) and self._epochs.is_news("keys_checked"):
+                if any(map(batch.lacks, optional)) and self._is_news("keys_checked"):
                     self._warn(list(optional.values()), batch)
             fill(rows, batch)
 

@@ -15,25 +15,24 @@ from torch.utils.data import get_worker_info
 from uringpipe import arguments
 from uringpipe.integrations.frameworks import Host
 from uringpipe.loader.epochs import Epochs
-from uringpipe.machine import cores
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.pipes.sharded import NEEDS_LIST
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.shards import is_miscounted
+from uringpipe.sources.source import NEEDS_LIST
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.stages.streams import bookmarks
-from uringpipe.stages.streams.batching import Expander
-from uringpipe.stages.streams.bookmarks import Bookmarks
-from uringpipe.stages.streams.expanding import ByFunction, ByWindows, EachRecord
-from uringpipe.stages.streams.feed import REJECTED, Feed
-from uringpipe.stages.streams.pack import Pack
-from uringpipe.stages.streams.packing import ByPacking
-from uringpipe.stages.streams.stream_pass import Arguments, Resources, StreamPass, Task
-from uringpipe.stages.streams.windows import Windows
+from uringpipe.pipes.combined.rebatch import bookmarks
+from uringpipe.stages.expand.expander import Expander
+from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
+from uringpipe.stages.expand.each_record import ByFunction, ByWindows, EachRecord
+from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
+from uringpipe.stages.expand.pack.pack import Pack
+from uringpipe.stages.expand.pack.packing import ByPacking
+from uringpipe.pipes.combined.rebatch.stream_pass import Arguments, Resources, StreamPass, Task
+from uringpipe.stages.expand.windows import Windows
 
 
 def _pipe_of_records(given: Any) -> ReadingPipe:
@@ -52,10 +51,10 @@ def _pipe_of_records(given: Any) -> ReadingPipe:
 
 def _least_share(pipe: ReadingPipe) -> int:
     """The records that every rank has, or the files where ranks divide those."""
-    if pipe._has_length:
+    if pipe._source.has_length:
         return pipe._length_range()[0]
-    assert pipe._files is not None
-    return len(pipe._files.paths.all()) // pipe._rank()[1]
+    assert pipe._source.files is not None
+    return len(pipe._source.files.paths.all()) // pipe._sharding.rank[1]
 
 
 def _refuse_nothing(epochs: Epochs, epoch: int, strands: int, had_records: bool) -> None:
@@ -97,7 +96,7 @@ class _Rebatch(Pipe):
         return self._recipe.num_batches
 
     def _rank(self) -> tuple[int, int]:
-        return max((pipe._rank() for pipe in self._pipes), key=lambda place: place[1])
+        return max((pipe._sharding.rank for pipe in self._pipes), key=lambda place: place[1])
 
     def _splits_ranks(self) -> bool:
         return self._rank()[1] > 1
@@ -140,8 +139,8 @@ class _Rebatch(Pipe):
             if not self._mix:
                 return
         for pipe in drawn:
-            if (consumers := strands * pipe._rank()[1]) > 1 and _least_share(pipe) < strands:
-                parts = "records" if pipe._has_length else "files"
+            if (consumers := strands * pipe._sharding.rank[1]) > 1 and _least_share(pipe) < strands:
+                parts = "records" if pipe._source.has_length else "files"
                 raise ValueError(
                     f"A pipe has fewer {parts} than the {consumers} ranks and workers that divide "
                     "them, and rebatch needs some for each. Use fewer workers."
@@ -155,7 +154,9 @@ class _Rebatch(Pipe):
             raise _other_workers(saved, strands)
         if loaded_for and loaded_for[0] == epoch and loaded_for[1] != strands:
             raise _other_workers(loaded_for[1], strands)
-        if strands > 1 and not all(pipe._shards or pipe._made_in_worker for pipe in self._pipes):
+        if strands > 1 and not all(
+            pipe._sharding.is_on or pipe._made_in_worker for pipe in self._pipes
+        ):
             raise ValueError("With shard=False, rebatch's workers would all read the same records.")
         loader = strands, host.batch_size, host.drop_last
         if length and host.trusts_length and is_miscounted(length, *loader):
@@ -186,8 +187,7 @@ class _Rebatch(Pipe):
     def _resources(self, strands: int) -> Resources:
         """As the first pipe would have for a transform of its own."""
         pipe = self._pipes[0]
-        own_cores = cores.cores_for_rank((pipe._ranks.in_group() or (0, 1))[1])
-        threads = pipe.options.threads or max(1, own_cores // strands)
+        threads = pipe._sharding.threads(strands)
         channel_bytes = max(1, pipe.options.channel_bytes // strands)
         watch = TypeWatch(self._cursor.epochs.is_news)
         return Resources(pipe._runtime.pool, threads, channel_bytes, watch)
@@ -234,7 +234,7 @@ class _Rebatch(Pipe):
             else None
             if expand is None
             else "a function",
-            "source": self._source._KIND,
+            "source": self._source._kind,
             "world_size": self._rank()[1],
         }
 

@@ -18,53 +18,12 @@ from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
 from uringpipe.stages.reading_pass import ReadingPass
+from uringpipe.stages.expand.portions import Arrival, Stretch
 from uringpipe.stages.rows import Rows
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
 # It also makes groups of up to this many, over which the work for each group is spread.
 _TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
-
-
-class Kind(NamedTuple):
-    form: Any  # the columns that some records were read in, emptied
-    taken_apart: bool  # whether the records may have changed since
-
-
-@dataclass
-class Group:
-    """Records that left a pipe together. How many do depends on its speed options."""
-
-    rows: Rows
-    pipe: int  # its number in a mix
-    epoch: int
-    steps: Ints  # the pipe's position before each record, and after the last
-    taken_apart: bool  # whether its columns were made into a list of records
-
-    def __len__(self) -> int:
-        return len(self.steps) - 1
-
-    @cached_property
-    def records(self) -> Iterator[Any]:
-        return split(self.rows.columns)
-
-    @cached_property
-    def keys(self) -> Words:
-        """A word for each record, which differs from epoch to epoch."""
-        return hashed(self.pipe, self.epoch, self.rows.keys())
-
-    @cached_property
-    def kind(self) -> Kind:
-        form = self.rows.taken_from if self.taken_apart else empty_like(self.rows.columns)
-        return Kind(form, self.taken_apart)
-
-
-@dataclass(frozen=True)
-class Span:
-    """Some consecutive records of a group."""
-
-    group: Group
-    start: int
-    stop: int
 
 
 class Reader:
@@ -76,12 +35,12 @@ class Reader:
         self._pipe, self._number, self._allowance = pipe, number, allowance
         self._worker = [strand, strands] if strands > 1 else None
         self._taken_apart = (
-            pipe.options.transform is not None or pipe._form().as_records is not split
+            pipe.options.transform is not None or pipe._source.form.as_records is not split
         )
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
-        self._group: Group | None = None
+        self._group: Arrival | None = None
         self._taken = self._steps_read = 0
         self._open = True
 
@@ -103,7 +62,7 @@ class Reader:
     def _start(self) -> Generator[tuple[Rows, int], None, None]:
         position = None
         if self.step or self._worker:
-            world = Position(((self._pipe._rank()[1], 0),))
+            world = Position(((self._pipe._sharding.rank[1], 0),))
             position = dump_position(world, self.step, self._worker)
         self._steps_read = self.step
         how = self.epoch, position, not self._worker, _TAKES_COLUMNS
@@ -126,15 +85,15 @@ class Reader:
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
             if len(slots):
-                self._group = Group(rows, self._number, self.epoch, steps, self._taken_apart)
+                self._group = Arrival(rows, self._number, self.epoch, steps, self._taken_apart)
                 self._taken = 0
         return True
 
-    def take(self, count: int) -> Span:
+    def take(self, count: int) -> Stretch:
         assert self._group is not None
         start, self._taken = self._taken, self._taken + count
         self.step = int(self._group.steps[self._taken])
-        return Span(self._group, start, self._taken)
+        return Stretch(self._group, start, self._taken)
 
     def close(self) -> None:
         """Any thread may call this."""

@@ -13,10 +13,11 @@ from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.keys import hashed
 from uringpipe.stages.calling import with_rng
 from uringpipe.stages.rows import located
-from uringpipe.stages.streams.batching import Lot, Origin
-from uringpipe.stages.streams.feed import Feed, Places, Portion
-from uringpipe.stages.streams.reader import Group, Kind
-from uringpipe.stages.streams.windows import Windows
+from uringpipe.stages.expand.expander import Lot, Origin
+from uringpipe.stages.expand.portions import Places, Portion
+from uringpipe.stages.expand.expander import Yields
+from uringpipe.stages.expand.portions import Arrival, Kind
+from uringpipe.stages.expand.windows import Windows
 
 _LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 
@@ -36,10 +37,10 @@ class EachRecord:
     def __init__(self, names_records: bool) -> None:
         self._names_records = names_records
 
-    def _items(self, record: Any, group: Group, row: int) -> Iterable[Any]:
+    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
         return (record,)
 
-    def _lists(self, group: Group, row: int) -> Iterator[list[Any]]:
+    def _lists(self, group: Arrival, row: int) -> Iterator[list[Any]]:
         record = next(group.records)
         try:
             items = iter(self._items(record, group, row))
@@ -50,7 +51,7 @@ class EachRecord:
             raise named from named.__cause__
 
     def lots(
-        self, feed: Feed, portions: Iterator[Portion | None], skip: int
+        self, feed: Yields, portions: Iterator[Portion | None], skip: int
     ) -> Iterator[Lot | None]:
         for portion in portions:
             if portion is None:
@@ -106,14 +107,14 @@ class ByFunction(EachRecord):
         self._function, self._key = with_rng(function), key
         self._seeds: dict[int, tuple[Any, list[int]]] = {}  # for each pipe's latest group
 
-    def _seed(self, group: Group, row: int) -> int:
+    def _seed(self, group: Arrival, row: int) -> int:
         keys, seeds = self._seeds.get(group.pipe, (None, []))
         if keys is not group.keys:
             seeds = hashed(self._key, group.keys).tolist()
             self._seeds[group.pipe] = group.keys, seeds
         return seeds[row]
 
-    def _items(self, record: Any, group: Group, row: int) -> Iterable[Any]:
+    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
         items = self._function(record, np.random.default_rng(self._seed(group, row)))
         if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
             raise TypeError(
@@ -132,7 +133,7 @@ class ByWindows(EachRecord):
         super().__init__(names_records)
         self._windows = windows
 
-    def _items(self, record: Any, group: Group, row: int) -> Iterable[Any]:
+    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
         return zip(repeat(record), self._windows._starts(record))
 
     def _values(self, items: list[_Entry]) -> list[Any]:

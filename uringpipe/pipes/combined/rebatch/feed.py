@@ -10,10 +10,8 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.stages import allowances
-from uringpipe.stages.streams.reader import Group, Reader, Span
-
-# An [epoch, step] for each pipe, followed by one for the mix if there is a mix.
-Place = list[list[int]]
+from uringpipe.pipes.combined.rebatch.reader import Reader
+from uringpipe.stages.expand.portions import Place, Places, Portion
 
 _DRAWS = 1024  # that are made for a mix at a time
 
@@ -21,48 +19,6 @@ REJECTED = (
     "a whole epoch of the source gave no item{whose}, so there is nothing to make a batch from: "
     "check what expand keeps"
 )
-
-
-@dataclass(frozen=True)
-class Places:
-    """Gives the place before each record of a portion, and keeps none of its data alive."""
-
-    first: Place
-    steps: dict[int, Ints]  # by pipe: its step before each of its records, and after the last
-    choices: Ints | None
-
-    def before(self, record: int) -> Place:
-        place = [list(pair) for pair in self.first]
-        if self.choices is None:
-            place[0][1] = int(self.steps[0][record])
-            return place
-        taken = np.bincount(self.choices[:record], minlength=len(place))
-        for pipe, steps in self.steps.items():
-            place[pipe][1] = int(steps[taken[pipe]])
-        place[-1][1] += record
-        return place
-
-
-@dataclass(frozen=True)
-class Portion:
-    """Consecutive records of the feed. Nothing that is made of them may depend on their number."""
-
-    spans: list[Span]  # one for each pipe that has a part in it
-    choices: Ints | None  # in a mix, the pipe of each record
-    places: Places
-
-    def origins(self) -> Iterator[tuple[Group, int]]:
-        """Each record's group, and its row there."""
-        by_pipe = {s.group.pipe: zip(repeat(s.group), range(s.start, s.stop)) for s in self.spans}
-        if self.choices is None:
-            return by_pipe[0]
-        return map(next, map(by_pipe.__getitem__, self.choices.tolist()))
-
-    def order(self) -> Ints:
-        """Where each record is when the spans are laid end to end."""
-        if self.choices is None:
-            return np.arange(self.spans[0].stop - self.spans[0].start)
-        return np.argsort(np.argsort(self.choices, kind="stable"))
 
 
 def _earlier_alike(choices: Ints) -> Ints:

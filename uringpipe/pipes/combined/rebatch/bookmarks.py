@@ -11,7 +11,7 @@ from typing import Any
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.marks import Marks
 from uringpipe.plan import state as states
-from uringpipe.stages.streams.batching import Mark
+from uringpipe.stages.batch import Mark
 
 # "stream" is [rank, strand, strands, the source's first epoch], and "item" numbers an item of that
 # stream. "place" and "skip" are that item's origin.

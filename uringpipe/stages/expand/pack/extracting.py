@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged, nested
-from uringpipe.stages.streams.documents import Documents, Origins
-from uringpipe.stages.streams.feed import Portion
-from uringpipe.stages.streams.pack import Pack
-from uringpipe.stages.streams.reader import Span
+from uringpipe.stages.expand.pack.documents import Documents, Origins
+from uringpipe.stages.expand.portions import Portion
+from uringpipe.stages.expand.pack.pack import Pack
+from uringpipe.stages.expand.portions import Stretch
 
 _Column = tuple[NDArray[Any], Ints]  # values end to end, and each record's number of them
 
@@ -59,7 +59,7 @@ def _numbers(value: Any, name: str, axes: int) -> NDArray[Any]:
     return np.ascontiguousarray(array)
 
 
-def _from_column(column: Any, name: str, span: Span) -> _Column:
+def _from_column(column: Any, name: str, span: Stretch) -> _Column:
     if isinstance(column, Ragged):
         offsets = column.offsets.numpy()[span.start : span.stop + 1]
         return _numbers(column.values, name, 1)[offsets[0] : offsets[-1]], np.diff(offsets)
@@ -105,7 +105,7 @@ class Extractor:
         filled = [array for array in arrays[: taken.sound] if len(array)] or [np.zeros(0, np.int64)]
         return np.concatenate(filled), lengths
 
-    def _take(self, span: Span) -> _Taken:
+    def _take(self, span: Stretch) -> _Taken:
         pack, columns, count = self._pack, span.group.rows.columns, span.stop - span.start
         taken = _Taken(
             [], np.zeros((count, len(pack.fields)), np.int64), np.zeros(count, np.int64), count

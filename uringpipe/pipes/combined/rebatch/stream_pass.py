@@ -19,10 +19,11 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Limits, Line
 from uringpipe.stages.rows import Origins, Rows
 from uringpipe.stages.stage import Means, Stage
-from uringpipe.stages.streams import batching
-from uringpipe.stages.streams.batching import Batcher, Expander, Mark
-from uringpipe.stages.streams.bookmarks import Bookmarks, bookmark_at
-from uringpipe.stages.streams.feed import Feed
+from uringpipe.stages.batch import mixed, unmixed
+from uringpipe.stages.batch import Batcher, Mark
+from uringpipe.stages.expand.expander import Expander
+from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
+from uringpipe.pipes.combined.rebatch.feed import Feed
 from uringpipe.vision.opencv import use_one_thread
 from uringpipe.work import Clock
 
@@ -130,9 +131,9 @@ class StreamPass:
         lots = self._expander.lots(self._feed, portions, start["skip"])
         key = self._key(StreamDraw.WINDOW)
         marked = (
-            batching.mixed(lots, start["item"], self._expander, given.shuffle, key)
+            mixed(lots, start["item"], self._expander, given.shuffle, key)
             if given.shuffle > 1
-            else batching.unmixed(lots, start["item"])
+            else unmixed(lots, start["item"])
         )
         batcher = Batcher(marked, self._expander)
         batcher.skip(task.first_item(given.batch_size) - start["item"])

@@ -14,12 +14,14 @@ from uringpipe.columns.splitting import split
 from uringpipe.engine.packed_rows import lay, number
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.state import damaged
-from uringpipe.stages.streams import documents, fitting
-from uringpipe.stages.streams.batching import Lot, Origin
-from uringpipe.stages.streams.documents import Documents, Origins
-from uringpipe.stages.streams.extracting import Extractor
-from uringpipe.stages.streams.feed import Feed, Portion
-from uringpipe.stages.streams.pack import ADDED, Pack
+from uringpipe.stages.expand.pack import documents
+from uringpipe.stages.expand.pack import fitting
+from uringpipe.stages.expand.expander import Lot, Origin
+from uringpipe.stages.expand.pack.documents import Documents, Origins
+from uringpipe.stages.expand.pack.extracting import Extractor
+from uringpipe.stages.expand.portions import Portion
+from uringpipe.stages.expand.expander import Yields
+from uringpipe.stages.expand.pack.pack import ADDED, Pack
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class ByPacking:
         self._pack, self._endless, self._pool = pack, endless, pool
 
     def _documents(
-        self, feed: Feed, portions: Iterator[Portion | None]
+        self, feed: Yields, portions: Iterator[Portion | None]
     ) -> Iterator[Documents | None]:
         extractor = Extractor(self._pack)
         for portion in portions:
@@ -63,7 +65,7 @@ class ByPacking:
                 yield some
 
     def lots(
-        self, feed: Feed, portions: Iterator[Portion | None], skip: int
+        self, feed: Yields, portions: Iterator[Portion | None], skip: int
     ) -> Iterator[Lot | None]:
         make_rows = self._split_rows if self._pack.split else self._whole_rows
         return make_rows(self._documents(feed, portions), skip)

@@ -11,47 +11,13 @@ import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.engine.pool import BufferPool
+from uringpipe.stages.expand.expander import Expander, Lot, Origin
 from uringpipe.plan.keys import hashed
-from uringpipe.stages.streams.feed import Feed, Place, Portion
+from uringpipe.stages.expand.portions import Place, Portion
+from uringpipe.stages.expand.expander import Yields
 
 _PATIENCE_S = 10.0
 _ENDED: Any = object()
-
-# Where an expander can begin again: a record's place, and how much of its output to leave out.
-Origin = tuple[Place, int]
-
-
-@dataclass(frozen=True)
-class Lot:
-    """Consecutive items, in a form of their expander's that has a length and can be sliced."""
-
-    items: Any
-    origin: Callable[[int], Origin]  # of each item. It must keep no records alive
-
-
-class Expander(Protocol):
-    """Turns records into items. One serves one pass."""
-
-    def lots(
-        self, feed: Feed, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Lot | None]:
-        """None follows the items that an epoch completes. `skip` is that of an origin."""
-
-    def join(self, parts: list[Any]) -> Any: ...
-
-    def pick(self, items: Any, order: Ints) -> Any: ...
-
-    def unpack(self, items: Any) -> list[Any]:
-        """The items as a user's function gets them."""
-
-    def describe(self, items: Any, index: int) -> str: ...
-
-    def like(self, items: Any) -> Any:
-        """The columns that settle how uneven values are batched, once a transform has had them."""
-
-    def collate(self, items: Any, pool: BufferPool) -> Any:
-        """The default batch of the items as they are."""
-
 
 # The number of an item, and its origin. It is worked out only if a state is asked for.
 Mark = Callable[[], tuple[int, Origin]]

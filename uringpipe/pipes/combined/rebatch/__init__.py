@@ -1,0 +1,1 @@
+"""`rebatch`. A record goes through `reader`, `feed`, an expander, and `stream_pass`."""

@@ -1,0 +1,1 @@
+"""`Pack`, which joins records into rows of one length."""

@@ -17,11 +17,11 @@ from torch.utils.data import DataLoader
 import uringpipe as up
 from uringpipe.cli import main
 from uringpipe.engine.library import ffi, lib
+from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.sources.tfrecord.index import inflate_cache
 from uringpipe.sources.tfrecord.index.declared import Declared
-from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.sources.tfrecord.index.scan import Scanner
+from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 
 INTERVAL, REAL_INTERVAL = 100_000, inflate_cache.INTERVAL_BYTES
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -146,7 +146,10 @@ def test_declared_counts_use_what_the_cache_has(path):
 
     for scanned in (False, True):
         assert not scanned or main(["index", str(path)]) == 0
-        assert list(pipe := told(3000, ((2000, 2100), (2900, 3000)))) == PAYLOADS[2000:2100] + PAYLOADS[2900:]
+        assert (
+            list(pipe := told(3000, ((2000, 2100), (2900, 3000))))
+            == PAYLOADS[2000:2100] + PAYLOADS[2900:]
+        )
         assert (pipe.stats().bytes_inflated < 4 * REACH) == scanned
     for count in (1000, 3001):
         with pytest.raises(up.CorruptRecordError, match="has 3,000 records"):

@@ -3,18 +3,13 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from uringpipe.arrays import Ints
-from uringpipe.engine.pool import BufferPool
-from uringpipe.stages.expand.expander import Expander, Lot, Origin
 from uringpipe.plan.keys import hashed
-from uringpipe.stages.expand.portions import Place, Portion
-from uringpipe.stages.expand.expander import Yields
+from uringpipe.stages.expand.expander import Expander, Lot, Origin
 
 _PATIENCE_S = 10.0
 _ENDED: Any = object()

@@ -12,12 +12,10 @@ from uringpipe.columns.collation import Collator
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.keys import hashed
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.rows import located
-from uringpipe.stages.expand.expander import Lot, Origin
-from uringpipe.stages.expand.portions import Places, Portion
-from uringpipe.stages.expand.expander import Yields
-from uringpipe.stages.expand.portions import Arrival, Kind
+from uringpipe.stages.expand.expander import Lot, Origin, Yields
+from uringpipe.stages.expand.portions import Arrival, Kind, Places, Portion
 from uringpipe.stages.expand.windows import Windows
+from uringpipe.stages.rows import located
 
 _LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 

@@ -48,5 +48,3 @@ class Expander(Protocol):
 
     def collate(self, items: Any, pool: BufferPool) -> Any:
         """The default batch of the items as they are."""
-
-

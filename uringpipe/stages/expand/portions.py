@@ -99,5 +99,3 @@ class Portion:
         if self.choices is None:
             return np.arange(self.spans[0].stop - self.spans[0].start)
         return np.argsort(np.argsort(self.choices, kind="stable"))
-
-

@@ -1,16 +1,14 @@
 """The records that `rebatch` is fed: those of one pipe, or of several that a mix draws from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
+from uringpipe.pipes.combined.rebatch.reader import Reader
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.stages import allowances
-from uringpipe.pipes.combined.rebatch.reader import Reader
 from uringpipe.stages.expand.portions import Place, Places, Portion
 
 _DRAWS = 1024  # that are made for a mix at a time

@@ -18,20 +18,20 @@ from uringpipe.loader.epochs import Epochs
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
+from uringpipe.pipes.combined.rebatch import bookmarks
+from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
+from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
+from uringpipe.pipes.combined.rebatch.stream_pass import Arguments, Resources, StreamPass, Task
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.shards import is_miscounted
 from uringpipe.sources.source import NEEDS_LIST
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.pipes.combined.rebatch import bookmarks
-from uringpipe.stages.expand.expander import Expander
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
 from uringpipe.stages.expand.each_record import ByFunction, ByWindows, EachRecord
-from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
+from uringpipe.stages.expand.expander import Expander
 from uringpipe.stages.expand.pack.pack import Pack
 from uringpipe.stages.expand.pack.packing import ByPacking
-from uringpipe.pipes.combined.rebatch.stream_pass import Arguments, Resources, StreamPass, Task
 from uringpipe.stages.expand.windows import Windows
 
 

@@ -1,24 +1,18 @@
 """Reads one pipe of single records for `rebatch`, a group at a time and epoch after epoch."""
 
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Generator
 
 import numpy as np
 
-from uringpipe.arrays import Ints
-from uringpipe.columns import empty_like
 from uringpipe.columns.splitting import split
 from uringpipe.integrations.frameworks import Host
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.plan.keys import Words, hashed
 from uringpipe.plan.shards import Position
 from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
-from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.expand.portions import Arrival, Stretch
+from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.

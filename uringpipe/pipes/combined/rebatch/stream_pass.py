@@ -13,17 +13,16 @@ from uringpipe.arrays import Ints
 from uringpipe.columns import nbytes
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.tools import Tools
+from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
+from uringpipe.pipes.combined.rebatch.feed import Feed
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
+from uringpipe.stages.batch import Batcher, Mark, mixed, unmixed
 from uringpipe.stages.chain import Form, stages_for
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Limits, Line
+from uringpipe.stages.expand.expander import Expander
 from uringpipe.stages.rows import Origins, Rows
 from uringpipe.stages.stage import Means, Stage
-from uringpipe.stages.batch import mixed, unmixed
-from uringpipe.stages.batch import Batcher, Mark
-from uringpipe.stages.expand.expander import Expander
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
-from uringpipe.pipes.combined.rebatch.feed import Feed
 from uringpipe.vision.opencv import use_one_thread
 from uringpipe.work import Clock
 

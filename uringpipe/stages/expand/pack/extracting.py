@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged, nested
 from uringpipe.stages.expand.pack.documents import Documents, Origins
-from uringpipe.stages.expand.portions import Portion
 from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.portions import Stretch
+from uringpipe.stages.expand.portions import Portion, Stretch
 
 _Column = tuple[NDArray[Any], Ints]  # values end to end, and each record's number of them
 

@@ -14,14 +14,12 @@ from uringpipe.columns.splitting import split
 from uringpipe.engine.packed_rows import lay, number
 from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.state import damaged
-from uringpipe.stages.expand.pack import documents
-from uringpipe.stages.expand.pack import fitting
-from uringpipe.stages.expand.expander import Lot, Origin
+from uringpipe.stages.expand.expander import Lot, Origin, Yields
+from uringpipe.stages.expand.pack import documents, fitting
 from uringpipe.stages.expand.pack.documents import Documents, Origins
 from uringpipe.stages.expand.pack.extracting import Extractor
-from uringpipe.stages.expand.portions import Portion
-from uringpipe.stages.expand.expander import Yields
 from uringpipe.stages.expand.pack.pack import ADDED, Pack
+from uringpipe.stages.expand.portions import Portion
 
 
 @dataclass(frozen=True)

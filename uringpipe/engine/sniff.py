@@ -11,8 +11,11 @@ _IMAGES = {
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "GIF": rb"GIF8[79]a",
     "WebP": rb"RIFF....WEBP",
-    "TIFF": rb"II\*\x00|MM\x00\*",
+    "TIFF": rb"II[*+]\x00|MM\x00[*+]",
     "BMP": rb"BM....\x00\x00\x00\x00",
+    "JPEG 2000": rb"\x00\x00\x00\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
+    "PPM": rb"P[1-6]\s+(#|\d+\s+\d)",
+    "AVIF": rb"....ftypavi[fs]",
 }
 
 _FILES = {

@@ -14,6 +14,7 @@ from uringpipe.errors import ParseError
 from uringpipe.plan.keys import Draw, Words, hashed
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Means
+from uringpipe.vision.alignment import aligned
 from uringpipe.vision.decoder import Encoded, ImageDecoder
 from uringpipe.vision.render import known_shape
 from uringpipe.work import Work
@@ -37,9 +38,10 @@ class Decoded:
 def decoded_fields(fields: Iterable[Field]) -> list[Decoded]:
     """Each kind of spec that needs a decoder is named here."""
     views: Counter[str] = Counter()
-    decoded = []
+    decoded, fields = [], list(fields)
+    images = aligned({field.name: field.image for field in fields if field.image})
     for field in fields:
-        if image := field.image:
+        if image := images.get(field.name):
             decoder = ImageDecoder(image, f"key {field.key!r}", field.key)
             stacks = bool(image.size) and not known_shape(image)
             decoded.append(Decoded(field.name, decoder, views[field.key], stacks))

@@ -1,6 +1,7 @@
-"""Decodes every image that the native JPEG path doesn't, and resizes those with antialiasing."""
+"""Decodes images with Pillow, and resizes with its filters those that aren't resized natively."""
 
 import io
+import warnings
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.engine.jpeg import MAX_PIXELS, check_size
-from uringpipe.errors import ParseError, import_extra, printable
-from uringpipe.vision.opencv import opencv
+from uringpipe.engine.sniff import image_format
+from uringpipe.errors import ParseError, import_extra
 
 # Not every format that Pillow knows: some of its plugins run other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
-_KEPT_MODES = ("L", "LA", "P", "RGB", "RGBA", "I", "F")
+_KEPT_MODES = ("L", "LA", "P", "PA", "RGB", "RGBA", "I", "F")
 _FILTERS = {"nearest": 0, "linear": 2, "cubic": 3, "area": 4}  # Image.Resampling
+_ORIENTATION = 274
+_TURNS_BACK = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # for each orientation, an Image.Transpose
+_DARK_16_BITS = 1 << 14
 
 
 @cache
@@ -24,23 +28,54 @@ def _pillow() -> tuple[Any, list[str]]:
     return module, [name for name in _FORMATS if name in module.OPEN]
 
 
-def _deep_colour_png(data: memoryview) -> NDArray[Any]:
-    """Pillow keeps only eight bits of these."""
-    pixels = opencv().imdecode(np.frombuffer(data, np.uint8), opencv().IMREAD_UNCHANGED)
-    channels = {2: [2, 1, 0], 4: [0, 3], 6: [2, 1, 0, 3]}[data[25]]
-    return np.ascontiguousarray(pixels[..., channels])
+def _opened(data: memoryview) -> Any:
+    module, formats = _pillow()
+    try:
+        image = module.open(io.BytesIO(data), formats=formats)
+    except module.DecompressionBombError:
+        raise ParseError(f"the image is over the limit of {MAX_PIXELS} pixels") from None
+    except module.UnidentifiedImageError:
+        if image_format(bytes(data[:16])):
+            raise ValueError("its header is damaged, or of a kind that isn't read") from None
+        raise ParseError(
+            f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format. "
+            "If they are raw pixels, read them with RawFeature(shape, torch.uint8), which needs no "
+            "decoding"
+        ) from None
+    check_size(image.height, image.width)
+    return image
 
 
-def _pixels(image: Any, data: memoryview, mode: str) -> NDArray[Any]:
+def check_header(data: memoryview) -> int:
+    """Refuses an image that is too large, before another library tries it. Returns its channels."""
+    return len(_opened(data).getbands())
+
+
+def _loaded(image: Any) -> Any:
+    """Of all formats, Pillow turns just a TIFF as its tag says."""
+    orientation = image.getexif().get(_ORIENTATION) if image.format == "TIFF" else None
     image.load()
-    is_png16 = image.format == "PNG" and data[24] == 16
-    if mode == "unchanged" and is_png16 and data[25]:
-        return _deep_colour_png(data)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+    return image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
+
+
+def _top_bytes(deep: NDArray[np.uint16]) -> Any:
+    if 0 < deep.max() < _DARK_16_BITS:
+        warnings.warn(
+            "A 16-bit image uses only its lower bits, as a 12-bit scan does. Its top 8 bits, which "
+            "the modes 'rgb' and 'gray' keep, are nearly black: use mode='unchanged'.",
+            stacklevel=1,
+        )
+    return _pillow()[0].fromarray((deep >> 8).astype(np.uint8))
+
+
+def _pixels(image: Any, mode: str) -> NDArray[Any]:
+    has_16_bits = image.mode == "I" and image.format in ("PNG", "PPM")
+    image = _loaded(image)
+    if has_16_bits or image.mode.startswith("I;16"):
         deep = np.asarray(image).astype(np.uint16)
         if mode == "unchanged":
             return deep
-        image = _pillow()[0].fromarray((deep >> 8).astype(np.uint8))
+        image = _top_bytes(deep)
     if mode == "unchanged":
         target = image.mode if image.mode in _KEPT_MODES else "L" if image.mode == "1" else "RGB"
     elif image.mode in ("I", "F"):
@@ -52,25 +87,9 @@ def _pixels(image: Any, data: memoryview, mode: str) -> NDArray[Any]:
 
 
 def decode(data: memoryview, mode: str) -> NDArray[Any]:
-    """The whole image as [H, W, C]. EXIF rotation is ignored."""
-    module, formats = _pillow()
-    try:
-        with module.open(io.BytesIO(data), formats=formats) as image:
-            check_size(image.height, image.width)
-            pixels = _pixels(image, data, mode)
-    except (ParseError, MemoryError):
-        raise
-    except module.DecompressionBombError:
-        raise ParseError(f"the image is over the limit of {MAX_PIXELS} pixels") from None
-    except module.UnidentifiedImageError:
-        raise ParseError(
-            f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format. "
-            "If they are raw pixels, read them with RawFeature(shape, torch.uint8), which needs no "
-            "decoding"
-        ) from None
-    except Exception as error:  # Pillow's plugins raise many kinds
-        raise ParseError(f"the image can't be decoded: {printable(str(error))}") from None
-    return pixels if pixels.ndim == 3 else pixels[..., None]
+    """The whole image as [H, W, C]. Pillow's own errors are left to `formats.decode`."""
+    with _opened(data) as image:
+        return np.atleast_3d(_pixels(image, mode))
 
 
 def resized(pixels: NDArray[Any], height: int, width: int, interpolation: str) -> NDArray[Any]:
@@ -83,6 +102,9 @@ def resized(pixels: NDArray[Any], height: int, width: int, interpolation: str) -
     if pixels.dtype == np.uint8:
         return np.atleast_3d(resize(pixels if pixels.shape[2] > 1 else pixels[..., 0]))
     # Pillow has deeper values only for a single channel.
-    wide = pixels.astype(np.int32) if pixels.dtype == np.uint16 else pixels
+    is_whole = pixels.dtype.kind in "iu"
+    wide = pixels.astype(np.int32 if is_whole else np.float32)
     planes = np.dstack([resize(wide[..., channel]) for channel in range(pixels.shape[2])])
-    return planes.clip(0, 65535).astype(np.uint16) if pixels.dtype == np.uint16 else planes
+    if is_whole:
+        planes = planes.clip(np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max)
+    return planes.astype(pixels.dtype)

@@ -12,12 +12,10 @@ from uringpipe.engine.png import Headers
 from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
+from uringpipe.sources.tfds.conversion import convert, is_colour_png
 from uringpipe.sources.tfds.leaves import Leaf
-from uringpipe.vision import decode_image
 from uringpipe.vision.decoder import Encoded, ImageDecoder
 from uringpipe.work import Work
-
-_PNG_COLOUR_TYPE_AT, _PALETTE = 25, b"\x03"
 
 
 def _wrong_sizes(sizes: Ints, leaf: Leaf) -> dict[int, Exception]:
@@ -40,36 +38,11 @@ def _is_as_declared(headers: Headers, leaf: Leaf) -> bool:
     return bool((headers.is_png & ~headers.is_indexed & fitting).all())
 
 
-def _with_channels(pixels: Any, channels: int) -> Any:
-    """Gray or colour, with or without alpha, as libpng converts between them."""
-    colour, alpha = np.split(pixels, [3 if pixels.shape[2] > 2 else 1], axis=2)
-    if channels < 3 and colour.shape[2] == 3:
-        colour = (colour @ [0.299, 0.587, 0.114]).round().astype(pixels.dtype)[..., None]
-    colour = np.broadcast_to(colour, (*pixels.shape[:2], 3 if channels > 2 else 1))
-    if not alpha.shape[2]:
-        alpha = np.full_like(colour[..., :1], np.iinfo(pixels.dtype).max)
-    return np.concatenate([colour, alpha], axis=2)[..., :channels]
-
-
-def _decode_rare(data: bytes, leaf: Leaf) -> torch.Tensor:
-    """For floats, 16 bits and alpha, none of which an ImageFeature converts to."""
-    channels = leaf.shape[2]
-    has_palette = data.startswith(b"\x89PNG") and data[_PNG_COLOUR_TYPE_AT:][:1] == _PALETTE
-    if has_palette and channels not in (1, 3) and b"tRNS" in data[: data.find(b"IDAT")]:
-        raise ParseError("the image has a palette with transparency; give the feature a spec")
-    pixels = decode_image(data, mode="rgb" if has_palette else "unchanged", layout="hwc").numpy()
-    if leaf.dtype == torch.float32:
-        if pixels.dtype != np.uint8 or pixels.shape[2] != 4:
-            raise ParseError("an image of floats must be stored with four channels of 8 bits")
-        return torch.from_numpy(pixels.view(np.float32)[None, ..., 0])
-    if pixels.dtype not in (np.uint8, np.uint16):
-        raise ParseError(f"the image holds {pixels.dtype}, but {leaf.dtype} is declared")
-    if leaf.dtype == torch.uint16 and pixels.dtype == np.uint8:
-        pixels = pixels.astype(np.uint16) * 257
-    elif leaf.dtype == torch.uint8 and pixels.dtype == np.uint16:
-        pixels = (pixels >> 8).astype(np.uint8)
-    pixels = pixels if channels < 0 else _with_channels(pixels, channels)
-    return torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+def _suits_a_feature(values: BytesColumn, leaf: Leaf) -> bool:
+    """Whether an ImageFeature converts these images as TensorFlow does."""
+    if leaf.dtype != torch.uint8 or leaf.shape[2] not in (1, 3):
+        return False
+    return leaf.shape[2] == 3 or not any(map(is_colour_png, values._views()))
 
 
 @dataclass(frozen=True)
@@ -91,7 +64,7 @@ class LeafDecoder:
         each = replace(encoded, column=values, keys=encoded.keys[flat.rows])
         if _is_as_declared(headers, self.leaf):
             images, errors = yield from self._as_stored(each, tools)
-        elif self.leaf.dtype == torch.uint8 and self.leaf.shape[2] in (1, 3):
+        elif _suits_a_feature(values, self.leaf):
             images, errors = yield from self._converted(each, headers, tools)
         else:
             images = [None] * len(values)
@@ -130,7 +103,7 @@ class LeafDecoder:
 
     def _rare(self, values: BytesColumn, images: list[Any], number: int) -> None:
         try:
-            images[number] = _decode_rare(values[number], self.leaf)
+            images[number] = convert(values[number], self.leaf)
         except ParseError as error:
             raise ParseError(f"{self.label}: {error}") from error.__cause__
 

@@ -267,7 +267,8 @@ typedef enum { UP_PACKING_NONE, UP_PACKING_RAW, UP_PACKING_ZLIB, UP_PACKING_PROT
 enum { UP_MOST_AXES = 32 };
 
 /* A record may state an axis's size in the list of another column, which is varying and int64. That
- * list holds `stride` numbers for each tensor of the record, or for all of them together. */
+ * list holds `stride` numbers for each tensor of the record, or for all of them together. With a
+ * stride of 0, which only a sole axis may have, the list is the whole shape. */
 typedef struct {
     int64_t size;   /* -1 if it varies */
     int32_t column; /* -1 if no column states it */

@@ -135,13 +135,28 @@ class FixedLenFeature(_Spec):
         return values * count if isinstance(values, list) else values.repeat(count)
 
 
+def _raw_shape(given: Any) -> Sequence[int | str]:
+    if isinstance(given, str):
+        if given.endswith(("height", "width")):
+            raise TypeError(f"{given!r} is one size, and shape needs all: ({given!r}, ...)")
+        return given
+    sizes = _sizes_in(given)
+    numbers = checked_shape([1 if isinstance(s, str) else s for s in sizes], lowest=-1)
+    shape = tuple(s if isinstance(s, str) else n for s, n in zip(sizes, numbers, strict=True))
+    if shape.count(-1) > 1 or (-1 in shape and 0 in shape):
+        raise ValueError(f"shape {shape} doesn't say what its -1 stands for")
+    _check_rank(shape)
+    return shape
+
+
 @dataclass(frozen=True)
 class RawFeature(_Spec):
     """One bytes value, seen as a little-endian tensor of `shape` and `dtype`.
 
     `shape` may hold one -1, for a size that follows from the value's length, and the names of
-    integer features that give sizes: `("height", "width", 3)`. `compression="zlib"` inflates the
-    value first. `key` is the stored name, by default the spec's own name in the dict.
+    integer features that give sizes: `("height", "width", 3)`. Or it is the name of one that lists
+    all the sizes: `"image/shape"`. `compression="zlib"` inflates the value first. `key` is the
+    stored name, by default the spec's own name in the dict.
     """
 
     shape: Sequence[int | str]
@@ -152,12 +167,7 @@ class RawFeature(_Spec):
     def __post_init__(self) -> None:
         if not isinstance(self.dtype, torch.dtype):
             raise TypeError(f"a RawFeature's dtype must be a torch dtype, not {self.dtype!r}")
-        sizes = _sizes_in(self.shape)
-        numbers = checked_shape([1 if isinstance(s, str) else s for s in sizes], lowest=-1)
-        shape = tuple(s if isinstance(s, str) else n for s, n in zip(sizes, numbers, strict=True))
-        if shape.count(-1) > 1 or (-1 in shape and 0 in shape):
-            raise ValueError(f"shape {shape} doesn't say what its -1 stands for")
-        _check_rank(shape)
+        shape = _raw_shape(self.shape)
         compression = arguments.compression(self.compression)
         self._settle(
             shape=shape, compression=arguments.choice("compression", compression, None, "zlib")

@@ -103,6 +103,14 @@ static up_fault_code unpack_proto(up_unpacker *unpacker, tensor *tensor, int64_t
                                   &tensor->output->bytes, unpacker->pool);
 }
 
+static up_fault_code take_shape(const int64_t *sizes, int32_t rank, up_tensor_proto_header *shape) {
+    shape->rank = rank;
+    for (int32_t i = 0; i < rank; i++)
+        if ((shape->sizes[i] = sizes[i]) < 0)
+            return UP_FAULT_AXIS_NEGATIVE;
+    return UP_FAULT_NONE;
+}
+
 /* Fills in the sizes that the schema and the record state. */
 static up_fault_code state_shape(const up_batch *batch, tensor *tensor, int64_t *found) {
     tensor->shape.dtype = 0;
@@ -116,9 +124,13 @@ static up_fault_code state_shape(const up_batch *batch, tensor *tensor, int64_t 
         const int64_t *bounds = (const int64_t *)(const void *)source->lists.data + batch->rows;
         uint64_t listed = (uint64_t)(bounds[1] - bounds[0]);
         *found = i;
-        if (listed != axis->stride && listed != axis->stride * tensor->count)
+        bool fits = axis->stride ? listed == axis->stride || listed == axis->stride * tensor->count
+                                 : 0 < listed && listed <= UP_MOST_AXES;
+        if (!fits)
             return UP_FAULT_AXIS_COUNT;
         const int64_t *sizes = (const int64_t *)(const void *)source->values.data + bounds[0];
+        if (!axis->stride)
+            return take_shape(sizes, (int32_t)listed, &tensor->shape);
         size_t group = listed == axis->stride ? 0 : tensor->number;
         if ((tensor->shape.sizes[i] = sizes[group * axis->stride + axis->index]) < 0)
             return UP_FAULT_AXIS_NEGATIVE;

@@ -200,3 +200,22 @@ def test_fill_is_checked(tmp_path):
     for name in ("z", "x.z"):
         with pytest.raises(up.ParseError, match=f"column '{name}' of fill is missing"):
             read(tmp_path, fill={name: 0})
+
+
+@pytest.mark.parametrize("permutation", [None, [2, 0, 1]])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_tensor_keeps_its_shape_at_any_depth(tmp_path, permutation, shuffle):
+    stored = np.arange(6 * 24, dtype=np.float32).reshape(6, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.float32(), [2, 3, 4], permutation=permutation)
+    flat = pa.array(stored.reshape(6, -1).tolist(), kind.storage_type)
+    tensors = pa.ExtensionArray.from_storage(kind, flat)
+    columns = {"id": range(6), "x": tensors, "in": pa.StructArray.from_arrays([tensors], ["x"])}
+    columns["list"] = pa.ListArray.from_arrays(range(7), tensors)
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=4)
+    expected = stored.transpose(0, 3, 1, 2) if permutation else stored
+    pipe = up.ParquetPipe(tmp_path / "a.parquet", batch_size=3, shuffle=shuffle)
+    for batch in pipe:
+        for column in (batch["x"], batch["in"]["x"], batch["list"].values):
+            assert column.tolist() == expected[batch["id"]].tolist()
+    first = next(iter(up.ParquetPipe(tmp_path / "a.parquet", ["in.x"])))
+    assert first["in.x"].tolist() == expected[0].tolist()

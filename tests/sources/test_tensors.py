@@ -324,3 +324,20 @@ def test_through_a_loader_with_workers(read, batch_size):
     loader = DataLoader(pipe, None if batch_size else 2, num_workers=2)
     rows = [row for batch in loader for row in zip(*plain(batch).values(), strict=True)]
     assert sorted(rows) == [([i, i], str(i), i) for i in range(4)]
+
+
+def test_a_key_that_lists_the_whole_shape(read):
+    arrays = [np.arange(24, dtype=np.int16).reshape(shape) for shape in [(2, 3, 4), (24,), (6, 4)]]
+    records = [{"x": [array.tobytes()], "x/shape": [*array.shape]} for array in arrays]
+    features = {"x": up.RawFeature("x/shape", torch.int16)}
+    (batch,) = read(records, features, batch_size=3)
+    assert [tensor.tolist() for tensor in batch["x"]] == [array.tolist() for array in arrays]
+    for sizes, message in [
+        ({"x/shape": [5, 5]}, r"48 bytes, but shape 'x/shape', here \(5, 5\), .* takes 50"),
+        ({"x/shape": [-2, -12]}, "negative number -12"),
+        ({"x/shape": [1] * 33}, "33 values, not 1 to 32"),
+        ({"x/shape": [2**40, 2**40]}, "max_record_bytes"),
+        ({}, "'x/shape', which is missing"),
+    ]:
+        with pytest.raises(up.ParseError, match=message):
+            list(read([{"x": [bytes(48)], **sizes}], features))

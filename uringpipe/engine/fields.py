@@ -22,7 +22,10 @@ from uringpipe.features import (
 
 
 class Stated(NamedTuple):
-    """A size that each record states: number `place` of every `stride` integers under `key`."""
+    """A size that each record states: number `place` of every `stride` integers under `key`.
+
+    With a `stride` of 0 those integers are the whole shape, of however many axes.
+    """
 
     key: str
     stride: int = 1
@@ -41,6 +44,12 @@ class Packed:
     def shape(self) -> tuple[int | str, ...]:
         """As a spec spells it."""
         return tuple(axis.key if isinstance(axis, Stated) else axis for axis in self.axes or ())
+
+    @property
+    def shape_key(self) -> str | None:
+        """The key that lists the whole shape, if one does."""
+        keys = (a.key for a in self.axes or () if isinstance(a, Stated) and not a.stride)
+        return next(keys, None)
 
     @property
     def varying_axes(self) -> list[int]:
@@ -121,8 +130,9 @@ def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Fi
         sizes = None if leaf.shape is None else checked_shape(leaf.shape, lowest=-1)
         return Field(name, key, bytes, (), packed=Packed("proto", leaf.dtype, sizes), **nesting)
     if isinstance(leaf, RawFeature):
+        parts, stride = ([leaf.shape], 0) if isinstance(leaf.shape, str) else (leaf.shape, 1)
         axes = (
-            Stated(_stored_key(s, specs or {})) if isinstance(s, str) else s for s in leaf.shape
+            Stated(_stored_key(s, specs or {}), stride) if isinstance(s, str) else s for s in parts
         )
         packed = Packed(leaf.compression or "raw", leaf.dtype, tuple(axes))
         if packed.is_whole and not leaf.compression:

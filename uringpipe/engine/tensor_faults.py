@@ -43,7 +43,10 @@ def _axis_cause(fault: Fault, axis: Stated, record: dict[str, Any]) -> str:
         return f"{lead} holds the negative number {min(sizes, default=-1)}"
     if axis.key not in record or isinstance(record[axis.key], Steps):
         return f"{lead} is {'a feature list' if axis.key in record else 'missing'}"
-    return f"{lead} holds {len(sizes)} values, not {axis.stride} for each tensor or for all"
+    if not axis.stride:
+        return f"{lead} holds {len(sizes)} values, not 1 to {lib.UP_MOST_AXES}"
+    advice = f"; the shape {axis.key!r}, alone, takes them all" * (axis.stride == 1 < len(sizes))
+    return f"{lead} holds {len(sizes)} values, not {axis.stride} for each tensor or for all{advice}"
 
 
 def _stated_size(axis: int | Stated, record: dict[str, Any], number: int) -> int:
@@ -55,12 +58,14 @@ def _stated_size(axis: int | Stated, record: dict[str, Any], number: int) -> int
 
 def _size_cause(fault: Fault, packed: Packed, record: dict[str, Any]) -> str:
     shape = tuple(_stated_size(axis, record, max(fault.step, 0)) for axis in packed.axes or ())
+    shape = tuple(_values(record, packed.shape_key)) if packed.shape_key else shape
     size = abs(math.prod(shape)) * getattr(packed.dtype, "itemsize", 1)
     found = f"holds {fault.found} bytes"
     if packed.packing == "zlib":
         cut_short = -1 not in shape and fault.found > size
         found = f"inflates to {f'more than {size}' if cut_short else fault.found} bytes"
-    named = f"{packed.shape}, here {shape}," if shape != packed.shape else f"{shape}"
+    asked = packed.shape_key or packed.shape
+    named = f"{asked!r}, here {shape}," if shape != asked else f"{shape}"
     taken = f"a multiple of {size}" if -1 in shape else size
     return f"{found}, but shape {named} of {packed.dtype} takes {taken}"
 

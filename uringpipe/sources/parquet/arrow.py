@@ -1,6 +1,7 @@
 """Turns Arrow arrays into this package's columns."""
 
 import sys
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,17 @@ def concatenated(batches: list[Any]) -> Any:
     return batch
 
 
+def tensor_shape(kind: Any) -> list[int]:
+    """The shape of a `fixed_shape_tensor` that has elements. Any other type has no axes."""
+    if not isinstance(kind, arrow().FixedShapeTensorType) or 0 in kind.shape:
+        return []
+    return [kind.shape[axis] for axis in kind.permutation or range(len(kind.shape))]
+
+
 def unwrapped(kind: Any) -> Any:
     """The type of the values behind an extension type or a dictionary."""
+    if shape := tensor_shape(kind):
+        return reduce(arrow().list_, reversed(shape), kind.value_type)
     if isinstance(kind, arrow().BaseExtensionType):
         return unwrapped(kind.storage_type)
     return unwrapped(kind.value_type) if arrow().types.is_dictionary(kind) else kind

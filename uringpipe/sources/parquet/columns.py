@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+import numpy as np
+
 from uringpipe.errors import ParseError, printable
-from uringpipe.sources.parquet.arrow import arrow, is_any_list, unwrapped, with_values
+from uringpipe.sources.parquet.arrow import arrow, is_any_list, tensor_shape, unwrapped, with_values
 from uringpipe.sources.parquet.nulls import FieldPath, Filler, Fills, checked_fill
 from uringpipe.storage.paths import is_url
 
@@ -75,6 +77,34 @@ def _field(array: Any, steps: FieldPath) -> Any:
     return _field(array.flatten()[array.type.get_field_index(steps[0])], steps[1:])
 
 
+def _nested_tensors(tensors: Any) -> Any:
+    """Arrow stores each as one flat list, whose axes may be in another order than the tensor's."""
+    pa, kind, lists = arrow(), tensors.type, tensors.storage
+    values, (outer, *inner) = lists.values, tensor_shape(kind)
+    if kind.permutation:
+        places = np.arange(len(values)).reshape(-1, *kind.shape)
+        values = values.take(places.transpose(0, *(1 + np.array(kind.permutation))).ravel())
+    for size in reversed(inner):
+        values = pa.FixedSizeListArray.from_arrays(values, size)
+    nested, nulls = pa.list_(values.type, outer), lists.buffers()[:1]
+    return pa.Array.from_buffers(nested, len(lists), nulls, offset=lists.offset, children=[values])
+
+
+def _with_axes(array: Any) -> Any:
+    """With lists of lists for the tensors at any depth."""
+    pa, kind = arrow(), array.type
+    if "fixed_shape_tensor" not in str(kind):
+        return array
+    if isinstance(kind, pa.BaseExtensionType):
+        return _nested_tensors(array) if tensor_shape(kind) else _with_axes(array.storage)
+    if is_any_list(kind):
+        return with_values(array, _with_axes(array.values))
+    if not pa.types.is_struct(kind):
+        return array
+    fields, names = list(map(_with_axes, array.flatten())), [item.name for item in kind]
+    return pa.StructArray.from_arrays(fields, names, mask=array.is_null())
+
+
 @dataclass(frozen=True)
 class Column:
     path: FieldPath
@@ -87,7 +117,7 @@ class Column:
         array, kind = _field(stored.column(self.path[0]), self.path[1:]), self.filler.kind
         if arrow().types.is_null(array.type):
             array = arrow().nulls(rows, kind)
-        return self.filler.apply(array if array.type == kind else array.cast(kind))
+        return self.filler.apply(array if array.type == kind else _with_axes(array).cast(kind))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-/* Files of entry points, whose format docs/architecture.md describes. An image's entry is found by
+/* Files of entry points, whose format docs/formats.md describes. An image's entry is found by
  * the checksums of the image's own bytes, so it can't go stale. */
 #ifndef UP_POINTS_H
 #define UP_POINTS_H

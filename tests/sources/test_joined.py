@@ -10,7 +10,7 @@ from data_sets import flip, script, until_error, write
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.engine import mapped
+from uringpipe.machine.maps import count_word_maps
 from uringpipe.sources.tfrecord.index import cache as entries
 from uringpipe.sources.tfrecord.index import index, joined, portable
 from uringpipe.sources.tfrecord.index.scan import Scanner
@@ -194,7 +194,7 @@ def test_a_growing_data_set_leaves_few_behind(tmp_path, cache, monkeypatch):
 
 def test_the_pipes_of_a_process_share_a_bound_on_maps(tmp_path, cache, monkeypatch):
     monkeypatch.setattr(index, "_MOST_FILES_APART", 99)
-    monkeypatch.setattr(index, "_MOST_MAPS", mapped.count_word_maps() + 12)
+    monkeypatch.setattr(index, "_MOST_MAPS", count_word_maps() + 12)
     folders = [made(tmp_path / name, [600] * 8) for name in "abcde"]
     pipes = [up.RecordPipe(folder, shuffle="global") for folder in folders]
     assert all(sorted(pipe) == stored(folders[0]) for pipe in pipes)

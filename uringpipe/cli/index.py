@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from uringpipe.cache.folder import cache_folder
 from uringpipe.cli import entry_points
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
@@ -128,13 +129,13 @@ def run(arguments: argparse.Namespace) -> Outcome:
         entry_points.add(index, arguments.images) if arguments.images else ([], [])
     )
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
-    folder = cache.folder() if cache.all_written() else None
+    folder = cache_folder() if cache.all_written() else None
     lines = [
         f"Indexed {counted(records, 'record')} in {counted(len(files), 'file')} "
         f"({size(total_bytes)}).",
         f"The cache is in {printable(folder)}."
         if folder
-        else f"{printable(cache.folder())} can't be written: set URINGPIPE_CACHE.",
+        else f"{printable(cache_folder())} can't be written: set URINGPIPE_CACHE.",
         *([f"Exported {counted(len(exported), '.idx file')}."] if exported else []),
         *([f"Wrote the portable index {printable(target)}."] if target else []),
         *image_lines,

@@ -1,10 +1,7 @@
 """Memory that is mapped from files: an index that may be truncated, and shared buffers."""
 
-import ctypes
 import errno
-import mmap
 import os
-import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -15,37 +12,8 @@ from uringpipe.columns import BytesColumn
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.pool import keeping
 
-# Python's mmap holds a descriptor for each map, and a process may have thousands of maps.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-
 # A start that failed has given back the maps of its threads and rings by the time they are counted.
 _MAPS_OF_A_START = 512
-
-_addresses: set[int] = set()  # of the maps that `map_words` made, and that are still in use
-
-
-def _unmap(address: int, size: int) -> None:
-    _addresses.discard(address)
-    _libc.munmap(address, size)
-
-
-def map_words(descriptor: int, start: int, count: int) -> NDArray[np.uint64]:
-    """The words from this byte of a file on. Read them with `read_words`."""
-    size = start + 8 * count
-    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    memory = (ctypes.c_char * size).from_address(address)
-    _addresses.add(address)
-    weakref.finalize(memory, _unmap, address, size).atexit = False
-    return np.frombuffer(memoryview(memory), np.uint64, offset=start)
-
-
-def count_word_maps() -> int:
-    return len(_addresses)
 
 
 def _maps_and_limit() -> tuple[int, int]:

@@ -1,1 +1,1 @@
-"""How many cores and how much memory this process may use."""
+"""What this process may use of its machine: cores, memory and memory maps."""

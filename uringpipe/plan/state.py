@@ -1,4 +1,4 @@
-"""The saved form of a pipe's place. Its fields are described in docs/architecture.md."""
+"""The saved form of a pipe's place. Its fields are described in docs/formats.md."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,17 +1,17 @@
-"""The cache's files of entry points into JPEGs. docs/architecture.md describes their format."""
+"""The cache's files of entry points into JPEGs. docs/formats.md describes their format."""
 
 import os
-import secrets
 import struct
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.cache.eviction import Lease
+from uringpipe.cache.file import CacheFile
+from uringpipe.cache.folder import cache_folder, digest
 from uringpipe.engine import jpeg
-from uringpipe.sources.tfrecord.index import cache
 
 VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")
@@ -24,11 +24,11 @@ _MOST_PERCENT = 3
 
 
 def _folder(key: str) -> str:
-    return os.path.join(cache.folder(), "images", cache.digest([key]))
+    return os.path.join(cache_folder(), "images", digest([key]))
 
 
 def _name(real_name: str) -> str:
-    return f"{cache.digest([real_name])}.v{VERSION}.points"
+    return f"{digest([real_name])}.v{VERSION}.points"
 
 
 def entry_for(image: memoryview) -> bytes:
@@ -46,7 +46,7 @@ def _table(places: dict[int, int], slots: int) -> bytes:
     return table[: np.flatnonzero(table[:, 1])[-1] + 1].tobytes()
 
 
-def _write(file: BinaryIO, entries: Iterable[bytes]) -> bool:
+def _write(file: BinaryIO, entries: Iterable[bytes]) -> None:
     places: dict[int, int] = {}
     checksums: dict[int, bytes] = {}
     file.seek(_HEADER.size)
@@ -63,23 +63,15 @@ def _write(file: BinaryIO, entries: Iterable[bytes]) -> bool:
         file.write(_table(places, slots))
         file.seek(0)
         file.write(_HEADER.pack(b"UPJPEGS", VERSION, slots, end))
-    return bool(places)
+    else:
+        file.truncate(0)
 
 
 def store(key: str, real_name: str, entries: Iterable[bytes]) -> int:
     """Replaces what is kept for one data file and key. Returns the bytes that this takes."""
-    os.makedirs(_folder(key), exist_ok=True)
-    path = os.path.join(_folder(key), _name(real_name))
-    temporary = f"{path}.{secrets.token_hex(8)}.tmp"
-    try:
-        with open(temporary, "xb") as file:
-            has_entries = _write(file, entries)
-        if has_entries:
-            os.replace(temporary, path)
-        return os.path.getsize(path) if has_entries else 0
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+    with CacheFile(os.path.join(_folder(key), _name(real_name))).written() as file:
+        _write(file, entries)
+        return file.seek(0, os.SEEK_END)
 
 
 class PointFiles:
@@ -88,6 +80,7 @@ class PointFiles:
     def __init__(self, key: str) -> None:
         self._folder = _folder(key)
         self._any_exist = jpeg.INTERLEAVES and os.path.isdir(self._folder)
+        self._lease = Lease([self._folder]) if self._any_exist else None
         self._paths: dict[int, bytes | None] = {}
 
     def __bool__(self) -> bool:

@@ -21,6 +21,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from uringpipe.cache.folder import cache_folder
 from uringpipe.storage.network.parts import SUFFIX, Coverage, Part, locked
 from uringpipe.storage.store import Status
 
@@ -32,10 +33,6 @@ _MOST_REMEMBERED = 1024
 _SEARCH_PAUSE_S = 60.0
 _TOTAL = struct.Struct("<q")
 _FLOCK = struct.Struct("hhqqi4x")
-
-
-def cache_folder() -> str:
-    return os.path.expanduser(os.environ.get("URINGPIPE_CACHE") or "~/.cache/uringpipe")
 
 
 def _digest(text: str) -> bytes:

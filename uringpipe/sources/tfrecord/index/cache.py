@@ -1,30 +1,23 @@
-"""The index cache: a small file for each data file. docs/architecture.md describes its format."""
+"""The index cache: a small file for each data file. docs/formats.md describes its format."""
 
-import fcntl
-import hashlib
 import os
-import secrets
-import struct
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.cache.file import CacheFile, Header, unless_unusable
+from uringpipe.cache.folder import digest
 from uringpipe.engine.library import PLAIN
-from uringpipe.engine.mapped import map_words
+from uringpipe.machine.maps import map_words
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.sources.tfrecord.index.scan import Scanned, Summary
-from uringpipe.storage.network.copies import cache_folder
 from uringpipe.storage.store import Status
 
 VERSION = 1
-_MAGIC = b"UPINDEX\0"
-_HEADER = struct.Struct("<8sIIqqqq")
-_HEADER_BYTES = _HEADER.size + 8
+_HEADER = Header(b"UPINDEX\0", VERSION, "Iqqqq")
 _OFFSET_BITS = np.uint64(48)
 _MAPPED_BYTES = 4096
 
@@ -32,16 +25,8 @@ _MAPPED_BYTES = 4096
 _unwritten: dict[str, tuple[bytes, Words]] = {}
 
 
-def folder() -> str:
-    return cache_folder()
-
-
 def all_written() -> bool:
     return not _unwritten
-
-
-def digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
 
 def _seal(offsets: Ints, numbers: Ints) -> Words:
@@ -61,9 +46,9 @@ def unseal(words: Words, numbers: Ints) -> tuple[Ints, Ints]:
 
 
 def _words_in(file: BinaryIO, count: int, mapped: bool) -> Words:
-    if mapped and _HEADER_BYTES + 8 * count > _MAPPED_BYTES:
+    if mapped and _HEADER.size + 8 * count > _MAPPED_BYTES:
         with suppress(OSError):  # being out of maps is no reason to scan
-            return map_words(file.fileno(), _HEADER_BYTES, count)
+            return map_words(file.fileno(), _HEADER.size, count)
     return np.frombuffer(file.read(), np.uint64, count)
 
 
@@ -74,10 +59,9 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(CacheFile):
     """Where one data file's index is kept, and which state of that file it must be for."""
 
-    path: str
     data_bytes: int
     mtime_ns: int
 
@@ -85,15 +69,11 @@ class Entry:
     def of(cls, cache_folder: str, real_name: str, origin: str, status: Status) -> "Entry":
         return cls(f"{cache_folder}/{digest([real_name, origin])}.v{VERSION}.index", *status)
 
-    def _header(self, summary: Summary) -> bytes:
-        fields = _HEADER.pack(_MAGIC, VERSION, *summary, self.data_bytes, self.mtime_ns)
-        return fields + struct.pack("<Q", zlib.crc32(fields))
-
     def _parse(self, header: bytes) -> Summary:
-        summary = Summary(*_HEADER.unpack_from(header)[2:5])
-        if header != self._header(summary):
-            raise ValueError("stale or damaged")
-        return summary
+        *summary, data_bytes, mtime_ns = _HEADER.unpack(header)
+        if (data_bytes, mtime_ns) != (self.data_bytes, self.mtime_ns):
+            raise ValueError("stale")
+        return Summary(*summary)
 
     def load(self, with_words: bool, mapped: bool = True) -> Found | None:
         """None if the entry is missing, stale or damaged."""
@@ -101,46 +81,21 @@ class Entry:
             header, words = _unwritten[self.path]
             with suppress(ValueError):
                 return Found(self._parse(header), words)
-        with suppress(OSError, ValueError, struct.error), open(self.path, "rb", 0) as file:
-            summary = self._parse(file.read(_HEADER_BYTES))
+        with unless_unusable(), self.open() as file:
+            summary = self._parse(file.read(_HEADER.size))
             stored = summary.records if summary.codec == PLAIN else 0
-            if os.fstat(file.fileno()).st_size == _HEADER_BYTES + 8 * stored:
+            if os.fstat(file.fileno()).st_size == _HEADER.size + 8 * stored:
                 return Found(summary, _words_in(file, stored, mapped) if with_words else None)
         return None
 
     def store(self, scanned: Scanned) -> Words:
-        header = self._header(scanned.summary)
+        header = _HEADER.pack(*scanned.summary, self.data_bytes, self.mtime_ns)
         words = words_of(scanned)
-        temporary = f"{self.path}.{secrets.token_hex(8)}.tmp"
         _unwritten.pop(self.path, None)
         try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            with open(temporary, "xb") as file:
+            with self.written() as file:
                 file.write(header)
                 file.write(words.data)
-            os.replace(temporary, self.path)
         except OSError:
             _unwritten[self.path] = header, words
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary)
         return words
-
-
-@contextmanager
-def build_lock(real_names: list[str]) -> Iterator[None]:
-    """Lets one process scan a data set while the others wait. Without it, each just scans."""
-    descriptor = None
-    try:
-        with suppress(OSError):
-            os.makedirs(folder(), exist_ok=True)
-            name = digest(sorted(real_names)) + ".lock"
-            descriptor = os.open(os.path.join(folder(), name), os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        if descriptor is not None:
-            # Closing alone wouldn't release it if a child was forked meanwhile.
-            with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)

@@ -10,10 +10,14 @@ import numpy as np
 from tqdm import tqdm
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.cache.eviction import Lease
+from uringpipe.cache.file import build_lock
+from uringpipe.cache.folder import cache_folder, digest
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import PLAIN
-from uringpipe.engine.mapped import count_word_maps, read_words
+from uringpipe.engine.mapped import read_words
 from uringpipe.errors import CHANGED, CorruptRecordError, printable
+from uringpipe.machine.maps import count_word_maps
 from uringpipe.plan.keys import Words
 from uringpipe.plan.order import Runs, cut, pieces
 from uringpipe.sources.tfrecord.index import cache, inflate_cache, joined, portable
@@ -42,22 +46,23 @@ class Index:
         self._scanner = scanner
         self._idx_paths = given if isinstance(given, list) else None
         self._given, self._trusts_portable = given, trusts_portable
-        self._folder, self._real_names = cache.folder(), snapshot.store.real_names(snapshot.paths)
+        self._folder, self._real_names = cache_folder(), snapshot.store.real_names(snapshot.paths)
         self._origins = self._find_origins()
         self._read: set[int] = set()  # the portable index's files that the cache is known to have
         self._maps: dict[int, Words] = {}
         self._joined: Joined | None = None
         self._confirmed: dict[int, bool] = {}
+        self._leases: list[Lease] = []
         self.sizes = snapshot.sizes
         self._table = np.zeros((len(self.sizes), joined.COLUMNS), np.int64)
         self._summaries, self._is_portable = self._table[:, :3], self._table[:, 3]
         self.codecs, self.counts, self.damaged = self._summaries.T
         if len(self.sizes) <= _MOST_FILES_APART:
             if missing := self._look_up():
-                with cache.build_lock(self._real_names):
+                with build_lock(self._real_names):
                     self._build(self._load(missing))
         elif not self._open_joined():
-            with cache.build_lock(self._real_names):
+            with build_lock(self._real_names):
                 if not self._open_joined():
                     self._build(self._look_up())
                     self._join()
@@ -71,6 +76,11 @@ class Index:
 
     def _look_up(self) -> list[int]:
         """Take the counts that are known, and return the files that need a scan."""
+        missing = self._take_known()
+        self._leases.append(Lease(self._entry(file).path for file in range(len(self.sizes))))
+        return missing
+
+    def _take_known(self) -> list[int]:
         snapshot, compression = self.snapshot, self._scanner.compression
         missing = list(range(len(self.sizes)))
         if isinstance(self._given, str):
@@ -89,7 +99,8 @@ class Index:
         path = joined.path_for(self._real_names, f"{kind} {self._scanner.compression}")
         statuses = np.array([self.sizes, self.snapshot.mtimes_ns], "<i8")
         state = [hashlib.sha256(statuses.data).hexdigest(), *(self._origins or ())]
-        return path, cache.digest(state)
+        self._leases.append(Lease([path]))
+        return path, digest(state)
 
     def _portable_digest(self) -> str | None:
         """Of the portable index that these files would get now."""
@@ -97,7 +108,7 @@ class Index:
         path = given if isinstance(given, str) else portable.place_beside(self.snapshot.paths)
         if path and self._trusts_portable:
             with suppress(OSError):
-                return cache.digest([portable.identity_at(self.snapshot.store, path)])
+                return digest([portable.identity_at(self.snapshot.store, path)])
         return None
 
     def _open_joined(self) -> bool:
@@ -109,7 +120,7 @@ class Index:
 
     def _join(self) -> Joined:
         path, state = self._joined_place
-        origin = cache.digest([self._portable.index.identity]) if self._portable else ""
+        origin = digest([self._portable.index.identity]) if self._portable else ""
         found = Joined.open(path, state, len(self.sizes))
         if not (found and found.portable == origin and np.array_equal(found.table, self._table)):
             found = Joined.create(path, state, self._table, origin)
@@ -146,13 +157,15 @@ class Index:
     def add_entry_points(self, files: list[int]) -> None:
         """Scan those of these compressed files whose entry points the cache lacks and can keep."""
         kept = inflate_cache.InflateCache(self.snapshot, self._scanner.compression)
+        if files:
+            self._leases.append(Lease(kept.path_of(self._real_names[file]) for file in files))
         if not (files := list(filter(kept.lacks, files))) or not inflate_cache.is_writable():
             return
         try:
             self._scanner.check_download(self.snapshot, files)
         except ValueError:
             return
-        with cache.build_lock([self._real_names[file] for file in files]):
+        with build_lock([self._real_names[file] for file in files]):
             files = list(filter(kept.lacks, files))
             with self._bar(files) as bar:
                 for _ in self._scanner.scan(self.snapshot, files, bar.update):

@@ -1,11 +1,9 @@
 """Keeps the entry points into compressed files, in a cache file for each.
 
-docs/architecture.md describes its format.
+docs/formats.md describes its format.
 """
 
-import hashlib
 import os
-import secrets
 import struct
 import zlib
 from contextlib import suppress
@@ -15,18 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
+from uringpipe.cache.file import CacheFile, Draft, Header, unless_unusable
+from uringpipe.cache.folder import cache_folder, digest
 from uringpipe.engine.extents import DICTIONARY_BYTES
 from uringpipe.engine.library import COMPRESSIONS, INFLATE_ENTRY
-from uringpipe.storage.network.copies import cache_folder
 from uringpipe.storage.snapshot import Snapshot
 
 VERSION = 1
 # The inflated bytes between two entry points. A dictionary is 0.8% of that.
 INTERVAL_BYTES = 4 << 20
 
-_MAGIC = b"UPINFLAT"
-_HEADER = struct.Struct("<8sIIqqqI")  # magic, version, codec, size, time, rows, and their CRC
-_HEADER_BYTES = _HEADER.size + 4
+# The codec, the data file's size and time, the number of rows, and their CRC.
+_HEADER = Header(b"UPINFLAT", VERSION, "IqqqI", checksum="I")
 _ROW = np.dtype([("entry", INFLATE_ENTRY), ("dictionary_crc", "<i8")])
 
 
@@ -53,7 +51,7 @@ class Table:
         self.entries = rows["entry"]
         self.records = self.entries["record"].copy()
         sizes = np.minimum(self.entries["member_bytes"], DICTIONARY_BYTES)
-        self._edges = _HEADER_BYTES + offsets_of(sizes)
+        self._edges = _HEADER.size + offsets_of(sizes)
 
     def dictionary(self, number: int) -> bytes | None:
         """None if it is damaged or gone. The cache file is then removed, to be made again."""
@@ -74,19 +72,16 @@ class InflateCache:
         self.snapshot, self._compression = snapshot, compression
 
     def path(self, file: int) -> str:
-        name = f"{self.snapshot.store.real_name(self.snapshot.paths[file])}\0{self._compression}"
-        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
-        return os.path.join(folder(), f"{digest}.v{VERSION}.inflate")
+        return self.path_of(self.snapshot.store.real_name(self.snapshot.paths[file]))
 
-    def header(self, file: int, codec: int, count: int, crc: int) -> bytes:
-        fields = _HEADER.pack(_MAGIC, VERSION, codec, *self.snapshot.status(file), count, crc)
-        return fields + struct.pack("<I", zlib.crc32(fields))
+    def path_of(self, real_name: str) -> str:
+        name = digest([real_name, str(self._compression)])
+        return os.path.join(folder(), f"{name}.v{VERSION}.inflate")
 
     def _read_header(self, file: int, stored: BinaryIO) -> tuple[int, int, int]:
-        header = stored.read(_HEADER_BYTES)
-        _, _, codec, _, _, count, crc = _HEADER.unpack_from(header)
-        fits = 0 <= count * _ROW.itemsize <= os.fstat(stored.fileno()).st_size - _HEADER_BYTES
-        if header != self.header(file, codec, count, crc) or codec not in COMPRESSIONS or not fits:
+        codec, *status, count, crc = _HEADER.unpack(stored.read(_HEADER.size))
+        fits = 0 <= count * _ROW.itemsize <= os.fstat(stored.fileno()).st_size - _HEADER.size
+        if status != list(self.snapshot.status(file)) or codec not in COMPRESSIONS or not fits:
             raise ValueError("stale or damaged")
         return codec, count, crc
 
@@ -94,7 +89,7 @@ class InflateCache:
         """Whether a scan of this compressed file would add to the cache."""
         if self.snapshot.sizes[file] < least_file_bytes():
             return False
-        with suppress(OSError, ValueError, struct.error), open(self.path(file), "rb", 0) as stored:
+        with unless_unusable(), CacheFile(self.path(file)).open() as stored:
             self._read_header(file, stored)
             return False
         return True
@@ -102,7 +97,7 @@ class InflateCache:
     def load(self, file: int) -> Table | None:
         """None if the cache file is missing, stale or damaged."""
         path = self.path(file)
-        with suppress(OSError, ValueError, struct.error), open(path, "rb") as stored:
+        with unless_unusable(), CacheFile(path).open() as stored:
             codec, count, crc = self._read_header(file, stored)
             stored.seek(-count * _ROW.itemsize, os.SEEK_END)
             data = stored.read()
@@ -117,8 +112,7 @@ class Recorder:
 
     def __init__(self, cache: InflateCache) -> None:
         self._cache = cache
-        self._token = secrets.token_hex(8)
-        self._begun: dict[int, tuple[str, bytearray]] = {}  # each file's temporary, and its rows
+        self._begun: dict[int, tuple[Draft, bytearray]] = {}  # with each file's rows
         self._failed: set[int] = set()
 
     def _is_wanted(self, file: int) -> bool:
@@ -126,11 +120,9 @@ class Recorder:
 
     def _append(self, file: int, data: bytes | bytearray) -> None:
         if file not in self._begun:
-            self._begun[file] = f"{self._cache.path(file)}.{self._token}.{file}.tmp", bytearray()
-            os.makedirs(folder(), exist_ok=True)
-            with open(self._begun[file][0], "xb") as out:
-                out.write(bytes(_HEADER_BYTES))
-        with open(self._begun[file][0], "r+b") as out:
+            self._begun[file] = Draft(self._cache.path(file)), bytearray()
+            data = bytes(_HEADER.size) + data
+        with self._begun[file][0].open() as out:
             out.seek(0, os.SEEK_END)
             out.write(data)
 
@@ -150,13 +142,14 @@ class Recorder:
         with suppress(OSError):
             rows = self._begun[file][1] if file in self._begun else b""
             self._append(file, rows)
-            header = self._cache.header(file, codec, len(rows) // _ROW.itemsize, zlib.crc32(rows))
-            with open(self._begun[file][0], "r+b") as out:
-                out.write(header)
-            os.replace(self._begun[file][0], self._cache.path(file))
+            status, draft = self._cache.snapshot.status(file), self._begun[file][0]
+            with draft.open() as out:
+                out.write(
+                    _HEADER.pack(codec, *status, len(rows) // _ROW.itemsize, zlib.crc32(rows))
+                )
+            draft.publish()
             del self._begun[file]
 
     def close(self) -> None:
-        for temporary, _ in self._begun.values():
-            with suppress(OSError):
-                os.unlink(temporary)
+        for draft, _ in self._begun.values():
+            draft.discard()

@@ -2,50 +2,35 @@
 
 It is a copy of their cache entries or of a portable index. Its words check themselves as an
 entry's do, so those that haven't been copied yet read as damaged, and any process may write them.
-docs/architecture.md describes its format.
+docs/formats.md describes its format.
 """
 
 import os
-import secrets
-import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.cache.eviction import keep_newest
+from uringpipe.cache.file import CacheFile, Header, unless_unusable
+from uringpipe.cache.folder import cache_folder, digest
 from uringpipe.engine.library import PLAIN
-from uringpipe.engine.mapped import map_words, read_words
+from uringpipe.engine.mapped import read_words
+from uringpipe.machine.maps import map_words
 from uringpipe.plan.keys import Words
-from uringpipe.sources.tfrecord.index import cache
 
 VERSION = 1
-_MAGIC = b"UPJOINED"
-# Magic, version, files, and the digests of their state and of the portable index.
-_HEADER = struct.Struct("<8sII32s32s")
-_HEADER_BYTES = _HEADER.size + 8
+# The number of files, and the digests of their state and of the portable index.
+_HEADER = Header(b"UPJOINED", VERSION, "I32s32s")
 COLUMNS = 4  # a file's summary, and whether that came from a portable index
 # A data set that grows gets a new list of files each time, so the old lists' indexes must go.
 _KEPT_WITH_ONE_FIRST_FILE = 8
 
 
 def path_for(real_names: list[str], kind: str) -> str:
-    first, name = cache.digest(real_names[:1]), cache.digest([kind, *real_names])
-    return os.path.join(cache.folder(), "joined", first, f"{name}.v{VERSION}.joined")
-
-
-def _header(state: str, portable: str, table: bytes) -> bytes:
-    count = len(table) // (8 * COLUMNS)
-    fields = _HEADER.pack(_MAGIC, VERSION, count, state.encode(), portable.encode())
-    return fields + struct.pack("<Q", zlib.crc32(table, zlib.crc32(fields)))
-
-
-def _remove_oldest(folder: str) -> None:
-    with suppress(OSError), os.scandir(folder) as found:
-        oldest_first = sorted(found, key=lambda entry: entry.stat().st_mtime_ns)
-        for entry in oldest_first[:-_KEPT_WITH_ONE_FIRST_FILE]:
-            os.unlink(entry.path)
+    first, name = digest(real_names[:1]), digest([kind, *real_names])
+    return os.path.join(cache_folder(), "joined", first, f"{name}.v{VERSION}.joined")
 
 
 class Joined:
@@ -55,7 +40,7 @@ class Joined:
         self._path, self.table, self.portable = path, table, portable
         self._starts = offsets_of(np.where(table[:, 0] == PLAIN, table[:, 1], 0))
         self.word_count = int(self._starts[-1])
-        self._first_byte = _HEADER_BYTES + table.nbytes
+        self._first_byte = _HEADER.size + table.nbytes
         self._file_bytes = self._first_byte + 8 * self.word_count
         self._words: Words = np.zeros(0, np.uint64)
         self._mapped: os.stat_result | None = None
@@ -70,10 +55,11 @@ class Joined:
     @classmethod
     def open(cls, path: str, state: str, files: int) -> "Joined | None":
         """None if it is missing, stale or damaged."""
-        with suppress(OSError, ValueError, struct.error), open(path, "rb") as file:
-            header, table = file.read(_HEADER_BYTES), file.read(8 * COLUMNS * files)
-            portable = _HEADER.unpack_from(header)[4].rstrip(b"\0").decode()
-            if header == _header(state, portable, table):
+        with unless_unusable(), CacheFile(path).open() as file:
+            header, table = file.read(_HEADER.size), file.read(8 * COLUMNS * files)
+            count, found_state, portable = _HEADER.unpack(header, table)
+            if (count, found_state) == (files, state.encode()):
+                portable = portable.rstrip(b"\0").decode()
                 joined = cls(path, np.frombuffer(table, "<i8").reshape(files, COLUMNS), portable)
                 if os.fstat(file.fileno()).st_size == joined._file_bytes:
                     joined._map(file.fileno())
@@ -84,20 +70,15 @@ class Joined:
     def create(cls, path: str, state: str, table: Ints, portable: str) -> "Joined":
         """With no word copied yet."""
         joined, data = cls(path, table, portable), table.astype("<i8").tobytes()
-        temporary = f"{path}.{secrets.token_hex(8)}.tmp"
+        header = _HEADER.pack(len(table), state.encode(), portable.encode(), following=data)
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(temporary, "x+b") as file:
-                file.write(_header(state, portable, data) + data)
+            with CacheFile(path).written() as file:
+                file.write(header + data)
                 file.truncate(joined._file_bytes)
                 joined._map(file.fileno())
-            os.replace(temporary, path)
-            _remove_oldest(os.path.dirname(path))
+            keep_newest(os.path.dirname(path), _KEPT_WITH_ONE_FIRST_FILE)
         except OSError:
             joined._move_to_memory()
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary)
         return joined
 
     @property

@@ -1,6 +1,6 @@
 """The portable index: one file for a data set, which holds wherever the two are copied.
 
-docs/architecture.md describes its format.
+docs/formats.md describes its format.
 """
 
 import os

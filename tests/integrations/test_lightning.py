@@ -48,6 +48,18 @@ def test_numbering_by_current_epoch(data, tmp_path, name):
     check_restores(data, tmp_path, LOADERS[name], "shown")
 
 
+@pytest.mark.parametrize("name", ["dataset", "loader"])
+def test_a_restored_job_is_restored_again(data, tmp_path, name):
+    whole = Model(data, LOADERS[name], saves_in=tmp_path)
+    fit(whole)
+    (path, done), again = whole.checkpoints[0], tmp_path / "again"
+    restored = Model(data, LOADERS[name], saves_in=again)
+    fit(restored, path)
+    assert len(restored.checkpoints) >= 3
+    for path, more in restored.checkpoints:
+        assert fit(Model(data, LOADERS[name]), path) == whole.seen[done + more :], path.name
+
+
 @pytest.mark.parametrize("step", [0, 3, 4])
 def test_a_checkpoint_from_the_middle_of_a_step(data, tmp_path, step):
     class Interrupted(Model):

@@ -14,6 +14,7 @@ from data_sets import ID, ids, numbered, until_error
 from pictures import encode, picture
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 from torch.utils.data._utils.collate import default_collate_fn_map
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import uringpipe as up
 from uringpipe.compat.utfrecord import sync_reader
@@ -40,6 +41,8 @@ def described(value):
     """The value, with the type of everything in it."""
     if isinstance(value, torch.Tensor):
         return type(value), value.dtype, value.shape, value.tolist()
+    if isinstance(value, np.ndarray):
+        return np.ndarray, value.dtype, value.tolist()
     if isinstance(value, up.Ragged):
         return up.Ragged, described(value.values), described(value.offsets)
     if isinstance(value, dict):
@@ -232,3 +235,58 @@ def test_a_new_iterator_ends_the_old_one(folder):
     for old in (unstarted, started):
         with pytest.raises(RuntimeError, match="invalidated"):
             next(old)
+
+
+class Kept(IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return self.items
+
+
+class Keeping(IterableDataset):
+    def __init__(self, pipe):
+        self.pipe = pipe
+
+    def __iter__(self):
+        self.items = iter(self.pipe)
+        return self.items
+
+
+@pytest.mark.parametrize("name", PIPES)
+def test_a_kept_iterator_gives_ordinary_records_between_a_loaders_batches(folder, name):
+    records, dataset = list(PIPES[name](folder)), Keeping(PIPES[name](folder))
+    batches = iter(DataLoader(dataset, 4))
+    for at in (0, 7):
+        assert described(next(batches)) == described(default_collate(records[at : at + 4]))
+        assert described(next(dataset.items)) == described(records[at + 4])
+        other = DataLoader(Kept(dataset.items), 2, collate_fn=unchanged)
+        assert described(next(iter(other))) == described(records[at + 5 : at + 7])
+
+
+class Peeking(Keeping):
+    asked, load_state_dict = 0, unchanged
+
+    def state_dict(self):
+        """A StatefulDataLoader's worker calls this as it starts, and after each batch."""
+        self.asked += 1
+        return {"next": self.asked > 1 and type(next(self.items, {})).__name__}
+
+
+def test_a_kept_iterator_gives_no_parcel_in_a_worker(folder):
+    pipe = PIPES["examples"](folder, batch_size=100)
+    loader = StatefulDataLoader(Peeking(pipe), None, num_workers=1)
+    items = iter(loader)
+    assert type(next(items)) is type(next(items)) is dict
+    worker = loader.state_dict()["_snapshot"]["_worker_snapshots"]["worker_0"]
+    assert worker["dataset_state"] == {"next": "dict"}
+
+
+def test_a_new_iterator_ends_a_loaders_too(folder):
+    pipe = PIPES["payloads"](folder)
+    batches = iter(DataLoader(pipe.as_dataset(), 4))
+    next(batches)
+    iter(pipe)
+    with pytest.raises(RuntimeError, match="invalidated"):
+        next(batches)

@@ -52,7 +52,6 @@ def test_no_other_file_uses_one(torchs_names):
     own = {name for tree in trees.values() for name in defined_names(tree)}
     found = {path: set(used_names(tree)) & torchs_names - own for path, tree in trees.items()}
     assert {"_utils", "_new_shared", "_index_sampler", "_iterator_finished"} <= found.pop(LIST)
-    found[PACKAGE / "pipes/base.py"].discard("_profiler_enabled")
     assert {path: names for path, names in found.items() if names} == {}
 
 

@@ -1,5 +1,6 @@
 """Keeps a pipe right under a loader that Accelerate has prepared, as the Trainer's are."""
 
+import inspect
 import sys
 import warnings
 import weakref
@@ -11,6 +12,7 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
+from uringpipe.integrations import versions
 from uringpipe.integrations.host import Host
 from uringpipe.integrations.stack import callers
 from uringpipe.loader.marks import Marks
@@ -19,7 +21,54 @@ from uringpipe.plan.state import Start
 MODULE = "accelerate.data_loader"
 
 
-def describe(host: Host, loader: Any, trainer: bool) -> Host:
+_SAVES_AHEAD = (
+    "When Accelerate dispatches batches, use_stateful_dataloader saves a place that is some "
+    "batches ahead, so such a state can't be resumed in the middle of an epoch. Pass "
+    "split_batches=True, or resume with the loader's set_epoch() and skip_first_batches()."
+)
+_SAVES_BEHIND = (
+    "With dispatch_batches=False, this release of Accelerate saves a place that is some batches "
+    "behind, so such a state can't be resumed in the middle of an epoch. Upgrade Accelerate, or "
+    "resume with the loader's set_epoch() and skip_first_batches()."
+)
+_FORGETS_EPOCH = (
+    "In this release of Accelerate, skip_first_batches() forgets the loader's epoch and goes on "
+    "in epoch 0, which for any later epoch repeats records and loses others. Call "
+    "pipe.set_epoch() first, or upgrade Accelerate."
+)
+
+
+def is_prepared(loader: Any) -> bool:
+    """It claims the class of the loader inside it, so `isinstance` can't tell."""
+    names = {kind.__name__ for kind in type(loader).__mro__}
+    return bool(names & {"DataLoaderShard", "DataLoaderDispatcher", "SkipDataLoader"})
+
+
+def _setting(loader: Any, name: str) -> Any:
+    """0 where the loader has none: a stateful one starts a pass before it has its settings, and a
+    SkipDataLoader, which stands for a loader that was never prepared, counts no epochs."""
+    is_whole = "gradient_state" in vars(loader) and type(loader).__name__ != "SkipDataLoader"
+    return getattr(loader, name) if is_whole else getattr(loader, name, 0)
+
+
+def _is_stateful(loader: Any) -> bool:
+    return hasattr(getattr(loader, "base_dataloader", loader), "state_dict")
+
+
+def _wrong_state(loader: Any, ranks: int, fetches: int) -> str | None:
+    """`fetches` counts the loader's batches that make one step."""
+    if not _is_stateful(loader):
+        return None
+    if fetches > 1:
+        return _SAVES_AHEAD
+    # Older releases take back batches that only a dispatcher has read ahead.
+    is_shard = type(loader).__name__ == "DataLoaderShard"
+    takes_back = is_shard and "adjust_state_dict_for_prefetch" not in vars(type(loader))
+    return _SAVES_BEHIND if takes_back and ranks > 1 else None
+
+
+def describe(host: Host, loader: Any, trainer: Any) -> Host:
+    """`trainer` is the Hugging Face Trainer that is iterating over the prepared loader, if any."""
     dataset, size = loader.dataset, loader.batch_size or 1
     if type(dataset).__name__ == "IterableDatasetShard":
         ranks = dataset.num_processes
@@ -30,16 +79,25 @@ def describe(host: Host, loader: Any, trainer: bool) -> Host:
     else:
         dispatches = type(loader).__name__ == "DataLoaderDispatcher"
         ranks = sys.modules["accelerate.state"].PartialState().num_processes if dispatches else 1
-        step_size = size * (1 if getattr(loader, "split_batches", False) else ranks)
+        step_size = size * (1 if dispatches and _setting(loader, "split_batches") else ranks)
+    iteration, skips = _setting(loader, "iteration"), bool(_setting(loader, "skip_batches"))
+    forgets = (
+        skips and not iteration and "iteration" not in inspect.signature(type(loader)).parameters
+    )
+    if forgets and trainer:
+        iteration, forgets = trainer.callback_handler.train_dataloader.iteration, False
+    packages = ("accelerate", "transformers") if trainer else ("accelerate",)
     return replace(
         host,
-        iteration=getattr(loader, "iteration", 0),
-        skips=bool(getattr(loader, "skip_batches", 0)),
+        releases=host.releases | versions.releases(*packages),
+        iteration=iteration,
+        skips=skips,
+        forgets_epoch=forgets,
         splits=ranks > 1,
-        saves_ahead=loader.use_stateful_dataloader and step_size > size,
+        wrong_state=_wrong_state(loader, ranks, step_size // size),
         batch_size=size,
         step_size=step_size,
-        trusts_length=trainer or size != (loader.batch_size or 1),
+        trusts_length=bool(trainer) or size != (loader.batch_size or 1),
         datasets=(dataset,),
         prepared=loader,
     )
@@ -94,6 +152,11 @@ def follow(host: Host, start: Start, marks: Marks) -> Start:
             "load_state_dict() or skip_first_batches(), which resume_from_checkpoint calls."
         )
     last_iteration, last_epoch = marks.accelerate or (-1, 0)
+    if host.forgets_epoch and given is None and position is None:
+        if last_iteration > 0:
+            raise ValueError(_FORGETS_EPOCH)
+        if last_iteration < 0 and not hasattr(host.datasets[0], "set_epoch"):
+            warnings.warn(_FORGETS_EPOCH, stacklevel=2)
     replays = host.skips or (host.restores and not marks.numbered)
     if given is None and position is None and replays:
         epoch = last_epoch if host.skips and last_iteration == host.iteration else host.iteration
@@ -105,21 +168,16 @@ def follow(host: Host, start: Start, marks: Marks) -> Start:
 
 
 def check_saving(host: Host, loading: bool) -> None:
-    if not host.saves_ahead or host.dropped:
+    if host.wrong_state is None or host.dropped:
         return
-    message = (
-        "When Accelerate dispatches batches, use_stateful_dataloader saves a place that is some "
-        "batches ahead, so such a state can't be resumed in the middle of an epoch. Pass "
-        "split_batches=True, or resume with the loader's set_epoch() and skip_first_batches()."
-    )
-    if loading:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=2)
+    if loading or host.restores:
+        raise ValueError(host.wrong_state)
+    warnings.warn(host.wrong_state, stacklevel=2)
 
 
 def read_ahead(host: Host) -> Callable[[], bool] | None:
     """Accelerate fetches each batch a step early. This tells whether it still holds one."""
-    if host.prepared is None or host.prepared.use_stateful_dataloader:
+    if host.prepared is None or _is_stateful(host.prepared):
         return None
     loader = weakref.ref(host.prepared)
     return lambda: not getattr(loader(), "end_of_dataloader", False)

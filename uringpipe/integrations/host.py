@@ -25,7 +25,9 @@ class Fit:
     ended: bool = False  # the checkpoint was saved after the last batch of the epoch before
     in_step: bool = False  # it was saved with a batch fetched and not yet trained on
     drops_first_pass: bool = False  # Lightning starts a pass over its loader, and takes nothing
+    overruns: bool = False  # it goes on in the epoch that has ended, and asks for one more batch
     shown_epoch: int | None = None  # `current_epoch` then, which may be one behind
+    restored: bool = False  # it comes from a checkpoint
     under_way: bool = False  # it has taken batches since, so its counters only number new pipes
 
 
@@ -33,9 +35,11 @@ class Fit:
 class Host:
     """What the frameworks around a pipe do with its items."""
 
+    releases: dict[str, str] = field(default_factory=dict)  # of the frameworks, by package
     fit: Fit | None = None
     iteration: int | None = None  # Accelerate's count of epochs
     skips: bool = False  # Accelerate drops the first batches of this pass
+    forgets_epoch: bool = False  # it does so with a new loader, whose count has started at 0
     splits: bool = False  # Accelerate divides the items among the ranks
     batch_size: int = 1  # the items that a loader makes into one batch
     collates_unseen: bool = False  # no code but torch's default collation sees those items
@@ -44,11 +48,17 @@ class Host:
     trusts_length: bool = False  # the epoch ends after `len(loader)` batches, whatever is left
     has_length: bool = True
     restores: bool = False  # a StatefulDataLoader is loading its state
-    saves_ahead: bool = False  # it saves the pipe's state in the middle of fetching a step
+    wrong_state: str | None = None  # why that loader saves a wrong place, if it does
     dropped: bool = False  # this pass is started, and nothing of it is trained on
+    idle: bool = False  # it must have no items either, as one would be trained on
+    failure: str | None = None  # why a worker's parent couldn't find out these things
     # These stay in the process that found them.
     datasets: tuple[Any, ...] = field(default=(), compare=False)
     prepared: Any = field(default=None, compare=False)  # Accelerate's loader
+
+    @property
+    def counts_epochs(self) -> bool:
+        return self.fit is not None or self.iteration is not None
 
     @property
     def turn(self) -> Any:

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.integrations import versions
 from uringpipe.integrations.host import Fit, Host
 from uringpipe.integrations.stack import callers
 from uringpipe.loader import torch_internals
@@ -18,29 +20,48 @@ from uringpipe.loader.marks import Marks
 from uringpipe.plan.state import Start
 
 PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+_SIZES = "_extract_batch_size"
 
 _fits: "weakref.WeakKeyDictionary[Any, tuple[Any, int, Fit]]" = weakref.WeakKeyDictionary()
 
 
+def _miscounts(loop: Any) -> bool:
+    """Before release 2.5, a restored fit forgets the batch at whose end it was saved."""
+    return not hasattr(loop, "restarted_mid_epoch")
+
+
 def _read_counters(loop: Any) -> Fit:
     epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
-    counter = epochs.current.processed
-    fit = Fit(secrets.token_hex(8), counter, counter, shown_epoch=epochs.current.completed)
+    counter, restored = epochs.current.processed, loop.trainer.ckpt_path is not None
+    shown = epochs.current.completed
+    fit = Fit(secrets.token_hex(8), counter, counter, shown_epoch=shown, restored=restored)
     if not loop.restarting or not batches.total.ready:
         # Each epoch but the first starts its own pass, also just after the loaders were made.
-        return replace(fit, drops_first_pass=counter > 0 and not getattr(loop, "is_resuming", True))
-    at_batch_end = batches.total.completed == batches.total.processed - 1
+        keeps_pass = getattr(loop, "is_resuming", False) or not counter
+        return replace(fit, drops_first_pass=not keeps_pass)
+    # The totals would still show how every earlier checkpoint of this job was saved.
+    at_batch_end = batches.current.completed == batches.current.processed - 1
+    in_step = batches.current.ready > batches.current.processed
     # An epoch that Lightning has counted as processed is no longer the current one.
-    moved_on = getattr(loop, "restarted_mid_epoch", False)
+    moved_on = not _miscounts(loop) and loop.restarted_mid_epoch
     running = epochs.total.started > epochs.total.processed or (at_batch_end and not moved_on)
-    if batches.is_last_batch and batches.total.ready == batches.total.processed:
+    if batches.is_last_batch and not in_step:
+        overruns = at_batch_end and _miscounts(loop)
+        drops = overruns or not at_batch_end
         epoch = counter + running
-        return replace(fit, epoch=epoch, ended=True, drops_first_pass=not at_batch_end)
+        return replace(fit, epoch=epoch, ended=True, drops_first_pass=drops, overruns=overruns)
     done = batches.current.completed + at_batch_end
-    in_step = batches.total.ready > batches.total.processed
     if not done and not in_step:  # Lightning has already moved on to the next epoch
         return replace(fit, ended=True)
     return replace(fit, epoch=max(counter - (not running), 0), batches=done, in_step=in_step)
+
+
+def _forgotten_batches(loop: Any) -> int:
+    """How many batches of the current epoch were trained on, and lost from its count since."""
+    progress = loop.epoch_loop.batch_progress
+    before_epoch = progress.total.completed - progress.current.completed
+    ever = progress.total.processed - progress.current.processed - before_epoch
+    return int(min(ever, (before_epoch + ever) % len(loop._combined_loader))) if ever > 0 else 0
 
 
 def _fit_of(loop: Any) -> Fit:
@@ -61,6 +82,7 @@ def describe(host: Host, fetcher: Any, trainer: Any, in_set_up: bool) -> Host:
     loop, sized = trainer.fit_loop, all(map(_has_length, fetcher._combined_loader.flattened))
     host = replace(
         host,
+        releases=host.releases | versions.releases(type(fetcher).__module__.partition(".")[0]),
         trusts_length=sized,
         has_length=sized,
         datasets=host.datasets or tuple(fetcher._combined_loader.flattened),
@@ -68,8 +90,11 @@ def describe(host: Host, fetcher: Any, trainer: Any, in_set_up: bool) -> Host:
     if fetcher is not loop._data_fetcher:
         return host
     fit = _fit_of(loop)
+    if fit.batches and sized and _miscounts(loop):
+        fit = replace(fit, batches=fit.batches + _forgotten_batches(loop))
+    idle = fit.overruns and loop.epoch_progress.current.processed == fit.counter
     dropped = in_set_up and (fit.drops_first_pass or (fit.ended and not sized))
-    return replace(host, fit=fit, dropped=host.dropped or dropped)
+    return replace(host, fit=fit, dropped=host.dropped or dropped or idle, idle=idle)
 
 
 def _has_length(loader: Any) -> bool:
@@ -92,8 +117,8 @@ def before_length() -> None:
             loop = frame.f_locals["self"]
             if frame.f_code.co_name == "setup_data" and loop._combined_loader is not None:
                 fit = _fit_of(loop)
-                for state in loop._combined_loader_states_to_load:
-                    if fit.ended and not fit.drops_first_pass:
+                if fit.ended and not fit.drops_first_pass:
+                    for state in loop._combined_loader_states_to_load:
                         torch_internals.mark_finished(state)
             return
 
@@ -110,9 +135,16 @@ def declare_columns() -> None:
     """
     for package in PACKAGES:
         module: Any = sys.modules.get(f"{package}utilities.data")
-        usual = getattr(module, "_extract_batch_size", None)
-        if usual and getattr(usual, "func", None) is not _sizes_in:
-            module._extract_batch_size = partial(_sizes_in, usual)
+        if module is None or isinstance(vars(module).get(_SIZES), partial):
+            continue
+        if _SIZES in vars(module):
+            setattr(module, _SIZES, partial(_sizes_in, getattr(module, _SIZES)))
+        else:
+            warnings.warn(
+                "This release of Lightning may take a wrong batch size from a Ragged or a "
+                "BytesColumn. Pass batch_size to self.log().",
+                stacklevel=2,
+            )
 
 
 declare_columns()

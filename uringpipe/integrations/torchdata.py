@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from types import FrameType
 
+from uringpipe.integrations import versions
 from uringpipe.integrations.host import Host
 from uringpipe.loader import torch_internals
 
@@ -16,7 +17,9 @@ def describe(host: Host, frame: FrameType) -> Host:
             host, batch_size=size, step_size=size, drop_last=drop_last, datasets=(dataset,)
         )
     if state := torch_internals.state_restored_in(frame):
-        host = replace(host, restores=True, dropped=torch_internals.is_finished(state))
+        releases = host.releases | versions.releases("torchdata")
+        dropped = torch_internals.is_finished(state)
+        host = replace(host, restores=True, dropped=dropped, releases=releases)
     return host
 
 

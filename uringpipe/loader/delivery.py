@@ -4,6 +4,9 @@ When a loader takes its items straight from a pipe and collates them in torch's 
 sees a single record. The pipe then yields a `Row` for each, and torch's registry of collate
 functions leads it back here, where the batch is cut from columns that the engine has already built.
 In a worker, a batch that nobody else sees becomes a `Parcel`. Everyone else gets ordinary values.
+
+A data set may keep the iterator that it gives to a loader, and go on with it later. So the loader
+is given a twin of that iterator, and only the twin yields rows and parcels.
 """
 
 import sys
@@ -18,7 +21,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate, default_convert, get_worker_info
 
-from uringpipe.columns import BytesColumn, Ragged
+from uringpipe.columns import BytesColumn, Ragged, select
 from uringpipe.columns.splitting import split
 from uringpipe.loader import parcel, torch_internals
 from uringpipe.loader.heap import all_values
@@ -41,6 +44,11 @@ class Row(tuple[Any, int]):
 
 def rows_of(columns: Any, count: int) -> Iterator[Row]:
     return map(Row, zip(repeat(columns), range(count)))
+
+
+def _record_in(row: Row) -> Any:
+    columns, number = row
+    return next(split(select(columns, np.array([number]))))
 
 
 def _sends_to_parent(fetcher: Any) -> bool:
@@ -121,27 +129,28 @@ def _has_usual_collation() -> bool:
     )
 
 
-def _takes_straight_from(fetcher: Any, generator_frame: FrameType) -> bool:
-    iterator = torch_internals.iterator_of(fetcher)
-    return type(iterator) is PassIterator and iterator.runs(generator_frame)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Delivery:
     collates: bool = False  # a loader collates the items, unseen
     sends: bool = False  # a worker sends each item on, unseen
     may_send: bool = False  # a worker may send parts of an item on, after other code has had it
+    _is_seen: bool = False  # other code than that loader's is taking the next item
 
     @classmethod
     def find(cls, generator_frame: FrameType) -> "Delivery":
         """For the generator of a `PassIterator`, as it makes its first item."""
         fetcher = torch_internals.fetcher_above(generator_frame)
-        unseen = _takes_straight_from(fetcher, generator_frame)
+        iterator = torch_internals.iterator_of(fetcher)
+        unseen = type(iterator) is PassIterator and iterator.runs(generator_frame)
         if fetcher and fetcher.auto_collation:
             usual = unseen and fetcher.collate_fn is default_collate and _has_usual_collation()
-            return cls(collates=usual)
-        sends = unseen and fetcher.collate_fn is default_convert and _sends_to_parent(fetcher)
-        return cls(sends=sends, may_send=not sends and parcel.can_send())
+            delivery = cls(collates=usual)
+        else:
+            sends = unseen and fetcher.collate_fn is default_convert and _sends_to_parent(fetcher)
+            delivery = cls(sends=sends, may_send=not sends and parcel.can_send())
+        if delivery.collates or delivery.sends:
+            torch_internals.replace_iterator(fetcher, iterator.twin(delivery._seen))
+        return delivery
 
     @classmethod
     def find_for_map(cls, caller: FrameType | None) -> "Delivery":
@@ -154,22 +163,32 @@ class Delivery:
 
     def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
         if self.collates:
-            return _as_rows(items)
+            return self._as_rows(items)
         if self.sends:
-            return _each(_as_parcel, items)
+            return _each(self._as_parcel, items)
         return _each(parcel.mark_for_sending, items) if self.may_send else items
 
+    def _seen(self, items: Iterator[Any]) -> Iterator[Any]:
+        """The wrapped items, as ordinary values."""
+        while True:
+            try:
+                self._is_seen = True
+                item = next(items)
+            except StopIteration:
+                return
+            finally:
+                self._is_seen = False
+            yield _record_in(item) if type(item) is Row else item
 
-def _as_rows(items: Generator[Any, None, None]) -> Generator[Row, None, None]:
-    try:
-        for item in items:
-            yield item if type(item) is Row else Row(([item], 0))
-    finally:
-        items.close()
+    def _as_rows(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        try:
+            for item in items:
+                yield item if type(item) is Row or self._is_seen else Row(([item], 0))
+        finally:
+            items.close()
 
-
-def _as_parcel(item: Any) -> parcel.Parcel:
-    return parcel.Parcel(default_convert(item))  # type: ignore[no-untyped-call]
+    def _as_parcel(self, item: Any) -> Any:
+        return item if self._is_seen else parcel.Parcel(default_convert(item))  # type: ignore[no-untyped-call]
 
 
 def _each(change: Any, items: Generator[Any, None, None]) -> Generator[Any, None, None]:

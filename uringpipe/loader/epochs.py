@@ -120,8 +120,7 @@ class Epochs:
     def is_news(self, name: str, fact: Any = True) -> bool:
         """Mark a fact, and tell whether no process that shares this count had done so."""
         with self.marks() as marks:
-            known, marks.news[name] = marks.news.get(name), fact
-            return bool(known != fact)
+            return marks.is_news(name, fact)
 
     def tally(self, name: str, turn: Any, workers: int, vote: Any = True) -> list[Any] | None:
         """Note one worker's vote in this turn. The last worker to vote gets all the votes."""

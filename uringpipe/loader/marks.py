@@ -22,6 +22,10 @@ class Marks:
     bookmarks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by strand
     bookmarks_for: int | None = None  # a digest of the settings that they hold for
 
+    def is_news(self, name: str, fact: Any = True) -> bool:
+        known, self.news[name] = self.news.get(name), fact
+        return bool(known != fact)
+
     @classmethod
     def over(cls, stored: dict[str, Any]) -> "Marks":
         """Marks whose fields are this dict's entries, so that a change is made there."""

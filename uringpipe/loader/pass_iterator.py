@@ -1,8 +1,15 @@
 """The iterator that a pipe gives out."""
 
-from collections.abc import Generator
+import copy
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
+
+
+@dataclass(slots=True)
+class _Ending:
+    error: Exception | None = None
 
 
 class PassIterator:
@@ -10,27 +17,30 @@ class PassIterator:
 
     def __init__(self, steps: Generator[Any, None, None]) -> None:
         self._steps = steps
-        self._error: Exception | None = None
+        self._items: Iterator[Any] = steps
+        self._ending = _Ending()
+        self._original: PassIterator | None = None
 
     def __iter__(self) -> "PassIterator":
         return self
 
     def __next__(self) -> Any:
-        if self._error is not None:
-            raise self._error
+        if self._ending.error is not None:
+            raise self._ending.error
         try:
-            return next(self._steps)
-        except StopIteration:
-            raise
+            # Python would handle a signal after a call of next(), with the item already counted.
+            for item in self._items:
+                return item
         except Exception as error:
-            self._error = error
+            self._ending.error = error
             raise
         except BaseException:
-            self._error = RuntimeError("this pass was interrupted; start a new one")
+            self._ending.error = RuntimeError("this pass was interrupted; start a new one")
             raise
+        raise StopIteration
 
     def invalidate(self) -> None:
-        self._error = RuntimeError(
+        self._ending.error = RuntimeError(
             "This iterator has been invalidated because another iterator has been created from the "
             "same pipe. A pipe has one live iterator; replace() gives a copy."
         )
@@ -41,3 +51,10 @@ class PassIterator:
     def runs(self, frame: FrameType) -> bool:
         """Whether its items are the very ones that this generator's frame yields."""
         return getattr(self._steps, "gi_frame", None) is frame
+
+    def twin(self, through: Callable[[Iterator[Any]], Iterator[Any]]) -> "PassIterator":
+        """A second iterator over this pass. This one then takes its items `through` a function."""
+        twin = copy.copy(self)
+        twin._original = self  # a pipe knows only that one, and weakly
+        self._items = through(self._steps)
+        return twin

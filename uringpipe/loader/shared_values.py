@@ -14,7 +14,8 @@ from multiprocessing.reduction import DupFd
 from typing import Any
 
 # The file is sparse, so a value's room costs only what is written to it.
-_VALUE_BYTES = 1 << 20
+_VALUE_BYTES = 16 << 20
+_SIZE_BYTES = 4
 
 _received: dict[int, "SharedValues"] = {}
 
@@ -34,6 +35,8 @@ class SharedValues:
         self.pid = os.getpid()
         self._numbers = itertools.count()
         self._sending = threading.local()
+        self._lock = threading.RLock()  # the kernel's doesn't tell a process's threads apart
+        self._in_edit: dict[int, list[Any]] = {}  # each holds its value, once that has been read
         weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,22 +51,42 @@ class SharedValues:
         self._write(number, value)
         return number
 
+    def _read(self, number: int) -> Any:
+        start = number * _VALUE_BYTES
+        size = int.from_bytes(os.pread(self._descriptor, _SIZE_BYTES, start), "little")
+        return json.loads(os.pread(self._descriptor, size, start + _SIZE_BYTES))
+
     def _write(self, number: int, value: Any) -> None:
         data = json.dumps(value).encode()
-        os.pwrite(self._descriptor, len(data).to_bytes(4, "little") + data, number * _VALUE_BYTES)
+        if _SIZE_BYTES + len(data) > _VALUE_BYTES:
+            raise ValueError(
+                f"A pipe's epoch and place take {len(data):,} bytes, and it can share only "
+                f"{_VALUE_BYTES - _SIZE_BYTES:,} with other processes."
+            )
+        sized = len(data).to_bytes(_SIZE_BYTES, "little") + data
+        if os.pwrite(self._descriptor, sized, number * _VALUE_BYTES) != len(sized):
+            raise OSError("there is no room to share a pipe's epoch with other processes")
 
     @contextmanager
     def edit(self, number: int) -> Iterator[Any]:
-        """The lock is the kernel's, so a killed worker can't keep it."""
+        """The lock is the kernel's, so a killed worker can't keep it.
+
+        An edit within another, as a signal handler's may be, gets the same object.
+        """
         start = number * _VALUE_BYTES
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1, start)
-        try:
-            size = int.from_bytes(os.pread(self._descriptor, 4, start), "little")
-            value = json.loads(os.pread(self._descriptor, size, start + 4))
-            yield value
-            self._write(number, value)
-        finally:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, start)
+        with self._lock:
+            is_outermost = number not in self._in_edit
+            try:
+                self._in_edit[number] = held = [] if is_outermost else self._in_edit[number]
+                fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1, start)
+                if not held:
+                    held.append(self._read(number))
+                yield held[0]
+                self._write(number, held[0])
+            finally:
+                if is_outermost:
+                    del self._in_edit[number]
+                    fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, start)
 
 
 def _receive(handle: Any) -> SharedValues:

@@ -1,5 +1,8 @@
 """Every private name of torch's and torchdata's that this package uses.
 
+A name that a guard depends on is imported or read outright, so that its loss is an error. Only
+the names behind a shortcut have a fallback, which is the ordinary, slower way.
+
 To try another release, run tests/loader and tests/integrations with it, and add it to `TRIED`.
 """
 
@@ -10,6 +13,9 @@ from typing import Any
 
 import torch
 from torch.utils.data._utils import collate as _collation
+from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
+from torch.utils.data._utils.worker import _worker_loop
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
 TRIED = {"torch": ("2.13",), "torchdata": ("0.9", "0.11")}
 
@@ -57,7 +63,10 @@ def without_hook(hooked: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 # Fetchers. A loader makes one for each epoch, and takes its items through that.
 
-_ITERABLE_FETCHER, _MAP_FETCHER = "_IterableDatasetFetcher", "_MapDatasetFetcher"
+_FETCHERS = (_IterableDatasetFetcher, _MapDatasetFetcher)
+# Functions are known by name, as torchdata has a worker loop of its own.
+_WORKER_LOOP, _CREATE_FETCHER = _worker_loop.__name__, _DatasetKind.create_fetcher.__name__
+_FETCH = _IterableDatasetFetcher.fetch.__name__
 
 # Stands for a fetcher that is on its way to the worker's loop. Like None, it is false.
 BEING_MADE = ()
@@ -65,23 +74,23 @@ BEING_MADE = ()
 
 def fetcher_above(frame: FrameType | None, or_map: bool = False) -> Any:
     """The innermost fetcher on this stack of an iterable data set, or of a map-style one too."""
-    kinds = (_ITERABLE_FETCHER, _MAP_FETCHER) if or_map else (_ITERABLE_FETCHER,)
+    kinds = _FETCHERS if or_map else (_IterableDatasetFetcher,)
     while frame:
         function = frame.f_code.co_name
-        if function in ("fetch", "__init__", "_worker_loop"):
+        if function in (_FETCH, "__init__", _WORKER_LOOP):
             for name in ("fetcher", "self"):
-                if type(found := frame.f_locals.get(name)).__name__ in kinds:
+                if type(found := frame.f_locals.get(name)) in kinds:
                     return found
-        if function == "create_fetcher":
+        if function == _CREATE_FETCHER:
             return BEING_MADE
-        frame = None if function == "_worker_loop" else frame.f_back
+        frame = None if function == _WORKER_LOOP else frame.f_back
     return None
 
 
 def fetcher_in(frame: FrameType | None) -> Any:
     """The fetcher that is taking items in this very frame, if any."""
-    found = frame and frame.f_code.co_name == "fetch" and frame.f_locals.get("self")
-    return found if type(found).__name__ in (_ITERABLE_FETCHER, _MAP_FETCHER) else None
+    found = frame and frame.f_code.co_name == _FETCH and frame.f_locals.get("self")
+    return found if type(found) in _FETCHERS else None
 
 
 def iterator_of(fetcher: Any) -> Any:
@@ -92,32 +101,40 @@ def iterator_of(fetcher: Any) -> Any:
     return iterator
 
 
+def replace_iterator(fetcher: Any, iterator: Any) -> None:
+    fetcher.dataset_iter = iterator
+
+
 # The iterators of DataLoader and StatefulDataLoader.
 
-LOADER_MODULES = (
-    "torch.utils.data.dataloader",
-    "torchdata.stateful_dataloader.stateful_dataloader",
-)
+_STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"
+LOADER_MODULES = (_BaseDataLoaderIter.__module__, _STATEFUL)
 _FINISHED = "_iterator_finished"
 
 
 def loading_in(frame: FrameType) -> tuple[Any, int, bool] | None:
     """The data set, batch size and `drop_last` of the loader's iterator that runs this frame."""
     iterator: Any = frame.f_locals.get("self")
-    if not hasattr(iterator, "_index_sampler") or not hasattr(iterator, "_dataset"):
+    if not isinstance(iterator, _BaseDataLoaderIter):
         return None
+    if frame.f_code.co_name == "__init__":  # its attributes may not be set yet
+        loader = frame.f_locals["loader"]
+        return loader.dataset, loader.batch_size or 1, loader.drop_last
     size = getattr(iterator._index_sampler, "batch_size", None) or 1
     return iterator._dataset, size, iterator._drop_last
 
 
 def state_restored_in(frame: FrameType) -> Any:
     """The state that a StatefulDataLoader is loading in this frame, if any."""
-    return frame.f_code.co_name == "__init__" and frame.f_locals.get("next_iter_state")
+    kind: Any = type(frame.f_locals.get("self"))
+    is_stateful = kind.__module__ == _STATEFUL and issubclass(kind, _BaseDataLoaderIter)
+    is_starting = is_stateful and frame.f_code is kind.__init__.__code__
+    return frame.f_locals["next_iter_state"] if is_starting else None
 
 
 def is_finished(state: Any) -> bool:
     """Whether a StatefulDataLoader starts a new epoch after it has loaded this state."""
-    return bool(state.get(_FINISHED))
+    return bool(state[_FINISHED])
 
 
 def mark_finished(state: Any) -> None:

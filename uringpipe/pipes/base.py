@@ -6,14 +6,15 @@ import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from uringpipe import arguments
-from uringpipe.integrations import frameworks
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations import accelerate, frameworks, lightning, stack
+from uringpipe.integrations.host import Host
+from uringpipe.loader import torch_internals
 from uringpipe.loader.delivery import Delivery
 from uringpipe.loader.marks import Marks
 from uringpipe.loader.pass_iterator import PassIterator
@@ -125,8 +126,10 @@ class Pipe(IterDataPipe[Any]):
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
         host = frameworks.find_host(self)
-        frameworks.refuse_second_split(host, self._splits_ranks)
-        holds_items = frameworks.read_ahead(host)
+        if host.idle:
+            return
+        accelerate.refuse_second_split(host, self._splits_ranks)
+        holds_items = accelerate.read_ahead(host)
         step_size = host.step_size if host.takes_each_item_of(self) else None
         delivery = Delivery() if alone else Delivery.find(sys._getframe())
         host = replace(host, collates_unseen=delivery.collates)
@@ -144,23 +147,17 @@ class Pipe(IterDataPipe[Any]):
         yield from self._open(alone=True)
 
     def _follow(self, host: Host, start: Start, marks: Marks) -> Start:
-        frameworks.check_saving(host, loading=False)
-        frameworks.warn_of_replay(host, marks.numbered)
-        if (host.fit is None and host.iteration is None) or (
-            host.turn and self._followed == host.turn
-        ):
+        frameworks.check(host, marks)
+        if not host.counts_epochs or (host.turn and self._followed == host.turn):
             return start
         plain = start[0], None if start[1] == self._START else start[1]
-        if host.fit:
-            place_after = partial(self._place_after, host=host) if self._has_state else None
-            epoch, position = frameworks.follow_lightning(host, plain, marks, place_after)
-        else:
-            epoch, position = frameworks.follow_accelerate(host, plain, marks)
+        place_after = partial(self._place_after, host=host) if self._has_state else None
+        epoch, position = frameworks.follow(host, plain, marks, place_after)
         self._followed = host.turn
         return epoch, position or (self._START if start != (epoch, None) else None)
 
     def __len__(self) -> int:
-        frameworks.before_length()
+        lightning.before_length()
         return self._length()
 
     def __bool__(self) -> bool:
@@ -181,15 +178,15 @@ class Pipe(IterDataPipe[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Number the next pass. A position that was loaded for this epoch is kept."""
-        epoch, caller = arguments.integer("epoch", epoch, 0), frameworks.caller_of_set_epoch()
+        epoch, caller = arguments.integer("epoch", epoch, 0), accelerate.caller_of_set_epoch()
         if caller == "accelerate":
             # The pass follows Accelerate's count itself. Unlike the pass, this runs on every rank.
-            frameworks.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+            accelerate.refuse_second_split(frameworks.find_host(), self._splits_ranks)
             return
         loaded_epoch, position = start = self._upcoming()
         with self._cursor.epochs.marks() as marks:
             if caller == "loader":
-                frameworks.refuse_discarding(epoch, start, marks)
+                accelerate.refuse_discarding(epoch, start, marks)
             skips = marks.given == "state" and position and epoch == loaded_epoch + 1
         if skips and not get_worker_info() and (left := self._steps_left(position)) > 0:
             warnings.warn(
@@ -217,7 +214,7 @@ class Pipe(IterDataPipe[Any]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch."""
-        frameworks.check_saving(frameworks.find_host(), loading=True)
+        accelerate.check_saving(frameworks.find_host(), loading=True)
         start = self._checked_state(state)
         self._cursor.leave_pass()
         self._load(*start)
@@ -227,23 +224,8 @@ class Pipe(IterDataPipe[Any]):
         return PipeDataset(self)
 
 
-def _without_hook(hooked: Callable[[Pipe], Any]) -> Callable[[Pipe], Any]:
-    """torch wraps a datapipe's iterator to end it when another starts, which slows each item.
-
-    A `PassIterator` does that itself, so the wrapper is kept only for torch's profiler.
-    """
-
-    @wraps(hooked)
-    def __iter__(self: Pipe) -> Any:
-        iterator = hooked(self)
-        unprofiled = getattr(iterator, "_profiler_enabled", None) is False
-        return iterator.iterator if unprofiled else iterator
-
-    return __iter__
-
-
-Pipe.__iter__ = _without_hook(Pipe.__iter__)  # type: ignore[method-assign]
-frameworks.boundaries.add(Pipe._read_aside.__code__)
+Pipe.__iter__ = torch_internals.without_hook(Pipe.__iter__)  # type: ignore[method-assign]
+stack.boundaries.add(Pipe._read_aside.__code__)
 
 
 class PipeDataset(IterableDataset[Any]):

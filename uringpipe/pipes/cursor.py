@@ -19,7 +19,12 @@ class Pass(Protocol):
 
     open: bool
 
-    def items(self) -> Generator[Any, None, None]: ...
+    def items(self) -> Generator[Any, None, None]:
+        """An item is counted by plain assignments just before its `yield`, with no call between.
+
+        Python handles signals only at calls and at the ends of loops. So neither Ctrl-C nor a
+        handler that saves the state can come between counting an item and handing it over.
+        """
 
     def position(self) -> Any:
         """JSON for the place after the items that were yielded. It must hold after an error."""

@@ -12,8 +12,8 @@ from torch.utils.data import IterDataPipe, get_worker_info
 
 from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
-from uringpipe.integrations import frameworks
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations import accelerate, frameworks
+from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.ranks import RankFinder
 from uringpipe.options import FOR_BATCHES, Options, changed
@@ -136,7 +136,7 @@ class ReadingPipe(Pipe):
         """A DataLoader calls this in each epoch. The order depends on the `seed` option alone."""
         self._cursor.epochs.count_seed_call()
         # When Accelerate dispatches a datapipe's batches, only this call comes on every rank.
-        frameworks.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+        accelerate.refuse_second_split(frameworks.find_host(), self._splits_ranks)
         return self
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.loader.ranks import RankFinder
 from uringpipe.machine import cores
 from uringpipe.plan import state as states

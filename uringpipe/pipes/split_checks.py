@@ -7,7 +7,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.loader import rounds
 from uringpipe.loader.agreement import check_same_pipe
 from uringpipe.plan.shards import loader_batches

@@ -110,10 +110,11 @@ class ReadingPass:
             self._report(rows, slot, error)
         if rows.error or not wanted or (options.drop_last and rows.slots != options.batch_size):
             return
+        batch = rows.give_away()
         self.steps += 1
         self._records += rows.count
         if rows.count:
-            yield rows.give_away()
+            yield (batch, batch := None)[0]  # lets go of it, with no call after the count
         elif self.request.consumer.world_size > 1 and options.even_batches:
             error = rows.skipped[-1][1]
             raise type(error)(

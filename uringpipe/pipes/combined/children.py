@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import traverse_dps
 
-from uringpipe.integrations import frameworks
+from uringpipe.integrations import frameworks, stack
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.base import Pipe, PipeDataset
 from uringpipe.plan import state as states
@@ -163,4 +163,4 @@ class ChildPass:
             items.close()
 
 
-frameworks.boundaries.update((ChildPass.__init__.__code__, ChildPass.__next__.__code__))
+stack.boundaries.update((ChildPass.__init__.__code__, ChildPass.__next__.__code__))

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.plan import state as states
@@ -73,17 +73,17 @@ class CombinedPass:
         self._places: dict[_Cycle, Any] = dict.fromkeys(cycles)
         for cycle in cycles:
             cycle.moved = self._moved
-        self._mark(ended=bool(saved and saved["ended"]))
+        self._position = self._place(ended=bool(saved and saved["ended"]))
 
-    def _mark(self, ended: bool) -> None:
-        """Note the place between two steps: an error may leave the pipes in the midst of one."""
+    def _place(self, ended: bool) -> dict[str, Any]:
+        """The place between two steps: an error may leave the pipes in the midst of one."""
         for cycle in () if ended else list(self._moved):
             self._places[cycle] = cycle.place()
             if children.own_pipe(cycle.iterable):  # any other may move without being asked to
                 self._moved.remove(cycle)
         firsts = self._firsts
         places = [None] * len(firsts) if ended else list(self._places.values())
-        self._position = {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
+        return {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
 
     def position(self) -> Any:
         return self._position
@@ -97,10 +97,10 @@ class CombinedPass:
             for item in () if self._position["ended"] else self._combine(self):
                 self._check_open()
                 self.steps += 1
-                self._mark(ended=False)
+                self._position = self._place(ended=False)
                 yield item
                 self._check_open()
-            self._mark(ended=True)
+            self._position = self._place(ended=True)
         finally:
             self.close()
             # Both lead back to this pass, whose pipes shouldn't wait for the collector.

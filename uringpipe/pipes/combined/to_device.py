@@ -8,7 +8,7 @@ import torch
 
 from uringpipe import arguments
 from uringpipe.columns import map_tensors
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.plan.state import Start

@@ -13,7 +13,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined import children

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from uringpipe.columns.splitting import split
-from uringpipe.integrations.frameworks import Host
+from uringpipe.integrations.host import Host
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.shards import Position
 from uringpipe.plan.state import dump_position

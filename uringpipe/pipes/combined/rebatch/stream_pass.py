@@ -190,8 +190,9 @@ class StreamPass:
                 mark = rows.origins.mark
                 if steps == task.length:  # now, as nobody need ask for more
                     self._bookmarks.keep(bookmark_at(mark, task.stream))
+                batch = rows.give_away()
                 self._handed = steps, mark
-                yield rows.give_away()
+                yield (batch, batch := None)[0]  # lets go of it, with no call after the count
                 if not self.open:
                     raise RuntimeError("this iterator was closed")
         finally:

@@ -17,7 +17,8 @@ static bool has_room(const up_channel *channel) {
     if (!channel->jobs)
         return !config->frugal || channel->awaited ||
                channel->last_job_bytes <= channel->budget->limit;
-    uint64_t bytes = channel->budget->batch_bytes + channel->last_job_bytes;
+    uint64_t bytes = channel->budget->batch_bytes + channel->last_job_bytes +
+                     channel->unbuilt_count * channel->last_added_bytes;
     return bytes <= up_budget_batch_limit(channel->budget) && channel->job_count < MOST_JOBS &&
            (!config->channel_records ||
             channel->job_records + config->batch_records <= config->channel_records);
@@ -55,6 +56,7 @@ static void seal(up_channel *channel) {
         channel->unparsed = job;
     channel->job_count++;
     channel->unparsed_count++;
+    channel->unbuilt_count++;
     channel->job_records += up_records_count(&job->input);
     channel->last_job_bytes = up_max(channel->last_job_bytes, job->charge);
     channel->budget->batch_bytes += job->charge;
@@ -146,6 +148,8 @@ void up_channel_finish(up_channel *channel, up_job *job) {
     uint64_t grown = job->built_bytes / up_max(up_job_bytes_with_defaults(job), 1);
     channel->growth = up_max(up_max(grown, growth(channel) / 2), 1);
     channel->last_job_bytes = up_max(job->charge, job->built_bytes);
+    channel->last_added_bytes = channel->last_job_bytes - job->charge;
+    channel->unbuilt_count--;
     channel->budget->batch_bytes += job->built_bytes - job->charge;
     job->charge = job->built_bytes;
     job->built = true;

@@ -13,6 +13,7 @@ import data
 import images
 import loaders
 import peers
+import protobufs
 import random_access
 import remote
 import scale
@@ -24,7 +25,18 @@ from uringpipe.machine.cores import usable_cores
 
 PARTS = (
     *compare.WORKLOADS,
-    *("decoding", "loaders", "warm", "cold", "map", "streams", "tfds", "remote", "scale"),
+    *(
+        "decoding",
+        "loaders",
+        "warm",
+        "cold",
+        "map",
+        "streams",
+        "tfds",
+        "protobufs",
+        "remote",
+        "scale",
+    ),
 )
 
 
@@ -69,6 +81,8 @@ def main() -> None:
         streams.run(arguments.rounds)
     if "map" in parts:
         random_access.run(arguments.rounds)
+    if "protobufs" in parts:
+        protobufs.run(arguments.rounds)
     if "remote" in parts:
         remote.run(arguments.rounds)
     if "scale" in parts:

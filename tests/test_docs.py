@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from data_sets import ROOT, python
+from grpc_tools import protoc
 from pictures import encode, picture
 from tfds_folders import for_the_manual
 
@@ -46,6 +47,7 @@ def workplace(tmp_path):
     (tmp_path / "photos/cat/1.png").write_bytes(encode(picture(), "PNG"))
     (tmp_path / "photos/cat/1.txt").write_text("0 0 1 1")
     pq.write_table(pa.table({"text": ["a"], "label": [1]}), tmp_path / "rows.parquet")
+    protoc.main(["protoc", f"-I{ROOT / 'examples'}", f"--python_out={tmp_path}", "driving.proto"])
     for_the_manual(tmp_path / "tensorflow_datasets", image)
     return tmp_path
 

@@ -11,6 +11,10 @@ EXAMPLES = ROOT / "examples"
     [
         ("imagenet_datapipe", r"512 images of shape \(3, 224, 224\)\n"),
         ("detection", r"64 images of shape \(3, 160, 160\) with [1-9]\d+ boxes\n"),
+        (
+            "driving_scenes",
+            r"(states \(8, 32, 91, 5\), lanes \(\d+, \d+, 3\), .* [67]\.\d m/s\n){3}",
+        ),
         ("loose_files", r"(images \(50, 64, 64, 3\), boxes \(50, 4\)\n){4}"),
         (
             "progressive_gan_data",

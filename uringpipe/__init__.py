@@ -20,6 +20,7 @@ from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.pipes.infer import infer_features
 from uringpipe.pipes.parquet_pipe import ParquetPipe
+from uringpipe.pipes.proto_pipe import ProtoPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.stages.expand.pack.pack import Pack
@@ -37,6 +38,7 @@ __all__ = [
     "Pack",
     "ParquetPipe",
     "ParseError",
+    "ProtoPipe",
     "Ragged",
     "RawFeature",
     "RecordPipe",

@@ -94,6 +94,8 @@ class Collator:
         }
 
     def _are_rows(self, values: list[Any]) -> bool:
+        if all(isinstance(value, Ragged) for value in values):
+            return True
         are_lists = all(isinstance(value, list) for value in values)
         return are_lists and (self.as_read or len(set(map(len, values))) > 1)
 
@@ -119,7 +121,12 @@ class Collator:
         return column
 
     def ragged(self, rows: list[Any], like: Any, name: str | None) -> Ragged:
-        """These arrays or lists end to end. `like` is a column of their items, or None."""
+        """These arrays, lists or Raggeds end to end. `like` is a column of their items, or None."""
+        if all(isinstance(row, Ragged) for row in rows):
+            inner_like = like.values if isinstance(like, Ragged) else None
+            values = self.ragged([row.values for row in rows], inner_like, name).values
+            lengths = np.concatenate([np.diff(row.offsets.cpu().numpy()) for row in rows])
+            return Ragged(Ragged(values, torch.from_numpy(offsets_of(lengths))), _offsets(rows))
         if all(_is_array(row) and row.ndim for row in rows):
             # An empty row, such as `torch.tensor([])`, needn't have the others' dtype and shape.
             filled = [row for row in rows if len(row)] or [max(rows, key=lambda row: row.ndim)]

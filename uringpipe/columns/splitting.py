@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uringpipe.columns.operations import copied
 from uringpipe.columns.types import Ragged, as_array
 
 
@@ -59,3 +60,21 @@ def split(batch: Any) -> Iterator[Any]:
         return map(list(split(batch.values)).__getitem__, parts)
     items: Iterator[Any] = iter(batch)
     return items
+
+
+def _owned(part: Any) -> Any:
+    if isinstance(part, Ragged):
+        return Ragged(_owned(part.values), part.offsets)
+    return copied(part) if isinstance(part, torch.Tensor) else list(part)
+
+
+def _ragged_rows(column: Any) -> Iterator[Any]:
+    if isinstance(column, Ragged) and isinstance(column.values, Ragged):
+        return map(_owned, cut_up(column.values, column.offsets.tolist()))
+    return split(column)
+
+
+def split_ragged(batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """As `split`, but a row that has rows of its own is one Ragged, and not a list of them."""
+    rows = zip(*map(_ragged_rows, batch.values()), strict=True)
+    return map(dict, map(zip, repeat(list(batch)), rows))

@@ -3,7 +3,7 @@
 import difflib
 import math
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,9 @@ from uringpipe.engine import mangling, sniff
 from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
+from uringpipe.engine.proto_faults import proto_cause
+from uringpipe.engine.proto_schema import ProtoSchema
+from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
 from uringpipe.engine.tensor_faults import unpacking_cause
 from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
@@ -147,7 +150,8 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
     listed = ", ".join(map(repr, names[:60])) + ", ..." * (len(names) > 60)
     guess = "".join(f" (did you mean {name!r}?)" for name in nearest(key, names)[:1])
     if not names:
-        return f"key {key!r} is missing, and the record has no keys; is it one for RecordPipe?"
+        advice = "is it one for ProtoPipe or RecordPipe?"
+        return f"key {key!r} is missing, and the record has no keys; {advice}"
     return f"key {key!r} is missing{guess}; the record's keys are {listed}"
 
 
@@ -196,8 +200,10 @@ def _wrong_value(fault: Fault, field: Field) -> str:
     return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
 
 
-def _parse_cause(fault: Fault, fields: Sequence[Field], limit: int) -> str:
-    field = fields[fault.column] if fault.column >= 0 else None
+def _parse_cause(fault: Fault, schema: Schema | ProtoSchema | None, limit: int) -> str:
+    if isinstance(schema, ProtoSchema):
+        return proto_cause(fault, schema, limit)
+    field = schema.fields[fault.column] if schema and fault.column >= 0 else None
     if fault.code == lib.UP_FAULT_DEPTH:
         return "it nests unknown groups more than 100 deep"
     if field is None:
@@ -220,12 +226,12 @@ def to_error(
     store: Store,
     path: str,
     limit: int,
-    fields: Sequence[Field] = (),
+    schema: Schema | ProtoSchema | None = None,
     idx_path: str | None = None,
 ) -> Exception:
     if fault.code == lib.UP_FAULT_OS:
         return store.os_error(path, fault.size, fault.offset)
     where = place(path, fault.container, fault.codec, fault.number, fault.offset)
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
-        return ParseError(f"{where}: {_parse_cause(fault, fields, limit)}")
+        return ParseError(f"{where}: {_parse_cause(fault, schema, limit)}")
     return CorruptRecordError(f"{where}: {_damage(fault, store, path, limit, idx_path)}")

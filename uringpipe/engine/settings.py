@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from uringpipe.engine.library import ffi
+from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
 from uringpipe.plan.plans import Arrangement
 
@@ -17,7 +18,7 @@ class Settings:
     """uringpipe.h describes the fields after `arrangement`, under `up_config`."""
 
     backend: str
-    schema: Schema | None = None
+    schema: Schema | ProtoSchema | None = None
     arrangement: Arrangement = field(default_factory=Arrangement)
 
     queue_depth: int

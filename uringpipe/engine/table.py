@@ -12,7 +12,10 @@ from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.schema import Schema
 from uringpipe.errors import ParseError
 
-NOT_AN_EXAMPLE = "it is not a tf.Example or SequenceExample; RecordPipe reads payloads as they are"
+NOT_AN_EXAMPLE = (
+    "it is not a tf.Example or SequenceExample; ProtoPipe reads other protobufs, given their "
+    "class, and RecordPipe reads payloads as they are"
+)
 
 _FLOAT, _INT64 = lib.UP_KIND_FLOAT, lib.UP_KIND_INT64
 _STEPS, _END = lib.UP_TOKEN_STEPS, lib.UP_TOKEN_END

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import Piece
-from uringpipe.engine.fields import Field
 from uringpipe.engine.library import MISCOUNTED
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.seats import seated
@@ -69,6 +69,11 @@ def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
             "index=False out, and give a pipe over a datapipe shard=True"
         )
     return names.bounds()[files] + numbers
+
+
+def origin_column(names: Names, batch: Batch, what: str) -> torch.Tensor | list[str]:
+    values = origin_of(names, batch, what)
+    return values if isinstance(values, list) else torch.from_numpy(np.array(values, np.int64))
 
 
 class NativeOrigins(Origins):
@@ -137,7 +142,7 @@ class EngineReading:
             fill,
             context.options,
         )
-        self._fields: Sequence[Field] = settings.schema.fields if settings.schema else ()
+        self._schema = settings.schema
         self._keys = files.keys
         seats = context.crowd.seats if context.crowd else None
         self._engine = Engine(plan.pieces, context.pool, settings, files.store, seats)
@@ -148,7 +153,7 @@ class EngineReading:
         if (declared := self._files.declared) and not index and fault.code == MISCOUNTED:
             return declared.mismatch(path, fault.file, f"{fault.number:,}")
         idx_path = index.idx_path(fault.file) if index else None
-        return faults.to_error(fault, store, path, limit, self._fields, idx_path)
+        return faults.to_error(fault, store, path, limit, self._schema, idx_path)
 
     def _blame_wrong_index(self, rows: Rows, batch: Batch) -> None:
         index = self._files.index

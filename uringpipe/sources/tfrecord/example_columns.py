@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
 from uringpipe.columns import Flat, Ragged, nest
@@ -15,7 +14,7 @@ from uringpipe.engine.fields import Field, to_field
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import Steps, take_table
 from uringpipe.errors import ParseError
-from uringpipe.sources.native import Names, origin_of
+from uringpipe.sources.native import Names, origin_column
 from uringpipe.stages.rows import Rows
 
 
@@ -74,11 +73,6 @@ def _check_stacked(column: Any, field: Field, rows: Rows) -> None:
             return
 
 
-def _origin_column(names: Names, batch: Batch, what: str) -> Any:
-    values = origin_of(names, batch, what)
-    return values if isinstance(values, list) else torch.from_numpy(np.array(values, np.int64))
-
-
 class ExampleColumns:
     """`names` is needed for `fill` alone. `single` says that the rows will become records."""
 
@@ -105,7 +99,7 @@ class ExampleColumns:
         if not (self._origins and self._names and self._fields):
             return columns
         for name, what in self._origins.items():
-            columns[name] = _origin_column(self._names, batch, what)
+            columns[name] = origin_column(self._names, batch, what)
         return {field.name: columns.get(field.name) for field in self._fields}
 
     def fill(self, rows: Rows, batch: Batch) -> None:

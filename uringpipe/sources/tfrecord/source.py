@@ -11,6 +11,7 @@ import numpy as np
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
+from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
 from uringpipe.machine.cores import usable_cores
@@ -92,7 +93,7 @@ class Parsing:
 
     def parser(
         self, source: "TFRecordSource", names: Names, context: Context
-    ) -> tuple[Fill, Schema | None]:
+    ) -> tuple[Fill, Schema | ProtoSchema | None]:
         """What the engine parses in one pass, and how its batches become columns."""
         return _fill_payloads, None
 

@@ -314,9 +314,25 @@ def test_records_are_batched_again_as_they_were(scenes, root, size):
     wanted = list(up.ProtoPipe(scenes, root, fields, batch_size=size))
     for pipe in (
         up.ProtoPipe(scenes, root, fields, batch_size=size, transform=lambda record: record),
+        up.rebatch(up.ProtoPipe(scenes, root, fields), size),
+        up.rebatch(up.ProtoPipe(scenes, root, fields), size, transform=lambda record: record),
     ):
         found = list(pipe)
         assert plain(found) == plain(wanted) and outline(found[0]) == outline(wanted[0])
+
+
+def test_rebatch_keeps_lists_ragged_that_happen_to_be_even(scenes, root):
+    pipe = up.ProtoPipe(scenes, root, {**NESTED, "kinds": "tracks.kind"}, records=[2, 5])
+    (batch,) = up.rebatch(pipe, 2)
+    assert outline(batch["kinds"]) == ("Ragged", (torch.int32, 4))
+
+
+def test_a_loader_lists_the_raggeds_of_records(scenes, root):
+    pipe = up.ProtoPipe(scenes, root, NESTED, records=range(3))
+    for dataset in (pipe, pipe.as_map()):
+        (batch,) = DataLoader(dataset, batch_size=3)
+        assert ids([batch]) == [0, 1, 2] and isinstance(batch["points"][2], up.Ragged)
+        assert plain(batch["points"]) == [plain(record["points"]) for record in pipe]
 
 
 def test_images(tmp_path, root):

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from uringpipe.columns import nested, split
 from uringpipe.columns.collation import Collator
+from uringpipe.columns.splitting import split_ragged
 from uringpipe.stages.collate import Collating, TypeWatch
 from uringpipe.stages.decode import Decoded, Decoding
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
@@ -29,6 +30,11 @@ class Form:
         "It must return a record for each one that it is given; to drop some, use .filter() on a "
         "pipe without a batch_size."
     )
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether its records are more than the rows of its columns."""
+        return self.as_records not in (split, split_ragged)
 
     def take_apart(self, rows: Rows) -> None:
         rows.taken_from = self.like(rows.columns)

@@ -83,6 +83,8 @@ class ReadingPass:
         for stage in self._stages:
             stage.work(rows)
         if not (self._context.options.batch_size or self._by_rows):
+            if self._context.collated_size and not self._form.reshapes:
+                rows.taken_from = empty_like(rows.columns)  # for `rebatch` to collate them alike
             rows.columns = self._form.as_records(rows.columns)
         return rows
 

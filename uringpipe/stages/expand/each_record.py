@@ -92,7 +92,7 @@ class EachRecord:
 
     def collate(self, items: list[_Entry], pool: BufferPool) -> Any:
         kind = items[0][1]
-        if self._AS_READ and not kind.taken_apart:
+        if self._AS_READ and not kind.changed:
             return Collator(pool.empty, as_read=True).batch(self._values(items), kind.form)
         return Collator(pool.empty).batch(self._values(items), self.like(items))
 

@@ -19,7 +19,7 @@ Place = list[list[int]]
 
 class Kind(NamedTuple):
     form: Any  # the columns that some records were read in, emptied
-    taken_apart: bool  # whether the records may have changed since
+    changed: bool  # whether the records may have changed since
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Arrival:
     pipe: int  # its number in a mix
     epoch: int
     steps: Ints  # the pipe's position before each record, and after the last
-    taken_apart: bool  # whether its columns were made into a list of records
+    changed: bool  # whether its records may differ from the rows that were read
 
     def __len__(self) -> int:
         return len(self.steps) - 1
@@ -46,8 +46,9 @@ class Arrival:
 
     @cached_property
     def kind(self) -> Kind:
-        form = self.rows.taken_from if self.taken_apart else empty_like(self.rows.columns)
-        return Kind(form, self.taken_apart)
+        form = self.rows.taken_from
+        is_whole = form is None and not self.changed
+        return Kind(empty_like(self.rows.columns) if is_whole else form, self.changed)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Generator
 
 import numpy as np
 
-from uringpipe.columns.splitting import split
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.shards import Position
@@ -28,9 +27,7 @@ class Reader:
     ) -> None:
         self._pipe, self._number, self._allowance = pipe, number, allowance
         self._worker = [strand, strands] if strands > 1 else None
-        self._taken_apart = (
-            pipe.options.transform is not None or pipe._source.form.as_records is not split
-        )
+        self._changed = pipe.options.transform is not None or pipe._source.form.reshapes
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
@@ -79,7 +76,7 @@ class Reader:
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
             if len(slots):
-                self._group = Arrival(rows, self._number, self.epoch, steps, self._taken_apart)
+                self._group = Arrival(rows, self._number, self.epoch, steps, self._changed)
                 self._taken = 0
         return True
 

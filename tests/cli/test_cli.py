@@ -19,17 +19,6 @@ from uringpipe.stages.context import Stats
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        out, err = capsys.readouterr()
-        assert "Traceback" not in err and "\x1b" not in out + err
-        return json.loads(out) if "--json" in arguments else out or err
-
-    return run
-
-
-@pytest.fixture
 def photos(tmp_path):
     for label, name in enumerate(["cat", "dög"]):
         (tmp_path / "photos" / name).mkdir(parents=True)

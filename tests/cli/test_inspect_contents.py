@@ -1,14 +1,17 @@
 """What `inspect` makes of TFDS folders, tensors, raw pixels and single records."""
 
 import gzip
+import io
 import json
 
 import numpy as np
 import oracle
 import pytest
+import tifffile
 import torch
 from data_sets import ids, plain, write
 from pictures import encode, picture
+from PIL import Image
 from tfds_folders import TEXT, image, label, prepare, sequence, tensor
 
 import uringpipe as up
@@ -134,3 +137,65 @@ def test_tensors_and_raw_pixels_get_specs_that_read_them(inspect, tmp_path):
     assert features["name"] == up.FixedLenFeature((), bytes)
     for n, record in zip((1, 2, 4), up.ExamplePipe(path, features), strict=True):
         assert {key: plain(record[key]) for key in arrays(n)} == plain(arrays(n))
+
+
+def tiff(pixels):
+    tifffile.imwrite(file := io.BytesIO(), pixels, photometric="minisblack", planarconfig="contig")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "dtype, bands, high", [("u2", 1, 4096), ("f4", 1, 99), ("u2", 13, 9999), ("u1", 5, 256)]
+)
+def test_measurements_and_their_masks_are_read_whole(inspect, tmp_path, dtype, bands, high):
+    pixels = np.random.default_rng(0).integers(high, size=(30, 40, bands)).astype(dtype)
+    flat = pixels[..., 0]
+    data = tiff(pixels) if bands > 1 else encode(flat, "PNG" if dtype == "u2" else "TIFF")
+    mask = (flat > high / 2).astype(np.uint8)
+    path = write(tmp_path / "a", [oracle.example({"scan": [data], "mask": [encode(mask, "PNG")]})])
+    text = inspect(path, "--preview", tmp_path / "sheet.png")
+    (record,) = up.ExamplePipe(path, pasted(text, "features"))
+    assert np.array_equal(record["scan"].permute(1, 2, 0), pixels)
+    assert np.array_equal(record["mask"][0], mask) and f"30 x 40 x {bands}" in text
+    assert np.asarray(Image.open(tmp_path / "sheet.png"))[40:130, 180:320].mean() > 64
+
+
+def test_photographs_are_antialiased_and_keep_their_alpha(inspect, tmp_path):
+    images = {"image": encode(picture()), "logo": encode(picture(), "PNG", "RGBA")}
+    record = {key: [data] for key, data in images.items()} | {"name": [b"P1 2 3"]}
+    features = pasted(inspect(write(tmp_path / "a", [oracle.example(record)])), "features")
+    assert features == {
+        "image": up.ImageFeature((224, 224), antialias=True),
+        "logo": up.ImageFeature((224, 224), antialias=True, mode="unchanged"),
+        "name": up.FixedLenFeature((), str),
+    }
+
+
+def test_text_is_str_and_a_key_without_a_spec_is_mentioned(inspect, tmp_path):
+    texts = {"title": "é\u3000x\n", "words": ["a", "", "b"]}
+    stored = {"title": [texts["title"].encode()], "words": [b"a", b"", b"b"]}
+    records = [stored | {"hash": [b"a"], "odd": [1]}, stored | {"hash": [b"\xff"], "odd": [0.5]}]
+    text = inspect(path := write(tmp_path / "a", map(oracle.example, records)))
+    first, _ = up.ExamplePipe(path, pasted(text, "features"))
+    assert first == texts | {"hash": b"a"} and "# 'odd' differs in kind" in text
+
+
+@pytest.mark.parametrize("heights", [(2, 2), (2, 4)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_raw_pixels_beside_their_shape(inspect, tmp_path, heights, dtype):
+    arrays = [np.full((height, 5, 3), 65, dtype) for height in heights]
+    records = [
+        {"image/raw": [a.tobytes()], "image/shape": list(a.shape), "file/size": [a.nbytes]}
+        for a in arrays
+    ]
+    text = inspect(path := write(tmp_path / "a", map(oracle.example, records)))
+    found = [record["image/raw"] for record in up.ExamplePipe(path, pasted(text, "features"))]
+    assert plain(found) == plain(arrays) and ("check the dtype" in text) == (dtype != np.uint8)
+
+
+def test_the_features_read_each_file_of_the_corpus(inspect, corpus):
+    read = 0
+    for path in corpus:
+        if code := inspect(path, "--json")["features"]:
+            read += len(list(up.ExamplePipe(path, pasted(f"# import\n{code}", "features"))))
+    assert read > 1000

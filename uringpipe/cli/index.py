@@ -12,6 +12,7 @@ from typing import Any
 
 from uringpipe.cache.folder import cache_folder
 from uringpipe.cli import entry_points
+from uringpipe.cli.finding import data_names, other_kind
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
 from uringpipe.engine.library import COMPRESSIONS
@@ -77,12 +78,15 @@ def describe_files(index: Index) -> list[dict[str, Any]]:
     ]
 
 
+def _damage_line(file: dict[str, Any]) -> str:
+    path = file["path"]
+    if kind := not file["records"] and other_kind(FsspecStore(), path):
+        return f"{printable(path)} is no TFRecord file: it is {kind}."
+    return f"{printable(path)} is damaged, or no TFRecord file; `uringpipe verify` says why."
+
+
 def damage_lines(files: list[dict[str, Any]]) -> list[str]:
-    return [
-        f"{printable(file['path'])} is damaged, or no TFRecord file; `uringpipe verify` says why."
-        for file in files
-        if file["damaged"]
-    ]
+    return [_damage_line(file) for file in files if file["damaged"]]
 
 
 def targets_in(folder: str, paths: list[str], suffix: str = "") -> list[str]:
@@ -116,7 +120,7 @@ def _export(
 
 def run(arguments: argparse.Namespace) -> Outcome:
     store = FsspecStore()
-    snapshot = RecordPipe(arguments.files)._look().snapshot
+    snapshot = RecordPipe(data_names(store, arguments.files))._look().snapshot
     target = None
     if arguments.portable is not None:
         target = choose_target(store, snapshot.paths, arguments.portable)

@@ -2,21 +2,25 @@
 
 Each record has image/encoded and image/filename. With classes it also has image/class/label and
 image/class/text. Labels count from 0 in the sorted order of the subfolders, which classes.json
-lists. The output appears only when it is complete.
+lists. An image that can't be decoded is named and left out. The output appears only when it is
+complete.
 """
 
 import argparse
 import json
 import os
+import warnings
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from uringpipe.cli import staging
-from uringpipe.cli.output import Outcome, counted, positive, progress, size
+from uringpipe.cli.images import flaw_of
+from uringpipe.cli.notes import CLASSES
+from uringpipe.cli.output import BAD_DATA, Outcome, counted, positive, progress, size
 from uringpipe.engine.sniff import image_format
-from uringpipe.errors import printable
+from uringpipe.errors import ParseError, printable
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.storage.local import Lister
 from uringpipe.storage.network.urls import plain_name
@@ -104,17 +108,33 @@ def _class_features(found: _Listing) -> dict[str, dict[str, Any]]:
     return images
 
 
+def _checked(file: tuple[str, bytes]) -> tuple[str, bytes, str | None]:
+    try:
+        return *file, flaw_of(file[1])
+    except ModuleNotFoundError as error:
+        warnings.warn(f"some images are packed unchecked. {error}", stacklevel=1)
+        return *file, None
+
+
 def _write_shards(
     images: dict[str, dict[str, Any]], folder: str, shards: list[Path], seed: int, total_bytes: int
-) -> None:
-    files = iter(FilePipe(list(images), shuffle=True, seed=seed, shard=False))
+) -> dict[str, str]:
+    """Returns why each of the images that were left out can't be decoded."""
+    pipe = FilePipe(list(images), shuffle=True, seed=seed, shard=False, transform=_checked)
+    files, undecodable = iter(pipe), {}
     with progress("Packing", total_bytes, "B") as bar:
         for number, shard in enumerate(shards):
             with RecordWriter(shard) as writer:
-                for path, data in islice(files, len(range(number, len(images), len(shards)))):
+                for path, data, flaw in islice(files, len(range(number, len(images), len(shards)))):
+                    bar.update(len(data))
+                    if flaw:
+                        undecodable[path] = flaw
+                        continue
                     name = os.fsencode(_name_below(folder, path))
                     writer.write({"image/encoded": data, **images[path], "image/filename": name})
-                    bar.update(len(data))
+    if len(undecodable) == len(images):
+        raise ParseError("no image can be decoded; {}: {}".format(*min(undecodable.items())))
+    return dict(sorted(undecodable.items()))
 
 
 def _write_classes(path: Path, names: list[str]) -> None:
@@ -146,25 +166,30 @@ def run(arguments: argparse.Namespace) -> Outcome:
     shards = [f"data-{i:05d}-of-{count:05d}.tfrecord" for i in range(count)]
 
     with stage(shards[0]) as draft:
-        _write_shards(images, folder, [draft / s for s in shards], arguments.seed, total_bytes)
+        paths = [draft / shard for shard in shards]
+        undecodable = _write_shards(images, folder, paths, arguments.seed, total_bytes)
         if classes:
-            _write_classes(draft / "classes.json", classes)
+            _write_classes(draft / CLASSES, classes)
 
+    records = len(images) - len(undecodable)
+    total_bytes -= sum(store.last_status(path).size for path in undecodable)
     labelled = f"of {counted(len(classes), 'class')}" if classes else "without labels"
     classless = found.loose if classes else []
     lines = [
-        f"Packed {counted(len(images), 'image')} {labelled} ({size(total_bytes)}) "
+        f"Packed {counted(records, 'image')} {labelled} ({size(total_bytes)}) "
         f"into {counted(count, 'shard')} in {printable(out)}.",
         *(f"Class {name!r} has no images." for name in classes if not found.classes[name]),
         *_left_out(classless, "image", " outside the class subfolders"),
         *_left_out(found.others, "other file"),
+        *(printable(f"Left out {path}: {flaw}.") for path, flaw in undecodable.items()),
     ]
     report = {
-        "records": len(images),
+        "records": records,
         "bytes": total_bytes,
         "classes": classes,
         "shards": [path_in(out, shard) for shard in shards],
-        "left_out": classless + found.others,
+        "left_out": [*classless, *found.others, *undecodable],
+        "undecodable": undecodable,
         "images_without_class": classless,
     }
-    return Outcome(report, lines)
+    return Outcome(report, lines, BAD_DATA if undecodable else 0)

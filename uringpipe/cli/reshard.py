@@ -1,11 +1,13 @@
 """Copy records into a new set of shards of equal length, in order or truly shuffled.
 
 Shuffling takes bounded memory for any size of data, and room for one uncompressed copy beside the
-output. The output comes with a portable index, and appears only when it is complete.
+output. The output comes with a portable index and the files that describe the data, such as
+classes.json. It appears only when it is complete.
 """
 
 import argparse
 import tempfile
+import warnings
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -17,12 +19,15 @@ from uringpipe import arguments as checks
 from uringpipe.arrays import offsets_of
 from uringpipe.cli import staging
 from uringpipe.cli.buckets import Buckets, Keyed
+from uringpipe.cli.finding import data_names
+from uringpipe.cli.notes import copy_notes
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, positive, progress, size
 from uringpipe.columns import BytesColumn
 from uringpipe.engine.library import CODECS
 from uringpipe.errors import printable
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.plan.keys import Draw, hashed
+from uringpipe.sources.tfds.folder import INFO, joined_splits
 from uringpipe.sources.tfrecord.index import portable
 from uringpipe.storage.paths import path_in
 from uringpipe.storage.remote import FsspecStore
@@ -102,11 +107,17 @@ def run(arguments: argparse.Namespace) -> Outcome:
         raise ValueError("--seed is for the shuffle: add --shuffle")
     seed, compression = checks.seed(arguments.seed or 0), arguments.compression
     compression = None if compression == "none" else compression
-    pipe = RecordPipe(arguments.files, shard=False, channel_bytes=_CHANNEL_BYTES)
-    sizes = pipe._look().snapshot.sizes
+    store = FsspecStore()
+    pipe = RecordPipe(data_names(store, arguments.files), shard=False, channel_bytes=_CHANNEL_BYTES)
+    snapshot = pipe._look().snapshot
+    if joined := joined_splits(store, snapshot.paths):
+        warnings.warn(
+            f"{joined} To reshard one, name its shards: 'FOLDER/*-train.*'.", stacklevel=1
+        )
+    sizes = snapshot.sizes
     count = arguments.shards or len(sizes)
     names = [f"data-{i:05d}-of-{count:05d}.tfrecord{_SUFFIXES[compression]}" for i in range(count)]
-    out, stage = staging.prepare(FsspecStore(), arguments.out)
+    out, stage = staging.prepare(store, arguments.out)
 
     with stage(names[0]) as draft, tempfile.TemporaryDirectory(dir=draft) as scratch:
         payloads: Iterator[bytes | memoryview]
@@ -120,15 +131,19 @@ def run(arguments: argparse.Namespace) -> Outcome:
         with (draft / portable.NAME).open("wb") as index:
             portable.write(index, _write_shards(payloads, total, paths, compression))
         total_bytes = sum(path.stat().st_size for path in paths)
+        # That file lists the old shards, which TfdsPipe would look for.
+        copied = copy_notes(store, arguments.files, snapshot.paths, str(draft), but=[INFO])
 
     lines = [
         f"{'Shuffled' if arguments.shuffle else 'Copied'} {counted(total, 'record')} into "
-        f"{counted(count, 'shard')} ({size(total_bytes)}) in {printable(out)}."
+        f"{counted(count, 'shard')} ({size(total_bytes)}) in {printable(out)}.",
+        *[f"Copied {printable(', '.join(copied))} along."] * bool(copied),
     ]
     report = {
         "records": total,
         "bytes": total_bytes,
         "shards": [path_in(out, name) for name in names],
         "portable": path_in(out, portable.NAME),
+        "copied": [path_in(out, name) for name in copied],
     }
     return Outcome(report, lines)

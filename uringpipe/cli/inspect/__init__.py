@@ -2,6 +2,7 @@
 
 Counts cover all the files. Keys, types and lengths come from the first sound records.
 For a TensorFlow Datasets folder, show its splits and features, and a TfdsPipe call to paste.
+For Parquet files, show their columns and a ParquetPipe call.
 """
 
 from uringpipe.cli.inspect.command import add_arguments, run

@@ -13,21 +13,40 @@ from uringpipe.features import (
     VarLenFeature,
 )
 
-IMAGE = ImageFeature((224, 224))
+_PLAIN_IMAGE = ImageFeature()
 
 
 def spec_code(spec: Any) -> str:
     if isinstance(spec, VarLenFeature | SequenceFeature):
         return f"up.{type(spec).__name__}({spec_code(spec.item)})"
     if isinstance(spec, FixedLenFeature | RawFeature | TensorFeature):
-        return f"up.{type(spec).__name__}({spec.shape}, {spec_code(spec.dtype)})"
+        return f"up.{type(spec).__name__}({spec.shape!r}, {spec_code(spec.dtype)})"
     if isinstance(spec, ImageFeature):
-        changed = [n for n in ("mode", "interpolation") if getattr(spec, n) != getattr(IMAGE, n)]
-        options = "".join(f', {name}="{getattr(spec, name)}"' for name in changed)
-        return f"up.ImageFeature({spec.size}{options})"
-    return str(spec) if spec is None or isinstance(spec, torch.dtype) else "bytes"
+        options = [
+            f"{name}={value!r}".replace("'", '"')
+            for name in ("mode", "interpolation", "antialias")
+            if (value := getattr(spec, name)) != getattr(_PLAIN_IMAGE, name)
+        ]
+        return f"up.ImageFeature({', '.join([str(spec.size)] * bool(spec.size) + options)})"
+    return str(spec) if spec is None or isinstance(spec, torch.dtype) else str(spec.__name__)
+
+
+def _remark(spec: Any) -> str:
+    """What the spec guesses, or gives up."""
+    if isinstance(spec, VarLenFeature | SequenceFeature):
+        return _remark(spec.item)
+    if isinstance(spec, RawFeature) and spec.dtype != torch.uint8:
+        return f"  # check the dtype: only its {spec.dtype.itemsize} bytes are known"
+    if isinstance(spec, ImageFeature) and spec.size and spec.interpolation != "nearest":
+        return "  # leave out the size to keep every pixel"
+    return ""
 
 
 def features_code(features: dict[str, Any]) -> str:
-    entries = [f"    {name!r}: {spec_code(spec)}," for name, spec in features.items()]
+    entries = [
+        f"    {name!r}: {spec_code(spec)},{_remark(spec)}"
+        if spec
+        else f"    # {name!r} differs in kind between records; features=None reads it"
+        for name, spec in features.items()
+    ]
     return "\n".join(["features = {", *entries, "}"])

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from uringpipe.cli.finding import parquet_files, tfds_folder
 from uringpipe.cli.index import damage_lines, describe_files, index_of
 from uringpipe.cli.inspect import tfds
-from uringpipe.cli.inspect.code import IMAGE, features_code
+from uringpipe.cli.inspect.code import features_code
+from uringpipe.cli.inspect.parquet import describe_parquet
 from uringpipe.cli.inspect.preview import draw_sheet
 from uringpipe.cli.inspect.record import show_record
 from uringpipe.cli.inspect.sound_records import SoundRecords
@@ -29,6 +31,7 @@ from uringpipe.errors import ParseError, printable
 from uringpipe.features import RawFeature, TensorFeature
 from uringpipe.sources.tfds.folder import Folder
 from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.storage.remote import FsspecStore
 
 _PREVIEW_IMAGES = 32
 
@@ -60,7 +63,9 @@ _TENSORS: dict[type, str] = {TensorFeature: "serialized tensor", RawFeature: "ra
 
 def _example(key: Key) -> str:
     if key.holds_images:
-        return ", ".join(sorted(map(str, key.image_formats))) + " image"
+        formats, stored = ", ".join(sorted(map(str, key.images.formats))), key.images.describe()
+        remark = "undecodable" if key.images.are_undecodable else stored
+        return f"{formats} image" + f", {remark}" * bool(remark)
     values = (f"{v:.6g}" if isinstance(v, float) else repr(v) for v in key.example or ())
     text = ", ".join(values) + ", ..." * (key.lengths.high > 4)
     return text if len(text) <= 40 else text[:37] + "..."
@@ -130,18 +135,6 @@ def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
             file["records"] = max(0, file["records"] - missed)
 
 
-def _find(names: list[str]) -> Folder | Index:
-    """A folder that holds data files is taken as it is, whatever lies below it."""
-    if not (folder := tfds.folder_named(names, below=False)):
-        try:
-            return index_of(names)
-        except FileNotFoundError:
-            if not (folder := tfds.folder_named(names, below=True)):
-                raise
-    folder.check_format()
-    return folder
-
-
 def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
     number = arguments.record
     if isinstance(data, Folder):
@@ -160,7 +153,17 @@ def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    data = _find(arguments.files)
+    store, names = FsspecStore(), arguments.files
+    with store.at_one_moment():
+        folder = tfds_folder(store, names[0]) if len(names) == 1 else None
+        parquet = None if folder else parquet_files(store, names)
+    if parquet:
+        if arguments.preview or arguments.record is not None or arguments.split:
+            raise ValueError("--preview, --record and --split aren't for Parquet files")
+        return describe_parquet(parquet, names)
+    if folder:
+        folder.check_format()
+    data = folder or index_of(names)
     if arguments.split is not None and (arguments.record is None or isinstance(data, Index)):
         raise ValueError("--split goes with --record, and with a TensorFlow Datasets folder")
     if arguments.record is not None:
@@ -181,16 +184,17 @@ def _summary(
     _add_damage(files, sample)
     is_damaged = any(file["damaged"] for file in files)
     faults = [damage.first_fault for damage in sample.damage.values()]
+    skips = [f"The sample skips what it can't read, from {printable(fault)}." for fault in faults]
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
     compression = ", ".join(sorted({file["compression"] for file in files})) or "none"
     keys = {key.name: _describe_key(key, survey) for key in survey.keys} if survey else {}
-    code = features_code(survey.suggested_features(IMAGE)) if survey and keys else None
+    code = features_code(survey.suggested_features()) if survey and keys else None
     lines = [
         f"{counted(len(files), 'file')}, {size(total_bytes)}, compression: {compression}",
         counted(records, "record")
         + f", {size(total_bytes / max(records, 1))} each on disk" * bool(records),
         *damage_lines(files),
-        *(f"The sample skips damage, starting at {printable(fault)}." for fault in faults),
+        *skips,
     ]
     if described:
         lines += ["", *described.lines]
@@ -222,6 +226,7 @@ def _summary(
         "faults": faults,
         "keys": keys,
         "features": code,
+        "parquet": None,
         "tfds": described.report if described else None,
     }
     return Outcome(report, lines, BAD_DATA if is_damaged else 0)

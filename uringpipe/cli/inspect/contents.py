@@ -1,9 +1,9 @@
-"""Recognises serialized tensors, and raw pixels beside their height and width."""
+"""Recognises serialized tensors, and raw pixels beside their shape, or their height and width."""
 
 import math
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product, takewhile
 
 import torch
@@ -18,6 +18,7 @@ _HEIGHT, _WIDTH, _CHANNELS = (
     re.compile(rf"(?i:(.*[^a-z])?({short}))|(?i:.*({long}))", re.DOTALL)
     for short, long in [("h|rows", "height"), ("w|cols|columns", "width"), ("c|depth", "channels")]
 )
+_SHAPE = re.compile(r"(?i:.*(shape|dims|size))", re.DOTALL)
 _DTYPES = {1: torch.uint8, 2: torch.uint16, 4: torch.float32, 8: torch.float64}
 
 
@@ -42,16 +43,39 @@ def tensor_spec(headers: list[Header]) -> TensorFeature:
     return TensorFeature(shape, dtype if isinstance(dtype, torch.dtype | None) else bytes)
 
 
-def _named(pattern: re.Pattern[str], near: str, numbers: Numbers) -> list[str]:
+def _nearest(names: Iterable[str], near: str) -> list[str]:
     """The keys that start most like this one come first, as "mask/height" does for "mask/raw"."""
-    names = [name for name in numbers if pattern.fullmatch(name) and min(numbers[name]) > 0]
     return sorted(names, key=lambda name: -sum(takewhile(bool, map(operator.eq, name, near))))[:4]
 
 
-def _bytes_each(lengths: list[int], axes: tuple[str, ...], numbers: Numbers) -> int | None:
-    counts = map(math.prod, zip(*(numbers[axis] for axis in axes), strict=True))
-    (size, rest), *others = set(map(divmod, lengths, counts))
+def _named(pattern: re.Pattern[str], near: str, numbers: Numbers) -> list[str]:
+    return _nearest((n for n in numbers if pattern.fullmatch(n) and min(numbers[n]) > 0), near)
+
+
+def _bytes_for(lengths: list[int], shapes: Iterable[Iterable[int]]) -> int | None:
+    """The bytes of each element, if those are the same in every record."""
+    (size, rest), *others = set(map(divmod, lengths, map(math.prod, shapes)))
     return None if rest or others else size
+
+
+def _bytes_each(lengths: list[int], axes: tuple[str, ...], numbers: Numbers) -> int | None:
+    return _bytes_for(lengths, zip(*(numbers[axis] for axis in axes), strict=True))
+
+
+def shaped_spec(
+    name: str, lengths: list[int], shapes: Mapping[str, list[list[int]]]
+) -> RawFeature | None:
+    """For a key that lists all the sizes. One of two sizes may leave three channels unsaid."""
+    keys = (key for key in shapes if _SHAPE.fullmatch(key) and min(map(min, shapes[key])) > 0)
+    for key in _nearest(keys, name):
+        distinct, element = set(map(tuple, shapes[key])), _bytes_for(lengths, shapes[key])
+        if max(map(len, distinct)) == 1 and not key.lower().endswith("shape"):
+            continue  # the size of a file
+        if element in _DTYPES:
+            return RawFeature(distinct.pop() if len(distinct) == 1 else key, _DTYPES[element or 1])
+        if element == 3 and len(distinct) == 1:
+            return RawFeature((*distinct.pop(), 3), torch.uint8)
+    return None
 
 
 def pixels_spec(name: str, lengths: list[int], numbers: Numbers) -> RawFeature | None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from uringpipe.cli.inspect.contents import pixels_spec, tensor_header, tensor_spec
-from uringpipe.engine import sniff
+from uringpipe.cli.inspect.contents import pixels_spec, shaped_spec, tensor_header, tensor_spec
+from uringpipe.cli.inspect.images import Images
 from uringpipe.engine.stored_tensors import Header
 from uringpipe.engine.table import Steps
 from uringpipe.features import (
@@ -25,21 +25,25 @@ from uringpipe.features import (
 )
 from uringpipe.pipes.infer import dtype_of
 
+PICTURE = ImageFeature((224, 224), antialias=True)
+
+_MOST_AXES = 6
 _TYPE_NAMES = {bytes: "bytes", torch.int64: "int64", torch.float32: "float"}
 
 # The words of a key that say what its images are.
 _MASK_WORD = re.compile(r"(mask|seg|segmentation|label|annotation|trimap)(map|mask|id)?s?")
 _PICTURE_WORD = re.compile(r"(image|img|photo|picture|frame|input|encoded|raw|data|byte|png)s?")
 
-_PNG_COLOUR_TYPE_AT = 25
-_PNG_COLOURS = {b"\x00": "gray", b"\x03": "palette"}
+# Text may hold tabs and line ends, but no other control characters.
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f\x7f]")
 
 
-def _png_colours(data: bytes) -> str | None:
-    """None for a PNG in full colour, and for anything else."""
-    if not data.startswith(b"\x89PNG"):
-        return None
-    return _PNG_COLOURS.get(data[_PNG_COLOUR_TYPE_AT : _PNG_COLOUR_TYPE_AT + 1])
+def _is_text(value: bytes) -> bool:
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        return False
+    return not _CONTROL.search(value)
 
 
 @dataclass
@@ -63,11 +67,13 @@ class Key:
     lengths: Span = field(default_factory=Span)
     steps: Span = field(default_factory=Span)
     value_bytes: Span = field(default_factory=Span)
-    image_formats: set[str | None] = field(default_factory=set)
-    png_colours: set[str | None] = field(default_factory=set)
+    images: Images = field(default_factory=Images)
+    is_text: bool = True
     tensors: set[Header | None] = field(default_factory=set)
     # Its one integer, or the length of its one bytes value, in each record where it is just that.
     singles: list[int] = field(default_factory=list)
+    # Its integers, in each record where they are few enough to be a shape.
+    shapes: list[list[int]] = field(default_factory=list)
     example: Any = None
 
     def add(self, value: Any) -> None:
@@ -77,14 +83,18 @@ class Key:
             self.steps.add(len(value))
         elif len(value) == 1 and dtype_of(value) != torch.float32:
             self.singles.append(len(value[0]) if isinstance(value, list) else int(value))
+        is_short = not isinstance(value, Steps) and 0 < len(value) <= _MOST_AXES
+        if is_short and dtype_of(value) == torch.int64:
+            self.shapes.append(value.tolist())
         for values in value if isinstance(value, Steps) else [value]:
             self.lengths.add(len(values))
             if (dtype := dtype_of(values)) is not None:
                 self.dtypes.add(dtype)
             if dtype is bytes:
                 self.value_bytes.add(*map(len, values))
-                self.image_formats.update(sniff.image_format(item[:16]) for item in values)
-                self.png_colours.update(map(_png_colours, values))
+                for item in values:
+                    self.images.add(item)
+                self.is_text = self.is_text and all(map(_is_text, values))
                 self.tensors.update(map(tensor_header, values))
             if self.example is None and len(values):
                 self.example = (
@@ -97,7 +107,7 @@ class Key:
 
     @property
     def holds_images(self) -> bool:
-        return bool(self.image_formats) and None not in self.image_formats
+        return bool(formats := self.images.formats) and None not in formats
 
     @property
     def words(self) -> list[str]:
@@ -106,9 +116,9 @@ class Key:
     @property
     def is_plainly_a_picture(self) -> bool:
         named_so = bool(self.words) and all(map(_PICTURE_WORD.fullmatch, self.words))
-        return self.holds_images and (named_so or None in self.png_colours)
+        return self.holds_images and (named_so or not self.images.are_gray_or_indexed_pngs)
 
-    def spec(self, records: int, each: Item | None, exact: bool = True) -> Feature:
+    def spec(self, records: int, each: Item | type[str] | None, exact: bool = True) -> Feature:
         """None if no spec fits. `each` is the spec of one bytes value, if that is to be decoded.
 
         With `exact`, a length that never varied is taken as fixed.
@@ -119,7 +129,8 @@ class Key:
         fixed = exact and self.present == records and self.lengths.low == length > 0
         item: Item | VarLenFeature
         if each:
-            item = each if fixed and length == 1 else VarLenFeature(each)
+            one = FixedLenFeature((), each) if isinstance(each, type) else each
+            item = one if fixed and length == 1 else VarLenFeature(each)
         elif fixed and (length == 1 or dtype is not bytes):
             item = FixedLenFeature(() if length == 1 else (int(length),), dtype)
         else:
@@ -151,7 +162,7 @@ class Survey:
         if key.is_plainly_a_picture:
             return False
         # Gray PNGs with nothing that they could label are pictures themselves.
-        return "palette" in key.png_colours or any(k.is_plainly_a_picture for k in self.keys)
+        return key.images.has_palettes or any(k.is_plainly_a_picture for k in self.keys)
 
     def tensor_in(self, key: Key) -> TensorFeature | RawFeature | None:
         """The spec of each value, if a key seems to hold serialized tensors or raw pixels."""
@@ -164,16 +175,30 @@ class Survey:
             for other in self.keys
             if other.dtypes == {torch.int64} and len(other.singles) == self.records
         }
-        return pixels_spec(key.name, key.singles, numbers)
+        shapes = {k.name: k.shapes for k in self.keys if len(k.shapes) == self.records}
+        spec = shaped_spec(key.name, key.singles, shapes)
+        return spec or pixels_spec(key.name, key.singles, numbers)
 
-    def suggested_features(self, image: ImageFeature) -> dict[str, Feature]:
-        mask = replace(image, mode="unchanged", interpolation="nearest")
-        specs = self.features(image)
-        for key in self.keys:
-            each = mask if self.holds_masks(key) else self.tensor_in(key)
-            if each and key.name in specs:
-                specs[key.name] = key.spec(self.records, each)
-        return specs
+    def _image_spec(self, key: Key) -> ImageFeature:
+        """Measurements aren't resized, and then nothing that may have to lie on them is."""
+        pictures = [k for k in self.keys if k.holds_images and not self.holds_masks(k)]
+        is_resized = not any(k.images.are_measurements for k in pictures)
+        spec = PICTURE if is_resized else ImageFeature()
+        if self.holds_masks(key):
+            how = "nearest" if is_resized else spec.interpolation
+            return replace(spec, mode="unchanged", interpolation=how)
+        keeps_all = key.images.are_measurements or key.images.have_alpha
+        return replace(spec, mode="unchanged") if keeps_all else spec
+
+    def _item_spec(self, key: Key) -> Item | type[str] | None:
+        if key.holds_images and not key.images.are_undecodable:
+            return self._image_spec(key)
+        is_text = key.dtypes == {bytes} and key.is_text and key.value_bytes.high > 0
+        return self.tensor_in(key) or (str if is_text else None)
+
+    def suggested_features(self) -> dict[str, Feature]:
+        """None for a key that no one spec fits."""
+        return {key.name: key.spec(self.records, self._item_spec(key)) for key in self.keys}
 
     def features(self, image: ImageFeature | None, exact: bool = True) -> dict[str, Feature]:
         specs = {

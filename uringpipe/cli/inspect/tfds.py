@@ -6,23 +6,14 @@ from typing import Any
 import torch
 
 from uringpipe.cli.output import Outcome, counted, table
-from uringpipe.errors import ParseError, printable
+from uringpipe.errors import printable
 from uringpipe.pipes.tfds_pipe import leaves_of, with_counts
 from uringpipe.sources.tfds.folder import Folder, Split
 from uringpipe.sources.tfds.leaves import Leaf, class_names
 from uringpipe.sources.tfds.outputs import decodable, obstacle_of
 from uringpipe.sources.tfds.slices import parse_slices
-from uringpipe.storage.remote import FsspecStore
 
 _SHOWN_CLASSES = 3
-
-
-def folder_named(names: list[str], below: bool) -> Folder | None:
-    """Other tools write a dataset_info.json too, and their folders are shown as plain files."""
-    if len(names) == 1:
-        with suppress(OSError, ParseError):
-            return (Folder.find if below else Folder.at)(FsspecStore({}), names[0])
-    return None
 
 
 def _usual_split(folder: Folder, names: list[str]) -> str:

@@ -510,6 +510,8 @@ typedef struct {
     uint64_t max_channel_bytes;
     uint64_t producer_wait_ns;
     uint64_t consumer_wait_ns;
+    /* The CPU time of the engine's threads. Reading is all that isn't one of the other two. */
+    uint64_t read_ns, inflate_ns, parse_ns;
 } up_stats;
 
 typedef enum {

@@ -128,13 +128,21 @@ void up_engine_stats(up_engine *engine, up_stats *stats) {
     bool own = !is_inherited(engine);
     if (own)
         pthread_mutex_lock(&engine->lock);
+    const up_workers *workers = &engine->workers;
+    /* The two parts are estimates, and are held to the whole, which is exact. */
+    uint64_t cpu_ns = own ? up_workers_cpu_ns(workers) : workers->ended_ns;
+    uint64_t inflate_ns = up_min(workers->inflate_ns, cpu_ns);
+    uint64_t parse_ns = up_min(workers->parse_ns, cpu_ns - inflate_ns);
     *stats = (up_stats){.bytes_read = engine->reader.bytes_read,
                         .bytes_from_copies = engine->reader.bytes_from_copies,
                         .max_reads_in_flight = engine->reader.max_reads_in_flight,
                         .bytes_inflated = engine->runs.bytes_inflated,
                         .max_channel_bytes = engine->budget.peak_bytes,
                         .producer_wait_ns = up_channel_full_ns(&engine->channel),
-                        .consumer_wait_ns = engine->consumer_wait_ns};
+                        .consumer_wait_ns = engine->consumer_wait_ns,
+                        .read_ns = cpu_ns - inflate_ns - parse_ns,
+                        .inflate_ns = inflate_ns,
+                        .parse_ns = parse_ns};
     if (own)
         up_engine_unlock(engine);
 }

@@ -22,6 +22,13 @@ static bool is_dismissed(const up_engine *engine) {
     return engine->stopping || engine->workers.resting;
 }
 
+uint64_t up_workers_cpu_ns(const up_workers *workers) {
+    uint64_t total = workers->ended_ns;
+    for (uint32_t i = 0; i < workers->made; i++)
+        total += workers->items[i].has_clock ? up_clock_ns(workers->items[i].clock) : 0;
+    return total;
+}
+
 void up_workers_begin_resting(up_engine *engine) {
     engine->workers.resting = engine->workers.has_rested = true;
     signal_all(&engine->workers);
@@ -143,13 +150,18 @@ static bool read_chunks(up_worker *worker, bool wait) {
     return true;
 }
 
-static bool make_runs(up_engine *engine, bool (*claim)(up_runs *, up_tasks *)) {
+/* `inflating` is NULL for plain streams. */
+static bool make_runs(up_engine *engine, up_stopwatch *inflating) {
     up_tasks tasks;
-    if (!claim(&engine->runs, &tasks))
+    if (!(inflating ? up_runs_claim_compressed : up_runs_claim_plain)(&engine->runs, &tasks))
         return false;
     up_engine_unlock(engine);
+    if (inflating)
+        up_stopwatch_start(inflating);
     up_runs_frame(&tasks, &engine->config);
+    uint64_t inflate_ns = inflating ? up_stopwatch_stop(inflating) : 0;
     pthread_mutex_lock(&engine->lock);
+    engine->workers.inflate_ns += inflate_ns;
     up_runs_publish(&engine->runs, &tasks);
     if (engine->config.check_payloads) {
         up_engine_unlock(engine);
@@ -172,8 +184,11 @@ static bool parse_batch(up_worker *worker) {
     up_engine_unlock(engine);
     if (!worker->parser && schema)
         worker->parser = up_parser_new(schema, job->pool);
+    up_stopwatch_start(&worker->parsing);
     bool built = (worker->parser || !schema) && up_job_build(job, worker->parser);
+    uint64_t parse_ns = up_stopwatch_stop(&worker->parsing);
     pthread_mutex_lock(&engine->lock);
+    engine->workers.parse_ns += parse_ns;
     if (built)
         up_channel_finish(&engine->channel, job);
     else
@@ -187,16 +202,16 @@ static bool take_step(up_worker *worker) {
     if (engine->workers.gather_wanted)
         gather(engine);
     if (worker->submitter.reads)
-        return (!engine->reader.cached && read_chunks(worker, false)) ||
-               make_runs(engine, up_runs_claim_plain) || read_chunks(worker, true);
+        return (!engine->reader.cached && read_chunks(worker, false)) || make_runs(engine, NULL) ||
+               read_chunks(worker, true);
     bool has_queue = worker->submitter.queue;
     bool may_start_disk = has_queue && !engine->reader.cached && !engine->workers.waiting_for_disk;
     if (may_start_disk && read_chunks(worker, false))
         return true;
     if (engine->workers.running > engine->config.threads)
         return false;
-    return make_runs(engine, up_runs_claim_plain) || parse_batch(worker) ||
-           (wants_input(engine) && make_runs(engine, up_runs_claim_compressed)) ||
+    return make_runs(engine, NULL) || parse_batch(worker) ||
+           (wants_input(engine) && make_runs(engine, &worker->inflating)) ||
            (has_queue && engine->reader.cached && read_chunks(worker, false)) ||
            (engine->workers.gather_wanted && !engine->workers.gathering);
 }
@@ -241,12 +256,15 @@ static void *work(void *argument) {
     up_worker *worker = argument;
     up_engine *engine = worker->engine;
     open_queue(worker);
+    worker->has_clock = pthread_getcpuclockid(pthread_self(), &worker->clock) == 0;
     engine->workers.running++;
     while (!is_dismissed(engine))
         if (!take_step(worker))
             fall_asleep(worker);
     while (worker->submitter.reads)
         read_chunks(worker, true);
+    worker->has_clock = false;
+    engine->workers.ended_ns += up_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     up_engine_unlock(engine);
     if (worker->submitter.queue)
         worker->submitter.queue->close(worker->submitter.queue);

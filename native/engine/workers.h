@@ -16,6 +16,7 @@
 #ifndef UP_WORKERS_H
 #define UP_WORKERS_H
 
+#include "base/stopwatch.h"
 #include "base/thread.h"
 #include "engine/channel.h"
 #include "engine/reader.h"
@@ -28,6 +29,9 @@ typedef struct {
     bool wants_queue;
     up_submitter submitter;
     up_parser *parser;
+    bool has_clock; /* while its thread lives */
+    clockid_t clock;
+    up_stopwatch inflating, parsing;
 } up_worker;
 
 typedef struct {
@@ -42,6 +46,8 @@ typedef struct {
     bool gather_wanted; /* there may be more to gather, and nobody has looked */
     bool resting;       /* the threads are ending, or have ended, and may be started again */
     bool has_rested;
+    uint64_t ended_ns; /* the CPU time of the threads that have ended */
+    uint64_t inflate_ns, parse_ns;
 } up_workers;
 
 struct up_engine {
@@ -74,6 +80,9 @@ void up_workers_join(up_engine *engine);
 static inline bool up_workers_are_idle(const up_workers *workers) {
     return !workers->starting && !workers->running && !workers->waiting_for_disk;
 }
+
+/* All the CPU time of the threads, past and present. */
+uint64_t up_workers_cpu_ns(const up_workers *workers);
 
 void up_workers_begin_resting(up_engine *engine);
 void up_workers_begin_stopping(up_engine *engine);

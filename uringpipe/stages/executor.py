@@ -18,7 +18,7 @@ from typing import Any
 
 from uringpipe.engine.jpeg import Renderer
 from uringpipe.stages.stage import Stage
-from uringpipe.work import Clock, Work
+from uringpipe.work import Clock, Work, weights
 
 # A thread that is inside a user's code can't be stopped. It ends when that code returns.
 _JOIN_S, _JOIN_AT_EXIT_S = 0.75, 10.0
@@ -118,8 +118,9 @@ class Limits:
 
 
 class _Job:
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], weight: int) -> None:
         self.batch: Any = None
+        self.weight = weight  # for the clock
         self.stages = deque(stages)  # the first is under way
         self.work: Work | None = None
         self.call: Any = None
@@ -153,6 +154,7 @@ class Line:
         # The consumer touches only the lock and the queue, which a Ctrl-C can't leave half taken.
         self._job_finished: SimpleQueue[None] = SimpleQueue()
         self._jobs: deque[_Job] = deque()
+        self._weights = weights()
         self._job_bytes: int | None = None
         self._working = 0  # threads
         self._is_due = self._started = self._pulling = self._ended = self._closed = False
@@ -186,7 +188,7 @@ class Line:
         if self._would_pull() and (may_pull_ahead or (self._is_due and not self._jobs)):
             self._pulling = True
             self._executor._pulls += 1
-            self._jobs.append(job := _Job(self._stages))
+            self._jobs.append(job := _Job(self._stages, next(self._weights)))
             return self._task(job, partial(self._begin, job, self._pull))
         if self._full_since is None and self._jobs and self._jobs[0].done and not self._has_room():
             self._full_since = time.perf_counter()
@@ -232,10 +234,15 @@ class Line:
                     self._executor._wake(self)
         self._advance(job, None)
 
+    def _timed(self, function: Callable[[_Job, Any], Any], job: _Job, argument: Any) -> Any:
+        if not job.weight:
+            return function(job, argument)
+        return self._clock.call(job.stages[0].name, function, job, argument, weight=job.weight)
+
     def _advance(self, job: _Job, errors: Any) -> None:
         """Run the stages' own code up to their next calls, or to their end."""
         while job.stages and job.batch is not None and not self._closed:
-            if calls := self._clock.call(job.stages[0].name, _next_calls, job, errors):
+            if calls := self._timed(_next_calls, job, errors):
                 with self._lock:
                     (job.count, job.call), job.errors = calls, {}
                     job.claimed, job.unfinished = 0, job.count
@@ -255,7 +262,7 @@ class Line:
                 job.errors[number] = error
 
     def _call(self, job: _Job, numbers: range) -> None:
-        self._clock.call(job.stages[0].name, self._call_each, job, numbers)
+        self._timed(self._call_each, job, numbers)
         with self._lock:
             job.unfinished -= len(numbers)
             is_last = not (job.unfinished or job.done)

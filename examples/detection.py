@@ -45,22 +45,17 @@ def main(files: str | Path) -> None:
             **{c: up.VarLenFeature(torch.float32, key=f"image/object/bbox/{c}") for c in CORNERS},
         },
         transform=up.vision.Augment(compose, boxes=CORNERS, labels=["labels"]),
-        collate=list,
+        ragged=["labels", *CORNERS],
         batch_size=8,
         shuffle=True,
     )
     image_count = box_count = 0
-    for records in pipe:
-        images = torch.stack([record["image"] for record in records])
-        targets = [
-            {
-                "boxes": 160 * torch.stack([record[c] for c in CORNERS], 1),
-                "labels": record["labels"],
-            }
-            for record in records
-        ]
+    for batch in pipe:
+        images = batch["image"]
+        boxes = 160 * torch.stack([batch[c].padded() for c in CORNERS], 2)  # [B, most boxes, 4]
+        labels = batch["labels"].padded(-1)
         image_count += len(images)
-        box_count += sum(len(target["boxes"]) for target in targets)
+        box_count += len(boxes[labels >= 0])
     print(f"{image_count} images of shape {tuple(images.shape[1:])} with {box_count} boxes")
 
 

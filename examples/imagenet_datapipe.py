@@ -1,4 +1,4 @@
-"""ImageNet in a datapipe graph, written as for utfrecord: only the import differs."""
+"""ImageNet in a datapipe graph, read as with utfrecord, and augmented with albumentations."""
 
 import argparse
 import os
@@ -9,7 +9,6 @@ from typing import Any
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 import albumentations
-import cv2
 import torch
 from generated import write_classes
 from torch.utils.data import DataLoader
@@ -17,23 +16,25 @@ from torch.utils.data.datapipes.iter import FileLister, ShardingFilter
 from tqdm import tqdm
 
 from uringpipe.compat.utfrecord.async_reader import IoUringTfrecordReaderParsed
+from uringpipe.vision import Augment
 
-RESIZE = albumentations.Resize(224, 224)
+TRAINING = albumentations.Compose(
+    [albumentations.RandomResizedCrop((224, 224)), albumentations.HorizontalFlip()]
+)
 
 
-def decode(record: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    encoded, label = record.values()
-    image = cv2.imdecode(encoded[0].numpy(), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    if image is None:
-        raise ValueError("a record's image can't be decoded")
-    image = RESIZE(image=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))["image"]
-    return torch.from_numpy(image).permute(2, 0, 1), label[0]
+def as_pair(record: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    image, label = record.values()
+    return image, label[0]
 
 
 def main(folder: Path, arguments: argparse.Namespace) -> None:
     files = ShardingFilter(FileLister(str(folder), arguments.pattern))
     records = IoUringTfrecordReaderParsed(files, arguments.keys, queue_depth=32)
-    loader = DataLoader(records.map(decode), batch_size=64, num_workers=arguments.workers)
+    # Called directly, a Compose would repeat its draws in every worker and epoch. Augment decodes
+    # the image, and seeds the Compose for each record.
+    pairs = records.map(Augment(TRAINING, image=arguments.keys[0])).map(as_pair)
+    loader = DataLoader(pairs, batch_size=64, num_workers=arguments.workers)
     count = 0
     with tqdm(unit=" images") as bar:
         for images, labels in loader:

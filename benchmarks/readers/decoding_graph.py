@@ -1,4 +1,4 @@
-"""The end of examples/imagenet_datapipe.py: two workers decode and resize a datapipe's records."""
+"""The usual end of a datapipe graph: two workers decode and resize a datapipe's records."""
 
 from collections.abc import Iterator
 from typing import Any

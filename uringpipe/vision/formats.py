@@ -61,7 +61,7 @@ def _deep_jpeg_2000(data: memoryview) -> Pixels | None:
         # Pillow moves the values to the top of their type, and lifts signed ones above zero.
         if (spare := 8 * pixels.itemsize - bits) >= 0:
             lift = pixels.dtype.type(is_signed << (bits - 1))
-            return ((pixels >> spare) - lift).view(f"{'ui'[is_signed]}{pixels.itemsize}")
+            return np.asarray((pixels >> spare) - lift).view(f"{'ui'[is_signed]}{pixels.itemsize}")
     if is_signed or bits > 16 or channels not in (1, 3, 4):
         raise ParseError(
             f"a {channels}-channel JPEG 2000 image of {bits} {'signed ' * is_signed}bits "

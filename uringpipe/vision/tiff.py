@@ -113,8 +113,9 @@ def _by_tifffile(data: memoryview) -> NDArray[Any]:
     planes, depth, height, width, bands = values.shape
     if depth > 1:
         raise ParseError(f"the TIFF holds a volume of {depth} slices, not an image")
-    values = values.astype(values.dtype.name, copy=False).view(values.dtype.name)  # for torch
-    return np.moveaxis(values, 0, -1).reshape(height, width, bands * planes)
+    # torch knows uint64 under only one of NumPy's two names for it.
+    values = values.astype(values.dtype.name, copy=False).view(values.dtype.name)
+    return np.asarray(np.moveaxis(values, 0, -1).reshape(height, width, bands * planes))
 
 
 def decode(data: memoryview, mode: str) -> NDArray[Any]:

@@ -31,7 +31,7 @@ def _check_file(store: Store, path: str) -> tuple[int, list[Flaw]]:
 
 def check_parquet(snapshot: Snapshot) -> tuple[int, list[Flaw]]:
     """Also returns how many rows the sound row groups have."""
-    rows, flaws = 0, []
+    rows, flaws = 0, list[Flaw]()
     with progress("Verifying", int(snapshot.sizes.sum()), "B") as bar:
         for path, size in zip(snapshot.paths, snapshot.sizes.tolist(), strict=True):
             its_rows, its_flaws = _check_file(snapshot.store, path)

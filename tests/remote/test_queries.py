@@ -4,6 +4,7 @@ import oracle
 import pytest
 
 import uringpipe as up
+from uringpipe.cli import main
 
 ROOMY = {"cache_bytes": 1 << 20}
 
@@ -54,3 +55,31 @@ def test_a_url_that_is_signed_anew_keeps_its_copy(download, signature):
         pipe = up.RecordPipe([f"{url}?{signature.format(signing)}&id={n}" for n in "01"], **ROOMY)
         assert list(iter(pipe)) == [b"a", b"b"]
         assert bool(pipe.stats().bytes_fetched) == (signing == "x")
+
+
+def test_a_state_tells_files_apart_by_their_tokens(download):
+    url = download(*([bytes([n])] for n in range(16)))
+    urls = [f"{url}?token={n}" for n in range(16)]
+    pipe = up.RecordPipe(urls)
+    next(iter(pipe))
+    state = pipe.state_dict()
+    urls[1], urls[3] = urls[3], urls[1]  # of which no contents are sampled
+    with pytest.raises(ValueError, match="other files"):
+        up.RecordPipe(urls).load_state_dict(state)
+    del state["settings"]["queries"]  # as the first release saved it
+    pipe.load_state_dict(state)
+    assert list(pipe) == [bytes([n]) for n in range(1, 16)]
+
+
+def test_indexes_that_go_by_name_refuse_files_that_share_one(download, tmp_path, capsys):
+    url, index = download([b"a" * 16], [b"", b""]), tmp_path / "index"
+    urls = [f"{url}?id={n}" for n in range(2)]
+    assert main(["index", *urls, "--portable", str(index)]) == 2
+    assert "only its query" in capsys.readouterr().err
+    assert (
+        main(["index", urls[0], "--portable", str(index), "--export", str(tmp_path / "idx")]) == 0
+    )
+    with pytest.raises(up.CorruptRecordError, match="only its query"):
+        len(up.RecordPipe(urls, index=index))
+    with pytest.raises(ValueError, match="only in its query"):
+        len(up.RecordPipe(urls, index=tmp_path / "idx"))

@@ -11,6 +11,7 @@ VERSION = 1
 _DIGESTS = {
     "files": "other files",
     "contents": "other files",
+    "queries": "other files",
     "declared": "another part of the data set",
 }
 # Most pipes lack these settings, and must still refuse a state that has one.
@@ -55,8 +56,8 @@ def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
         raise ValueError("this state is damaged: its settings can't be read")
     for name in (*settings, *_OPTIONAL):
         value = settings.get(name)
-        # Not every release, and not every kind of storage, samples the files' contents.
-        if name == "contents" and None in (value, saved.get(name)):
+        # Not every release, and not every kind of storage, has these two.
+        if name in ("contents", "queries") and None in (value, saved.get(name)):
             continue
         if saved.get(name) != value:
             difference = _DIGESTS.get(name, f"{name}={saved.get(name)!r}, not {value!r}")

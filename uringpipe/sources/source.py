@@ -12,6 +12,7 @@ from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Reading
 from uringpipe.storage.file_set import FileSet, Seen
+from uringpipe.storage.identity import queries_of
 from uringpipe.storage.paths import PathList
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
@@ -127,7 +128,7 @@ class Source:
         return None
 
     def identity(self, files: FileSet) -> dict[str, Any]:
-        identity = files.seen.identity or self.identify(files)
+        identity = files.seen.identity or self.identify(files) | queries_of(files.paths.all())
         files.seen.identity = identity
         return identity
 

@@ -17,6 +17,7 @@ from uringpipe.engine.library import PLAIN
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.sources.tfrecord.index.portable import is_portable
 from uringpipe.sources.tfrecord.index.scan import Scanned, Summary
+from uringpipe.storage.identity import namesakes
 from uringpipe.storage.paths import absolute, is_url, name_in_folder, names_in, not_found, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Snapshot
@@ -60,6 +61,11 @@ def match_files(store: FsspecStore, index: Any, data_paths: list[str]) -> Given:
         if is_portable(store, names[0]):
             return names[0]
     elif len(names) == 1 and (is_url(folder := names[0]) or os.path.isdir(folder)):
+        for url in namesakes(data_paths)[:1]:
+            raise ValueError(
+                f"{printable(url)} differs from another of the files only in its query, so give "
+                "index= as a list, with an index file for each"
+            )
         there: set[str] = set()
         with suppress(PermissionError):  # then each name is tried
             there.update(map(name_in_folder, store.in_folder(folder) if is_url(folder) else ()))

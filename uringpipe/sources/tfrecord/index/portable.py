@@ -17,7 +17,7 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.library import CODECS, COMPRESSIONS, PLAIN
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.sources.tfrecord.index.scan import Scanned, Summary
-from uringpipe.storage.identity import ends_of, spread
+from uringpipe.storage.identity import ends_of, namesakes, spread
 from uringpipe.storage.network import urls
 from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.snapshot import Snapshot
@@ -30,6 +30,7 @@ _MAGIC = b"UPPORTIX"
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, files, and the table's place, size and CRC
 _CHECKED_FILES = 8
 _MERGED_BYTES, _ROUND_BYTES = 1 << 20, 32 << 20
+_SHARED_NAME = "only its query tells it from another of the files"
 _REMEDY = "make it again with `uringpipe index FILES --portable`"
 
 
@@ -78,6 +79,8 @@ def _plain_names(paths: list[str]) -> list[str]:
 
 def names_of(paths: list[str]) -> list[str]:
     """Each file's name within the folder that holds them all."""
+    for url in namesakes(paths)[:1]:
+        raise ValueError(f"{printable(url)}: {_SHARED_NAME}, so a portable index can't name it")
     plain = _plain_names(paths)
     folder = _common_folder(plain)
     return [name.removeprefix(folder) for name in plain]
@@ -229,10 +232,12 @@ def _match(
     index: PortableIndex, snapshot: Snapshot, files: list[int], compression: str | None
 ) -> tuple[Matched, dict[int, str]]:
     """The files that it fits, and why it doesn't fit the others."""
-    rows, causes = {}, {}
+    rows, causes, alike = {}, {}, set(namesakes(snapshot.paths))
     for file, number in zip(files, index.rows_for([snapshot.paths[f] for f in files]), strict=True):
         if number is None:
             causes[file] = ""
+        elif snapshot.paths[file] in alike:
+            causes[file] = _SHARED_NAME
         elif (row := index.rows[number]).size != snapshot.sizes[file]:
             causes[file] = (
                 f"it is for {row.size:,} bytes, and the file has {snapshot.sizes[file]:,}"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that are missing for a purpose: build (the default) or fuzz or bench.
+# Installs the system packages that are missing for a purpose: build (the default), fuzz, bench, node.
 set -euo pipefail
 
 apt=() dnf=()
@@ -20,6 +20,7 @@ build)
     need python3-dev python3-devel
   ;;
 fuzz) compiles '' -fsanitize=fuzzer-no-link,address clang || need "clang libclang-rt-dev" "clang compiler-rt" ;;
+node) command -v node >/dev/null && command -v npm >/dev/null || need "nodejs npm" "nodejs npm" ;;
 bench) command -v fio >/dev/null || need fio fio ;;
 esac
 [ ${#apt[@]} -gt 0 ] || exit 0

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Puts the servers that the tests of remote storage start into .venv/servers. Nothing is installed
-# as a service. nginx is needed. Without SeaweedFS the tests of S3 skip, or in CI on x86-64 fail.
+# as a service. nginx and Azurite are needed.
+# Without SeaweedFS the tests of S3 skip, or in CI on x86-64 fail.
 set -euo pipefail
 folder=$(cd "$(dirname "$0")/.." && pwd)/.venv/servers
 mkdir -p "$folder"
@@ -30,4 +31,19 @@ if [ ! -x "$folder/seaweedfs/bin/weed" ] && ! command -v weed >/dev/null; then
     rm -rf "$folder/seaweedfs"
     echo "conda-forge gave no SeaweedFS for this machine, so the tests of S3 can't run."
   fi
+fi
+
+# Azurite is Microsoft's stand-in for Azure's storage. Later releases need a Node.js newer than
+# Debian's. The tests start it with its telemetry off.
+if [ ! -x "$folder/azurite/node_modules/.bin/azurite-blob" ]; then
+  PATH=$folder/node/bin:$PATH
+  if ! command -v node >/dev/null || ! command -v npm >/dev/null; then
+    if ! command -v micromamba >/dev/null || ! micromamba create --quiet --yes \
+      --prefix "$folder/node" --override-channels --channel conda-forge nodejs; then
+      rm -rf "$folder/node"
+      "$(dirname "$0")/system-packages.sh" node
+    fi
+  fi
+  npm install --prefix "$folder/azurite" --loglevel=error --ignore-scripts --no-audit --no-fund \
+    --no-update-notifier azurite@3.35.0
 fi

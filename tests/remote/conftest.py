@@ -1,48 +1,47 @@
 import os
 import platform
+from contextlib import ExitStack
 
 import pytest
 import servers
+from isolation import isolated
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True)
 def no_other_server():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in servers.ENVIRONMENT.items():
-            patch.setenv(name, value)
+    with isolated():
         yield
 
 
 @pytest.fixture(scope="session")
-def nginx():
-    assert servers.program("nginx"), "there is no nginx: run scripts/test-servers.sh"
-    with servers.nginx() as server:
+def started():
+    """Gives a kind of server with no faults and an empty log. Each is started once."""
+    running = {}
+    with ExitStack() as stack:
+
+        def server(kind):
+            if kind == "s3" and not servers.program("weed"):
+                # An Arm machine may find no build of it at conda-forge.
+                is_needed = os.environ.get("CI") and platform.machine() == "x86_64"
+                reason = "there is no SeaweedFS: scripts/test-servers.sh installs it"
+                (pytest.fail if is_needed else pytest.skip)(reason)
+            if kind not in running:
+                running[kind] = stack.enter_context(servers.KINDS[kind]())
+            running[kind].reset()
+            return running[kind]
+
         yield server
 
 
-@pytest.fixture(scope="session")
-def seaweedfs():
-    if not servers.program("weed"):
-        # An Arm machine may find no build of it at conda-forge.
-        is_needed = os.environ.get("CI") and platform.machine() == "x86_64"
-        reason = "there is no SeaweedFS: scripts/test-servers.sh installs it with micromamba"
-        (pytest.fail if is_needed else pytest.skip)(reason)
-    with servers.seaweedfs() as server:
-        yield server
+def _fixture(name, *kinds):
+    @pytest.fixture(name=name, params=kinds or None)
+    def fixture(started, request):
+        return started(request.param if kinds else name)
+
+    return fixture
 
 
-@pytest.fixture
-def http(nginx):
-    nginx.proxy.reset()
-    return nginx
-
-
-@pytest.fixture
-def s3(seaweedfs):
-    seaweedfs.proxy.reset()
-    return seaweedfs
-
-
-@pytest.fixture(params=["http", "s3"])
-def server(request):
-    return request.getfixturevalue(request.param)
+http, s3, gs, az, hf = map(_fixture, ("http", "s3", "gs", "az", "hf"))
+server = _fixture("server", "https", "s3", "gs", "az", "hf")
+blobs = _fixture("blobs", "https", "s3", "gs", "az")  # those without commits
+store = _fixture("store", "s3", "gs", "az", "hf")  # those that list files with their statuses

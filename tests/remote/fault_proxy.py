@@ -1,5 +1,7 @@
-"""An HTTP proxy on loopback that logs requests, delays them, and spoils the chosen ones."""
+"""A proxy on loopback that may speak TLS, logs requests, delays them, and spoils chosen ones."""
 
+import re
+import select
 import socket
 import struct
 import threading
@@ -18,7 +20,26 @@ class Request:
     method: str
     path: str
     range: str | None
+    headers: dict
+    body: bytes
     bytes: int = 0
+
+    def writes(self, name=""):
+        """GCS and the Hub have the file's name in the body."""
+        names = re.findall(rb'"(?:name|path)": ?"[^"]*"', self.body)
+        is_upload = self.method in ("PUT", "POST") and "paths-info" not in self.path
+        return is_upload and name in f"{self.path} {names}"
+
+    @property
+    def is_read(self):
+        """Whether it asks for more of a file than a web server needs to tell the status."""
+        return self.range not in (None, "bytes=0-0") and "/resolve/" not in self.path
+
+
+def _has_closed(connection):
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -54,17 +75,24 @@ class _Handler(BaseHTTPRequestHandler):
     def _forward(self):
         proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request, fault = proxy.note(self.command, self.path, self.headers.get("Range"))
+        asked = self.headers.get("Range") or self.headers.get("x-ms-range")
+        request, fault = proxy.note(self.command, self.path, asked, dict(self.headers), body[:999])
         time.sleep(proxy.latency_s)
         if fault in ("reset", "stall"):
             return self._reset() if fault == "reset" else self._stall()
+        if isinstance(fault, tuple):
+            return self._send(fault[0], fault[1].items(), 0)
         if fault and fault.isdecimal():
             return self._send(int(fault), (), 0)
         dropped = ("Range", "Expect") if fault == "ignore range" else ()
         headers = {name: value for name, value in self.headers.items() if name not in dropped}
+        if self.upstream.sock and _has_closed(self.upstream.sock):  # as Azurite does when idle
+            self.upstream.close()
         self.upstream.request(self.command, self.path, body, headers)
         answer = self.upstream.getresponse()
         data = answer.read()
+        if fault == "missing as 403" and answer.status == 404:
+            return self._send(403, (), 0)
         length = answer.getheader("Content-Length", 0) if self.command == "HEAD" else len(data)
         status = 200 if fault == "range as 200" and answer.status == 206 else answer.status
         is_cut = fault in ("short", "stall in body") and data
@@ -82,6 +110,12 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 512
     block_on_close = False
 
+    def get_request(self):
+        request, address = super().get_request()
+        if tls := self.proxy.tls:  # the handshake is left to the connection's thread
+            request = tls.wrap_socket(request, server_side=True, do_handshake_on_connect=False)
+        return request, address
+
     def process_request(self, request, address):
         self.proxy.connections.add(request)
         super().process_request(request, address)
@@ -92,9 +126,11 @@ class _Server(ThreadingHTTPServer):
 
 
 class FaultProxy:
-    """`choose` gives a request's fault: one of FAULTS, a status, "ignore range", "range as 200"."""
+    """`choose` gives a request's fault: one of FAULTS, a status, a status and its headers,
+    "ignore range", "range as 200" or "missing as 403"."""
 
-    def __init__(self, upstream_port):
+    def __init__(self, upstream_port, tls=None):
+        self.tls = tls
         self.upstream_port, self.port, self.connections = upstream_port, 0, set()
         self._lock, self._server = threading.Lock(), None
         self.reset()
@@ -122,4 +158,4 @@ class FaultProxy:
             self._server = None
         for connection in list(self.connections):
             with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath any TLS

@@ -1,9 +1,10 @@
-"""Real servers on loopback: SeaweedFS for S3, and nginx for HTTP. scripts/test-servers.sh has them.
+"""Servers on loopback. scripts/test-servers.sh installs nginx, SeaweedFS for S3, and Azurite.
 
 As a program, `servers.py KIND FOLDER` serves a folder for the benchmarks. It prints its URL and
 options. Each line of input sets the latency, and is answered with the ranges sent since the last.
 """
 
+import base64
 import itertools
 import json
 import os
@@ -14,24 +15,17 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from fault_proxy import FaultProxy
+from gcs_server import Buckets, GcsHandler
+from hub_server import HubHandler, Repositories
+from isolation import ENVIRONMENT, server_context
+from small_server import serving
 
 KEY, SECRET = "dummy-key-id", "dummy-secret-value"
-
-# With these, no driver looks for an address, a key or a role anywhere else.
-ENVIRONMENT = {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "AWS_ACCESS_KEY_ID": "unused-key-id",
-    "AWS_SECRET_ACCESS_KEY": "unused-secret",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    "no_proxy": "127.0.0.1",
-}
 
 _INSTALLED = Path(__file__).parents[2] / ".venv/servers"
 _NGINX = """
@@ -58,6 +52,7 @@ def program(name):
     places = [
         _INSTALLED / "usr/sbin",
         _INSTALLED / "seaweedfs/bin",
+        _INSTALLED / "node/bin",
         os.environ["PATH"],
         "/usr/sbin",
     ]
@@ -73,7 +68,15 @@ def _free_ports(count):
 
 
 @contextmanager
-def _running(command, folder, port):
+def _proxy(port, has_tls):
+    proxy = FaultProxy(port, server_context() if has_tls else None)
+    yield proxy
+    proxy.go_away()
+
+
+@contextmanager
+def _running(command, folder, port, has_tls=False):
+    assert all(command), "a server is missing: run scripts/test-servers.sh"
     if shutil.which("setpriv"):  # so that the server ends even if this process is killed
         command = ["setpriv", "--pdeathsig=KILL", *command]
     with open(folder / "output", "wb") as output:
@@ -84,46 +87,61 @@ def _running(command, folder, port):
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                 break
             time.sleep(0.05)
-        proxy = FaultProxy(port)
-        yield proxy
-        proxy.go_away()
+        with _proxy(port, has_tls) as proxy:
+            yield proxy
     finally:
         process.kill()
         process.wait()
 
 
 class Server:
-    """What is put goes straight to the server. `root` and `options` lead through the proxy."""
+    """What is put goes straight to the server. `root` and `options` lead through the proxy.
+
+    An object store also has a `public` root, and `address`, the options less the credentials.
+    """
+
+    spell = staticmethod(str)
 
     def __init__(self, proxy, root, options):
         self.proxy, self.root, self.options = proxy, root, options
         self._numbers = itertools.count()
 
-    def put(self, folder, name=None):
+    def reset(self):
+        self.proxy.reset()
+
+    def listings(self):
+        return list(filter(self.is_listing, self.proxy.log))
+
+    def refuse_listings(self):
+        """As an object store does, it then won't tell that a file is missing either."""
+        self.proxy.choose = lambda r: "403" if self.is_listing(r) else "missing as 403"
+
+    def put(self, folder, name=None, root=None):
         """The URL of a new copy of a local folder."""
-        name = name or f"set{next(self._numbers)}"
+        url = f"{root or self.root}/{name or f'set{next(self._numbers)}'}"
         files = [path for path in Path(folder).rglob("*") if path.is_file()]
         for first in range(0, len(files), 8):
             some = files[first : first + 8]
-            self._write({f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in some})
-        return f"{self.root}/{name}"
+            self.write_at_once({f"{url}/{p.relative_to(folder)}": p.read_bytes() for p in some})
+        return url
 
     def write(self, url, data):
         self.write_at_once({url: data})
 
-    def write_at_once(self, files):
-        self._write({url.removeprefix(self.root + "/"): data for url, data in files.items()})
-
 
 class Http(Server):
     def __init__(self, proxy, folder):
-        super().__init__(proxy, f"http://127.0.0.1:{proxy.port}", {})
+        super().__init__(proxy, f"http{'s' * bool(proxy.tls)}://127.0.0.1:{proxy.port}", {})
         self.folder = folder
 
-    def _write(self, files):
+    def is_listing(self, request):
+        return request.path.endswith("/")
+
+    def write_at_once(self, files):
         # nginx's ETag has the time in whole seconds.
         moment = 1_600_000_000 + next(self._numbers)
-        for name, data in files.items():
+        for url, data in files.items():
+            name = url.removeprefix(self.root + "/")
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / "draft").write_bytes(data)
             os.utime(self.folder / "draft", (moment, moment))
@@ -139,31 +157,132 @@ class Http(Server):
 
 
 class S3(Server):
+    public = "s3://public"
+
     def __init__(self, proxy):
         import s3fs
 
         keys = {"key": KEY, "secret": SECRET}
-        super().__init__(
-            proxy, "s3://bucket", {**keys, "endpoint_url": f"http://127.0.0.1:{proxy.port}"}
-        )
+        self.address = {"endpoint_url": f"http://127.0.0.1:{proxy.port}"}
+        super().__init__(proxy, "s3://bucket", keys | self.address)
         direct = f"http://127.0.0.1:{proxy.upstream_port}"
-        self._system = s3fs.S3FileSystem(**keys, endpoint_url=direct, use_listings_cache=False)
-        self._system.mkdir("bucket")
-        self.read, self.remove = self._system.cat_file, self._system.rm_file
+        self.system = s3fs.S3FileSystem(**keys, endpoint_url=direct, use_listings_cache=False)
+        for bucket in ("bucket", "public"):
+            self.system.mkdir(bucket)
+        self.read, self.remove = self.system.cat_file, self.system.rm_file
+        self.write_at_once = self.system.pipe
 
-    def _write(self, files):
-        self._system.pipe({f"bucket/{name}": data for name, data in files.items()})
+    def is_listing(self, request):
+        return "list-type" in request.path
 
-    spell = staticmethod(str)
+
+class Gcs(Server):
+    public = "gs://public"
+
+    def __init__(self, proxy, buckets):
+        self.address = {"endpoint_url": f"https://127.0.0.1:{proxy.port}"}
+        super().__init__(proxy, "gs://bucket", {"token": SECRET, **self.address})
+        self.state = buckets
+
+    def is_listing(self, request):
+        return request.method == "GET" and request.path.partition("?")[0].endswith("/o")
+
+    def write_at_once(self, files):
+        for url, data in files.items():
+            self.state.put(url.removeprefix("gs://"), data)
+
+    def read(self, url):
+        return self.state.objects[url.removeprefix("gs://")][1]
+
+    def remove(self, url):
+        del self.state.objects[url.removeprefix("gs://")]
+
+
+class Azure(Server):
+    public, account, key = "az://public", "account", base64.b64encode(SECRET.encode()).decode()
+
+    def __init__(self, proxy):
+        from azure.storage.blob import BlobServiceClient
+
+        host = f"127.0.0.1:{proxy.port}/{self.account}"
+        self.address = {"account_name": self.account, "account_host": host}
+        super().__init__(proxy, "az://bucket", {"account_key": self.key, **self.address})
+        direct = f"http://127.0.0.1:{proxy.upstream_port}/{self.account}"
+        keys = {"account_name": self.account, "account_key": self.key}
+        self._client = BlobServiceClient(direct, keys)
+        self._client.create_container("bucket")
+        self._client.create_container("public", public_access="container")
+
+    def blob(self, url):
+        return self._client.get_blob_client(*url.removeprefix("az://").split("/", 1))
+
+    def is_listing(self, request):
+        return "comp=list" in request.path
+
+    def write_at_once(self, files):
+        for url, data in files.items():
+            self.blob(url).upload_blob(data, overwrite=True)
+
+    def read(self, url):
+        return self.blob(url).download_blob().readall()
+
+    def remove(self, url):
+        self.blob(url).delete_blob()
+
+
+class Hub(Server):
+    public = "hf://datasets/owner/public"
+
+    def __init__(self, proxy, repositories):
+        self.address = {"endpoint": f"https://127.0.0.1:{proxy.port}"}
+        super().__init__(proxy, "hf://datasets/owner/set", {"token": SECRET, **self.address})
+        self.state = repositories
+        repositories.commit("set", {})
+
+    def is_listing(self, request):
+        return "/tree/" in request.path
+
+    def write_at_once(self, files):
+        places = [url.split("/", 5)[4:] for url in files]
+        changes = {path: data for (_, path), data in zip(places, files.values(), strict=True)}
+        self.state.commit(places[0][0], changes)
+
+    def read(self, url):
+        repository, path = url.split("/", 5)[4:]
+        return self.state.blobs[self.state.files(repository)[path]]
+
+    def remove(self, url):
+        self.write(url, None)
 
 
 @contextmanager
-def nginx():
+def _small(kind, handler, state_type):
+    with serving(handler, state := state_type(SECRET)) as port, _proxy(port, True) as proxy:
+        yield kind(proxy, state)
+
+
+@contextmanager
+def nginx(has_tls=False):
     with tempfile.TemporaryDirectory(prefix="uringpipe-") as name:
         folder, (port,) = Path(name), _free_ports(1)
         (folder / "nginx.conf").write_text(_NGINX.format(port=port))
-        with _running([program("nginx"), "-p", name, "-c", "nginx.conf"], folder, port) as proxy:
+        command = [program("nginx"), "-p", name, "-c", "nginx.conf"]
+        with _running(command, folder, port, has_tls) as proxy:
             yield Http(proxy, folder / "files")
+
+
+@contextmanager
+def azurite():
+    with tempfile.TemporaryDirectory(prefix="uringpipe-") as name:
+        (port,) = _free_ports(1)
+        command = [
+            *("env", f"AZURITE_ACCOUNTS={Azure.account}:{Azure.key}", program("node")),
+            _INSTALLED / "azurite/node_modules/.bin/azurite-blob",
+            *("--disableTelemetry", "--blobHost", "127.0.0.1", "--blobPort", str(port)),
+            *("--inMemoryPersistence", "--silent", "--skipApiVersionCheck"),
+        ]
+        with _running(command, Path(name), port, has_tls=True) as proxy:
+            yield Azure(proxy)
 
 
 @contextmanager
@@ -174,11 +293,14 @@ def seaweedfs():
         ports = _free_ports(len(flags))
         user = {"name": "tests", "actions": ["Admin", "Read", "Write", "List"]}
         user["credentials"] = [{"accessKey": KEY, "secretKey": SECRET}]
-        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        anyone = {"name": "anonymous", "actions": ["Read:public", "List:public"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [user, anyone]}))
         command = [
+            # For a second volume it would wait until 15 s after its start.
+            *("env", "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"),
             *(program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=4096", "-volume.max=64"),
-            "-volume.minFreeSpace=0",
+            *("-volume.minFreeSpace=0", "-master.peers=none", "-master.electionTimeout=1s"),
             *("-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-s3.config=s3.json"),
             *(f"-{part}.localSocket={name}/{part}.sock" for part in ("s3", "filer")),
             *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
@@ -187,12 +309,21 @@ def seaweedfs():
             yield S3(proxy)
 
 
+KINDS = {
+    "http": nginx,
+    "https": partial(nginx, has_tls=True),
+    "s3": seaweedfs,
+    "gs": partial(_small, Gcs, GcsHandler, Buckets),
+    "az": azurite,
+    "hf": partial(_small, Hub, HubHandler, Repositories),
+}
+
+
 def serve(kind, folder):
-    name, start = {"s3": ("weed", seaweedfs), "http": ("nginx", nginx)}[kind]
-    if not program(name):
+    if not program({"s3": "weed", "http": "nginx"}[kind]):
         return print("null", flush=True)
     os.environ.update(ENVIRONMENT)
-    with start() as server:
+    with KINDS[kind]() as server:
         facts = {"url": server.put(folder), "options": server.options, "environment": ENVIRONMENT}
         print(json.dumps(facts), flush=True)
         for line in sys.stdin:

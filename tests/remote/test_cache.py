@@ -6,6 +6,7 @@ import json
 import os
 import random
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import islice
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader
 
 import uringpipe as up
 from uringpipe.cli import main
+from uringpipe.storage.network import loop
 from uringpipe.storage.network.parts import Coverage
 
 SAMPLES = ROOT / "tests/samples"
@@ -56,6 +58,16 @@ def test_whole_copies_are_read_as_local_files(http, folder, backend):
     http.proxy.reset()
     assert ids(pipe) == list(range(100)) and not http.proxy.reads()
     assert pipe.stats().backend == backend and pipe.stats().bytes_cached == size_of(folder)
+
+
+def test_a_thread_serves_many_reads_and_writes(http, tmp_path, monkeypatch):
+    pipe = pipe_over(
+        http.put(numbered(tmp_path / "set", [80], "files")), "files", **ROOMY, **SMALL_READS
+    )
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(loop, "_IDLE_S", 2)  # a busy machine is no end of the work
+    monkeypatch.setattr(threading.Thread, "start", lambda t: (started.append(t.name), start(t)))
+    assert ids(pipe) == list(range(80)) and started.count("uringpipe") < 20
 
 
 def test_parts_of_files_are_kept(http, folder):

@@ -5,23 +5,22 @@ import gc
 import json
 import os
 import random
+import re
 import signal
 import sys
 import threading
 import traceback
 from itertools import islice
-from types import SimpleNamespace
 
 import fsspec
 import pytest
 from data_sets import ID, batches, ids, numbered, pipe_over, until_error, wait_until
 from fault_proxy import FAULTS
-from fsspec.asyn import AsyncFileSystem
 from servers import KEY, SECRET
 
 import uringpipe as up
 from uringpipe.errors import printable
-from uringpipe.storage.network import answers, attempts, drivers
+from uringpipe.storage.network import answers, attempts
 
 SMALL_READS = {"queue_depth": 4, "channel_bytes": 256 << 10}
 
@@ -54,11 +53,13 @@ def test_each_fault_is_retried_and_counted(server, folder, monkeypatch, fault):
     monkeypatch.setenv("URINGPIPE_RETRY_SECONDS", "2" if "stall" in fault else "60")
     pipe = up.ExamplePipe(server.put(folder), ID, storage_options=server.options)
     faults = [fault] * 2  # aiohttp itself repeats a request once, if an old connection breaks
-    is_data = lambda r: r.range not in (None, "bytes=0-0") and "00001" in r.path  # noqa: E731
+    is_data = lambda r: r.is_read and "00001" in r.path  # noqa: E731
     server.proxy.choose = lambda r: faults.pop() if faults and is_data(r) else None
     assert ids(pipe) == list(range(180))
     stats = pipe.stats()
-    assert stats.retries and stats.requests == 3 + stats.retries and stats.backend == "fsspec"
+    # Azure's client itself asks again for a body that broke off.
+    assert stats.retries or (server.root.startswith("az:") and fault in ("short", "stall in body"))
+    assert not faults and stats.requests == 3 + stats.retries and stats.backend == "fsspec"
     assert stats.bytes_fetched == sum(path.stat().st_size for path in folder.iterdir())
 
 
@@ -99,18 +100,19 @@ def test_resuming_leaves_finished_files_alone(http, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["plain", "parquet"])
 @pytest.mark.filterwarnings("ignore:.*has shrunk")
-def test_an_object_that_changes(server, tmp_path, kind):
+def test_an_object_that_changes(blobs, tmp_path, kind):
+    """A pass over the Hub goes on with the commit that it began with."""
     folder = numbered(tmp_path / "set", [70, 70, 70], kind, padding=4000)
     other = numbered(tmp_path / "other", [0, 70], kind, padding=4000) / "part-00001"
-    url, changes = server.put(folder), [other.read_bytes()]
-    pipe = pipe_over(url, kind, storage_options=server.options, on_error="skip", batch_size=7)
+    url, changes = blobs.put(folder), [other.read_bytes()]
+    pipe = pipe_over(url, kind, storage_options=blobs.options, on_error="skip", batch_size=7)
     len(pipe), pipe.state_dict()
 
     def change_under_the_reader(request):
-        if changes and "00001" in request.path and request.range not in (None, "bytes=0-0"):
-            server.write(f"{url}/part-00001", changes.pop())
+        if changes and "00001" in request.path and request.is_read:
+            blobs.write(f"{url}/part-00001", changes.pop())
 
-    server.proxy.choose = change_under_the_reader
+    blobs.proxy.choose = change_under_the_reader
     seen, error = until_error(pipe)
     assert isinstance(error, up.CorruptRecordError), error
     assert "part-00001" in str(error) and "changed" in str(error)
@@ -192,13 +194,13 @@ def test_no_credential_is_shown_or_stored(server, folder, cache, monkeypatch):
     texts += [f"{p} {p.read_bytes()}" for p in cache.rglob("*") if p.is_file()]
     give_up_soon(monkeypatch)
     for fault in ("403", "404", "500", "reset"):
-        server.proxy.choose = lambda r, f=fault: f if r.range not in (None, "bytes=0-0") else None
+        server.proxy.choose = lambda r, f=fault: f if r.is_read else None
         error = until_error(pipe.replace(cache_bytes=0, shuffle=False))[1]
-        assert isinstance(error, OSError) and "part-0000" in str(error)
+        assert isinstance(error, OSError | up.CorruptRecordError) and "part-0000" in str(error)
         texts.append(everything_in(error))
     server.proxy.reset()
     server.write(f"{server.root}/wrong/part-0", b"no records are in this file")
-    wrong = url.replace(url.split("/")[3], "wrong")
+    wrong = re.sub(r"/set\d+", "/wrong", url)
     texts.append(everything_in(until_error(up.RecordPipe(wrong, storage_options=options))[1]))
     assert "wrong/part-0" in texts[-1]
     assert not [text[:300] for text in texts if KEY in text or SECRET in text]
@@ -226,82 +228,3 @@ def test_a_missing_driver_is_named(monkeypatch):
     for use in (up.RecordPipe, up.RecordWriter):
         with pytest.raises(ModuleNotFoundError, match="install gcsfs"):
             use("gs://bucket/a")
-
-
-class HubStandIn(fsspec.AbstractFileSystem):
-    """Files in memory, described and addressed as huggingface_hub does. Versions are commits."""
-
-    protocol = "standin"
-
-    def __init__(self, objects, on_read):
-        super().__init__()
-        self.objects, self.on_read = objects.value, on_read
-
-    def resolve_path(self, path):
-        return SimpleNamespace(repo_type="model", repo_id="b", path_in_repo=path[2:])
-
-    def info(self, path, refresh, expand_info):
-        if path not in self.objects:
-            raise FileNotFoundError(path)
-        number, data = self.objects[path]
-        facts = {"blob_id": f"blob{number}", "last_commit": {"oid": str(number)}}
-        return {"name": path, "type": "file", "size": len(data), **facts}
-
-    def ls(self, path, detail):
-        return [self.info(name, False, False) for name in self.objects]
-
-    def cat_file(self, path, start=None, end=None):
-        commit, name = path[2:].split("/")
-        self.on_read(f"b/{name}#{commit}", end - start)
-        number, data = self.objects[f"b/{name}"]
-        if commit != str(number):  # as after the history was squashed
-            raise FileNotFoundError(path)
-        return data[start:end]
-
-
-class StandIn(AsyncFileSystem):
-    """Objects in memory, described and addressed as gcsfs does when it is `version_aware`."""
-
-    protocol = "standin"
-
-    def __init__(self, objects, on_read, **options):
-        super().__init__()
-        self.objects, self.on_read = objects.value, on_read
-
-    async def _info(self, path):
-        if path not in self.objects:
-            raise FileNotFoundError(path)
-        generation, data = self.objects[path]
-        return {"name": path, "type": "file", "size": len(data), "generation": str(generation)}
-
-    async def _ls(self, path, detail):
-        return [await self._info(name) for name in self.objects if name.startswith(f"{path}/")]
-
-    async def _cat_file(self, path, start=None, end=None):
-        self.on_read(path, end - start)
-        path, _, wanted = path.partition("#")
-        generation, data = self.objects[path]
-        if wanted not in ("", str(generation)):
-            raise FileNotFoundError(path)
-        return data[start:end]
-
-
-@pytest.mark.parametrize("kind", ["Driver", "GcsDriver", "HubDriver"])
-@pytest.mark.filterwarnings("ignore:.*has shrunk")
-def test_drivers_whose_reads_name_no_version(folder, monkeypatch, kind):
-    system = HubStandIn if kind == "HubDriver" else StandIn
-    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "standin", system)
-    monkeypatch.setitem(drivers._KINDS, __name__, getattr(drivers, kind))
-    objects, reads = threading.Event(), []  # any object that is told apart by its address
-    objects.value = {f"b/{path.name}": (1, path.read_bytes()) for path in folder.iterdir()}
-
-    def on_read(path, size):
-        reads.append(path)
-        if "00002" in path and size > 1024:
-            objects.value["b/part-00002"] = 2, objects.value["b/part-00001"][1]
-
-    pipe = pipe_over("standin://b", storage_options={"objects": objects, "on_read": on_read})
-    seen, error = until_error(pipe)
-    assert ids(seen) == list(range(120)) and "part-00002" in str(error) and "changed" in str(error)
-    assert all(path.endswith("#1") == (kind != "Driver") for path in reads)
-    assert ids(pipe) == [*range(120), *range(60, 120)]

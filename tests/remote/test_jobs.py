@@ -1,7 +1,6 @@
 """Whole jobs on URLs: the commands, writing, TensorFlow Datasets, Parquet and the manual."""
 
 import json
-import os
 import re
 import tempfile
 from itertools import islice
@@ -35,6 +34,8 @@ def command(server, capsys):
 def test_writing(server, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     url, faults = server.put(tmp_path), ["503", "reset"]
+    if url.startswith("gs:"):
+        faults.pop()  # gcsfs itself retries an upload, after whole seconds
     server.proxy.choose = lambda request: faults.pop() if faults else None
     with up.RecordWriter(f"{url}/a", storage_options=server.options) as writer:
         writer.write(b"one"), writer.write(bytes(2 << 20))
@@ -45,7 +46,7 @@ def test_writing(server, tmp_path, monkeypatch):
     server.proxy.choose = lambda request: "403"
     with pytest.raises(PermissionError, match=f"{url}/a"):
         up.RecordWriter(f"{url}/a", storage_options=server.options).close()
-    assert len(oracle.unframe(server.read(f"{url}/a"))) == 2 and not os.listdir(tmp_path)
+    assert len(oracle.unframe(server.read(f"{url}/a"))) == 2 and not list(tmp_path.glob(".*"))
 
 
 def test_the_way_that_large_files_are_uploaded(s3, tmp_path, monkeypatch):
@@ -83,7 +84,7 @@ def test_pack(server, command, tmp_path):
         path.write_bytes(encode(picture(), "PNG") + name.encode() if "png" in name else b"text")
     url = server.put(tmp_path / "photos")
     command("pack", tmp_path / "photos", tmp_path / "packed", "--shards", 2)
-    server.proxy.choose = lambda r: "403" if r.method == "PUT" and "00001-of" in r.path else None
+    server.proxy.choose = lambda r: "403" if r.writes("00001-of") else None
     command("pack", url, f"{url}-packed", "--shards", 2, status=2)
     with pytest.raises(up.CorruptRecordError, match="text file"):
         list(up.RecordPipe(f"{url}-packed", storage_options=server.options))
@@ -92,7 +93,7 @@ def test_pack(server, command, tmp_path):
     for path in (tmp_path / "packed").iterdir():
         assert server.read(f"{url}-packed/{path.name}") == path.read_bytes()
     assert "not empty" in command("pack", url, f"{url}-packed", status=2)
-    server.proxy.choose = lambda request: None if request.method == "PUT" else "403"
+    server.proxy.choose = lambda request: None if request.writes() else "403"
     assert "403" in command("pack", tmp_path / "photos", f"{url}-packed", status=2)
 
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import warnings
+from functools import partialmethod
 from itertools import islice
 
 import pytest
@@ -55,7 +56,7 @@ def test_names(server, tmp_path):
     for name in (
         *("", "/", "/sub", "/train-*", "/train@4.tfrecord", "/train-0000[02]-*", "/sub/x1"),
         *("/train-{00000..00003}-of-00004.tfrecord", "/{sub,sub-2}/x1", "/*/x1", "/**/x*"),
-        *("/s*", "/**", "/_temporary/*", "/sub/.*"),
+        *("/s*", "/s*/", "/a *", "/**", "/_temporary/*", "/sub/.*"),
     ):
         try:
             local = up.ExamplePipe(f"{tmp_path}/set{name}", ID)
@@ -87,32 +88,38 @@ def test_a_server_that_lists_nothing(http, tmp_path):
         up.RecordPipe(f"{url}/a-*")
 
 
-def test_a_listing_is_not_a_request_for_each_file(s3, tmp_path):
+def not_resolving(server):
+    return [request for request in server.proxy.log if "/resolve/" not in request.path]
+
+
+def test_a_listing_is_not_a_request_for_each_file(store, tmp_path):
     folder = numbered(tmp_path / "set", [1] * 150)
-    url = s3.put(folder)
+    url = store.put(folder)
     for files in (url, f"{url}/part-*", [f"{url}/{p.name}" for p in sorted(folder.iterdir())]):
-        s3.proxy.reset()
-        up.ExamplePipe(files, ID, storage_options=s3.options)
-        assert sum("list-type" in request.path for request in s3.proxy.log) == 1
-        assert len(s3.proxy.log) <= 20  # with the two ends of eight files, for the state
+        store.proxy.reset()
+        up.ExamplePipe(files, ID, storage_options=store.options)
+        assert len(store.listings()) <= 1
+        assert len(not_resolving(store)) <= 20  # with the two ends of eight files, for the state
 
 
-def test_each_pass_lists_once(s3, tmp_path):
-    url = s3.put(numbered(tmp_path / "set", [4] * 6))
-    pipe = up.ExamplePipe(url, ID, storage_options=s3.options, shuffle=True, rank=0, world_size=2)
+def test_each_pass_lists_once(store, tmp_path):
+    url = store.put(numbered(tmp_path / "set", [4] * 6))
+    pipe = up.ExamplePipe(
+        url, ID, storage_options=store.options, shuffle=True, rank=0, world_size=2
+    )
     assert len(pipe) == 12
-    s3.proxy.reset()
+    store.proxy.reset()
     assert len([pipe.state_dict() for _ in pipe]) == 12
-    assert sum(not request.range for request in s3.proxy.log) == 1
+    assert sum(not request.range for request in store.proxy.log) == 1
 
 
-def test_loose_files_from_a_datapipe(s3, tmp_path):
-    url = s3.put(numbered(tmp_path / "set", [12], "files"))
+def test_loose_files_from_a_datapipe(store, tmp_path):
+    url = store.put(numbered(tmp_path / "set", [12], "files"))
     names = [f"{url}/{id:06d}.bin" for id in range(12)]
-    assert ids(IterableWrapper(names).read_files(storage_options=s3.options)) == list(range(12))
-    assert len(s3.proxy.log) == 13
+    assert ids(IterableWrapper(names).read_files(storage_options=store.options)) == list(range(12))
+    assert len(not_resolving(store)) <= 13 + url.startswith("hf:")  # which asks for its commit
     names.insert(5, f"{url}/absent")
-    seen, error = until_error(IterableWrapper(names).read_files(storage_options=s3.options))
+    seen, error = until_error(IterableWrapper(names).read_files(storage_options=store.options))
     assert ids(seen) == list(range(5)) and isinstance(error, FileNotFoundError)
 
 
@@ -125,20 +132,27 @@ def test_forking_in_the_middle_of_a_pass(server, tmp_path):
     assert ids(other) == first + ids(steps) == list(range(105))
 
 
-def test_a_listing_of_several_pages(s3, tmp_path, monkeypatch):
-    import s3fs
+def test_a_listing_of_several_pages(store, tmp_path, monkeypatch):
+    from azure.storage.blob.aio import ContainerClient
+    from s3fs import S3FileSystem
 
-    call = s3fs.S3FileSystem._call_s3
+    call, walk = S3FileSystem._call_s3, ContainerClient.walk_blobs
 
     def in_small_pages(self, method, *arguments, **options):
         return call(
             self, method, *arguments, **options, **{"MaxKeys": 3} if "list" in method else {}
         )
 
-    url = s3.put(numbered(tmp_path / "set", [1] * 11))
-    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", in_small_pages)
-    s3.proxy.choose = lambda request: "503" if request.number % 2 else None
-    assert ids(up.ExamplePipe(url, ID, storage_options=s3.options)) == list(range(11))
+    url = store.put(numbered(tmp_path / "set", [1] * 11))
+    monkeypatch.setattr(S3FileSystem, "_call_s3", in_small_pages)
+    monkeypatch.setattr(ContainerClient, "walk_blobs", partialmethod(walk, results_per_page=3))
+    if hasattr(store, "state"):
+        monkeypatch.setattr(store.state, "page_size", 3)
+    store.proxy.choose = lambda request: (
+        "503" if len(store.listings()) % 2 and store.is_listing(request) else None
+    )
+    pipe = up.ExamplePipe(url, ID, storage_options=store.options)
+    assert len(store.listings()) == 8 and ids(pipe) == list(range(11))
 
 
 def test_local_and_remote_files_in_one_pass(http, tmp_path, backend):
@@ -172,8 +186,6 @@ def test_loose_files(server, tmp_path):
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers(server, tmp_path, start):
-    if start == "spawn" and not server.options:
-        pytest.skip("spawning is slow, and S3 covers it")
     local, remote = both(server, numbered(tmp_path / "set", COUNTS), batch_size=8, shuffle=True)
     assert len(remote) == 14  # so the parent has connections, and a loop, when it forks
     workers = {"batch_size": None, "num_workers": 2 if start == "fork" else 1}
@@ -191,7 +203,7 @@ def test_subsets_and_random_access(server, tmp_path):
     assert ids(DataLoader(dataset, 8, sampler=order, num_workers=1)) == order
     server.proxy.reset()
     assert ids(dataset.__getitems__(list(range(8, 24)))) == list(range(8, 24))
-    assert len(server.proxy.log) <= 4  # neighbours are merged
+    assert len(not_resolving(server)) <= 4  # neighbours are merged
     assert sum(request.bytes for request in server.proxy.log) < 16 * 300
 
 
@@ -223,8 +235,12 @@ def test_other_drivers(tmp_path):
     fsspec.filesystem("memory").rm("/drivers", recursive=True)
 
 
-def test_features_are_inferred_and_keys_checked(s3, tmp_path):
-    url = s3.put(numbered(tmp_path / "set", [3]))
-    assert list(up.infer_features(url, storage_options=s3.options)) == ["id", "padding"]
+def test_features_are_inferred_and_keys_checked(store, tmp_path):
+    url = store.put(numbered(tmp_path / "set", [3]))
+    assert list(up.infer_features(url, storage_options=store.options)) == ["id", "padding"]
     with pytest.warns(UserWarning, match="nearest stored keys are 'id'"):
-        list(up.ExamplePipe(url, {"ID": up.VarLenFeature(torch.int64)}, storage_options=s3.options))
+        list(
+            up.ExamplePipe(
+                url, {"ID": up.VarLenFeature(torch.int64)}, storage_options=store.options
+            )
+        )

@@ -61,7 +61,8 @@ class FileSet:
     def look(self) -> str | None:
         """Take a new snapshot. Returns a sentence about the files that have shrunk, if any have."""
         paths = self.seen.snapshot.paths if self.seen.snapshot else self.paths.absolute()
-        now, before = Snapshot.take(self.store, paths), self.sizes
+        with self.store.at_one_moment():
+            now, before = Snapshot.take(self.store, paths), self.sizes
         if self.seen.snapshot is None or not now.is_like(self.seen.snapshot):
             self.seen = Seen(now)
         self.sizes = now.sizes

@@ -70,6 +70,8 @@ class FsspecStore(LocalStore):
         self.options = dict(options or _defaults.get() or {})
         self.copies = Copies(cache_bytes) if cache_bytes else None
         self._answered: set[str] = set()
+        # Branches are looked up again for each moment, and after a file is written.
+        self._pins: dict[str, str] = {}
         self._last: dict[str, Status] = {}
         self._failures: dict[str, OSError] = {}
         self._moments: dict[int, Listing | None] = {}  # of the threads that are in one
@@ -86,7 +88,7 @@ class FsspecStore(LocalStore):
 
     def client(self) -> Client:
         tally = self.tally if self._is_for_one_pass else Tally()
-        return Client(self.options, self._answered, self.copies, tally)
+        return Client(self.options, self._answered, self._pins, self.copies, tally)
 
     def for_one_pass(self) -> "FsspecStore":
         """The same store, with a `tally` of its requests, and files that can be interrupted."""
@@ -101,11 +103,14 @@ class FsspecStore(LocalStore):
 
     @contextmanager
     def at_one_moment(self) -> Iterator[None]:
+        if (thread := threading.get_ident()) in self._moments:
+            yield
+            return
         try:
-            self._moments.setdefault(threading.get_ident(), None)
+            self._moments[thread], self._pins = None, {}  # a pass that is under way keeps its pins
             yield
         finally:
-            self._moments.pop(threading.get_ident(), None)
+            self._moments.pop(thread, None)
 
     def _view(self) -> Listing:
         listing = self._moments.get(thread := threading.get_ident()) or Listing(self.client())
@@ -206,6 +211,7 @@ class FsspecStore(LocalStore):
         """Copy a local file to a URL, where it appears only once it is whole."""
         self._last.pop(url, None)
         loop.wait(self.client().upload(source, url))
+        self._pins = {}
 
     def note_failure(self, url: str, error: OSError) -> None:
         """The engine carries only an errno, so the words wait here for `os_error`."""

@@ -107,10 +107,14 @@ class Folder:
     @classmethod
     def find(cls, store: Store, directory: str) -> "Folder":
         """The version in this folder, or the only one below it."""
-        if folder := cls.at(store, directory):
-            return folder
+        refusal = None
+        try:
+            if folder := cls.at(store, directory):
+                return folder
+        except PermissionError as error:  # which may be how a server says that it has no such file
+            refusal = error
         files = []
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, *(PermissionError,) if refusal else ()):
             files = store.expand(directory, _INFO_FILES)
         found = [folder_of(file) for file in files if name_in_folder(file) == INFO]
         if len(found) > 1:
@@ -121,7 +125,7 @@ class Folder:
             )
         if found and (folder := cls.at(store, found[0])):
             return folder
-        raise not_found(
+        raise refusal or not_found(
             printable(directory),
             f"No {INFO} in or below this folder (ExamplePipe reads TFRecord files that have none)",
         )
@@ -131,7 +135,14 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         """A small file of this folder, if it is there."""
-        return _read(self.store, self.file(name))
+        path = self.file(name)
+        try:
+            return _read(self.store, path)
+        except PermissionError:
+            # An object store refuses a missing file to those who may not list its folder.
+            if not is_url(path) or path in (self.store.siblings(path) or ()):
+                raise
+        return None
 
     def check_format(self) -> None:
         if "tfrecord" in self.formats:

@@ -19,9 +19,12 @@ def range_header(start: int, stop: int) -> str:
     return f"bytes={start}-{max(start, stop - 1)}"
 
 
-def describe(code: int, headers: Mapping[str, str]) -> tuple[int, Status]:
+def describe(
+    code: int, headers: Mapping[str, str], version: int | None = None
+) -> tuple[int, Status]:
     """Where in the file the body starts, and the file's status. Header names are in lower case."""
-    version = version_of(headers.get("etag") or headers.get("last-modified"))
+    if version is None:
+        version = version_of(headers.get("etag") or headers.get("last-modified"))
     # Some servers send a range with the code 200.
     if stated := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
         return int(stated[1] or 0), Status(int(stated[2]), version)
@@ -37,9 +40,10 @@ async def take_range(
     wanted: range,
     expected: Status | None,
     pulse: Pulse,
+    version: int | None = None,
 ) -> tuple[bytes, Status]:
     """`read` gives the next part of the body, and nothing at its end."""
-    at, status = describe(code, headers)
+    at, status = describe(code, headers, version)
     if expected not in (None, status):
         raise ChangedError
     start, stop = wanted.start, min(wanted.stop, status.size)

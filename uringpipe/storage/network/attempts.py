@@ -18,6 +18,10 @@ _FIRST_CONTACT_S = 5.0
 _LEAST_SILENCE_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 5.0
 
+# As multiples of the time to retry: how long a request may receive nothing, and how long it may
+# wait in all where a server says how long to. The Hub's limits hold for five minutes at a time.
+SILENCE, _MOST_ASKED = 0.25, 20
+
 # Not the global generator, whose sequence is the user's.
 _jitter = random.SystemRandom()
 
@@ -66,22 +70,28 @@ def retry_seconds() -> float:
 
 
 class Attempts:
-    """`answered` holds the servers that have answered, and is shared with the store."""
+    """`answered` holds the servers that have answered, and `pins` the commit that each branch is
+    read at. Both are shared with the store."""
 
-    def __init__(self, options: Mapping[str, Any], answered: set[str], tally: Tally) -> None:
-        self.tally = tally
+    def __init__(
+        self, options: Mapping[str, Any], answered: set[str], pins: dict[str, str], tally: Tally
+    ) -> None:
+        self.tally, self.pins = tally, pins
         self._options, self._answered = options, answered
         self._retry_s = retry_seconds()
+
+    def silence_s(self, silence: float = SILENCE) -> float:
+        return max(_LEAST_SILENCE_S, silence * self._retry_s)
 
     async def make(
         self, url: str, server: str, request: Callable[[Pulse], Awaitable[T]], silence: float | None
     ) -> T:
         """Raises only OSError. An attempt may be silent for `silence` times the time to retry."""
-        first_failure, count = None, 0
+        first_failure, count, waited_s = None, 0, 0.0
         while True:
             count += 1
             self.tally.requests += 1
-            pulse = Pulse(silence and max(_LEAST_SILENCE_S, silence * self._retry_s))
+            pulse = Pulse(silence and self.silence_s(silence))
             try:
                 result = await pulse.watch(request(pulse))
                 self._answered.add(server)
@@ -92,15 +102,17 @@ class Attempts:
                 first_failure = first_failure or time.monotonic()
                 spent = time.monotonic() - first_failure
                 limit = self._retry_s if server in self._answered else _FIRST_CONTACT_S
-                left = min(limit, self._retry_s) - spent
+                left = min(limit, self._retry_s) - (spent - waited_s)
                 if not failures.may_pass(error):
                     failure = failures.to_error(error, url, self._options)
                     break
-                if left <= 0:
-                    prefix = f"Gave up after {count} attempts in {spent:.1f} s; the last: "
-                    failure = failures.to_error(error, url, self._options, prefix)
+                waited_s += (asked_s := failures.asked_pause_s(error))
+                if (is_too_long := waited_s > _MOST_ASKED * self._retry_s) or left <= 0:
+                    prefix = f"Gave up after {count} attempts in {spent:.1f} s"
+                    prefix += f", as the server asks for a pause of {asked_s:.0f} s" * is_too_long
+                    failure = failures.to_error(error, url, self._options, f"{prefix}; the last: ")
                     break
             self.tally.retries += 1
             pause = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(count, 16))
-            await asyncio.sleep(min(left, _jitter.uniform(pause / 2, pause)))
+            await asyncio.sleep(asked_s + min(left, _jitter.uniform(pause / 2, pause)))
         raise failure  # out here, so that the driver's exception isn't its context

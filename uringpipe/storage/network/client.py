@@ -32,11 +32,16 @@ class Client:
     """Its coroutines run on fsspec's loop, and count their requests in `tally`."""
 
     def __init__(
-        self, options: Mapping[str, Any], answered: set[str], copies: Copies | None, tally: Tally
+        self,
+        options: Mapping[str, Any],
+        answered: set[str],
+        pins: dict[str, str],
+        copies: Copies | None,
+        tally: Tally,
     ) -> None:
         self._options, self._answered, self.copies = options, answered, copies
         self._options_text = hashlib.sha256(ascii(options).encode()).hexdigest()
-        self._attempts = Attempts(options, answered, tally)
+        self._attempts = Attempts(options, answered, pins, tally)
         self.tally = tally
 
     def _driver(self, url: str) -> Awaitable[Driver]:

@@ -2,13 +2,13 @@
 
 import hashlib
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from uringpipe.errors import import_extra
-from uringpipe.storage.network.attempts import Attempts, Pulse
+from uringpipe.storage.network.attempts import SILENCE, Attempts, Pulse
 from uringpipe.storage.network.failures import ChangedError, PassingError, http_status
 from uringpipe.storage.network.loop import in_thread
 from uringpipe.storage.network.urls import Url, join, split
@@ -30,7 +30,7 @@ _VERSION_KEYS = (
     *("LastModified", "last_modified", "modificationTime", "modify", "updated", "created"),
 )
 # Other drivers without coroutines may have one connection, or one open archive.
-_THREAD_SAFE = {"file", "local", "memory", "hf", "hdfs", "webhdfs"}
+_THREAD_SAFE = {"file", "local", "memory", "hdfs", "webhdfs"}
 # These show a file only once all of it is there.
 _ATOMIC = {"memory", "hf"}
 
@@ -47,8 +47,9 @@ class Driver:
     """Each method retries its requests, and raises only OSError."""
 
     @staticmethod
-    def tuned(options: dict[str, Any]) -> dict[str, Any]:
-        return options
+    def system_for(kind: Any, options: dict[str, Any]) -> Any:
+        """The file system, given the class that fsspec has for the protocol."""
+        return kind(**options)
 
     def __init__(self, system: Any, url: Url) -> None:
         self.system, self._server, self._protocol = system, url.server, url.protocol
@@ -64,7 +65,7 @@ class Driver:
         attempts: Attempts,
         url: str,
         request: Callable[[Pulse], Awaitable[T]],
-        silence: float | None = 0.25,
+        silence: float | None = SILENCE,
     ) -> Awaitable[T]:
         return attempts.make(url, self._server, request, silence)
 
@@ -80,6 +81,23 @@ class Driver:
             return await getattr(self.system, f"_{method}")(*arguments, **options)
         return await self._blocking(lambda: getattr(self.system, method)(*arguments, **options))
 
+    def _forget_listings(self) -> None:
+        """All of them, as drivers answer for a file from the listing of any folder above it."""
+        self.system.invalidate_cache()
+        self.system.dircache.clear()
+
+    async def _look(self, method: str, path: str, **options: Any) -> Any:
+        """A call whose answer must come from the server."""
+
+        def look() -> Any:
+            self._forget_listings()
+            return getattr(self.system, method)(path, **options)
+
+        if not self.system.async_impl:
+            return await self._blocking(look)
+        self._forget_listings()
+        return await self._call(method, path, **options)
+
     def _status_in(self, info: Mapping[str, Any]) -> Status | None:
         if info.get("size") is None:
             return None
@@ -88,14 +106,9 @@ class Driver:
         tag = tag.timestamp() if isinstance(tag, datetime) else tag
         return Status(int(info["size"]), version_of(tag))
 
-    async def _info(self, path: str) -> Mapping[str, Any]:
-        self.system.invalidate_cache(path)
-        info: Mapping[str, Any] = await self._call("info", path)
-        return info
-
     async def status(self, attempts: Attempts, url: str) -> Status:
         async def request(_: Pulse) -> Status:
-            info = await self._info(self._path(url))
+            info = await self._look("info", self._path(url))
             if info["type"] == "directory":
                 raise IsADirectoryError
             if (status := self._status_in(info)) is None:
@@ -148,10 +161,9 @@ class Driver:
             return None
 
         async def request(_: Pulse) -> Any:
-            await self._blocking(lambda: self.system.invalidate_cache(path))  # it may ask the Hub
             if deep:
-                return (await self._call("find", path, detail=True)).values()
-            return await self._call("ls", path, detail=True)
+                return (await self._look("find", path, detail=True)).values()
+            return await self._look("ls", path, detail=True)
 
         found: Entries = {}
         below = f"{path}/".lstrip("/")
@@ -185,6 +197,32 @@ class Driver:
                 await self._blocking(put_and_rename)
 
         await self._try(attempts, url, request, silence=None)
+
+
+class Page(NamedTuple):
+    entries: Entries
+    is_last: bool
+
+
+class PagedDriver(Driver):
+    """It lists page by page, so that a failure costs one page of a long listing and not all."""
+
+    def pages(
+        self, attempts: Attempts, folder: str, deep: bool, prefix: str
+    ) -> AsyncGenerator[Page, None]:
+        """It is never asked for one after the last."""
+        raise NotImplementedError
+
+    async def entries(
+        self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None
+    ) -> Entries | None:
+        found: Entries = {}
+        async with aclosing(self.pages(attempts, folder, deep, prefix)) as pages:
+            while most is None or len(found) <= most:
+                found |= (page := await anext(pages)).entries
+                if page.is_last:
+                    return found
+        return None
 
 
 def whole(data: bytes, size: int) -> bytes:

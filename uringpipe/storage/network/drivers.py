@@ -7,16 +7,19 @@ from typing import Any
 
 from uringpipe.errors import import_extra, printable
 from uringpipe.storage.network import failures
+from uringpipe.storage.network.azure import AzureDriver
 from uringpipe.storage.network.driver import Driver
+from uringpipe.storage.network.gcs import GcsDriver
 from uringpipe.storage.network.http import HttpDriver
+from uringpipe.storage.network.hub import HubDriver
 from uringpipe.storage.network.loop import in_thread
-from uringpipe.storage.network.pinning import GcsDriver, HubDriver
 from uringpipe.storage.network.s3 import S3Driver
 from uringpipe.storage.network.urls import Url
 
 _KINDS: dict[str, type[Driver]] = {
     "s3fs": S3Driver,
     "gcsfs": GcsDriver,
+    "adlfs.spec": AzureDriver,
     "huggingface_hub": HubDriver,
     "fsspec.implementations.http": HttpDriver,
 }
@@ -33,7 +36,9 @@ _drivers: dict[tuple[int, str, str], Driver] = {}
 _locks: dict[tuple[int, str, str], threading.Lock] = {}
 
 
-def _kind_of(system: type) -> type[Driver]:
+def _kind_of(system: type, url: Url) -> type[Driver]:
+    if url.server == "hf://buckets":  # which have no commits
+        return Driver
     # By the class's own module: a subclass from elsewhere may read in its own way.
     module = system.__module__
     return _KINDS.get(module) or _KINDS.get(module.partition(".")[0], Driver)
@@ -53,12 +58,12 @@ def _connect(url: Url, options: Mapping[str, Any]) -> Driver:
     try:
         if url.before or url.after.startswith("::"):
             return Driver(fsspec.core.url_to_fs(str(url), **options)[0], url)
-        kind, names = _kind_of(system), system.protocol
+        kind, names = _kind_of(system, url), system.protocol
         given: dict[str, Any] = {}
         for name in [names] if isinstance(names, str) else names:
             given |= fsspec.config.conf.get(name, {})
-        given = kind.tuned(given | system._get_kwargs_from_urls(url.main) | dict(options))
-        return kind(system(**given, skip_instance_cache=True), url)
+        given |= system._get_kwargs_from_urls(url.main) | dict(options)
+        return kind(kind.system_for(system, given | {"skip_instance_cache": True}), url)
     except ImportError:
         raise
     except Exception as error:
@@ -68,7 +73,7 @@ def _connect(url: Url, options: Mapping[str, Any]) -> Driver:
 
 async def driver_for(path: str, options: Mapping[str, Any], options_text: str) -> Driver:
     url = Url.of(path)
-    key = os.getpid(), url.server + "?" * ("?versionId=" in path), options_text
+    key = os.getpid(), url.server + "?" * ("?versionid=" in path.lower()), options_text
 
     def connect() -> Driver:
         with _locks.setdefault(key, threading.Lock()):

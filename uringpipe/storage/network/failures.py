@@ -3,22 +3,43 @@
 import asyncio
 import errno
 import os
+import re
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from uringpipe.errors import CHANGED, printable
+from uringpipe.storage.network.urls import Url
 
-# By name, as these belong to aiohttp, botocore, requests and httpx, which may not be installed.
+# By name, as the libraries that they belong to may not be installed.
 _PASSING = {
     *("ClientConnectionError", "ClientPayloadError", "HttpProcessingError", "HTTPClientError"),
     *("ConnectionError", "IncompleteReadError", "ResponseParserError", "ChunkedEncodingError"),
     *("Timeout", "TimeoutError", "TransportError", "gaierror"),
+    *("ServiceRequestError", "ServiceResponseError"),
 }
+_NO_CREDENTIALS = {
+    *("NoCredentialsError", "TokenRetrievalError", "DefaultCredentialsError"),
+    *("ClientAuthenticationError", "LocalTokenNotFoundError"),
+}
+_ANONYMOUS = {
+    **dict.fromkeys(("s3", "s3a", "az", "abfs", "abfss"), '{"anon": True}'),
+    **dict.fromkeys(("gs", "gcs"), '{"token": "anon"}'),
+    "hf": '{"token": False}',
+}
+# As the Hub has it, `"api";r=0;t=55`, and as earlier drafts of that header do.
+_SPENT_LIMIT = re.compile(r"\b(?:r|remaining)=0\s*[;,]\s*(?:t|reset)=(\d{1,9})\b")
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-_PLAIN_OPTIONS = ("endpoint_url", "region_name", "host", "project", "profile")
+_PLAIN_OPTIONS = (
+    *("endpoint_url", "endpoint", "region_name", "host", "project", "profile"),
+    *("account_name", "account_host"),
+)
 _SECRET_VARIABLES = (
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     *("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_SAS_TOKEN", "HF_TOKEN"),
+    *("AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_CLIENT_SECRET"),
 )
 
 
@@ -28,6 +49,12 @@ class PassingError(Exception):
 
 class ChangedError(Exception):
     """The object is no longer the version that was asked for."""
+
+
+class EncodedError(OSError):
+    def __init__(self) -> None:
+        cause = "it is stored with Content-Encoding: gzip, so it can't be read in ranges"
+        super().__init__(errno.EIO, cause)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -48,7 +75,32 @@ def http_status(error: BaseException) -> int | None:
             status = getattr(response, "status_code", None) or getattr(link, "status", None)
         if isinstance(status := status or vars(link).get("code"), int) and status >= 300:
             return status
+        if type(link) is OSError and str(link).startswith("Forbidden"):  # as gcsfs has it
+            return 403
     return None
+
+
+def _headers(error: BaseException) -> dict[str, str]:
+    for link in _chain(error):
+        response = getattr(link, "response", None)
+        if isinstance(response, Mapping):
+            headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
+        else:
+            headers = getattr(response, "headers", None) or getattr(link, "headers", None)
+        if headers:
+            return {name.lower(): value for name, value in headers.items()}
+    return {}
+
+
+def asked_pause_s(error: Exception) -> float:
+    """How long the server says to wait, in `Retry-After` or `RateLimit`."""
+    headers = _headers(error)
+    pauses = [0.0, *map(float, _SPENT_LIMIT.findall(headers.get("ratelimit", "")))]
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", after := headers.get("retry-after", "").strip()):
+        pauses.append(float(after))
+    with suppress(ValueError, OverflowError):
+        pauses.append(parsedate_to_datetime(after).timestamp() - time.time())
+    return max(pauses)
 
 
 def _kinds(error: BaseException) -> set[str]:
@@ -83,7 +135,9 @@ def _cause(error: Exception, options: Mapping[str, Any]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = str(text).replace(secret, "***") if len(secret) >= 4 else text
     kind = f"HTTP {status}" if status else type(error).__name__
-    return printable(text if isinstance(error, PassingError) else f"{kind}: {text}".rstrip(": "))
+    is_ours = isinstance(error, PassingError | EncodedError)
+    text = str(text).partition("\nRequestId:")[0]  # after which Azure gives the whole answer
+    return printable(text if is_ours else f"{kind}: {text}".rstrip(": "))
 
 
 def to_error(error: Exception, url: str, options: Mapping[str, Any], prefix: str = "") -> OSError:
@@ -95,6 +149,11 @@ def to_error(error: Exception, url: str, options: Mapping[str, Any], prefix: str
         return OSError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     if isinstance(error, IsADirectoryError):
         return OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    refused = status in (401, 403) or {"PermissionError", "NoCredentialsError"} & _kinds(error)
-    code = errno.EACCES if refused and not prefix else errno.EIO
-    return OSError(code, prefix + _cause(error, options), name)
+    lacks_login = status == 401 or (not status and _NO_CREDENTIALS & _kinds(error))
+    refused = lacks_login or status == 403 or "PermissionError" in _kinds(error)
+    cause = prefix + _cause(error, options)
+    if lacks_login and (option := _ANONYMOUS.get(Url.of(url).protocol)):
+        cause = (
+            f"{cause.rstrip('.')}. Give credentials, or for public data storage_options={option}"
+        )
+    return OSError(errno.EACCES if refused and not prefix else errno.EIO, cause, name)

@@ -7,13 +7,10 @@ from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from uringpipe.errors import import_extra
-from uringpipe.storage.network import loop
-from uringpipe.storage.network.answers import range_header, take_range
+from uringpipe.storage.network import loop, web
 from uringpipe.storage.network.attempts import Attempts, Pulse
 from uringpipe.storage.network.driver import Driver, Entries
-from uringpipe.storage.network.failures import ChangedError
-from uringpipe.storage.network.urls import join
+from uringpipe.storage.network.urls import Url, join
 from uringpipe.storage.store import Status
 
 _DEEPEST = 32
@@ -40,13 +37,19 @@ class _Links(HTMLParser):
 
 
 class HttpDriver(Driver):
+    @staticmethod
+    def system_for(kind: Any, options: dict[str, Any]) -> Any:
+        client = {**(options.get("client_kwargs") or {}), **web.SESSION_OPTIONS}
+        return kind(**options | {"client_kwargs": client})
+
+    def __init__(self, system: Any, url: Url) -> None:
+        super().__init__(system, url)
+        self._redirects = web.Redirects()
+
     async def _ask(self, method: str, url: str, headers: dict[str, str], **more: Any) -> Any:
-        # aiohttp would end any request after five minutes, however well it was going.
-        options = {"timeout": import_extra("aiohttp", "remote").ClientTimeout()}
-        options |= self.system.kwargs
+        options = self.system.kwargs | more
         options["headers"] = {**(options.get("headers") or {}), **headers}
-        session = await self.system.set_session()
-        return await session.request(method, self.system.encode_url(url), **options, **more)
+        return await web.ask(await self.system.set_session(), method, url, **options)
 
     async def status(self, attempts: Attempts, url: str) -> Status:
         """By a GET, as a signed URL allows no HEAD."""
@@ -55,28 +58,19 @@ class HttpDriver(Driver):
     async def read(
         self, attempts: Attempts, url: str, start: int, stop: int, status: Status | None
     ) -> tuple[bytes, Status]:
+        wanted, options = range(start, stop), dict(self.system.kwargs)
+        options["headers"] = web.with_range(options.get("headers"), wanted)
+        # Only the URL itself can say which version is the present one.
+        get = self._redirects.get if status else self._redirects.follow
+
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
-            asked = {"Range": range_header(start, stop), "Accept-Encoding": "identity"}
-            async with await self._ask("GET", url, asked) as answer:
+            async with await get(await self.system.set_session(), url, **options) as answer:
                 is_page = answer.ok and answer.content_type == "text/html"
                 if is_page and answer.url.path.endswith("/"):
                     raise IsADirectoryError
-                if answer.status == 416:
-                    if start or (status and status.size):
-                        raise ChangedError
-                    return b"", status or Status(0, 0)
-                answer.raise_for_status()
-                headers = {name.lower(): value for name, value in answer.headers.items()}
-                wanted, read = range(start, stop), answer.content.readany
-                return await take_range(answer.status, headers, read, wanted, status, pulse)
+                return await web.range_in(answer, wanted, status, pulse)
 
         return await self._try(attempts, url, request)
-
-    @staticmethod
-    def tuned(options: dict[str, Any]) -> dict[str, Any]:
-        # Ranges count the bytes as they are sent, and the engine inflates those itself.
-        client = {**(options.get("client_kwargs") or {}), "auto_decompress": False}
-        return {**options, "client_kwargs": client}
 
     async def entries(
         self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None
@@ -85,7 +79,7 @@ class HttpDriver(Driver):
             url = join(folder, below)
 
             async def request(_: Pulse) -> Entries:
-                async with await self._ask("GET", url, {"Accept-Encoding": "identity"}) as answer:
+                async with await self._ask("GET", url, {}) as answer:
                     answer.raise_for_status()
                     is_page = answer.content_type == "text/html"
                     page = await answer.text(errors="replace") if is_page else ""

@@ -1,16 +1,26 @@
 """Runs requests on fsspec's event loop, which has a thread of its own in each process."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from uringpipe.errors import import_extra
 
 T = TypeVar("T")
 
+_Job = Callable[[Callable[[], None]], None]
+
 _AT_ONCE = 32
+_IDLE_S = 0.25
+
+# For each process, the inboxes of the threads that wait for a call.
+_idle: "dict[int, list[SimpleQueue[_Job]]]" = {}
 
 
 def get_loop() -> asyncio.AbstractEventLoop:
@@ -38,18 +48,39 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
         future.cancel()
 
 
+def _serve(inbox: "SimpleQueue[_Job]", idle: "list[SimpleQueue[_Job]]") -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_S)(lambda: idle.append(inbox))
+        except Empty:
+            with suppress(ValueError):  # unless it has just been taken
+                return idle.remove(inbox)
+
+
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """An executor's threads would outlive the pass, and a stalled one would hold up the exit."""
+    """On a thread that has just served another call, if there is one.
+
+    An executor's threads would outlive the pass, and a stalled one would hold up the exit.
+    """
     future: Future[T] = Future()
 
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
+    def job(on_return: Callable[[], None]) -> None:
+        if not future.set_running_or_notify_cancel():
+            return on_return()
+        try:
+            settle = partial(future.set_result, function(*arguments))
+        except BaseException as error:
+            settle = partial(future.set_exception, error)
+        on_return()  # first, so that the caller's next call finds this thread
+        settle()
 
-    threading.Thread(target=run, name="uringpipe", daemon=True).start()
+    idle = _idle.setdefault(os.getpid(), [])
+    try:
+        inbox = idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox, idle), name="uringpipe", daemon=True).start()
+    inbox.put(job)
     return await asyncio.wrap_future(future)
 
 

@@ -1,18 +1,21 @@
 """S3 through s3fs's client, whose answers say which version of an object they come from."""
 
 import os
+from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any
 
 from uringpipe.storage.network.answers import describe, range_header, take_range
 from uringpipe.storage.network.attempts import Attempts, Pulse
-from uringpipe.storage.network.driver import Driver, Entries, version_of
+from uringpipe.storage.network.driver import Entries, Page, PagedDriver, version_of
 from uringpipe.storage.network.failures import ChangedError, http_status
 from uringpipe.storage.network.urls import Url
 from uringpipe.storage.store import Status
 
 _BODY_STEP_BYTES = 16 << 20
 _SINGLE_UPLOAD_BYTES = 64 << 20
+# These buckets, and their access points, are listed only by a prefix that ends with a slash.
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")
 
 
 def _code_and_headers(answer: dict[str, Any]) -> tuple[int, dict[str, str]]:
@@ -20,12 +23,12 @@ def _code_and_headers(answer: dict[str, Any]) -> tuple[int, dict[str, str]]:
     return metadata["HTTPStatusCode"], metadata["HTTPHeaders"]
 
 
-class S3Driver(Driver):
+class S3Driver(PagedDriver):
     @staticmethod
-    def tuned(options: dict[str, Any]) -> dict[str, Any]:
+    def system_for(kind: Any, options: dict[str, Any]) -> Any:
         # botocore allows ten connections, and its retries would be neither counted nor bounded.
         config = {"max_pool_connections": 4096, "retries": {"total_max_attempts": 1}}
-        return {**options, "config_kwargs": config | (options.get("config_kwargs") or {})}
+        return kind(**options | {"config_kwargs": config | (options.get("config_kwargs") or {})})
 
     def __init__(self, system: Any, url: Url) -> None:
         super().__init__(system, url)
@@ -79,26 +82,24 @@ class S3Driver(Driver):
             self._uploader = type(self.system)(**options, skip_instance_cache=True)
         await self._try(attempts, url, lambda _: self._uploader._put_file(source, url), None)
 
-    async def entries(
-        self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None
-    ) -> Entries | None:
-        """Page by page, so that a failure costs one page of a long listing and not all of it."""
+    async def pages(
+        self, attempts: Attempts, folder: str, deep: bool, prefix: str
+    ) -> AsyncGenerator[Page, None]:
         bucket, key, _ = self.system.split_path(folder.rstrip("/"))
         below = f"{key}/" if key else ""
+        prefix = "" if bucket.endswith(_DIRECTORY_BUCKETS) else prefix
         arguments = {"Bucket": bucket, "Prefix": below + prefix, **self.system.req_kw}
         arguments |= {} if deep else {"Delimiter": "/"}
-        found: Entries = {}
-        while most is None or len(found) <= most:
+        while True:
             page = await self._try(
                 attempts, folder, lambda _: self.system._call_s3("list_objects_v2", **arguments)
             )
-            for item in page.get("CommonPrefixes", ()):
-                found[item["Prefix"][len(below) :]] = None
+            found: Entries = {
+                item["Prefix"][len(below) :]: None for item in page.get("CommonPrefixes", ())
+            }
             for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):  # a console's marker for a folder
                     status = Status(item["Size"], version_of(item.get("ETag")))
                     found[item["Key"][len(below) :]] = status if status.mtime_ns else None
-            if not page.get("IsTruncated"):
-                return found
+            yield Page(found, is_last=not page.get("IsTruncated"))
             arguments["ContinuationToken"] = page["NextContinuationToken"]
-        return None

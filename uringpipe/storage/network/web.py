@@ -1,0 +1,122 @@
+"""Requests through an aiohttp session, for the drivers that make their own."""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+from weakref import WeakValueDictionary
+
+from uringpipe.errors import import_extra
+from uringpipe.storage.network.answers import range_header, take_range
+from uringpipe.storage.network.attempts import Pulse
+from uringpipe.storage.network.failures import ChangedError
+from uringpipe.storage.store import Status
+
+# Ranges count the bytes as they are sent, and the engine inflates those itself. A signature is
+# made over a URL as it is spelt.
+SESSION_OPTIONS = {"auto_decompress": False, "requote_redirect_url": False}
+
+_ORIGIN_AND_REST = re.compile(r"([^/]*//[^/?#]*)([^#]*).*", re.DOTALL)
+_UNSENDABLE = re.compile(r"[^!-~]|%(?![0-9A-Fa-f]{2})")
+_LOGIN_HEADERS = ("authorization", "cookie")
+_EXPIRED = (400, 401, 403, 404, 410)
+_MOST_TARGETS = 1 << 14
+_MOST_ERROR_BYTES = 4096
+
+
+def as_spelt(url: str) -> Any:
+    """The URL for aiohttp, which would otherwise quote it in its own way."""
+    parts, yarl = _ORIGIN_AND_REST.fullmatch(url), import_extra("yarl", "remote")
+    assert parts is not None
+    rest = _UNSENDABLE.sub(lambda found: quote(found[0], errors="surrogateescape"), parts[2])
+    return yarl.URL(str(yarl.URL(parts[1])).removesuffix("/") + rest, encoded=True)
+
+
+async def ask(session: Any, method: str, url: Any, **options: Any) -> Any:
+    # aiohttp would end any request after five minutes, however well it was going.
+    options = {"timeout": import_extra("aiohttp", "remote").ClientTimeout(), **options}
+    options["headers"] = {**(options.get("headers") or {}), "Accept-Encoding": "identity"}
+    return await session.request(method, as_spelt(url) if isinstance(url, str) else url, **options)
+
+
+def with_range(headers: Mapping[str, str] | None, wanted: range) -> dict[str, str]:
+    return {**(headers or {}), "Range": range_header(wanted.start, wanted.stop)}
+
+
+async def raise_for_status(answer: Any) -> None:
+    """With the server's own words, where it sends them as GCS and the Hub do."""
+    if not answer.ok and answer.content_type == "application/json":
+        with suppress(ValueError, LookupError, TypeError):
+            error = json.loads(await answer.content.read(_MOST_ERROR_BYTES))["error"]
+            answer.reason = error if isinstance(error, str) else str(error["message"])
+    answer.raise_for_status()
+
+
+async def range_in(
+    answer: Any, wanted: range, expected: Status | None, pulse: Pulse, version: int | None = None
+) -> tuple[bytes, Status]:
+    """`version` is the file's, where that isn't told by an ETag."""
+    if answer.status == 416:
+        if wanted.start or (expected and expected.size):
+            raise ChangedError
+        return b"", expected or Status(0, 0)
+    await raise_for_status(answer)
+    headers = {name.lower(): value for name, value in answer.headers.items()}
+    read = answer.content.readany
+    return await take_range(answer.status, headers, read, wanted, expected, pulse, version)
+
+
+class Redirects:
+    """Remembers where URLs were redirected to, and goes straight there until that is refused."""
+
+    def __init__(self) -> None:
+        self._targets: dict[str, Any] = {}  # None for a URL that wasn't redirected
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def follow(self, session: Any, url: str, **options: Any) -> Any:
+        """Ask for the URL itself."""
+        answer = await ask(session, "GET", url, **options)
+        # A login that the session adds to every request must not reach another host.
+        adds_login = getattr(session, "auth", None) or any(
+            name in session.headers for name in _LOGIN_HEADERS
+        )
+        if answer.ok:
+            self._targets[url] = answer.url if answer.history and not adds_login else None
+            if len(self._targets) > _MOST_TARGETS:
+                del self._targets[next(iter(self._targets))]
+        return answer
+
+    async def _ask_target(self, session: Any, url: str, options: dict[str, Any]) -> Any:
+        """As after a redirect, only the same host gets the login."""
+        first, target = as_spelt(url), self._targets[url]
+        options = {**options, "params": None}
+        if target.origin() == first.origin():
+            target = target.with_user(first.user).with_password(first.password)
+        else:
+            headers = options["headers"].items()
+            options["headers"] = {n: v for n, v in headers if n.lower() not in _LOGIN_HEADERS}
+            options = {n: v for n, v in options.items() if n not in ("auth", "cookies")}
+        return await ask(session, "GET", target, **options)
+
+    async def get(self, session: Any, url: str, **options: Any) -> Any:
+        for _ in range(2):
+            # The reads of a file begin together, and one of them finds the way for all.
+            async with self._locks.setdefault(url, asyncio.Lock()):
+                if url not in self._targets:
+                    return await self.follow(session, url, **options)
+            if (target := self._targets[url]) is None:
+                break
+            has_served = False
+            try:
+                answer = await self._ask_target(session, url, options)
+                has_served = answer.ok
+            finally:
+                if not has_served and self._targets.get(url) is target:
+                    del self._targets[url]
+            if answer.status not in _EXPIRED:
+                return answer
+            answer.close()
+        return await self.follow(session, url, **options)

@@ -38,6 +38,8 @@ target_link_libraries(engine PUBLIC Threads::Threads ZLIB::ZLIB m)
 set(warnings -Wall -Wextra $<$<BOOL:${URINGPIPE_WERROR}>:-Werror>)
 # A fused multiply-add rounds differently, and crops must be the same on every machine.
 target_compile_options(engine PRIVATE ${warnings} -ffp-contract=off)
+# The compiler vectorises these loops only if it needn't keep floating-point exceptions in order.
+set_source_files_properties(native/recipe/loops.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 include(CheckSymbolExists)
 
@@ -84,7 +86,7 @@ if(SKBUILD)
     OUTPUT _native.c
     COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/native/bindings.py
             ${PROJECT_SOURCE_DIR}/native/uringpipe.h _native.c
-    DEPENDS native/bindings.py native/uringpipe.h)
+    DEPENDS native/bindings.py native/uringpipe.h native/recipes.h)
   python_add_library(_native MODULE USE_SABI 3.10 WITH_SOABI ${PROJECT_BINARY_DIR}/_native.c)
   target_link_libraries(_native PRIVATE engine)
   target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)

@@ -14,11 +14,14 @@ demo: setup
 	$(VENV)/bin/uringpipe probe
 	$(VENV)/bin/python examples/imagenet_datapipe.py
 
-test: setup $(VENV)/torchdata-0.11 $(VENV)/torchvision
+test: setup $(VENV)/torchdata-0.11 $(VENV)/torchvision $(VENV)/timm $(VENV)/older-vision
 	scripts/test-servers.sh
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
-	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision $(VENV)/bin/pytest -q -m torchvision tests/vision
+	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision:$(CURDIR)/$(VENV)/timm OMP_NUM_THREADS=1 \
+		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision
+	PYTHONPATH=$(CURDIR)/$(VENV)/older-vision OMP_NUM_THREADS=1 \
+		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision/test_recipe_t*.py
 	$(VENV)/bin/pytest -q -n 3 --dist worksteal -m 'not torchvision'
 
 lint: setup
@@ -78,6 +81,15 @@ $(VENV)/torchdata-0.11: | $(VENV)/tools
 # So only its own tests see it. Where there is no such wheel, they skip.
 $(VENV)/torchvision: | $(VENV)/tools
 	-$(VENV)/bin/python -m pip install --quiet --no-deps --only-binary :all: --target $@ torchvision==0.28.0
+
+$(VENV)/timm: | $(VENV)/tools
+	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ timm==1.0.32
+
+# Recipes are also tested against releases from early 2024. Only their Python is used, so a wheel
+# for another Python serves.
+$(VENV)/older-vision: | $(VENV)/tools
+	$(VENV)/bin/python -m pip install --quiet --no-deps --only-binary :all: --python-version 3.11 \
+		--target $@ torchvision==0.17.2 timm==0.9.16
 
 clean:
 	rm -rf $(VENV) build dist

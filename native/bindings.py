@@ -11,7 +11,7 @@ from cffi import FFI
 _BRIEF = (
     "up_engine_(poll|feed|would_wait)|up_batch_free_in|up_buffer_(new|data|release)"
     "|up_loan_(begin|end)|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
-    "|up_renderer_submit|up_image_job_(results|free)|up_pixels_free|up_image_(draws|geometry)"
+    "|up_renderer_submit|up_image_job_(results|times|free)|up_pixels_free|up_recipe_keys|up_image_(draws|geometry)"
 )
 
 
@@ -28,10 +28,19 @@ def _keeping_the_gil(code: str) -> str:
     return code
 
 
+def _declarations(header: Path) -> str:
+    """The header with those of its own that it includes, and no other directive."""
+    text = re.sub(
+        r'#include "(.+)"',
+        lambda found: _declarations(header.parent / found[1]),
+        header.read_text(),
+    )
+    return re.sub(r"(?m)^#.*", "", text)
+
+
 def main(header: str, output: str) -> None:
-    lines = Path(header).read_text().splitlines()
     ffi = FFI()
-    ffi.cdef("\n".join(line for line in lines if not line.startswith("#")))
+    ffi.cdef(_declarations(Path(header)))
     ffi.set_source("uringpipe.engine._native", '#include "uringpipe.h"')
     ffi.emit_c_code(output)
     Path(output).write_text(_keeping_the_gil(Path(output).read_text()))

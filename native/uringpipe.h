@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "recipes.h"
+
 /* ---- Memory ---- */
 
 typedef struct up_pool up_pool;
@@ -636,7 +638,9 @@ typedef enum {
     UP_INTERPOLATION_NEAREST,
     UP_INTERPOLATION_LINEAR,
     UP_INTERPOLATION_CUBIC,
-    UP_INTERPOLATION_AREA
+    UP_INTERPOLATION_AREA,
+    UP_INTERPOLATION_LANCZOS,
+    UP_INTERPOLATION_HAMMING /* only with `antialias` */
 } up_interpolation;
 
 /* An ImageFeature. Zero stands for a size that isn't given. */
@@ -691,7 +695,8 @@ void up_image_geometry(const up_image_spec *spec, uint32_t height, uint32_t widt
 
 typedef enum {
     UP_IMAGE_PENDING,
-    /* These three are done. */
+    /* These four are done. */
+    UP_IMAGE_FROM_RASTER,     /* a recipe's PNG, or pixels that it was given */
     UP_IMAGE_BY_ENTRY_POINTS, /* by our entropy decoder, which passed over what it didn't need */
     UP_IMAGE_BY_OWN_DECODER,
     UP_IMAGE_BY_LIBJPEG,
@@ -699,6 +704,7 @@ typedef enum {
     UP_IMAGE_TRUNCATED,
     UP_IMAGE_TOO_LARGE, /* at the result's height and width */
     UP_IMAGE_UNDECODABLE,
+    UP_IMAGE_REFUSED, /* by a recipe, at the result's height and width */
     UP_IMAGE_NO_MEMORY
 } up_image_outcome;
 
@@ -707,6 +713,8 @@ typedef struct {
     int64_t height;
     int64_t width;
     int32_t channels;
+    int32_t sample_bytes; /* set only by a recipe, as is the next */
+    int32_t refusal;      /* the number of the reason, or 0 if a size or an argument is absurd */
     int32_t outcome;
 } up_image_result;
 
@@ -717,6 +725,14 @@ enum { UP_IMAGE_ERROR_BYTES = 200 };
 /* Renders one image on this thread. `error` gets libjpeg's words. */
 void up_image_render(const up_image_spec *spec, const uint8_t *data, size_t size,
                      const double *draws, up_image_result *result, char *error);
+
+/* Gives each record the key for its recipe, which is its first draw times 2^53. */
+void up_recipe_keys(up_draws way, size_t count, const uint64_t *record_keys, uint64_t *keys);
+
+/* Renders views of one image on this thread, with their first keys. It takes the `raster` if there
+ * is one. */
+void up_recipe_render(const up_image_view *views, size_t count, const uint8_t *data, size_t size,
+                      const up_raster *raster, up_image_result *results, char *error);
 
 /* Some images, such as one column of a batch. What it points at must outlive its job. */
 typedef struct {
@@ -730,6 +746,10 @@ typedef struct {
     uint8_t *pixels; /* NULL, or where they are stacked, if the spec fixes their shape */
     const char *const *point_files; /* NULL, or files of entry points, of which any may be NULL */
     const int64_t *point_file_of;   /* each image's index into those */
+    /* If there are any, they replace `spec`, `keys`, `draws` and `pixels`. Each image is decoded
+     * once and has a result for each view, all with one outcome. Masks and images don't mix. */
+    const up_image_view *views;
+    size_t view_count;
 } up_image_order;
 
 /* A renderer's threads take the images of its jobs, oldest job first. */
@@ -750,6 +770,14 @@ up_image_job *up_renderer_submit(up_renderer *renderer, const up_image_order *or
 /* UP_NEXT_BATCH once every image has its outcome; else UP_NEXT_WAITING or UP_NEXT_STOPPED. */
 up_next up_image_job_wait(up_image_job *job);
 up_image_result *up_image_job_results(up_image_job *job);
+
+/* The threads' time on a finished job. A recipe's first crop and resize count as decoding. */
+typedef struct {
+    uint64_t decode_ns;
+    uint64_t augment_ns;
+} up_image_times;
+
+up_image_times up_image_job_times(const up_image_job *job);
 
 /* Waits for those of its images that have been begun. */
 void up_image_job_free(up_image_job *job);

@@ -13,6 +13,7 @@ source scripts/fixed-addresses.sh
 build asan address,undefined
 "${fixed[@]}" build/asan/tests/native/kernel_test
 "${fixed[@]}" build/asan/tests/native/image_test
+"${fixed[@]}" build/asan/tests/native/recipe_test
 "${fixed[@]}" build/asan/tests/native/engine_test "${ROUNDS:-150}"
 "${fixed[@]}" build/asan/tests/native/entering_test "${ROUNDS:-100}"
 

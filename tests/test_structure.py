@@ -24,7 +24,7 @@ PYTHON_LAYERS = [
 ]
 NATIVE_LAYERS = [
     {"base"},
-    {"codec", "example", "io", "jpeg"},
+    {"codec", "example", "io", "jpeg", "recipe"},
     {"container", "image", "proto"},
     {"batch"},
     {"engine"},

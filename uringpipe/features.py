@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 import torch
@@ -234,6 +234,10 @@ class ImageFeature(_Spec):
     `antialias=True` gives what torchvision gives on a Pillow image. `interpolation` is
     "linear", "nearest", "cubic" or "area". `mode` is "rgb", "gray" or "unchanged", and `layout` is
     "chw" or "hwc". `key` is the stored name, by default the spec's own name in the dict.
+
+    `transform` is a recipe from torchvision, timm or albumentations, which is run natively in place
+    of all that sets a size, a crop or a flip. With `target="mask"` the stored values are kept, and
+    only moved as the image beside them is.
     """
 
     size: tuple[int, int] | None = None
@@ -248,8 +252,42 @@ class ImageFeature(_Spec):
     layout: str = "chw"
     key: str | None = None
     antialias: bool = False
+    transform: Any = field(default=None, hash=False)
+    target: str = "image"
+
+    def _check_transform(self) -> None:
+        if not callable(self.transform):
+            raise TypeError(f"transform must be a recipe such as a Compose, not {self.transform!r}")
+        for name in (
+            "size",
+            "resize",
+            "crop",
+            "scale",
+            "ratio",
+            "flip",
+            "interpolation",
+            "antialias",
+        ):
+            if getattr(self, name) != getattr(ImageFeature, name):
+                raise ValueError(f"transform replaces {name}: make that a step of the transform")
+        if (self.mode == "unchanged") != (self.target == "mask"):
+            raise ValueError(
+                "a transform gets an image in mode 'rgb' or 'gray', and with target='mask' it "
+                f"moves the stored values, so mode={self.mode!r} can't apply"
+            )
+
+    def _settle_mask(self) -> None:
+        if self.interpolation not in ("linear", "nearest"):
+            raise ValueError(f"target='mask' takes the nearest pixel, not {self.interpolation!r}")
+        self._settle(mode="unchanged" if self.mode == "rgb" else self.mode)
+        if self.transform is None:
+            self._settle(interpolation="nearest")
 
     def __post_init__(self) -> None:
+        if arguments.choice("target", self.target, "image", "mask") == "mask":
+            self._settle_mask()
+        if self.transform is not None:
+            self._check_transform()
         arguments.choice("crop", self.crop, None, "center", "random", "random_resized")
         arguments.choice("interpolation", self.interpolation, "nearest", "linear", "cubic", "area")
         arguments.choice("mode", self.mode, "rgb", "gray", "unchanged")

@@ -1,14 +1,6 @@
 /* An image's random numbers, from its record's key. Saved states refer to these. */
+#include "base/hash.h"
 #include "uringpipe.h"
-
-static double uniform(uint64_t word) { return (double)(word >> 11) / 9007199254740992.0; }
-
-static uint64_t hash_in(uint64_t state, uint64_t word) {
-    word += state + 0x9E3779B97F4A7C15u;
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9u;
-    word = (word ^ word >> 27) * 0x94D049BB133111EBu;
-    return word ^ word >> 31;
-}
 
 static uint32_t stir(uint32_t value, uint32_t *factor, uint32_t growth) {
     value ^= *factor;
@@ -49,7 +41,7 @@ static void draw_as_numpy(uint64_t seed, double *draws) {
         state = state * multiplier + increment;
         uint64_t folded = (uint64_t)(state >> 64) ^ (uint64_t)state;
         unsigned turn = (unsigned)(state >> 122);
-        draws[i] = uniform(folded >> turn | folded << (-turn & 63));
+        draws[i] = up_uniform(folded >> turn | folded << (-turn & 63));
     }
 }
 
@@ -58,5 +50,13 @@ void up_image_draws(up_draws way, uint64_t key, double *draws) {
         draw_as_numpy(key, draws);
     else
         for (uint64_t i = 0; i < UP_IMAGE_DRAWS; i++)
-            draws[i] = uniform(hash_in(hash_in(0, key), i));
+            draws[i] = up_uniform(up_hash_in(up_hash_in(0, key), i));
+}
+
+void up_recipe_keys(up_draws way, size_t count, const uint64_t *record_keys, uint64_t *keys) {
+    for (size_t i = 0; i < count; i++) {
+        double draws[UP_IMAGE_DRAWS];
+        up_image_draws(way, record_keys[i], draws);
+        keys[i] = (uint64_t)(draws[0] * 0x1p53);
+    }
 }

@@ -24,6 +24,12 @@ static double cubic(double distance, double sharpness) {
                    : 0;
 }
 
+static double sinc(double x) { return x ? sin(x * M_PI) / (x * M_PI) : 1; }
+
+static double lanczos(double x, double lobes) {
+    return fabs(x) < lobes ? sinc(x) * sinc(x / lobes) : 0;
+}
+
 static size_t weigh_nearest(const mapping *map, int64_t at, int64_t *first, double *weights) {
     *first = (int64_t)((double)at * map->scale);
     weights[0] = 1;
@@ -39,10 +45,11 @@ static size_t weigh_neighbours(const mapping *map, int64_t at, int64_t *first, d
         weights[1] = past;
         return 2;
     }
-    --*first;
-    for (int i = 0; i < 4; i++)
-        weights[i] = cubic(past + 1 - i, 0.75);
-    return 4;
+    int before = map->interpolation == UP_INTERPOLATION_LANCZOS ? 3 : 1, count = 2 * before + 2;
+    *first -= before;
+    for (int i = 0; i < count; i++)
+        weights[i] = before == 1 ? cubic(past + 1 - i, 0.75) : lanczos(past + 3 - i, 4);
+    return (size_t)count;
 }
 
 /* Each source pixel counts by how much of it the result pixel covers. */
@@ -64,9 +71,30 @@ static size_t weigh_two_areas(const mapping *map, int64_t at, int64_t *first, do
 }
 
 static double reach_of(up_interpolation interpolation) {
-    return interpolation == UP_INTERPOLATION_CUBIC    ? 2
-           : interpolation == UP_INTERPOLATION_LINEAR ? 1
-                                                      : 0.5;
+    static const double reaches[] = {
+        [UP_INTERPOLATION_NEAREST] = 0.5, [UP_INTERPOLATION_LINEAR] = 1,
+        [UP_INTERPOLATION_CUBIC] = 2,     [UP_INTERPOLATION_AREA] = 0.5,
+        [UP_INTERPOLATION_LANCZOS] = 3,   [UP_INTERPOLATION_HAMMING] = 1};
+    return reaches[interpolation];
+}
+
+double up_filter_reach(const up_image_spec *spec, double scale) {
+    return 2 + reach_of(spec->interpolation) * (spec->antialias ? fmax(scale, 1) : 1);
+}
+
+static double pillow_weight(up_interpolation interpolation, double x) {
+    switch (interpolation) {
+    case UP_INTERPOLATION_CUBIC:
+        return cubic(x, 0.5);
+    case UP_INTERPOLATION_AREA:
+        return x > -0.5 && x <= 0.5;
+    case UP_INTERPOLATION_LANCZOS:
+        return lanczos(x, 3);
+    case UP_INTERPOLATION_HAMMING:
+        return fabs(x) < 1 ? sinc(x) * (0.54 + 0.46 * cos(x * M_PI)) : 0;
+    default:
+        return fabs(x) < 1 ? 1 - fabs(x) : 0;
+    }
 }
 
 /* The filter is widened by as much as the image shrinks, and is cut off at the source's edges. */
@@ -79,10 +107,7 @@ static size_t weigh_widened(const mapping *map, int64_t at, int64_t *first, doub
     size_t count = 0;
     for (int64_t pixel = *first; pixel < end && pixel < map->length; pixel++) {
         double x = ((double)pixel - centre + 0.5) * narrowing;
-        weights[count++] = map->interpolation == UP_INTERPOLATION_CUBIC  ? cubic(x, 0.5)
-                           : map->interpolation == UP_INTERPOLATION_AREA ? x > -0.5 && x <= 0.5
-                           : fabs(x) < 1                                 ? 1 - fabs(x)
-                                                                         : 0;
+        weights[count++] = pillow_weight(map->interpolation, x);
     }
     return count;
 }
@@ -156,7 +181,8 @@ bool up_filter_build(up_filter *filter, const up_image_spec *spec, const up_imag
     weigher *weigh = weigher_for(spec, enlarges);
     bool is_wide = weigh == weigh_widened || weigh == weigh_area;
     size_t count = (size_t)axis->kept;
-    size_t stride = 4 + (is_wide ? 2 * (size_t)ceil(reach_of(spec->interpolation) * scale) : 0);
+    size_t stride = (spec->interpolation == UP_INTERPOLATION_LANCZOS ? 8 : 4) +
+                    (is_wide ? 2 * (size_t)ceil(reach_of(spec->interpolation) * scale) : 0);
     size_t fixed_bytes = count * stride * sizeof(int16_t);
     double *weights = up_scratch_fit(&filter->memory, stride * sizeof(double) +
                                                           count * sizeof(uint32_t) + fixed_bytes);

@@ -24,4 +24,7 @@ typedef struct {
 bool up_filter_build(up_filter *filter, const up_image_spec *spec, const up_image_axis *axis,
                      bool enlarges);
 
+/* No source pixel has weight that is further than this from those that a result pixel covers. */
+double up_filter_reach(const up_image_spec *spec, double scale);
+
 #endif

@@ -3,7 +3,8 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
-#include "image/resample.h"
+#include "image/augmenter.h"
+#include "image/raster.h"
 #include "jpeg/points.h"
 
 /* A thread takes no further image while those in hand need this many pixels decoded. */
@@ -21,6 +22,8 @@ typedef struct {
     up_image_outcome outcome;
     up_jpeg_request request;
     bool needs_luma;
+    up_raster format;
+    up_painter *painter;
     up_decoder *decoder;
     up_resampler resampler;
     up_scratch entry;
@@ -29,6 +32,8 @@ typedef struct {
 struct up_painter {
     easel easels[UP_HUFFMAN_STREAMS];
     up_tables tables;
+    up_augmenter augmenter;
+    up_rasters rasters;
 };
 
 static atomic_uint_fast64_t counts[UP_IMAGE_NO_MEMORY + 1];
@@ -50,6 +55,8 @@ void up_painter_free(up_painter *self) {
         up_scratch_free(&each->entry);
     }
     up_tables_free(&self->tables);
+    up_augmenter_free(&self->augmenter);
+    up_rasters_free(&self->rasters);
     free(self);
 }
 
@@ -93,40 +100,98 @@ static bool is_too_large(up_image_result *result, int64_t height, int64_t width)
     return height * width > UP_IMAGE_MOST_PIXELS;
 }
 
-/* Works out what to decode. Returns the outcome, if that is known already. */
-static up_image_outcome plan(easel *self) {
+static up_augmenting view_of(const easel *self, size_t which) {
+    const up_image_task *task = &self->task;
+    const up_image_view *view = &task->views[which];
+    const up_recipe *recipe = view->recipe;
+    size_t size = (size_t)recipe->height * recipe->width * recipe->channels * recipe->sample_bytes;
+    return (up_augmenting){recipe, view->keys[task->number], self->format,
+                           view->pixels ? view->pixels + task->number * size : NULL,
+                           task->result + which};
+}
+
+static up_image_outcome plan_views(easel *self) {
+    up_image_outcome outcome = UP_IMAGE_PENDING;
+    self->request.region = (up_box){UINT32_MAX, UINT32_MAX, 0, 0};
+    self->request.pixel_bytes = 4;
+    self->request.shrink = 1;
+    for (size_t i = 0; i < self->task.view_count && !outcome; i++) {
+        up_augmenting view = view_of(self, i);
+        outcome = up_augmenter_plan(&self->painter->augmenter, &view, &self->request.region);
+    }
+    return outcome;
+}
+
+static up_image_outcome paint_views(easel *self, const up_canvas *canvas,
+                                    up_image_outcome success) {
+    up_image_outcome outcome = UP_IMAGE_PENDING;
+    for (size_t i = 0; i < self->task.view_count && !outcome; i++) {
+        up_augmenting view = view_of(self, i);
+        outcome = up_augmenter_run(&self->painter->augmenter, &view, canvas);
+    }
+    return outcome ? outcome : success;
+}
+
+static up_image_outcome paint_raster(easel *self) {
+    up_rasters *rasters = &self->painter->rasters;
+    bool is_mask = !self->task.views->recipe->channels;
+    if (self->task.raster)
+        self->format = *self->task.raster;
+    else if (!up_rasters_decode_png(rasters, self->task.file, is_mask, &self->format))
+        return UP_IMAGE_FOREIGN;
+    up_image_outcome outcome = plan_views(self);
+    if (outcome)
+        return outcome;
+    up_canvas canvas;
+    if (!up_rasters_widen(rasters, &self->format, self->request.region, &canvas))
+        return UP_IMAGE_NO_MEMORY;
+    return paint_views(self, &canvas, UP_IMAGE_FROM_RASTER);
+}
+
+static up_image_outcome plan_spec(easel *self) {
     const up_image_spec *spec = self->task.spec;
     up_image_result *result = self->task.result;
     up_jpeg_request *request = &self->request;
     const up_jpeg_header *header = &request->header;
-    *request = (up_jpeg_request){.file = self->task.file};
-    if (!up_jpeg_read_header(request->file, &request->header))
-        return UP_IMAGE_FOREIGN;
-    if (is_too_large(result, header->height, header->width))
-        return UP_IMAGE_TOO_LARGE;
-    /* A crop may never reach the place where the data stops. */
-    if (!header->complete)
-        return UP_IMAGE_TRUNCATED;
-    if (!header->common || !up_jpeg_available())
-        return UP_IMAGE_FOREIGN;
     up_geometry geometry;
     up_image_geometry(spec, header->height, header->width, self->task.draws, &geometry);
     if (is_too_large(result, geometry.rows.scaled, geometry.columns.scaled))
         return UP_IMAGE_TOO_LARGE;
     result->height = geometry.rows.size;
     result->width = geometry.columns.size;
-    result->channels = spec->channels ? (int32_t)spec->channels : header->components == 1 ? 1 : 3;
+    result->channels = spec->channels ? (int32_t)spec->channels : (int32_t)self->format.channels;
     /* Pillow makes gray from the colours, which differs from the stored gray where they clip. */
     self->needs_luma = result->channels == 1 && spec->antialias && header->components == 3;
     request->pixel_bytes = result->channels == 1 && !self->needs_luma ? 1 : 4;
     request->shrink = largest_shrink(spec, &geometry);
     shrink_axis(&geometry.rows, request->shrink);
     shrink_axis(&geometry.columns, request->shrink);
-    if (!up_resampler_plan(&self->resampler, spec, &geometry) ||
-        (!self->decoder && !(self->decoder = up_decoder_new())))
+    if (!up_resampler_plan(&self->resampler, spec, &geometry))
         return UP_IMAGE_NO_MEMORY;
     request->region = self->resampler.region;
     return UP_IMAGE_PENDING;
+}
+
+/* Works out what to decode. Returns the outcome, if that is known already. */
+static up_image_outcome plan(easel *self) {
+    const up_jpeg_header *header = &self->request.header;
+    self->request = (up_jpeg_request){.file = self->task.file};
+    if (self->task.raster || !up_jpeg_read_header(self->task.file, &self->request.header))
+        return self->task.views ? paint_raster(self) : UP_IMAGE_FOREIGN;
+    if (is_too_large(self->task.result, header->height, header->width))
+        return UP_IMAGE_TOO_LARGE;
+    /* A crop may never reach the place where the data stops. */
+    if (!header->complete)
+        return UP_IMAGE_TRUNCATED;
+    if (!header->common || !up_jpeg_available())
+        return UP_IMAGE_FOREIGN;
+    if (!self->decoder && !(self->decoder = up_decoder_new()))
+        return UP_IMAGE_NO_MEMORY;
+    self->format = (up_raster){.height = header->height,
+                               .width = header->width,
+                               .channels = header->components == 1 ? 1 : 3,
+                               .sample_bytes = 1};
+    return self->task.views ? plan_views(self) : plan_spec(self);
 }
 
 static void write_luma(const up_canvas *canvas, const up_box *region) {
@@ -140,6 +205,8 @@ static void write_luma(const up_canvas *canvas, const up_box *region) {
 static up_image_outcome resample(easel *self, up_image_outcome success) {
     up_image_result *result = self->task.result;
     const up_canvas *canvas = up_decoder_canvas(self->decoder);
+    if (self->task.views)
+        return paint_views(self, canvas, success);
     uint8_t *pixels = self->task.pixels;
     if (!pixels) {
         size_t size = (size_t)(result->height * result->width * result->channels);
@@ -203,7 +270,9 @@ void up_painter_add(up_painter *self, const up_image_task *task) {
     vacant->overtakings = 0;
     vacant->is_used = true;
     vacant->task = *task;
+    vacant->painter = self;
     vacant->outcome = begin(vacant, &self->tables);
+    up_rasters_trim(&self->rasters);
 }
 
 static void *hand_over(easel *self, up_tables *tables) {
@@ -211,7 +280,8 @@ static void *hand_over(easel *self, up_tables *tables) {
     if (self->decoder)
         up_decoder_close(self->decoder);
     self->is_used = false;
-    self->task.result->outcome = self->outcome;
+    for (size_t i = 0; i < up_max(self->task.view_count, 1); i++)
+        self->task.result[i].outcome = self->outcome;
     atomic_fetch_add_explicit(&counts[self->outcome], 1, memory_order_relaxed);
     return self->task.owner;
 }
@@ -233,17 +303,38 @@ void *up_painter_finish_one(up_painter *self) {
     }
 }
 
+uint64_t up_painter_take_augment_ns(up_painter *self) {
+    uint64_t taken = self->augmenter.cpu_ns;
+    self->augmenter.cpu_ns = 0;
+    return taken;
+}
+
+static void paint_alone(const up_image_task *task) {
+    for (size_t i = 0; i < up_max(task->view_count, 1); i++)
+        task->result[i] = (up_image_result){.outcome = UP_IMAGE_NO_MEMORY};
+    up_painter *painter = up_painter_new();
+    if (painter) {
+        up_painter_add(painter, task);
+        up_painter_finish_one(painter);
+    }
+    up_painter_free(painter);
+}
+
 void up_pixels_free(uint8_t *pixels) { free(pixels); }
 
 void up_image_render(const up_image_spec *spec, const uint8_t *data, size_t size,
                      const double *draws, up_image_result *result, char *error) {
     up_image_task task = {.spec = spec, .file = {data, size}, .result = result, .error = error};
     memcpy(task.draws, draws, sizeof task.draws);
-    *result = (up_image_result){.outcome = UP_IMAGE_NO_MEMORY};
-    up_painter *painter = up_painter_new();
-    if (painter) {
-        up_painter_add(painter, &task);
-        up_painter_finish_one(painter);
-    }
-    up_painter_free(painter);
+    paint_alone(&task);
+}
+
+void up_recipe_render(const up_image_view *views, size_t count, const uint8_t *data, size_t size,
+                      const up_raster *raster, up_image_result *results, char *error) {
+    paint_alone(&(up_image_task){.file = {data, size},
+                                 .result = results,
+                                 .error = error,
+                                 .views = views,
+                                 .view_count = count,
+                                 .raster = raster});
 }

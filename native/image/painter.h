@@ -1,4 +1,4 @@
-/* One thread's work on images: the header, the geometry, decoding and resampling.
+/* One thread's work on images: the header, the geometry, decoding, and resampling or recipes.
  *
  * A painter has a few images in hand, whose entropy streams it decodes in one loop. Whenever one of
  * them has a strip ready it feeds that to its libjpeg, and when one is whole it is resampled. No
@@ -19,6 +19,11 @@ typedef struct {
     up_image_result *result;
     char *error; /* optional, of UP_IMAGE_ERROR_BYTES */
     void *owner;
+    /* If there are views, they replace `spec`, `draws` and `pixels`, and each has a result. */
+    const up_image_view *views;
+    size_t view_count;
+    size_t number;           /* of this image in the views */
+    const up_raster *raster; /* optional, in place of `file` */
 } up_image_task;
 
 typedef struct up_painter up_painter;
@@ -35,5 +40,8 @@ void up_painter_add(up_painter *painter, const up_image_task *task);
 
 /* Works until an image in hand has its outcome, and returns that task's owner. */
 void *up_painter_finish_one(up_painter *painter);
+
+/* The CPU time that recipes have taken since the last call. */
+uint64_t up_painter_take_augment_ns(up_painter *painter);
 
 #endif

@@ -19,6 +19,7 @@ struct up_image_job {
     up_renderer *renderer;
     up_image_order order;
     size_t claimed, finished;
+    up_image_times times;
     up_image_job *next;
     up_image_result results[];
 };
@@ -27,6 +28,7 @@ typedef struct {
     up_renderer *renderer;
     up_painter *painter;
     pthread_t thread;
+    uint64_t counted_ns; /* the thread's CPU time that jobs have been charged */
 } artist;
 
 struct up_renderer {
@@ -53,6 +55,8 @@ static void init_monotonic(pthread_cond_t *condition) {
 
 static bool is_forked(const up_renderer *self) { return self->generation != up_fork_generation(); }
 
+static size_t results_for_each(const up_image_order *order) { return up_max(order->view_count, 1); }
+
 static void describe(const up_image_job *job, size_t number, up_image_task *task) {
     const up_image_order *order = &job->order;
     const up_image_spec *spec = &order->spec;
@@ -63,8 +67,12 @@ static void describe(const up_image_job *job, size_t number, up_image_task *task
                  (uint64_t)(order->ends[number] - order->starts[number])},
         .point_file = order->point_files ? order->point_files[order->point_file_of[number]] : NULL,
         .pixels = order->pixels ? order->pixels + number * image_bytes : NULL,
+        .views = order->view_count ? order->views : NULL,
+        .view_count = order->view_count,
+        .number = number,
     };
-    up_image_draws(order->draws, order->keys[number], task->draws);
+    if (!task->views)
+        up_image_draws(order->draws, order->keys[number], task->draws);
 }
 
 /* A further image in hand saves time, but not as much as an idle thread would. */
@@ -83,16 +91,23 @@ static void claim_one(up_renderer *self, up_painter *painter) {
     pthread_mutex_unlock(&self->lock);
     up_image_task task;
     describe(job, number, &task);
-    task.result = &job->results[number];
+    task.result = &job->results[number * results_for_each(&job->order)];
     task.owner = job;
     up_painter_add(painter, &task);
     pthread_mutex_lock(&self->lock);
 }
 
-static void finish_one(up_renderer *self, up_painter *painter) {
+/* Images in hand share their decoding, so a job is charged all the time since the last was. */
+static void finish_one(up_renderer *self, artist *worker) {
+    up_painter *painter = worker->painter;
     pthread_mutex_unlock(&self->lock);
     up_image_job *job = up_painter_finish_one(painter);
+    uint64_t spent_ns = up_clock_ns(CLOCK_THREAD_CPUTIME_ID) - worker->counted_ns;
+    uint64_t augment_ns = up_painter_take_augment_ns(painter);
+    worker->counted_ns += spent_ns;
     pthread_mutex_lock(&self->lock);
+    job->times.decode_ns += spent_ns - augment_ns;
+    job->times.augment_ns += augment_ns;
     self->idle += !up_painter_load(painter);
     if (++job->finished == job->claimed)
         pthread_cond_broadcast(&self->work_ended);
@@ -106,7 +121,7 @@ static void *work(void *argument) {
         if (may_claim(self, painter))
             claim_one(self, painter);
         else if (up_painter_load(painter))
-            finish_one(self, painter);
+            finish_one(self, argument);
         else if (self->stopping)
             break;
         else
@@ -181,7 +196,8 @@ static bool enqueue(up_renderer *self, up_image_job *job) {
 }
 
 up_image_job *up_renderer_submit(up_renderer *self, const up_image_order *order) {
-    up_image_job *job = calloc(1, sizeof *job + order->count * sizeof(up_image_result));
+    size_t results = order->count * results_for_each(order);
+    up_image_job *job = calloc(1, sizeof *job + results * sizeof(up_image_result));
     if (!job)
         return NULL;
     job->renderer = self;
@@ -218,6 +234,8 @@ up_next up_image_job_wait(up_image_job *job) {
 
 up_image_result *up_image_job_results(up_image_job *job) { return job->results; }
 
+up_image_times up_image_job_times(const up_image_job *job) { return job->times; }
+
 static void withdraw(up_renderer *self, up_image_job *job) {
     pthread_mutex_lock(&self->lock);
     for (up_image_job **link = &self->queue; *link; link = &(*link)->next) {
@@ -236,7 +254,7 @@ void up_image_job_free(up_image_job *job) {
     up_renderer *self = job->renderer;
     if (!is_forked(self))
         withdraw(self, job);
-    for (size_t i = 0; i < job->order.count; i++)
+    for (size_t i = 0; i < job->order.count * results_for_each(&job->order); i++)
         free(job->results[i].pixels);
     free(job);
     up_renderer_release(self);

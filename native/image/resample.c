@@ -40,8 +40,8 @@ bool up_resampler_plan(up_resampler *self, const up_image_spec *spec, const up_g
 
 static void store_row(const target *to, size_t row, const uint8_t *pixels, uint32_t pixel_bytes) {
     uint8_t *out = to->data + row * to->row_bytes;
-    if (pixel_bytes == 1)
-        memcpy(out, pixels, to->count);
+    if (pixel_bytes == 1 || to->channels == 4)
+        memcpy(out, pixels, to->count * pixel_bytes);
     else if (to->is_packed)
         up_chosen_kernels()->pack(pixels, to->count, out);
     else

@@ -22,7 +22,7 @@ typedef struct {
 /* Both are false when memory is short. */
 bool up_resampler_plan(up_resampler *resampler, const up_image_spec *spec,
                        const up_geometry *geometry);
-/* With one channel, a canvas of wide pixels gives its first. */
+/* With one channel, a canvas of wide pixels gives its first. Four are never planar. */
 bool up_resampler_run(up_resampler *resampler, const up_canvas *canvas, uint32_t channels,
                       bool planar, uint8_t *out);
 

@@ -1,6 +1,5 @@
 """torchvision's transforms in a pipe, and torchvision as the oracle for `antialias=True`."""
 
-import importlib.util
 import io
 import pickle
 import random
@@ -10,6 +9,7 @@ import pytest
 import torch
 from pictures import encode, picture
 from PIL import Image
+from recipes import torchvision_module
 
 import uringpipe as up
 
@@ -18,14 +18,7 @@ pytestmark = pytest.mark.torchvision
 
 @pytest.fixture(scope="module")
 def v2():
-    # Beside the CPU build of torch, torchvision's compiled operators don't load, and its import
-    # then misses their declarations. The transforms need none of them.
-    if not importlib.util.find_spec("torchvision"):
-        pytest.skip("torchvision is not installed")
-    if not torch.version.cuda:
-        for name in ("nms", "qnms"):
-            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
-    return importlib.import_module("torchvision.transforms.v2")
+    return torchvision_module("torchvision.transforms.v2")
 
 
 @pytest.fixture

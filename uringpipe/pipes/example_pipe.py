@@ -15,7 +15,7 @@ from uringpipe.sources.tfds.folder import joined_splits
 from uringpipe.sources.tfrecord.example_columns import to_fields
 from uringpipe.sources.tfrecord.examples import Examples
 from uringpipe.sources.tfrecord.source import TFRecordSource
-from uringpipe.vision.opencv import require_vision
+from uringpipe.vision.decoder import check_features
 
 
 @functional_datapipe("read_examples")
@@ -37,8 +37,7 @@ class ExamplePipe(ReadingPipe):
         **options: Unpack[RecordKeywords],
     ) -> None:
         fields = None if features is None else to_fields(features)
-        if any(field.image for field in fields or ()):
-            require_vision()
+        check_features({field.name: field.image for field in fields or () if field.image})
         super().__init__(partial(TFRecordSource, parsing=Examples(fields)), files, options)
         listed = self._source.files
         if listed and (joined := joined_splits(listed.store, listed.paths.all())):

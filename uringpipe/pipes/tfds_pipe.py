@@ -28,7 +28,7 @@ from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.sources.tfrecord.source import TFRecordSource
 from uringpipe.storage.paths import PathList, not_found
 from uringpipe.storage.remote import FsspecStore
-from uringpipe.vision.opencv import require_vision
+from uringpipe.vision.decoder import check_features
 
 _SAMPLE_RECORDS = 100
 
@@ -133,8 +133,7 @@ class TfdsPipe(ReadingPipe):
         paths, declared = _shards(folder, slices, splits)
         leaves = leaves_of(folder, access)
         outputs = choose_outputs(leaves, features)
-        if any(output.field.image for output in outputs):
-            require_vision()
+        check_features({each.field.name: each.field.image for each in outputs if each.field.image})
         source = partial(TFRecordSource, parsing=TfdsExamples(outputs), declared=declared)
         try:
             super().__init__(source, PathList(paths), options)

@@ -97,7 +97,7 @@ class Runner:
     def __init__(self, compose: Any) -> None:
         self._compose, self._copies = compose, threading.local()
 
-    def _seeded_copy(self, rng: np.random.Generator) -> Any:
+    def seeded_copy(self, rng: np.random.Generator) -> Any:
         """A Compose holds its own random state, so each thread has a copy."""
         if not hasattr(self._copies, "compose"):
             opencv()
@@ -144,7 +144,7 @@ class Runner:
             )
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Changes:
-        compose, pictures = self._seeded_copy(rng), sample.images | sample.dense
+        compose, pictures = self.seeded_copy(rng), sample.images | sample.dense
         targets = self._declare("image", sample.images) | self._declare("mask", sample.dense)
         inputs: dict[str, Any] = {}
         for name, picture in pictures.items():

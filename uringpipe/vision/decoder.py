@@ -1,10 +1,11 @@
 """Turns a column of encoded images into a column of pixels, on native threads where it can.
 
 JPEGs go to the renderer. PNGs that are wanted as they are stored are decoded many in one call.
-`render` takes each image that is left, and says what is wrong with a damaged one.
+`render` takes each image that is left, and says what is wrong with a damaged one. A feature
+with a recipe takes the way in recipes/columns.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 
 from uringpipe.arrays import Ints
 from uringpipe.columns import BytesColumn, Flat, take
-from uringpipe.engine import jpeg
+from uringpipe.engine import jpeg, views
 from uringpipe.engine.jpeg import Pixels
 from uringpipe.engine.png import Headers, may_be_png
 from uringpipe.engine.tools import Tools
@@ -23,8 +24,19 @@ from uringpipe.features import ImageFeature
 from uringpipe.plan.keys import Words
 from uringpipe.vision import png
 from uringpipe.vision.entry_points import PointFiles
+from uringpipe.vision.opencv import require_vision
+from uringpipe.vision.recipes import Recipe, recipe_of
+from uringpipe.vision.recipes.columns import Rendering
+from uringpipe.vision.recipes.masks import images_beside
 from uringpipe.vision.render import known_shape, render
 from uringpipe.work import Work
+
+
+def check_features(features: Mapping[Any, ImageFeature]) -> None:
+    """Raises and warns now, of what would otherwise show only in a pass, or in each worker."""
+    if features:
+        require_vision()
+        images_beside(features)
 
 
 @dataclass(frozen=True)
@@ -48,8 +60,12 @@ class ImageDecoder:
     empty_is_zeros: bool = False
 
     @cached_property
+    def recipe(self) -> Recipe | None:
+        return None if self.feature.transform is None else recipe_of(self.feature)
+
+    @cached_property
     def _point_files(self) -> PointFiles | None:
-        crops = self.feature.crop and isinstance(self.stored_key, str)
+        crops = (self.feature.crop or self.recipe) and isinstance(self.stored_key, str)
         return PointFiles(self.stored_key) if crops else None
 
     def _points(self, encoded: Encoded, rows: Ints) -> Any:
@@ -62,6 +78,9 @@ class ImageDecoder:
 
         A caller that has found PNGs alone, all of one shape and dtype, may give a `block` for them.
         """
+        if self.recipe:
+            (column,), errors = yield from self.decode_views(encoded, [(self, encoded.keys)], tools)
+            return column, errors
         flat = Flat.of(encoded.column)
         if block is None and (shape := known_shape(self.feature)):
             block = tools.pool.empty_bytes((len(flat.values), *shape))
@@ -76,15 +95,26 @@ class ImageDecoder:
         images = [None if array is None else torch.from_numpy(array) for array in arrays]
         return flat.column(images), flat.by_row(errors)
 
+    def decode_views(
+        self, encoded: Encoded, others: Sequence[tuple["ImageDecoder", Words]], tools: Tools
+    ) -> Work:
+        """As `decode`, with a column for each of these decoders and its keys. All have recipes."""
+        flat = Flat.of(encoded.column)
+        rendering = Rendering(flat.values, self.label, tools)
+        for decoder, keys in others:
+            assert decoder.recipe
+            rendering.add_view(decoder.recipe, views.keys_of(keys, self.by_numpy)[flat.rows])
+        points = self._points(encoded, flat.rows)
+        columns, errors = yield from rendering.work(points, self.empty_is_zeros)
+        return list(map(flat.column, columns)), flat.by_row(errors)
+
     # Each of these fills `order.pixels`, or without those `arrays`, and returns what is left.
 
     def _jpegs(self, order: jpeg.Order, arrays: list[Any], tools: Tools) -> Work:
         if not jpeg.AVAILABLE or may_be_png(order.images).all():
             return list(range(len(arrays)))
-        job = tools.renderer().submit(order)
-        if errors := (yield 1, lambda _: job.wait()):
-            raise errors[0]
-        left = job.left_over()
+        job = jpeg.FeatureJob(tools.renderer(), order)
+        left = yield from job.finish(tools.clock)
         if order.pixels is None:
             arrays[:] = job.take_images()
         return left

@@ -42,8 +42,9 @@ def _contents(result: Any) -> list[bytes]:
 class Watch:
     """Watches the first calls of a transform, if it has steps that the libraries didn't write."""
 
-    def __init__(self, transform: Any) -> None:
-        foreign = [part for part in parts_of(transform) if library_of(part) not in _SEEDED]
+    def __init__(self, *transforms: Any) -> None:
+        parts = (part for transform in transforms for part in parts_of(transform))
+        foreign = [part for part in parts if library_of(part) not in _SEEDED]
         self._names = sorted({getattr(s, "__name__", type(s).__name__) for s in foreign})
         self._calls, self._replays = _WATCHED_CALLS * bool(foreign), _MOST_REPLAYS
         self._has_warned = False

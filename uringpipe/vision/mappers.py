@@ -11,7 +11,9 @@ from uringpipe.engine.jpeg import DRAWS
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.vision import records
-from uringpipe.vision.opencv import require_vision
+from uringpipe.vision.decoder import check_features
+from uringpipe.vision.recipes import recipe
+from uringpipe.vision.recipes.columns import are_alike
 from uringpipe.vision.render import render
 
 _AS_STORED = ImageFeature()
@@ -68,11 +70,13 @@ class Decode:
             raise TypeError(
                 f"image must be an ImageFeature, not {image!r}; name a field with field="
             )
-        require_vision()
+        check_features({field: image})
         self._image, self._field = image, field
 
     def _decoded(self, record: Any, draws: Any) -> Any:
-        def one(value: Any) -> torch.Tensor:
+        def one(value: Any) -> Any:
+            if self._image.transform is not None:
+                return recipe.render(_encoded(value), self._image, draws[0])
             return torch.from_numpy(render(_encoded(value), self._image, draws))
 
         value = _stored(nested.get(record, self._field))
@@ -83,12 +87,12 @@ class Decode:
         if len(value) == 1 and not is_nested:
             return one(value[0])
         frames = list(map(one, value))
-        are_alike = len({(frame.shape, frame.dtype) for frame in frames}) == 1
-        return torch.stack(frames) if are_alike else frames
+        return torch.stack(frames) if are_alike(frames) else frames
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
         image = self._image
         random = image.flip or image.crop in ("random", "random_resized")
+        random = random or image.transform is not None
         draws = records.generator(rng).random(DRAWS).tolist() if random else ()
         try:
             return nested.updated(record, {self._field: self._decoded(record, draws)})

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
 from uringpipe.features import ImageFeature
-from uringpipe.vision.mappers import Decode
 
 ARRAYS = (torch.Tensor, np.ndarray)
 
@@ -98,6 +97,9 @@ class Picture:
         cls, record: Any, name: Name, mode: str, layout: str | None, beside: "Picture | None" = None
     ) -> "Picture":
         """A field, which is decoded in this `mode` if it is still encoded."""
+        # Decode runs recipes, which in turn use the libraries' modules that import this one.
+        from uringpipe.vision.mappers import Decode
+
         if not holds_pixels(value := nested.get(record, name)):
             layout, beside = layout or "chw", None
             decode = Decode(ImageFeature(mode=mode, layout=layout), field=name)

@@ -1,0 +1,67 @@
+#include "image/raster.h"
+
+static bool suits(const up_picture *picture, bool is_mask) {
+    if (is_mask)
+        return picture->channels * picture->sample_bytes <= 4;
+    return picture->format == UP_PICTURE_PNG && picture->sample_bytes == 1 && picture->channels % 2;
+}
+
+bool up_rasters_decode_png(up_rasters *self, up_span file, bool is_mask, up_raster *raster) {
+    up_picture picture;
+    if (!up_png_measure(file, &picture) || !suits(&picture, is_mask))
+        return false;
+    self->inflater = self->inflater ? self->inflater : up_inflater_new(UP_CODEC_ZLIB);
+    self->pool = self->pool ? self->pool : up_pool_new(0);
+    int64_t size = picture.height * picture.width * picture.channels * picture.sample_bytes;
+    uint8_t *data = up_scratch_fit(&self->decoded, (size_t)size);
+    *raster = (up_raster){.data = data,
+                          .height = (uint32_t)picture.height,
+                          .width = (uint32_t)picture.width,
+                          .channels = (uint32_t)picture.channels,
+                          .sample_bytes = (uint32_t)picture.sample_bytes};
+    return data && self->inflater && self->pool &&
+           up_png_decode(file, &picture, false, data, self->inflater, &self->filtered, self->pool);
+}
+
+static void widen_row(const uint8_t *restrict from, size_t pixel_bytes, size_t count,
+                      uint32_t *restrict to) {
+    if (pixel_bytes == 1)
+        for (size_t x = 0; x < count; x++)
+            to[x] = from[x] * 0x01010101u;
+    else if (pixel_bytes == 2)
+        for (size_t x = 0; x < count; x++)
+            to[x] = from[2 * x] | (uint32_t)from[2 * x + 1] << 8;
+    else if (pixel_bytes == 3)
+        for (size_t x = 0; x < count; x++)
+            to[x] = from[3 * x] | (uint32_t)from[3 * x + 1] << 8 | (uint32_t)from[3 * x + 2] << 16;
+    else
+        memcpy(to, from, 4 * count);
+}
+
+bool up_rasters_widen(up_rasters *self, const up_raster *raster, up_box region, up_canvas *canvas) {
+    size_t width = region.right - region.left, height = region.bottom - region.top;
+    size_t pixel_bytes = raster->channels * raster->sample_bytes;
+    uint32_t *pixels = up_scratch_fit(&self->widened, 4 * width * height + UP_CANVAS_SLACK_BYTES);
+    for (size_t y = 0; pixels && y < height; y++)
+        widen_row(raster->data + ((region.top + y) * raster->width + region.left) * pixel_bytes,
+                  pixel_bytes, width, pixels + y * width);
+    *canvas = (up_canvas){(uint8_t *)pixels, 4 * width, region.top, region.left, 4};
+    return pixels != NULL;
+}
+
+void up_rasters_trim(up_rasters *self) {
+    up_scratch_trim(&self->decoded);
+    up_scratch_trim(&self->widened);
+    if (self->filtered.capacity > UP_SCRATCH_KEPT_BYTES)
+        up_array_free(&self->filtered);
+}
+
+void up_rasters_free(up_rasters *self) {
+    up_scratch_free(&self->decoded);
+    up_scratch_free(&self->widened);
+    up_array_free(&self->filtered);
+    if (self->inflater)
+        up_inflater_free(self->inflater);
+    if (self->pool)
+        up_pool_release(self->pool);
+}

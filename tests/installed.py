@@ -11,7 +11,7 @@ import uringpipe as up
 
 way, package = sys.argv[1], Path(up.__file__).parent
 assert "site-packages" in package.parts and (package / "py.typed").exists()
-(notice,) = package.parent.glob("uringpipe-*.dist-info/licenses/NOTICE")
+(notice,) = package.parent.glob(f"uringpipe-{up.__version__}.dist-info/licenses/NOTICE")
 words = ("liburing", "ISA-L", "libjpeg-turbo", "based in part on the work of the Independent JPEG")
 assert all(word in notice.read_text() for word in words)
 

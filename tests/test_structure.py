@@ -10,7 +10,7 @@ PACKAGE, NATIVE = ROOT / "uringpipe", ROOT / "native"
 
 # A part may import itself, and the parts on the lines above its own.
 PYTHON_LAYERS = [
-    {"arguments", "arrays", "errors", "machine", "work"},
+    {"arguments", "arrays", "errors", "machine", "version", "work"},
     {"cache", "columns", "features", "plan"},
     {"storage"},
     {"engine"},
@@ -19,6 +19,7 @@ PYTHON_LAYERS = [
     {"stages"},
     {"sources"},
     {"pipes"},
+    {"probing"},
     {"cli", "compat", "former_names"},
     {"__init__", "__main__"},
 ]

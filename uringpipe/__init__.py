@@ -25,6 +25,7 @@ from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.stages.expand.pack.pack import Pack
 from uringpipe.stages.expand.windows import Windows
+from uringpipe.version import __version__ as __version__
 from uringpipe.writer import RecordWriter
 
 __all__ = [

@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from data_sets import ID, flip, ids, numbered, plain, python, script, write
+from data_sets import ID, ROOT, flip, ids, numbered, plain, python, script, write
 from PIL import Image
 
 import uringpipe as up
@@ -28,6 +28,14 @@ def photos(tmp_path):
             )
     (tmp_path / "photos/cat/notes.txt").write_text("no image")
     return tmp_path / "photos"
+
+
+def test_the_version_is_the_manuals(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"uringpipe {up.__version__}\n"
+    release = up.__version__.rpartition(".")[0]
+    assert f"describes release {release}," in (ROOT / "docs/reference.md").read_text()
 
 
 def test_probe_on_its_own_sample():

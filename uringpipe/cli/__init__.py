@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from uringpipe.cli import index, inspect, pack, probe, reshard, verify
 from uringpipe.cli.output import BAD_DATA, BAD_USAGE
@@ -18,6 +17,7 @@ from uringpipe.errors import (
     printable,
 )
 from uringpipe.storage.remote import default_options
+from uringpipe.version import __version__
 
 _COMMANDS = {
     "probe": probe,
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         description="What is in my TFRecord files, and why are they slow?",
         epilog="Exit status: 0 fine, 1 bad data, 2 bad usage.",
     )
-    parser.add_argument("--version", action="version", version=f"uringpipe {version('uringpipe')}")
+    parser.add_argument("--version", action="version", version=f"uringpipe {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         about = module.__doc__ or ""

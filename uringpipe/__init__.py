@@ -23,17 +23,21 @@ from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.proto_pipe import ProtoPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
+from uringpipe.stages.expand.buckets import Buckets
+from uringpipe.stages.expand.group import Group
 from uringpipe.stages.expand.pack.pack import Pack
 from uringpipe.stages.expand.windows import Windows
 from uringpipe.version import __version__ as __version__
 from uringpipe.writer import RecordWriter
 
 __all__ = [
+    "Buckets",
     "BytesColumn",
     "CorruptRecordError",
     "ExamplePipe",
     "FilePipe",
     "FixedLenFeature",
+    "Group",
     "ImageFeature",
     "OriginFeature",
     "Pack",

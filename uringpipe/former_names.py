@@ -13,7 +13,7 @@ _MOVED = {
         "rebatch": "pipes.combined.rebatch.pipe.rebatch",
     },
     "combine.streams.pack": {"Pack": "stages.expand.pack.pack.Pack"},
-    "combine.streams.stream_pass": {"Recipe": "pipes.combined.rebatch.stream_pass.Arguments"},
+    "combine.streams.stream_pass": {"Recipe": "pipes.combined.rebatch.stream.Arguments"},
     "combine.streams.windows": {"Windows": "stages.expand.windows.Windows"},
     "combine.to_device": {
         "_ToDevice": "pipes.combined.to_device._ToDevice",

@@ -1,6 +1,6 @@
 """Makes columns from the values of records. Each field is decided by itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ from torch.utils.data import default_collate
 
 from uringpipe.arrays import offsets_of
 from uringpipe.columns import nested
+from uringpipe.columns.operations import Allocate
 from uringpipe.columns.types import BytesColumn, Ragged, as_array
-
-Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
 
 _NUMBERS = int | float | np.number | np.bool_
 

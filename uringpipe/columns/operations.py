@@ -1,18 +1,20 @@
 """What is done to a column of any kind, and to a batch of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from uringpipe.arrays import Ints
+from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import nested
 from uringpipe.columns.types import BytesColumn, Ragged, as_array, map_tensors, take
 
 T = TypeVar("T")
+
+Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
 
 _NO_ROWS = np.zeros(0, np.int64)
 _BATCHES = (dict, tuple)  # in a batch, a list is a column
@@ -21,6 +23,48 @@ _BATCHES = (dict, tuple)  # in a batch, a list is a column
 def select(batch: Any, rows: Ints) -> Any:
     """These rows of each column."""
     return nested.map_leaves(lambda _, column: take(column, rows), batch, _BATCHES)
+
+
+def lengths_of(column: Any) -> Ints:
+    """The length of each row's value. Raise TypeError if those have none."""
+    if isinstance(column, Ragged):
+        return np.diff(column.offsets.numpy())
+    if isinstance(column, BytesColumn):
+        return column._ends - column._starts
+    if isinstance(column, torch.Tensor) and column.ndim > 1:
+        return np.full(len(column), column.shape[1])
+    if not isinstance(column, list):
+        raise TypeError("these values have no length")
+    return np.array(list(map(len, column)), np.int64)
+
+
+def _kind_of(column: Any) -> str:
+    if isinstance(column, torch.Tensor):
+        return f"{column.dtype} of shape {tuple(column.shape[1:])}"
+    return f"a dict of {sorted(column)}" if isinstance(column, dict) else type(column).__name__
+
+
+def join(batches: Sequence[Any], allocate: Allocate, name: Any = None) -> Any:
+    """The rows of these batches, one after another, in memory of their own."""
+    first = batches[0]
+    if len(kinds := sorted(set(map(_kind_of, batches)))) > 1:
+        what = "the records" if name is None else f"the values of {name!r}"
+        raise ValueError(f"{what} can't be in one batch: some are {kinds[0]}, and some {kinds[1]}")
+    if isinstance(first, dict | tuple):
+        keys: Any = first if isinstance(first, dict) else range(len(first))
+        return nested.rebuilt(first, (join([b[k] for b in batches], allocate, k) for k in keys))
+    if isinstance(first, Ragged):
+        offsets = offsets_of(np.concatenate(list(map(lengths_of, batches))))
+        return Ragged(join([b.values for b in batches], allocate, name), torch.from_numpy(offsets))
+    if isinstance(first, BytesColumn):
+        return BytesColumn(view for column in batches for view in column._views())
+    if not isinstance(first, torch.Tensor):
+        return [value for column in batches for value in column]
+    if as_array(first) is None:
+        return torch.cat(list(batches))
+    joined = allocate((sum(map(len, batches)), *first.shape[1:]), first.dtype)
+    np.concatenate([column.numpy() for column in batches], out=joined.numpy())
+    return joined
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

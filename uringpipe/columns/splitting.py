@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from uringpipe.columns.operations import copied
-from uringpipe.columns.types import Ragged, as_array
+from uringpipe.columns.types import BytesColumn, Ragged, as_array
 
 
 def cut_up(batch: Any, edges: list[int]) -> list[Any]:
@@ -19,6 +19,8 @@ def cut_up(batch: Any, edges: list[int]) -> list[Any]:
     if isinstance(batch, dict):
         parts = zip(*(cut_up(column, edges) for column in batch.values()), strict=True)
         return [dict(zip(batch, part, strict=True)) for part in parts] or [{} for _ in edges[1:]]
+    if isinstance(batch, tuple):
+        return list(zip(*(cut_up(column, edges) for column in batch), strict=True))
     if (array := as_array(batch)) is not None:
         return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
     if isinstance(batch, Ragged):
@@ -42,21 +44,24 @@ def _copies(tensor: torch.Tensor, parts: Iterable[slice] | None) -> Iterator[tor
     )
 
 
-def split(batch: Any) -> Iterator[Any]:
+def split(batch: Any, copies_bytes: bool = True) -> Iterator[Any]:
     """A batch's records. Each owns its memory, so keeping or sending one leaves the rest behind.
 
-    They are made as they are taken, which lets one reuse the cache lines of the last.
+    They are made as they are taken, which lets one reuse the cache lines of the last. Without
+    `copies_bytes`, a record's list of bytes is a BytesColumn that is still part of the batch.
     """
     if isinstance(batch, dict):
-        return map(dict, map(zip, repeat(list(batch)), split(tuple(batch.values()))))
+        return map(dict, map(zip, repeat(list(batch)), split(tuple(batch.values()), copies_bytes)))
     if isinstance(batch, tuple):
-        return zip(*map(split, batch), strict=True)
+        return zip(*(split(column, copies_bytes) for column in batch), strict=True)
     if isinstance(batch, torch.Tensor):
         return _copies(batch, None)
     if isinstance(batch, Ragged):
         parts = [slice(*bounds) for bounds in pairwise(batch.offsets.tolist())]
         if isinstance(batch.values, torch.Tensor):
             return _copies(batch.values, parts)
+        if isinstance(batch.values, BytesColumn) and not copies_bytes:
+            return map(batch.values.__getitem__, parts)
         return map(list(split(batch.values)).__getitem__, parts)
     items: Iterator[Any] = iter(batch)
     return items

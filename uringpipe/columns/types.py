@@ -18,6 +18,9 @@ from uringpipe import arguments
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import nested
 
+# Rows with more values than this are quicker to copy one by one than through an index of values.
+_LONG_ROW = 100
+
 
 class BytesColumn:
     """A batch of bytes values that stay in one place until they are asked for.
@@ -171,6 +174,11 @@ def take(column: Any, rows: Ints) -> Any:
         bounds = column.offsets.cpu().numpy()
         starts, lengths = bounds[:-1][rows], np.diff(bounds)[rows]
         offsets = offsets_of(lengths)
+        array = as_array(column.values)
+        if array is not None and offsets[-1] > _LONG_ROW * len(rows):
+            spans = map(slice, starts.tolist(), (starts + lengths).tolist())
+            joined = torch.from_numpy(np.concatenate(list(map(array.__getitem__, spans))))
+            return Ragged(joined, torch.from_numpy(offsets))
         items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return Ragged(
             take(column.values, items), torch.from_numpy(offsets).to(column.offsets.device)

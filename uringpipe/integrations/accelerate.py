@@ -98,9 +98,31 @@ def describe(host: Host, loader: Any, trainer: Any) -> Host:
         batch_size=size,
         step_size=step_size,
         trusts_length=bool(trainer) or size != (loader.batch_size or 1),
+        collator=_package_of(trainer.data_collator) if trainer else None,
         datasets=(dataset,),
         prepared=loader,
     )
+
+
+def _package_of(function: Any) -> str:
+    return str(getattr(function, "__module__", None)).partition(".")[0]
+
+
+def refuse_second_batching(host: Host, pipe: Any) -> None:
+    """For a `rebatch` that makes batches. A collator of the user's own may know what to do."""
+    if host.collator is None or not host.takes_each_item_of(pipe):
+        return
+    message = (
+        "The Hugging Face Trainer batches what it is given, so it would stack this rebatch's "
+        "batches once more. Give rebatch batch_size=None, so that it hands over single items."
+    )
+    if host.collator == "transformers":
+        raise ValueError(
+            f"{message} To keep these batches, as for Buckets, pass the Trainer "
+            "data_collator=lambda batches: batches[0] and a batch size of 1."
+        )
+    if host.batch_size > 1:
+        warnings.warn(message, stacklevel=2)
 
 
 def refuse_second_split(host: Host, splits_ranks: Callable[[], bool]) -> None:

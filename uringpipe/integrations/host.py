@@ -47,6 +47,7 @@ class Host:
     step_size: int = 1  # the items that one training step takes from this process
     trusts_length: bool = False  # the epoch ends after `len(loader)` batches, whatever is left
     has_length: bool = True
+    collator: str | None = None  # under the Trainer, the package of what makes its batches
     restores: bool = False  # a StatefulDataLoader is loading its state
     wrong_state: str | None = None  # why that loader saves a wrong place, if it does
     dropped: bool = False  # this pass is started, and nothing of it is trained on

@@ -12,6 +12,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 
 from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
+from uringpipe.features import ImageFeature
 from uringpipe.integrations import accelerate, frameworks
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
@@ -115,6 +116,15 @@ class ReadingPipe(Pipe):
         pipe._cursor = Cursor(Epochs(epoch, position if is_kept else None))
         with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
             vars(copied).update(copy.deepcopy(vars(marks)))
+        return pipe
+
+    def _leaving_encoded(self: Self, decode: Mapping[str, ImageFeature]) -> Self:
+        """A pipe that doesn't itself decode the images which `rebatch` is to decode last."""
+        names = {name if spec.key is None else spec.key for name, spec in decode.items()}
+        if (source := self._source.leaving_encoded(names)) is self._source:
+            return self
+        pipe = copy.copy(self)
+        pipe._source = source
         return pipe
 
     # What a DataLoader calls.

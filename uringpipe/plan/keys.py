@@ -46,6 +46,7 @@ class StreamDraw(IntEnum):
     TRANSFORM = 2
     IMAGE = 3
     BATCH = 4
+    WHOLE = 5  # the order in which one consumer reads all of a small source
 
 
 def scramble(words: Words) -> Words:

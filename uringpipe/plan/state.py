@@ -15,7 +15,7 @@ _DIGESTS = {
     "declared": "another part of the data set",
 }
 # Most pipes lack these settings, and must still refuse a state that has one.
-_OPTIONAL = ("records", "declared")
+_OPTIONAL = ("records", "declared", "by")
 
 Start = tuple[int, Any]  # an epoch, and a position in it or None
 

@@ -1,7 +1,7 @@
 """A source is what a pipe reads from. It lists its files, counts their records, plans and reads."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, TypeVar
 
 from uringpipe.options import Options
@@ -81,6 +81,10 @@ class Source:
     def lookup(self, files: FileSet, context: Context) -> Lookup:
         """How `as_map` reads these files, unless it `lacks_subsets`. It may raise ValueError."""
         raise NotImplementedError
+
+    def leaving_encoded(self, names: Collection[str]) -> "Source":
+        """Itself, unless it would decode these fields without a spec that asks for that."""
+        return self
 
     def subset_settings(self) -> dict[str, Any]:
         """What tells its records from others of the same files. Empty if it has all."""

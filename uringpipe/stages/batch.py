@@ -1,4 +1,4 @@
-"""Mixes an expander's items a window at a time, and cuts them into batches."""
+"""Cuts a stream's items into batches, and keeps a mark from which it can be made again."""
 
 import time
 import warnings
@@ -6,19 +6,23 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from uringpipe.plan.keys import hashed
-from uringpipe.stages.expand.expander import Expander, Lot, Origin
+from uringpipe.machine.memory import Headroom
+from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin
 
 _PATIENCE_S = 10.0
-_ENDED: Any = object()
+# The next window is full when this much of the current one has been given out.
+_FILLED_BY = 0.8
+# A window of fewer batches than this fills about as quickly as a batch is made.
+_LEAST_BATCHES_TO_FILL_AHEAD = 4
 
 # The number of an item, and its origin. It is worked out only if a state is asked for.
 Mark = Callable[[], tuple[int, Origin]]
 
+# Items, and for each a mark that is no later than it.
+Marked = tuple[Any, Callable[[int], Mark]]
 
-def _mark(lot: Lot, first: int, index: int) -> Mark:
+
+def mark_in(lot: Lot, first: int, index: int) -> Mark:
     return partial(_marked, lot.origin, first + index, index)
 
 
@@ -26,62 +30,46 @@ def _marked(origin: Callable[[int], Origin], number: int, index: int) -> tuple[i
     return number, origin(index)
 
 
-# Items, and for each a mark that is no later than it.
-_Marked = tuple[Any, Callable[[int], Mark]]
-
-
-def unmixed(lots: Iterator[Lot | None], first: int) -> Iterator[_Marked]:
+def unmixed(lots: Lots, first: int) -> Iterator[Marked]:
     for lot in filter(None, lots):
-        yield lot.items, partial(_mark, lot, first)
+        yield lot.items, partial(mark_in, lot, first)
         first += len(lot.items)
 
 
-def mixed(
-    lots: Iterator[Lot | None], first: int, expander: Expander, size: int, key: int
-) -> Iterator[_Marked]:
-    """A window ends with its epoch, so that an epoch's items all come before the next one's."""
-    lot, used = next(lots, _ENDED), 0
-    while lot is not _ENDED:
-        parts: list[Any] = []
-        room = size
-        while room and isinstance(lot, Lot):
-            if used == len(lot.items):
-                lot, used = next(lots, _ENDED), 0
-                continue
-            if not parts:
-                mark = _mark(lot, first - used, used)
-            parts.append(lot.items[used : used + room])
-            used, room = used + len(parts[-1]), room - len(parts[-1])
-        if parts:
-            order = np.argsort(hashed(key, first, np.arange(size - room)))
-            window, parts = expander.join(parts), []
-            window = expander.pick(window, order)
-            yield window, partial(_always, mark)
-            first += len(window)
-            del window  # or two would be held while the next one fills
-        if lot is None:
-            lot, used = next(lots, _ENDED), 0
-
-
-def _always(mark: Mark, index: int) -> Mark:
-    return mark
-
-
 class Batcher:
-    """Takes items in order. `mark` is that of the last one taken, or None before the first."""
+    """Takes items in order. `mark` is that of the last one taken, or None before the first.
 
-    def __init__(self, marked: Iterator[_Marked], expander: Expander) -> None:
-        self._marked, self._expander = marked, expander
+    `marked` may also yield how full its next window is. With `headroom`, each batch then fills that
+    a little further if there is memory for both windows, so that no batch waits for all of it.
+    """
+
+    def __init__(
+        self, marked: Iterator[Marked | float], expander: Expander, headroom: Headroom | None
+    ) -> None:
+        self._marked, self._expander, self._headroom = marked, expander, headroom
         self._items: Any = ()
         self._used = 0
+        self._coming: Marked | float | Exception | None = 0.0  # None at the end
+        self._fills_ahead: bool | None = None  # decided once for each window
         self.mark: Mark | None = None
+
+    def _fill(self, share: float) -> None:
+        """An error waits for its turn."""
+        try:
+            while isinstance(self._coming, float) and self._coming < share:
+                self._coming = next(self._marked, None)
+        except Exception as error:
+            self._coming = error
 
     def _next(self, most: int) -> Any:
         if self._used == len(self._items):
-            self._items, self._used = (), 0
-            if (marked := next(self._marked, None)) is None:
+            self._items, self._used, self._fills_ahead = (), 0, None
+            self._fill(float("inf"))
+            if isinstance(self._coming, Exception):
+                raise self._coming
+            if not isinstance(self._coming, tuple):
                 return ()
-            self._items, self._mark_of = marked
+            (self._items, self._mark_of), self._coming = self._coming, 0.0
         part = self._items[self._used : self._used + most]
         self._used += len(part)
         self.mark = self._mark_of(self._used - 1)
@@ -102,8 +90,13 @@ class Batcher:
 
     def take(self, count: int) -> Any:
         """Fewer at the end, and then None."""
-        parts = []
-        while count and len(part := self._next(count)):
+        parts, left = [], count
+        while left and len(part := self._next(left)):
             parts.append(part)
-            count -= len(part)
+            left -= len(part)
+        if self._headroom and len(self._items) >= _LEAST_BATCHES_TO_FILL_AHEAD * count:
+            if self._fills_ahead is None:
+                self._fills_ahead = self._headroom.can_double()
+            if self._fills_ahead:
+                self._fill(self._used / len(self._items) / _FILLED_BY)
         return self._expander.join(parts) if parts else None

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 from uringpipe.columns import nested, split
 from uringpipe.columns.collation import Collator
 from uringpipe.columns.splitting import split_ragged
+from uringpipe.features import ImageFeature
 from uringpipe.stages.collate import Collating, TypeWatch
 from uringpipe.stages.decode import Decoded, Decoding
+from uringpipe.stages.decode_items import ItemDecoding
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Call, Means, Stage
@@ -26,6 +28,8 @@ class Form:
     # The columns that settle how uneven values are batched, if those aren't the rows' own.
     like: Callable[[Any], Any] = lambda columns: columns
     stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
+    decoded_last: Mapping[str, ImageFeature] | None = None  # after any transform
+    makes_items: bool = False  # as `rebatch` does, whose values may vary and are never None
     on_none: str = (
         "It must return a record for each one that it is given; to drop some, use .filter() on a "
         "pipe without a batch_size."
@@ -37,6 +41,8 @@ class Form:
         return self.as_records not in (split, split_ragged)
 
     def take_apart(self, rows: Rows) -> None:
+        if rows.taken_from is not None:
+            return
         rows.taken_from = self.like(rows.columns)
         rows.columns = list(self.as_records(rows.columns))
 
@@ -71,7 +77,9 @@ def needs_threads(form: Form, wishes: Wishes) -> bool:
 def _transforming(form: Form, wishes: Wishes, means: Means) -> Stage:
     assert wishes.transform is not None
     collates = bool(wishes.batch_size) and wishes.collate is None
-    by_record = RecordMap(wishes.transform, form.take_apart, means, form.on_none * collates)
+    by_record = RecordMap(
+        wishes.transform, form.take_apart, means, form.on_none * (collates or form.makes_items)
+    )
     if type(wishes.transform) is Decode and form.as_records is split:
         return ColumnMap(wishes.transform, by_record, form.stored_keys, collates)
     return by_record
@@ -90,11 +98,15 @@ def stages_for(
         stages.append(Call("parse", form.arrange))
     if transforms:
         stages.append(_transforming(form, wishes, means))
-    elif collate is not None:
-        stages.append(Call("collate", form.take_apart))
+    last = [ItemDecoding(form.decoded_last, means)] if form.decoded_last else []
+    if collate is not None or (last and not size):
+        stages += [Call("collate", form.take_apart), *last]
     if size:
-        collator, watched = Collator(means.tools.pool.empty), watch if collate is None else None
-        stages.append(Collating(collate, wishes.ragged, collator, form.as_batch, watched))
+        stages.append(
+            Collating(collate, wishes.ragged, Collator(means.tools.pool.empty), form.as_batch)
+        )
+    if size and collate is None:
+        stages += [*last, *[Call("collate", watch.note)] * (transforms or form.makes_items)]
     if size and wishes.batch_transform is not None:
         stages.append(BatchMap(wishes.batch_transform, means, rank, size * wishes.drop_last))
     return stages

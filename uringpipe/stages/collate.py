@@ -17,8 +17,8 @@ class TypeWatch:
         self._is_news = is_news
         self._was_ragged: dict[Any, bool | None] = {}
 
-    def note(self, batch: Any) -> None:
-        for name, column in nested.leaves(batch, (dict, tuple)):
+    def note(self, rows: Rows) -> None:
+        for name, column in nested.leaves(rows.columns, (dict, tuple)) if rows.is_wanted else ():
             is_ragged = isinstance(column, Ragged)
             if self._was_ragged.setdefault(name, is_ragged) not in (is_ragged, None):
                 self._was_ragged[name] = None
@@ -45,7 +45,6 @@ class Collating:
     ragged: Sequence[nested.Name]
     collator: Collator
     as_batch: Callable[[Rows], Any]  # for rows that are still in their columns
-    watch: TypeWatch | None
     name = "collate"
 
     def work(self, rows: Rows) -> None:
@@ -62,5 +61,3 @@ class Collating:
         if rows.error:
             return
         rows.columns = self.collator.made_ragged(batch, self.ragged) if self.ragged else batch
-        if self.watch:
-            self.watch.note(rows.columns)

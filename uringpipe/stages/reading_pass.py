@@ -29,8 +29,7 @@ def _warn_each_time(message: str) -> None:
 
 
 def _as_records(form: Form, rows: Rows) -> None:
-    if rows.taken_from is None:
-        form.take_apart(rows)
+    form.take_apart(rows)
     rows.taken_from = empty_like(rows.taken_from)
 
 
@@ -172,6 +171,12 @@ class ReadingPass:
             self._refuse_empty_pass()
         finally:
             self.close()
+
+    def stop_reading(self) -> bool:
+        """Let the pass end after the batches that its stages have begun, if it works ahead."""
+        if self._line:
+            self._line.stop_pulling()
+        return self._line is not None
 
     def close(self) -> None:
         self.open = False

@@ -22,9 +22,15 @@ _EXPECTED = 3  # the coming draws whose batches a crowd makes, however large the
 
 class Mix(Combination):
     _KIND = "mix"
+    _by = "records"
 
     def __init__(
-        self, pipes: Iterable[Any], weights: Sequence[float], num_batches: int | None, seed: int
+        self,
+        pipes: Iterable[Any],
+        weights: Sequence[float],
+        num_batches: int | None,
+        seed: int,
+        by: str,
     ) -> None:
         if children.own_pipe(pipes):
             raise TypeError("mix takes a list of pipes, not one pipe")
@@ -45,6 +51,7 @@ class Mix(Combination):
             None if num_batches is None else arguments.integer("num_batches", num_batches, 0)
         )
         self._seed = arguments.seed(seed)
+        self._by = arguments.choice("by", by, "records", "items")
 
     def _length(self) -> int:
         if self._num_batches is None:
@@ -69,7 +76,8 @@ class Mix(Combination):
         return np.searchsorted(bounds / bounds[-1], draws, "right")
 
     def _own_settings(self) -> dict[str, Any]:
-        return {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
+        settings = {"weights": self._weights, "num_batches": self._num_batches, "seed": self._seed}
+        return settings if self._by == "records" else {**settings, "by": self._by}
 
     def _warn_of_unread_ends(self) -> None:
         for number, (pipe, weight) in enumerate(zip(self._pipes, self._weights, strict=True)):
@@ -83,6 +91,10 @@ class Mix(Combination):
                 )
 
     def _items(self, running: CombinedPass) -> Iterator[Any]:
+        if self._by == "items":
+            raise ValueError(
+                'by="items" weighs the items that rebatch makes: put this mix under one'
+            )
         if running.epoch:
             self._warn_of_unread_ends()
         for steps in pieces(running.steps, self._steps_in_pass):
@@ -100,12 +112,16 @@ def mix(
     *,
     num_batches: int | None,
     seed: int = 0,
+    by: str = "records",
 ) -> Pipe:
     """`num_batches` batches, each from a pipe that is drawn by weight, alike on all ranks.
 
     An exhausted pipe starts its next epoch. With `num_batches=None` a pass never ends. Over pipes
     with no `batch_size`, each step is one record, and `num_batches` counts those.
+
+    Under `rebatch`, `by="items"` makes the weights shares of the items that it makes, or of the
+    tokens that it packs. Each record then comes from the pipe that is furthest behind its share.
     """
-    mixed = Mix(pipes, weights, num_batches, seed)
+    mixed = Mix(pipes, weights, num_batches, seed, by)
     warn_of_large_windows(mixed._sources())
     return mixed

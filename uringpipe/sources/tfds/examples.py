@@ -1,6 +1,7 @@
 """Examples that hold TFDS's features: flat columns, which are checked, decoded and nested."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
 
 from uringpipe.engine.batch import Batch
@@ -35,6 +36,11 @@ class TfdsExamples(Parsing):
         fill_flat(rows, batch)
         for output in self.outputs:
             check_lengths(output, rows, skip)
+
+    def leaving_encoded(self, names: Collection[str]) -> Parsing:
+        chosen = [each for each in self.outputs if each.is_picture and "/".join(each.path) in names]
+        outputs = [replace(each, leaf=None) if each in chosen else each for each in self.outputs]
+        return TfdsExamples(outputs) if chosen else self
 
     def _nest(self, single: bool, rows: Rows) -> None:
         rows.columns = nested(self.outputs, rows.columns, single)

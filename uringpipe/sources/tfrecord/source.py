@@ -1,6 +1,7 @@
 """Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -100,6 +101,9 @@ class Parsing:
     def form(self, options: Options) -> Form:
         return Form()
 
+    def leaving_encoded(self, names: Collection[str]) -> "Parsing":
+        return self
+
 
 class TFRecordSource(Source):
     KIND = "tfrecord"
@@ -123,6 +127,13 @@ class TFRecordSource(Source):
     @property
     def form(self) -> Form:
         return self.parsing.form(self.options)
+
+    def leaving_encoded(self, names: Collection[str]) -> Source:
+        if (parsing := self.parsing.leaving_encoded(names)) is self.parsing:
+            return self
+        source = copy.copy(self)
+        source.parsing = parsing
+        return source
 
     def list_files(self, names: Any) -> list[str]:
         gaps = super().list_files(names)

@@ -2,141 +2,154 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.columns.collation import Collator
-from uringpipe.engine.pool import BufferPool
 from uringpipe.plan.keys import hashed
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.expand.expander import Lot, Origin, Yields
-from uringpipe.stages.expand.portions import Arrival, Kind, Places, Portion
-from uringpipe.stages.expand.windows import Windows
+from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
+from uringpipe.stages.expand.portions import Arrival, Kind, Places
 from uringpipe.stages.rows import located
 
 _LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 
-# An item, the kind of its record's columns, and that record's name if a transform may need it.
-_Entry = tuple[Any, Kind, str]
+# An item, the kind of its record's columns, and that record's name if a stage may need it.
+Entry = tuple[Any, Kind, str]
+
+# The record that some items come from: its arrival and row, and its portion's places and number.
+Maker = tuple[Arrival, int, Places, int]
 
 
 def _origin(places: Places, record: int, first: int, index: int) -> Origin:
     return places.before(record), first + index
 
 
-class EachRecord:
-    """Gives every record as one item. Its subclasses give any number."""
+def checked_items(items: Any) -> Iterable[Any]:
+    if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
+        raise TypeError(
+            f"expand must return a list or another iterable, not {type(items).__name__}: "
+            "[record] keeps a record, and [] drops it"
+        )
+    return items
 
-    _AS_READ = True
 
-    def __init__(self, names_records: bool) -> None:
-        self._names_records = names_records
+class Listing(Expander):
+    """Its items are values that Python code made, one after another."""
 
-    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
-        return (record,)
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._seeds: dict[int, tuple[Any, list[int]]] = {}  # for each pipe's latest arrival
 
-    def _lists(self, group: Arrival, row: int) -> Iterator[list[Any]]:
-        record = next(group.records)
+    def _rng(self, arrival: Arrival, row: int) -> np.random.Generator:
+        keys, seeds = self._seeds.get(arrival.pipe, (None, []))
+        if keys is not arrival.keys:
+            seeds = hashed(self._setup.key, arrival.keys).tolist()
+            self._seeds[arrival.pipe] = arrival.keys, seeds
+        return np.random.default_rng(seeds[row])
+
+    def _lists(self, make: Callable[[], Iterable[Any]], maker: Maker) -> Iterator[list[Any]]:
         try:
-            items = iter(self._items(record, group, row))
+            items = iter(make())
             while some := list(islice(items, _LOT_ITEMS)):
                 yield some
         except Exception as error:
-            named = located(error, "expanding", group.rows.describe(row))
+            named = located(error, "expanding", maker[0].rows.describe(maker[1]))
             raise named from named.__cause__
 
-    def lots(
-        self, feed: Yields, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Lot | None]:
+    def _lots_of(self, make: Callable[[], Iterable[Any]], maker: Maker, skip: int) -> Any:
+        """Yields the lots of what `make` gives, and returns how many items that was."""
+        (arrival, row, places, record), made = maker, 0
+        for items in self._lists(make, maker):
+            self._setup.ledger.yields += 1
+            first, made = max(made, skip), made + len(items)
+            if first < made:
+                name = arrival.rows.describe(row) if self._setup.names_records else ""
+                entries = zip(items[first - made :], repeat(arrival.kind), repeat(name))
+                yield Lot(list(entries), partial(_origin, places, record, first))
+        if skip and made <= skip:
+            raise ValueError(
+                f"{arrival.rows.describe(row)}: expand gave fewer items for this record than "
+                "when the state was saved. It must depend only on the record and on rng."
+            )
+        return made
+
+    def unpack(self, items: list[Entry]) -> list[Any]:
+        return [value for value, _, _ in items]
+
+    def describe(self, items: list[Entry], index: int) -> str:
+        return items[index][2]
+
+    def like(self, items: list[Entry]) -> Any:
+        form = items[0][1].form
+        return {} if form is None or isinstance(form, list) else form
+
+
+class EachRecord(Listing):
+    """A kind of it supplies the `_items` of one record."""
+
+    def sizes(self, arrival: Arrival) -> Ints | None:
+        return None
+
+    def _items(self, arrival: Arrival, row: int) -> Iterable[Any]:
+        raise NotImplementedError
+
+    def lots(self, portions: Portions, skip: int) -> Lots:
         for portion in portions:
             if portion is None:
                 yield None
                 continue
-            for record, (group, row) in enumerate(portion.origins()):
-                made = 0
-                for items in self._lists(group, row):
-                    feed.yields += 1
-                    first, made = max(made, skip), made + len(items)
-                    if first < made:
-                        name = group.rows.describe(row) if self._names_records else ""
-                        entries = zip(items[first - made :], repeat(group.kind), repeat(name))
-                        yield Lot(list(entries), partial(_origin, portion.places, record, first))
-                if skip and made <= skip:
-                    raise ValueError(
-                        f"{group.rows.describe(row)}: expand gave fewer items for this record than "
-                        "when the state was saved. It must depend only on the record and on rng."
-                    )
+            for record, (arrival, row) in enumerate(portion.origins()):
+                make, maker = (
+                    partial(self._items, arrival, row),
+                    (arrival, row, portion.places, record),
+                )
+                self._setup.ledger.count(
+                    arrival.pipe, (yield from self._lots_of(make, maker, skip))
+                )
                 skip = 0
 
-    def join(self, parts: list[list[_Entry]]) -> list[_Entry]:
-        return list(chain.from_iterable(parts))
 
-    def pick(self, items: list[_Entry], order: Ints) -> list[_Entry]:
-        return list(map(items.__getitem__, order.tolist()))
+class AsTheyAre(Listing):
+    """Every record is one item."""
 
-    def _values(self, items: list[_Entry]) -> list[Any]:
-        return [value for value, _, _ in items]
+    def lots(self, portions: Portions, skip: int) -> Lots:
+        names = self._setup.names_records
+        for portion in portions:
+            if portion is None:
+                yield None
+                continue
+            self._setup.ledger.yields += 1
+            origins = portion.origins()
+            for first in range(0, len(portion), _LOT_ITEMS):
+                entries = [
+                    (
+                        next(arrival.records),
+                        arrival.kind,
+                        arrival.rows.describe(row) if names else "",
+                    )
+                    for arrival, row in islice(origins, _LOT_ITEMS)
+                ]
+                yield Lot(entries, partial(_own_origin, portion.places, first))
 
-    def unpack(self, items: list[_Entry]) -> list[Any]:
-        return self._values(items)
+    def collate(self, items: list[Entry]) -> Any:
+        if any(kind.changed for _, kind, _ in items):
+            return super().collate(items)
+        collator = Collator(self._setup.pool.empty, as_read=True)
+        return collator.batch(self.unpack(items), items[0][1].form)
 
-    def describe(self, items: list[_Entry], index: int) -> str:
-        return items[index][2]
 
-    def like(self, items: list[_Entry]) -> Any:
-        form = items[0][1].form
-        return {} if form is None or isinstance(form, list) else form
-
-    def collate(self, items: list[_Entry], pool: BufferPool) -> Any:
-        kind = items[0][1]
-        if self._AS_READ and not kind.changed:
-            return Collator(pool.empty, as_read=True).batch(self._values(items), kind.form)
-        return Collator(pool.empty).batch(self._values(items), self.like(items))
+def _own_origin(places: Places, first: int, index: int) -> Origin:
+    return places.before(first + index), 0
 
 
 class ByFunction(EachRecord):
-    _AS_READ = False
+    def __init__(self, function: Callable[..., Any], setup: Setup) -> None:
+        super().__init__(setup)
+        self._function = with_rng(function)
 
-    def __init__(self, function: Callable[..., Any], key: int, names_records: bool) -> None:
-        super().__init__(names_records)
-        self._function, self._key = with_rng(function), key
-        self._seeds: dict[int, tuple[Any, list[int]]] = {}  # for each pipe's latest group
-
-    def _seed(self, group: Arrival, row: int) -> int:
-        keys, seeds = self._seeds.get(group.pipe, (None, []))
-        if keys is not group.keys:
-            seeds = hashed(self._key, group.keys).tolist()
-            self._seeds[group.pipe] = group.keys, seeds
-        return seeds[row]
-
-    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
-        items = self._function(record, np.random.default_rng(self._seed(group, row)))
-        if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
-            raise TypeError(
-                f"expand must return a list or another iterable, not {type(items).__name__}: "
-                "[record] keeps a record, and [] drops it"
-            )
-        return items
-
-
-class ByWindows(EachRecord):
-    """An item waits as its record and its first step, so no frame is held twice."""
-
-    _AS_READ = False
-
-    def __init__(self, windows: Windows, names_records: bool) -> None:
-        super().__init__(names_records)
-        self._windows = windows
-
-    def _items(self, record: Any, group: Arrival, row: int) -> Iterable[Any]:
-        return zip(repeat(record), self._windows._starts(record))
-
-    def _values(self, items: list[_Entry]) -> list[Any]:
-        return [self._windows._cut(record, start, copies=False) for (record, start), _, _ in items]
-
-    def unpack(self, items: list[_Entry]) -> list[Any]:
-        # Windows overlap, so a change in place to one would reach its neighbours.
-        return [self._windows._cut(record, start, copies=True) for (record, start), _, _ in items]
+    def _items(self, arrival: Arrival, row: int) -> Iterable[Any]:
+        return checked_items(self._function(next(arrival.records), self._rng(arrival, row)))

@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.columns.collation import Collator
 from uringpipe.engine.pool import BufferPool
-from uringpipe.stages.expand.portions import Place, Portion
+from uringpipe.stages.expand.ledger import Ledger
+from uringpipe.stages.expand.portions import Arrival, Place, Portion
 
 # Where an expander can begin again: a record's place, and how much of its output to leave out.
 Origin = tuple[Place, int]
+
+# None follows the records, or the items, that an epoch completes.
+Portions = Iterator[Portion | None]
 
 
 @dataclass(frozen=True)
@@ -20,31 +28,51 @@ class Lot:
     origin: Callable[[int], Origin]  # of each item. It must keep no records alive
 
 
-class Yields(Protocol):
-    """An expander adds to it whenever records give it something, so a barren epoch is noticed."""
-
-    yields: int
+Lots = Iterator[Lot | None]
 
 
-class Expander(Protocol):
-    """Turns records into items. One serves one pass."""
+@dataclass(frozen=True)
+class Setup:
+    """What the expander of one stream is given."""
 
-    def lots(
-        self, feed: Yields, portions: Iterator[Portion | None], skip: int
-    ) -> Iterator[Lot | None]:
-        """None follows the items that an epoch completes. `skip` is that of an origin."""
+    key: int  # for its random draws
+    endless: bool  # whether the next epoch's records follow this one's
+    pool: BufferPool
+    ledger: Ledger
+    names_records: bool  # whether a later stage may have to say which record an item came from
 
-    def join(self, parts: list[Any]) -> Any: ...
 
-    def pick(self, items: Any, order: Ints) -> Any: ...
+class Expander:
+    """A new kind supplies `lots`, `unpack` and `describe`. By default its items are in lists."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
+    def sizes(self, arrival: Arrival) -> Ints | None:
+        """What each record counts for in a mix. None if the expander tells the ledger itself."""
+        return np.ones(len(arrival), np.int64)
+
+    def lots(self, portions: Portions, skip: int) -> Lots:
+        """`skip` is that of an origin."""
+        raise NotImplementedError
+
+    def join(self, parts: list[Any]) -> Any:
+        return list(chain.from_iterable(parts))
+
+    def pick(self, items: Any, order: Ints) -> Any:
+        return list(map(items.__getitem__, order.tolist()))
 
     def unpack(self, items: Any) -> list[Any]:
         """The items as a user's function gets them."""
+        raise NotImplementedError
 
-    def describe(self, items: Any, index: int) -> str: ...
+    def describe(self, items: Any, index: int) -> str:
+        raise NotImplementedError
 
     def like(self, items: Any) -> Any:
-        """The columns that settle how uneven values are batched, once a transform has had them."""
+        """The columns that settle how uneven values are batched."""
+        return {}
 
-    def collate(self, items: Any, pool: BufferPool) -> Any:
+    def collate(self, items: Any) -> Any:
         """The default batch of the items as they are."""
+        return Collator(self._setup.pool.empty).batch(self.unpack(items), self.like(items))

@@ -1,108 +1,125 @@
-"""Cuts episodes into windows of consecutive steps."""
+"""`Windows`, which cuts episodes into items of a few steps each."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-import torch
 
 from uringpipe import arguments
-from uringpipe.columns import BytesColumn, Ragged, copied, nested, take
+from uringpipe.columns.collation import Collator
+from uringpipe.stages.expand.each_record import EachRecord, Entry
+from uringpipe.stages.expand.episode import Episode, Offsets
+from uringpipe.stages.expand.expander import Setup
+from uringpipe.stages.expand.portions import Arrival
+from uringpipe.vision import records
 
 
-def _has_steps(value: Any) -> bool:
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return value.ndim > 0
-    return isinstance(value, list | tuple | Ragged | BytesColumn)
+def _checked_steps(steps: Any) -> tuple[int, ...]:
+    if isinstance(steps, str | bytes | Mapping) or not isinstance(steps, Iterable):
+        raise TypeError(
+            f"offsets must be a list of integers, or a dict of such lists, not {steps!r}"
+        )
+    if not (checked := tuple(arguments.integer("each offset", n, -(2**40), 2**40) for n in steps)):
+        raise ValueError("a list of offsets must not be empty")
+    return checked
 
 
-def _steps_of(value: Any, start: int, length: int) -> Any:
-    """Past the end, the last step is repeated."""
-    if start + length <= len(value):
-        return value[start : start + length]
-    return take(value, np.minimum(np.arange(start, start + length), len(value) - 1))
+def _checked_offsets(offsets: Any) -> Any:
+    if not isinstance(offsets, Mapping):
+        return _checked_steps(offsets)
+    if not offsets or not all(isinstance(name, str) for name in offsets):
+        raise ValueError(f"a dict of offsets needs one or more names for its keys, not {offsets!r}")
+    return {name: _checked_steps(steps) for name, steps in offsets.items()}
 
 
 @dataclass(frozen=True)
 class Windows:
-    """An `expand` for `rebatch` that cuts a record into windows of `length` consecutive steps.
+    """An `expand` for `rebatch` that makes an item around each *anchor* step of a record.
 
     Every leaf under `field` is cut along its first axis, and the record's other fields are repeated
-    in each window. Nested names are joined by "/". Without `field`, every leaf that has an axis is
-    cut. A window starts every `stride` steps. One that would reach past the end is left out, unless
-    `pad` is set: then the last step fills it, and the window's "valid" marks its real steps.
+    in each item. Nested names are joined by "/". Without `field`, every leaf with an axis is cut.
+
+    An item has `length` steps from its anchor on, or the steps at `offsets` from it: one list, or a
+    dict of lists by name within `field`, where a leaf that isn't named gives the anchor's value.
+    Every `stride`-th step is an anchor, if its offsets fit in the record. With `pad` they needn't
+    fit: the nearest step stands in, and the item's "valid" marks the real ones. `sample` draws that
+    many of the anchors from each record in each epoch.
     """
 
-    length: int
+    length: int | None = None
     _: KW_ONLY
     field: str | None = None
     stride: int = 1
     pad: bool = False
+    offsets: Iterable[int] | Mapping[str, Iterable[int]] | None = dataclasses.field(
+        default=None, hash=False
+    )
+    sample: int | None = None
 
     def __post_init__(self) -> None:
         if self.field is not None and not isinstance(self.field, str):
             raise TypeError(f"field must be a name such as 'steps', or None, not {self.field!r}")
+        if (self.length is None) == (self.offsets is None):
+            raise TypeError("Windows takes either a length or offsets")
         vars(self).update(
-            length=arguments.integer("length", self.length, 1),
+            length=None if self.length is None else arguments.integer("length", self.length, 1),
             stride=arguments.integer("stride", self.stride, 1),
             pad=arguments.flag("pad", self.pad),
+            offsets=None if self.offsets is None else _checked_offsets(self.offsets),
+            sample=None if self.sample is None else arguments.integer("sample", self.sample, 1),
         )
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> list[dict[Any, Any]]:
-        """The record's windows, which share its memory unless they are padded."""
-        return [self._cut(record, start, copies=False) for start in self._starts(record)]
+        """The record's items. Where their steps are consecutive, they share its memory."""
+        episode = Episode(record, self.field, self._offsets(), self.pad)
+        anchors = self._anchors(episode, records.generator(rng) if self.sample else None)
+        return [episode.window(anchor, copies=False) for anchor in anchors]
 
     def _settings(self) -> list[Any]:
-        return ["Windows", self.length, self.field, self.stride, self.pad]
+        settings = ["Windows", self.length, self.field, self.stride, self.pad]
+        if self.offsets is None and self.sample is None:
+            return settings
+        lists = {str(name): each.steps.tolist() for name, each in self._offsets().items()}
+        return [*settings, None if self.offsets is None else lists, self.sample]
 
-    def _cuts(self, name: str, value: Any) -> bool:
-        if self.field is None:
-            return _has_steps(value)
-        return name == self.field or name.startswith(f"{self.field}/")
+    def _offsets(self) -> dict[str | None, Offsets]:
+        """By name, where None stands for every leaf."""
+        if isinstance(self.offsets, Mapping):
+            return {name: Offsets.of(steps) for name, steps in self.offsets.items()}
+        return {None: Offsets.of(self.offsets or range(self.length or 0))}
 
-    def _count_steps(self, record: Any) -> int:
-        if not isinstance(record, Mapping):
-            raise TypeError(f"Windows cuts records that are dicts, not {type(record).__name__}")
-        leaves = dict(nested.leaves(record))
-        cut = {name: value for name, value in leaves.items() if self._cuts(name, value)}
-        if not cut:
-            wanted = "with an axis" if self.field is None else repr(self.field)
-            raise ValueError(f"the record has no field {wanted}; its fields are {list(leaves)}")
-        (first, steps), *_ = cut.items()
-        for name, value in cut.items():
-            if not _has_steps(value):
-                raise ValueError(f"{name!r} is a single value, which can't be cut into windows")
-            if len(value) != len(steps):
-                raise ValueError(
-                    f"{first!r} has {len(steps)} steps and {name!r} has {len(value)}: give Windows "
-                    "a field under which all have the same number"
-                )
-        return len(steps)
+    def _anchors(self, episode: Episode, rng: np.random.Generator | None) -> Iterable[int]:
+        anchors = episode.anchors[:: self.stride]
+        if rng is None or self.sample is None or not anchors:
+            return anchors
+        # A record with too few gives each of its anchors before it repeats one.
+        drawn = rng.choice(len(anchors), min(self.sample, len(anchors)), replace=False)
+        return [anchors[number] for number in np.resize(drawn, self.sample).tolist()]
 
-    def _starts(self, record: Any) -> range:
-        steps = self._count_steps(record)
-        if self.pad and "valid" in record:
-            raise ValueError("the record has a field 'valid' already, which pad=True would replace")
-        return range(0, steps if self.pad else steps - self.length + 1, self.stride)
 
-    def _cut(self, record: Any, start: int, copies: bool) -> dict[Any, Any]:
-        lengths: list[int] = []
-        window = self._cut_within(record, "", start, copies, lengths)
-        if self.pad:
-            window["valid"] = torch.from_numpy(np.arange(self.length) < lengths[0] - start)
-        return window
+class ByWindows(EachRecord):
+    """An item waits as its episode and its anchor, so no frame is held twice."""
 
-    def _cut_within(
-        self, fields: Any, prefix: str, start: int, copies: bool, lengths: list[int]
-    ) -> dict[Any, Any]:
-        window = {}
-        for key, value in fields.items():
-            if isinstance(value, Mapping):
-                window[key] = self._cut_within(value, f"{prefix}{key}/", start, copies, lengths)
-                continue
-            if self._cuts(f"{prefix}{key}", value):
-                lengths.append(len(value))
-                value = _steps_of(value, start, self.length)
-            window[key] = copied(value) if copies else value
-        return window
+    def __init__(self, windows: Windows, setup: Setup) -> None:
+        super().__init__(setup)
+        self._windows, self._offsets = windows, windows._offsets()
+
+    def _items(self, arrival: Arrival, row: int) -> Iterable[Any]:
+        windows, is_sampled = self._windows, self._windows.sample is not None
+        record = next(arrival.uncopied_records if is_sampled else arrival.records)
+        episode = Episode(record, windows.field, self._offsets, windows.pad)
+        anchors = windows._anchors(episode, self._rng(arrival, row) if is_sampled else None)
+        if is_sampled:
+            episode.keep_bytes_around(anchors)
+        return zip(repeat(episode), anchors)
+
+    def unpack(self, items: list[Entry]) -> list[Any]:
+        # Windows overlap, so a change in place to one would reach its neighbours.
+        return [episode.window(anchor, copies=True) for (episode, anchor), _, _ in items]
+
+    def collate(self, items: list[Entry]) -> Any:
+        windows = [episode.of_arrays(anchor) for (episode, anchor), _, _ in items]
+        return Collator(self._setup.pool.empty).batch(windows, self.like(items))

@@ -25,19 +25,19 @@ def bookmark_at(mark: Mark, stream: list[int]) -> Bookmark:
     return {"stream": stream, "item": item, "place": place, "skip": skip}
 
 
-def checked(saved: Any, pairs: int) -> Bookmark | None:
-    """Raise ValueError unless this could be the bookmark of a feed with that many pairs."""
+def checked(saved: Any, sizes: list[int]) -> Bookmark | None:
+    """Raise ValueError unless this could be a bookmark whose place has entries of these sizes."""
     if saved is None:
         return None
     if not isinstance(saved, Mapping):
         raise states.damaged()
     try:
         stream = list(map(states.count_in, saved["stream"]))
-        place = [[states.count_in(epoch), states.count_in(step)] for epoch, step in saved["place"]]
+        place = [list(map(states.count_in, entry)) for entry in saved["place"]]
         item, skip = states.count_in(saved["item"]), states.count_in(saved["skip"])
     except (KeyError, TypeError, ValueError):
         raise states.damaged() from None
-    if len(stream) != 4 or len(place) != pairs:
+    if len(stream) != 4 or list(map(len, place)) != sizes:
         raise states.damaged()
     return {"stream": stream, "item": item, "place": place, "skip": skip}
 
@@ -47,11 +47,11 @@ class Bookmarks:
 
     def __init__(self, epochs: Epochs, settings: Mapping[str, Any]) -> None:
         self._epochs = epochs
-        self._digest = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
+        self.digest = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
 
     def _strands(self, marks: Marks) -> dict[str, list[Bookmark]]:
-        if marks.bookmarks_for != self._digest:
-            marks.bookmarks_for, marks.bookmarks = self._digest, {}
+        if marks.bookmarks_for != self.digest:
+            marks.bookmarks_for, marks.bookmarks = self.digest, {}
         return marks.bookmarks
 
     def keep(self, bookmark: Bookmark | None) -> None:

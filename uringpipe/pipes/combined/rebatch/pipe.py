@@ -7,32 +7,50 @@ each pass is a fixed part of that stream, and without it each epoch has a stream
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
+from uringpipe.features import ImageFeature
+from uringpipe.integrations import accelerate
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
-from uringpipe.pipes.base import Pipe
+from uringpipe.machine.cores import ranks_here
+from uringpipe.options import refuse_without_batches
+from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.combined.rebatch import bookmarks
 from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
 from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
-from uringpipe.pipes.combined.rebatch.stream_pass import Arguments, Resources, StreamPass, Task
+from uringpipe.pipes.combined.rebatch.reader import Reader, is_too_small, name_in_mix
+from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
+from uringpipe.pipes.combined.rebatch.stream_pass import Callbacks, Resources, StreamPass, Task
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
-from uringpipe.plan.keys import Draw, StreamDraw, key_of
+from uringpipe.plan.keys import StreamDraw
 from uringpipe.plan.shards import is_miscounted
 from uringpipe.sources.source import NEEDS_LIST
+from uringpipe.stages import allowances
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.stages.expand.each_record import ByFunction, ByWindows, EachRecord
-from uringpipe.stages.expand.expander import Expander
-from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.pack.packing import ByPacking
-from uringpipe.stages.expand.windows import Windows
+from uringpipe.stages.expand.buckets import Buckets
+from uringpipe.stages.expand.choice import Expand, check_expand, expander_for, settings_of
+from uringpipe.stages.expand.expander import Setup
+from uringpipe.vision.opencv import require_vision
+
+
+@dataclass
+class _Kept:
+    """What a pipe keeps from pass to pass, in one process."""
+
+    watch: TypeWatch
+    parked: tuple[int, Stream] | None = None  # with the digest of the settings that it was made for
+
+    def park(self, digest: int, stream: Stream) -> None:
+        self.parked = digest, stream
 
 
 def _pipe_of_records(given: Any) -> ReadingPipe:
@@ -47,14 +65,6 @@ def _pipe_of_records(given: Any) -> ReadingPipe:
     if not pipe._has_state:
         raise TypeError(f"rebatch can't keep its place in this pipe: {NEEDS_LIST}")
     return pipe
-
-
-def _least_share(pipe: ReadingPipe) -> int:
-    """The records that every rank has, or the files where ranks divide those."""
-    if pipe._source.has_length:
-        return pipe._length_range()[0]
-    assert pipe._source.files is not None
-    return len(pipe._source.files.paths.all()) // pipe._sharding.rank[1]
 
 
 def _refuse_nothing(epochs: Epochs, epoch: int, strands: int, had_records: bool) -> None:
@@ -81,7 +91,15 @@ class _Rebatch(Pipe):
         self._pipes = list(map(_pipe_of_records, self._mix._pipes if self._mix else [source]))
         self._recipe = recipe
         self._alone = False  # whether the last pass in this process was one worker's for all
+        self._local: Local[_Kept] = Local()
         super().__init__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_local": Local()})
+
+    @property
+    def _kept(self) -> _Kept:
+        return self._local.get(lambda: _Kept(TypeWatch(self._cursor.epochs.is_news)))
 
     @property
     def _source(self) -> Pipe:
@@ -128,9 +146,9 @@ class _Rebatch(Pipe):
     def _check_ranks(self, strands: int) -> None:
         """Every rank comes to the same answer."""
         endless_mix = self._mix is not None and self._mix._num_batches is None
-        drawn = [self._pipes[n] for n in (self._mix._drawn() if self._mix else [0])]
+        drawn = {n: self._pipes[n] for n in (self._mix._drawn() if self._mix else [0])}
         if self._recipe.num_batches is None and not endless_mix:
-            if any(pipe._splits_ranks() and pipe.options.even_batches for pipe in drawn):
+            if any(pipe._splits_ranks() and pipe.options.even_batches for pipe in drawn.values()):
                 raise ValueError(
                     "Ranks would get different numbers of batches from rebatch, and wait for each "
                     "other for ever. Pass num_batches. If the ranks needn't keep in step, give the "
@@ -138,13 +156,22 @@ class _Rebatch(Pipe):
                 )
             if not self._mix:
                 return
-        for pipe in drawn:
-            if (consumers := strands * pipe._sharding.rank[1]) > 1 and _least_share(pipe) < strands:
-                parts = "records" if pipe._source.has_length else "files"
-                raise ValueError(
-                    f"A pipe has fewer {parts} than the {consumers} ranks and workers that divide "
-                    "them, and rebatch needs some for each. Use fewer workers."
+        for number, pipe in drawn.items() if not self._is_by_items else ():
+            if is_too_small(pipe, strands):
+                consumers, parts = (
+                    strands * pipe._sharding.rank[1],
+                    "records" if pipe._source.has_length else "files",
                 )
+                name = name_in_mix(pipe, number) if self._mix else "the pipe"
+                way = 'Pass by="items" to mix' if self._mix else 'Put it in a mix with by="items"'
+                raise ValueError(
+                    f"There are fewer {parts} in {name} than the {consumers} ranks and workers "
+                    f"that divide them, and rebatch needs some for each. {way}, and each reads all."
+                )
+
+    @property
+    def _is_by_items(self) -> bool:
+        return self._mix is not None and self._mix._by == "items"
 
     def _check_workers(self, epoch: int, position: Any, strands: int, host: Host) -> None:
         length = self._recipe.num_batches
@@ -171,26 +198,37 @@ class _Rebatch(Pipe):
                 stacklevel=2,
             )
 
-    def _expander(self) -> Expander:
-        recipe = self._recipe
-        names_records = recipe.transform is not None or recipe.batch_transform is not None
-        if isinstance(recipe.expand, Pack):
-            endless = recipe.num_batches is not None
-            return ByPacking(recipe.expand, endless, self._pipes[0]._runtime.pool)
-        if type(recipe.expand) is Windows:
-            return ByWindows(recipe.expand, names_records)
-        if recipe.expand is None:
-            return EachRecord(names_records)
-        key = key_of(recipe.seed, 0, Draw.STREAM, StreamDraw.EXPAND)
-        return ByFunction(recipe.expand, key, names_records)
+    def _feed(self, strand: tuple[int, int]) -> Feed:
+        parts = self._mix._allowances() if self._mix else [allowances.current()]
+        pipes = [pipe._leaving_encoded(self._recipe.decode or {}) for pipe in self._pipes]
+        readers = [Reader(pipe, n, strand, parts[n]) for n, pipe in enumerate(pipes)]
+        for number in self._mix._drawn() if self._mix and self._is_by_items else ():
+            if is_too_small(pipes[number], strand[1]):
+                readers[number].read_whole()
+        return Feed(readers, self._mix, strand, self._cursor.epochs.is_news)
+
+    def _stream(self, task: Task, bookmarks: Bookmarks) -> Stream:
+        """The one that the last pass parked, if this pass goes on from there."""
+        given, (strand, strands) = self._recipe, task.stream[1:3]
+        first_item = task.first_item(given.step_items)
+        (digest, parked), self._kept.parked = self._kept.parked or (None, None), None
+        if parked and digest == bookmarks.digest and parked.stands_at(task.stream, first_item):
+            return parked
+        feed, pool = self._feed((strand, strands)), self._pipes[0]._runtime.pool
+        key, endless = given.key(StreamDraw.EXPAND), given.num_batches is not None
+        expander = expander_for(
+            given.expand, Setup(key, endless, pool, feed.ledger, given.needs_threads)
+        )
+        start = bookmarks.nearest(task.stream, first_item)
+        processes = strands * ranks_here(self._pipes[0]._ranks.find()[1])
+        return Stream(given, task.stream, start, feed, expander, processes)
 
     def _resources(self, strands: int) -> Resources:
         """As the first pipe would have for a transform of its own."""
         pipe = self._pipes[0]
         threads = pipe._sharding.threads(strands)
         channel_bytes = max(1, pipe.options.channel_bytes // strands)
-        watch = TypeWatch(self._cursor.epochs.is_news)
-        return Resources(pipe._runtime.pool, threads, channel_bytes, watch)
+        return Resources(pipe._runtime.pool, threads, channel_bytes, self._kept.watch)
 
     def _bookmarks(self) -> Bookmarks:
         return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
@@ -200,11 +238,15 @@ class _Rebatch(Pipe):
         strands = (self._worker() or (0, 1))[1]
         self._check_ranks(strands)
         self._check_workers(epoch, position, strands, host)
-        task = self._task(epoch, position)
-        feed = Feed(self._pipes, self._mix, task.stream[1], strands)
-        on_nothing = partial(_refuse_nothing, self._cursor.epochs, epoch, strands)
-        parts = feed, self._expander(), self._bookmarks(), self._resources(strands), on_nothing
-        return StreamPass(self._recipe, task, *parts)
+        if self._recipe.batch_size or isinstance(self._recipe.expand, Buckets):
+            accelerate.refuse_second_batching(host, self)
+        task, bookmarks = self._task(epoch, position), self._bookmarks()
+        callbacks = Callbacks(
+            partial(_refuse_nothing, self._cursor.epochs, epoch, strands),
+            partial(self._kept.park, bookmarks.digest),
+        )
+        stream, resources = self._stream(task, bookmarks), self._resources(strands)
+        return StreamPass(self._recipe, task, stream, bookmarks, resources, callbacks)
 
     def _place_after(self, batches: int, host: Host) -> Any:
         worker, length = self._worker(), self._recipe.num_batches
@@ -226,14 +268,9 @@ class _Rebatch(Pipe):
 
     def _own_settings(self) -> dict[str, Any]:
         recipe = self._recipe
-        expand = recipe.expand
         return {
             **{n: getattr(recipe, n) for n in ("batch_size", "shuffle", "num_batches", "seed")},
-            "expand": expand._settings()
-            if isinstance(expand, Pack | Windows)
-            else None
-            if expand is None
-            else "a function",
+            "expand": settings_of(recipe.expand),
             "source": self._source._kind,
             "world_size": self._rank()[1],
         }
@@ -250,7 +287,7 @@ class _Rebatch(Pipe):
             bookmark = position["bookmark"]
         else:  # no pass has begun from here
             task = self._task(self._cursor.place()[0], position)
-            first_item = task.first_item(self._recipe.batch_size)
+            first_item = task.first_item(self._recipe.step_items)
             bookmark = self._bookmarks().nearest(task.stream, first_item)
         position = position and {"steps": position["steps"], "worker": position["worker"]}
         return {"position": position, "bookmark": bookmark}
@@ -273,9 +310,10 @@ class _Rebatch(Pipe):
         return position
 
     def _position_in(self, state: Mapping[str, Any]) -> Any:
-        saved, pairs = state["position"], len(self._pipes) + (self._mix is not None)
+        saved = state["position"]
+        sizes = [2 + self._is_by_items] * len(self._pipes) + [2] * (self._mix is not None)
         position = None if saved is None else self._checked_position(saved)
-        return position, bookmarks.checked(state["bookmark"], pairs)
+        return position, bookmarks.checked(state["bookmark"], sizes)
 
     def _load(self, epoch: int, position: Any) -> None:
         position, bookmark = position
@@ -286,13 +324,25 @@ class _Rebatch(Pipe):
         super()._load(epoch, position)
 
 
+def _checked_decode(decode: Any) -> dict[str, ImageFeature] | None:
+    if decode is None:
+        return None
+    if not isinstance(decode, Mapping) or not all(
+        isinstance(name, str) and isinstance(spec, ImageFeature) for name, spec in decode.items()
+    ):
+        raise TypeError(f"decode must be a dict from names to ImageFeatures, not {decode!r}")
+    require_vision()
+    return dict(decode)
+
+
 def rebatch(
     pipe: Any,
-    batch_size: int,
-    expand: Callable[..., Any] | Pack | None = None,
+    batch_size: int | None,
+    expand: Expand | None = None,
     *,
     shuffle: int = 0,
     transform: Callable[..., Any] | None = None,
+    decode: Mapping[str, ImageFeature] | None = None,
     collate: Callable[[list[Any]], Any] | None = None,
     batch_transform: Callable[..., Any] | None = None,
     ragged: str | int | Sequence[str | int] | None = None,
@@ -301,29 +351,43 @@ def rebatch(
 ) -> Pipe:
     """Batches of `batch_size` items, made from a pipe of single records or a `mix` of such pipes.
 
-    `expand(record, rng)` returns any number of items for a record; `Windows` and `Pack` are two
-    ready-made ones. Items are mixed `shuffle` at a time, changed by `transform(item, rng)`, and
-    batched by `collate`. `seed` decides the mixing and each `rng`.
+    `expand(record, rng)` returns any number of items for a record; `Windows`, `Pack`, `Group` and
+    `Buckets` are ready-made ones. Items are mixed `shuffle` at a time, changed by
+    `transform(item, rng)`, and batched by `collate`. The images in the fields that `decode` names
+    are decoded last. `ragged` and `batch_transform` are as for a pipe. With `batch_size=None`, the
+    items themselves are handed over. `seed` decides the mixing and each `rng`.
 
     Without `num_batches`, a pass is one epoch of the pipe. With it, a pass is that many full
     batches on every rank, and the next pass goes on after them. docs/streams.md has more.
     """
-    functions = {"expand": expand, "transform": transform, "collate": collate}
-    for name, function in functions.items():
-        is_pack = name == "expand" and isinstance(function, Pack)
-        if function is not None and not is_pack and not callable(function):
-            raise TypeError(f"{name} must be callable, not {function!r}")
+    check_expand(expand)
     if isinstance(shuffle, bool) and shuffle:
         raise TypeError("shuffle must be the number of items to mix at a time, not True")
-    recipe = Arguments(
-        arguments.integer("batch_size", batch_size, 1, 2**24),
+    given = Arguments(
+        None if batch_size is None else arguments.integer("batch_size", batch_size, 1, 2**24),
         expand,
         0 if shuffle is False else arguments.integer("shuffle", shuffle, 0),
-        transform,
-        collate,
+        arguments.function("transform", transform),
+        arguments.function("collate", collate),
         None if num_batches is None else arguments.integer("num_batches", num_batches, 0),
         arguments.seed(seed),
         arguments.function("batch_transform", batch_transform),
         arguments.field_names("ragged", ragged),
+        _checked_decode(decode),
     )
-    return _Rebatch(pipe, recipe)
+    if isinstance(expand, Buckets):
+        return _Rebatch(pipe, _for_buckets(given))
+    if batch_size is None:
+        refuse_without_batches(given)
+    return _Rebatch(pipe, given)
+
+
+def _for_buckets(given: Arguments) -> Arguments:
+    if given.batch_size is not None:
+        raise ValueError("each item of Buckets is a whole batch, so pass batch_size=None")
+    if given.decode or given.collate or given.batch_transform or given.ragged:
+        raise ValueError(
+            "each item of Buckets is a whole batch, so transform= gets batches, and stands in for "
+            "collate=, batch_transform= and ragged=. Decode images in the source's features."
+        )
+    return given

@@ -1,11 +1,16 @@
 """Reads one pipe of single records for `rebatch`, a group at a time and epoch after epoch."""
 
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import suppress
 
 import numpy as np
 
+from uringpipe.arrays import Ints
+from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.shards import Position
 from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
@@ -18,33 +23,74 @@ from uringpipe.stages.rows import Rows
 # It also makes groups of up to this many, over which the work for each group is spread.
 _TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
 
+Sizes = Callable[[Arrival], Ints | None]  # see `Expander.sizes`
+
+
+def name_in_mix(pipe: ReadingPipe, number: int) -> str:
+    assert pipe._source.files is not None
+    return f"pipe {number} of the mix (from {printable(pipe._source.files.paths[0])})"
+
+
+def is_too_small(pipe: ReadingPipe, strands: int) -> bool:
+    """Whether some worker of some rank would get none of its records, or of its files."""
+    files, ranks = pipe._source.files, pipe._sharding.rank[1]
+    assert files is not None
+    if ranks * strands == 1:
+        return False
+    least = pipe._length_range()[0] if pipe._source.has_length else len(files.paths) // ranks
+    return least < strands
+
 
 class Reader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
     def __init__(
-        self, pipe: ReadingPipe, number: int, strand: int, strands: int, allowance: Allowance | None
+        self, pipe: ReadingPipe, number: int, strand: tuple[int, int], allowance: Allowance | None
     ) -> None:
         self._pipe, self._number, self._allowance = pipe, number, allowance
-        self._worker = [strand, strands] if strands > 1 else None
+        self._worker = list(strand) if strand[1] > 1 else None
+        self._salt = number  # keeps the draws for its records apart from another pipe's
         self._changed = pipe.options.transform is not None or pipe._source.form.reshapes
+        self.sizes: Sizes = lambda arrival: None
         self.epoch = self.step = 0
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
-        self._group: Arrival | None = None
+        self._kept: deque[Arrival] = deque()  # from a pass that was parked
+        self._arrival: Arrival | None = None
+        self._sizes: Ints | None = None
         self._taken = self._steps_read = 0
         self._open = True
+
+    def read_whole(self) -> None:
+        """In place of this consumer's part: all the records, in an order of its own."""
+        options, consumer = (
+            self._pipe.options,
+            (self._pipe._sharding.rank[0], *(self._worker or ())),
+        )
+        self._salt = key_of(options.seed, 0, Draw.STREAM, StreamDraw.WHOLE, self._number, *consumer)
+        unsplit = {"shard": False, "rank": None, "world_size": None}
+        self._pipe = self._pipe.replace(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
+        self._worker = None
+
+    @property
+    def name(self) -> str:
+        return name_in_mix(self._pipe, self._number)
 
     @property
     def waiting(self) -> int:
         """The records that `take` can give."""
-        return len(self._group) - self._taken if self._group else 0
+        return len(self._arrival) - self._taken if self._arrival else 0
+
+    @property
+    def waiting_sizes(self) -> Ints | None:
+        return None if self._sizes is None else self._sizes[self._taken :]
 
     def release(self) -> None:
         """End the pass, and let go of its records."""
         if self._groups:
             self._groups.close()
-        self._groups = self._group = None
+        self._groups = self._arrival = None
+        self._kept.clear()
 
     def move_to(self, epoch: int, step: int) -> None:
         self.release()
@@ -63,28 +109,44 @@ class Reader:
             raise RuntimeError("this iterator was closed")
         return self._pass.groups()
 
-    def read(self) -> bool:
-        """Make sure that a record is waiting. At an epoch's end, move on and return False."""
-        while not self.waiting:
-            self._group, self._groups = None, self._groups or self._start()
-            rows, wanted = next(self._groups, (None, 0))
-            if rows is None:
-                self.move_to(self.epoch + 1, 0)
-                return False
+    def _next_arrival(self) -> Arrival | None:
+        """None at the end of the pass."""
+        self._groups = self._groups or self._start()
+        for rows, wanted in self._groups:
             slots = np.array(rows.row_slots()) if rows.skipped else np.arange(rows.count)
             slots = slots[slots < wanted].astype(np.int64)
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
             if len(slots):
-                self._group = Arrival(rows, self._number, self.epoch, steps, self._changed)
-                self._taken = 0
+                return Arrival(rows, self._number, (self._salt, self.epoch), steps, self._changed)
+        return None
+
+    def read(self) -> bool:
+        """Make sure that a record is waiting. At an epoch's end, move on and return False."""
+        if not self.waiting:
+            self._arrival = None  # or its memory would be held while the next is awaited
+            arrival = self._kept.popleft() if self._kept else self._next_arrival()
+            if arrival is None:
+                self.move_to(self.epoch + 1, 0)
+                return False
+            self._arrival, self._sizes, self._taken = arrival, self.sizes(arrival), 0
         return True
 
     def take(self, count: int) -> Stretch:
-        assert self._group is not None
+        assert self._arrival is not None
         start, self._taken = self._taken, self._taken + count
-        self.step = int(self._group.steps[self._taken])
-        return Stretch(self._group, start, self._taken)
+        self.step = int(self._arrival.steps[self._taken])
+        return Stretch(self._arrival, start, self._taken)
+
+    def park(self) -> None:
+        """End the pass, and keep the records that its stages have begun, to go on after them."""
+        if not (self._groups and self._pass):
+            return
+        if self._pass.stop_reading():
+            with suppress(Exception):  # the next pass comes to the same error, in its turn
+                self._kept.extend(iter(self._next_arrival, None))
+        self._groups.close()
+        self._groups = None
 
     def close(self) -> None:
         """Any thread may call this."""

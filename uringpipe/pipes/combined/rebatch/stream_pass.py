@@ -1,7 +1,6 @@
 """One consumer's pass over a `rebatch`: transforms its batches, collates them and counts them."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -14,15 +13,14 @@ from uringpipe.columns import nbytes
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.tools import Tools
 from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
-from uringpipe.pipes.combined.rebatch.feed import Feed
-from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
-from uringpipe.stages.batch import Batcher, Mark, mixed, unmixed
-from uringpipe.stages.chain import Form, stages_for
+from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
+from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed
+from uringpipe.stages.batch import Mark
+from uringpipe.stages.chain import Form, runs_users_code, stages_for
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Limits, Line
-from uringpipe.stages.expand.expander import Expander
 from uringpipe.stages.rows import Origins, Rows
-from uringpipe.stages.stage import Means, Stage
+from uringpipe.stages.stage import Call, Means, Stage
 from uringpipe.vision.opencv import use_one_thread
 from uringpipe.work import Clock
 
@@ -31,22 +29,6 @@ _DRAWS = {
     Draw.IMAGE: StreamDraw.IMAGE,
     Draw.BATCH: StreamDraw.BATCH,
 }
-
-
-@dataclass(frozen=True)
-class Arguments:
-    """Those of `rebatch`."""
-
-    batch_size: int
-    expand: Any
-    shuffle: int
-    transform: Callable[..., Any] | None
-    collate: Callable[[list[Any]], Any] | None
-    num_batches: int | None
-    seed: int
-    batch_transform: Callable[..., Any] | None = None
-    ragged: Sequence[str | int] = ()
-    drop_last = False
 
 
 @dataclass(frozen=True)
@@ -92,92 +74,97 @@ class _Items(Origins):
         return self.names(row)
 
 
+def _as_one_item(form: Form, rows: Rows) -> None:
+    if rows.is_wanted:
+        form.take_apart(rows)
+        rows.columns, rows.taken_from = rows.columns[0], None
+
+
 def _through(stages: list[Stage], rows: Rows) -> Rows:
     for stage in stages:
         stage.work(rows)
     return rows
 
 
-class StreamPass:
-    """`on_nothing` is called if the stream turns out to have no items, and may raise."""
+@dataclass(frozen=True)
+class Callbacks:
+    on_nothing: Callable[[bool], None]  # if the stream turns out to have no items. It may raise
+    on_parked: Callable[[Stream], None]  # gets the stream after its last batch, for the next pass
 
+
+class StreamPass:
     def __init__(
         self,
         given: Arguments,
         task: Task,
-        feed: Feed,
-        expander: Expander,
+        stream: Stream,
         bookmarks: Bookmarks,
         resources: Resources,
-        on_nothing: Callable[[bool], None],
+        callbacks: Callbacks,
     ) -> None:
         self.open = True
-        self._given, self._task, self._feed, self._expander = given, task, feed, expander
-        self._bookmarks, self._resources, self._on_nothing = bookmarks, resources, on_nothing
+        self._given, self._task, self._expander = given, task, stream.expander
+        self._bookmarks, self._resources, self._callbacks = bookmarks, resources, callbacks
         self.clock = Clock()
-        self._start = bookmarks.nearest(task.stream, task.first_item(given.batch_size))
+        self._stream: Stream | None = stream  # until it is parked
+        self._start = bookmarks.nearest(task.stream, task.first_item(given.step_items))
         # One value, so that a signal handler never sees the steps of one batch and another's mark.
         self._handed: tuple[int, Mark | None] = task.done, None
         self._line: Line | None = None
 
-    def _key(self, draw: StreamDraw) -> int:
-        return key_of(self._given.seed, 0, Draw.STREAM, draw, *self._task.stream)
-
-    def _batcher(self) -> Batcher:
-        given, task = self._given, self._task
-        start = self._start or {"item": 0, "place": None, "skip": 0}
-        portions = self._feed.portions(task.stream[3], start["place"], task.length is not None)
-        lots = self._expander.lots(self._feed, portions, start["skip"])
-        key = self._key(StreamDraw.WINDOW)
-        marked = (
-            mixed(lots, start["item"], self._expander, given.shuffle, key)
-            if given.shuffle > 1
-            else unmixed(lots, start["item"])
-        )
-        batcher = Batcher(marked, self._expander)
-        batcher.skip(task.first_item(given.batch_size) - start["item"])
-        if batcher.mark:  # for a pass that is abandoned, or repeated
-            self._bookmarks.keep(bookmark_at(batcher.mark, task.stream))
-        return batcher
-
     def _cuts(self) -> Generator[Rows, None, None]:
-        task, size = self._task, self._given.batch_size
-        if task.done == task.length:
+        task, size, stream = self._task, self._given.step_items, self._stream
+        if task.done == task.length or stream is None:
             return
-        with closing(self._feed):
-            batcher = self._batcher()
-            for step in count(task.done) if task.length is None else range(task.done, task.length):
-                if (items := batcher.take(size)) is None:
-                    if not step:
-                        self._on_nothing(self._feed.has_records)
-                    return
-                assert batcher.mark is not None
-                names, first = partial(self._expander.describe, items), (task.before + step) * size
-                origins = _Items(first, len(items), names, batcher.mark)
-                yield Rows(items, len(items), len(items), origins)
+        if stream.item < task.first_item(size):
+            stream.skip_to(task.first_item(size))
+            if stream.mark:  # for a pass that is abandoned, or repeated
+                self._bookmarks.keep(bookmark_at(stream.mark, task.stream))
+        for step in count(task.done) if task.length is None else range(task.done, task.length):
+            if (items := stream.take(size)) is None:
+                if not step:
+                    self._callbacks.on_nothing(stream.feed.has_records)
+                return
+            stream.feed.check_shares()
+            assert stream.mark is not None
+            names, first = partial(self._expander.describe, items), (task.before + step) * size
+            rows = Rows(
+                items, len(items), len(items), _Items(first, len(items), names, stream.mark)
+            )
+            if step + 1 == task.length:
+                stream.feed.park()
+                self._stream = None
+                self._callbacks.on_parked(stream)
+            yield rows
 
     def _keys(self, rows: Rows, draw: Draw) -> Words:
-        return hashed(self._key(_DRAWS[draw]), rows.keys())
+        return hashed(self._given.key(_DRAWS[draw], self._task.stream), rows.keys())
 
     def _finished(self, cuts: Iterator[Rows]) -> Iterator[Rows]:
         given, resources, expander = self._given, self._resources, self._expander
         form = Form(
             as_records=expander.unpack,
-            as_batch=lambda rows: expander.collate(rows.columns, resources.pool),
+            as_batch=lambda rows: expander.collate(rows.columns),
             like=expander.like,
+            decoded_last=given.decode,
+            makes_items=True,
             on_none="To drop items, use expand.",
         )
         executor = Executor()
         tools = Tools(resources.pool, partial(executor.renderer, resources.threads), self.clock)
         means = Means(tools, self._keys, skips=False)
         stages = stages_for(form, given, means, self._task.stream[0], resources.watch)
-        if given.transform is None and given.batch_transform is None:
+        if given.batch_size is None:
+            stages.append(Call("collate", partial(_as_one_item, form)))
+        if not given.needs_threads:
             return map(partial(_through, stages), cuts)
         use_one_thread()
         jobs, size_of = max(4, 2 * resources.threads), lambda rows: nbytes(rows.columns)
-        limits = Limits(resources.threads, jobs, resources.channel_bytes, size_of)
+        # While one thread waits for the renderer, another must be free to give it more.
+        threads = resources.threads if runs_users_code(given) else max(2, resources.threads)
+        limits = Limits(threads, jobs, resources.channel_bytes, size_of)
         pull = partial(self.clock.call, "expand", next, cuts, None)
-        self._line = Line(executor, pull, self._feed.close, limits, stages, self.clock)
+        self._line = Line(executor, pull, self._close_stream, limits, stages, self.clock)
         return iter(self._line.next, None)
 
     def items(self) -> Generator[Any, None, None]:
@@ -205,4 +192,11 @@ class StreamPass:
 
     def close(self) -> None:
         self.open = False
-        (self._line or self._feed).close()
+        if self._line:
+            self._line.close()
+        else:
+            self._close_stream()
+
+    def _close_stream(self) -> None:
+        if stream := self._stream:
+            stream.feed.close()

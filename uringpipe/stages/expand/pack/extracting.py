@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged, nested
-from uringpipe.stages.expand.pack.documents import Documents, Origins
+from uringpipe.stages.expand.pack.documents import Documents, Provenance
 from uringpipe.stages.expand.pack.pack import Pack
 from uringpipe.stages.expand.portions import Portion, Stretch
 
@@ -24,7 +24,7 @@ class _Taken:
 
     arrays: list[NDArray[Any]]  # by field
     addresses: Ints  # by record, and then by field
-    lengths: Ints
+    lengths: Ints  # likewise
     sound: int
     error: Exception | None = None
 
@@ -70,7 +70,7 @@ class Extractor:
     """Makes the documents of one pass."""
 
     def __init__(self, pack: Pack) -> None:
-        self._pack = pack
+        self._pack, self._row_lengths = pack, np.array(list(pack.lengths.values()))
         self._dtypes: dict[str, Any] = {}
 
     def _check_dtype(self, dtype: np.dtype[Any], name: str) -> None:
@@ -95,7 +95,7 @@ class Extractor:
             try:
                 value = _field(record, name)
                 arrays.append(_numbers(value, name, 1))
-                if not isinstance(value, list) or value:  # an empty list has no dtype
+                if len(arrays[-1]):  # a tokenizer's empty result is of floats
                     self._check_dtype(arrays[-1].dtype, name)
             except (TypeError, ValueError) as error:
                 taken.fail(number, error)
@@ -105,10 +105,9 @@ class Extractor:
         return np.concatenate(filled), lengths
 
     def _take(self, span: Stretch) -> _Taken:
-        pack, columns, count = self._pack, span.group.rows.columns, span.stop - span.start
-        taken = _Taken(
-            [], np.zeros((count, len(pack.fields)), np.int64), np.zeros(count, np.int64), count
-        )
+        pack, columns, count = self._pack, span.arrival.rows.columns, span.stop - span.start
+        shape = count, len(pack.fields)
+        taken = _Taken([], np.zeros(shape, np.int64), np.zeros(shape, np.int64), count)
         records = None
         for number, name in enumerate(pack.fields):
             try:
@@ -117,7 +116,7 @@ class Extractor:
                     values, lengths = _from_column(column, name, span)
                     self._check_dtype(values.dtype, name)
                 else:
-                    records = records or list(islice(span.group.records, count))
+                    records = records or list(islice(span.arrival.records, count))
                     values, lengths = self._from_records(records, name, taken)
                 taken.arrays.append(values)
             except (TypeError, ValueError) as error:
@@ -125,42 +124,57 @@ class Extractor:
                 break
             starts = offsets_of(lengths)[:-1] * values.itemsize
             taken.addresses[:, number] = values.ctypes.data + starts
-            if number == 0:
-                taken.lengths = lengths
-            else:
+            taken.lengths[:, number] = lengths
+            if number and not pack.is_side_by_side:
                 self._compare(taken, lengths, name)
-        if not pack.split:
-            sizes = taken.lengths + (pack.eos is not None)
-            advice = f"can't stay whole in a row of {pack.length:,}: pass split=True, or cut it"
-            taken.fail_where(sizes > pack.length, lambda i: f"its {sizes[i]:,} tokens {advice}")
+        if not (pack.split or pack.truncate):
+            for number, name in enumerate(pack.fields):
+                self._check_room(taken, taken.lengths[:, number], name)
         return taken
 
+    def _check_room(self, taken: _Taken, lengths: Ints, name: str) -> None:
+        pack = self._pack
+        sizes, room = lengths + (pack.eos is not None), pack.lengths[name]
+        what, way = (f" of {name!r}", "") if pack.is_side_by_side else ("", "split=True or ")
+        advice = f"can't stay whole in a row of {room:,}: pass {way}truncate=True"
+        taken.fail_where(sizes > room, lambda i: f"its {sizes[i]:,} tokens{what} {advice}")
+
     def _compare(self, taken: _Taken, lengths: Ints, name: str) -> None:
-        first = self._pack.fields[0]
+        first, firsts = self._pack.fields[0], taken.lengths[:, 0]
         taken.fail_where(
-            lengths != taken.lengths,
+            lengths != firsts,
             lambda i: (
-                f"{first!r} has {taken.lengths[i]} values and {name!r} has {lengths[i]}, but "
-                "fields that are packed together must be equally long"
+                f"{first!r} has {firsts[i]} values and {name!r} has {lengths[i]}, but fields that "
+                "are packed together must be equally long, unless length is a dict"
             ),
         )
+
+    def tokens(self, lengths: Ints) -> Ints:
+        """What values of these lengths take in a row, by record and then by field."""
+        pack = self._pack
+        tokens = lengths + (pack.eos is not None)
+        return np.minimum(tokens, self._row_lengths) if pack.truncate else tokens
 
     def documents(self, portion: Portion) -> Iterator[Documents]:
         """Those of the portion, if it has any. Then the error for a record that can't be packed."""
         pack, parts = self._pack, list(map(self._take, portion.spans))
         count, error = _first_fault(portion, parts)
         order = portion.order()[:count]
-        lengths = np.concatenate([part.lengths for part in parts])[order] + (pack.eos is not None)
+        by_field = self.tokens(np.concatenate([part.lengths for part in parts])[order])
+        lengths = by_field[:, 0]
+        if pack.is_side_by_side:
+            lengths = (-(-by_field * pack.length // self._row_lengths)).max(axis=1)
         if len(records := np.flatnonzero(lengths)):
-            # Where only an eos has been seen so far, it decides the dtype.
+            # Where only an eos has been seen so far, it stands in for the dtype.
             dtypes = [
-                self._dtypes.setdefault(name, np.array((pack.eos or {}).get(name)).dtype)
+                self._dtypes.get(name, np.array((pack.eos or {}).get(name, 0)).dtype)
                 for name in pack.fields
             ]
             addresses = np.concatenate([part.addresses for part in parts])[order[records]]
             owners = np.array(parts, object).repeat([len(part.lengths) for part in parts])
-            origins = Origins(np.full(len(records), portion.places, object), records)
-            yield Documents(dtypes, addresses, owners[order[records]], lengths[records], origins)
+            origins = Provenance(np.full(len(records), portion.places, object), records)
+            columns = addresses, owners[order[records]], lengths[records], by_field[records]
+            yield Documents(dtypes, *columns, origins)
         if error:
             raise error
 
@@ -172,8 +186,8 @@ def _first_fault(portion: Portion, parts: list[_Taken]) -> tuple[int, Exception 
         if part.error:
             record = part.sound
             if portion.choices is not None:
-                record = int(np.flatnonzero(portion.choices == span.group.pipe)[record])
+                record = int(np.flatnonzero(portion.choices == span.arrival.pipe)[record])
             if record < count:
-                where = span.group.rows.describe(span.start + part.sound)
+                where = span.arrival.rows.describe(span.start + part.sound)
                 count, error = record, type(part.error)(f"{where}: {part.error}")
     return count, error

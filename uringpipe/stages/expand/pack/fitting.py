@@ -47,6 +47,22 @@ def fit(lengths: Ints, row_length: int) -> Ints:
         chosen = _fill(lengths[left], np.full(count, row_length))
         rows[left] = opened + chosen
         left, opened = left[chosen < 0], opened + count
+    return _in_order_of_first(rows)
+
+
+def _in_order_of_first(rows: Ints) -> Ints:
     _, firsts, numbers = np.unique(rows, return_index=True, return_inverse=True)
     renumbered: Ints = firsts.argsort().argsort()[numbers]
     return renumbered
+
+
+def fit_side_by_side(lengths: Ints, row_lengths: Ints) -> Ints:
+    """The same for documents with a length in each field: each takes the first row with room."""
+    rows, opened = np.empty(len(lengths), np.int64), 0
+    room = np.repeat(row_lengths[:, None], len(lengths), axis=1)
+    for document in np.argsort(-(lengths / row_lengths).sum(axis=1), kind="stable").tolist():
+        own = lengths[document, :, None]
+        rows[document] = row = int((room[:, : opened + 1] >= own).all(axis=0).argmax())
+        room[:, row] -= own[:, 0]
+        opened = max(opened, row + 1)
+    return _in_order_of_first(rows)

@@ -1,0 +1,46 @@
+"""The expander for a `Pack` whose fields have rows of their own lengths, side by side."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from uringpipe.arrays import Ints, offsets_of
+from uringpipe.stages.expand.pack import fitting
+from uringpipe.stages.expand.pack.documents import Documents
+from uringpipe.stages.expand.pack.pack import added_names
+from uringpipe.stages.expand.pack.packing import ByPacking, PackedRows
+
+
+def _numbered(numbers: Ints, lengths: Ints, places: Ints, shape: tuple[int, int]) -> Any:
+    """The segment ids and positions of documents that have these numbers in their rows."""
+    segment_ids, positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    offsets = offsets_of(lengths)
+    within = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    at = np.repeat(places, lengths) + within
+    segment_ids.ravel()[at], positions.ravel()[at] = np.repeat(numbers, lengths), within
+    return segment_ids, positions
+
+
+class ByPairs(ByPacking):
+    """A record has the same segment id in every field, even if it is empty in one of them."""
+
+    def _rows_of_pile(self, pile: Documents) -> PackedRows:
+        pack, columns = self._pack, {}
+        rows = fitting.fit_side_by_side(pile.by_field, np.array(list(pack.lengths.values())))
+        order = rows.argsort(kind="stable")
+        rows, count = rows[order], int(rows.max()) + 1
+        firsts = rows.searchsorted(rows)  # each document's row's first
+        for field, (name, length) in enumerate(pack.lengths.items()):
+            lengths = pile.by_field[order, field]
+            starts = offsets_of(lengths)[:-1]
+            places = rows * length + starts - starts[firsts]
+            values = self._laid(pile, field, order, lengths, places, count * length)
+            numbers = np.arange(len(rows)) - firsts + 1
+            added = _numbered(numbers, lengths, places, (count, length))
+            columns[name] = values.reshape(count, length)
+            columns.update(zip(added_names(name), added, strict=True))
+        return PackedRows(columns)
+
+    def collate(self, items: PackedRows) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(column) for name, column in items.columns.items()}

@@ -10,9 +10,10 @@ import numpy as np
 
 from uringpipe import arguments
 from uringpipe.engine.settings import BACKENDS
+from uringpipe.plan.position import Position
 from uringpipe.plan.records import checked_records
 from uringpipe.plan.request import Request
-from uringpipe.plan.shards import Batching, Consumer, Position
+from uringpipe.plan.shards import Batching, Consumer
 from uringpipe.storage.paths import names_in
 from uringpipe.storage.remote import checked_options
 

@@ -85,6 +85,8 @@ def test_a_file_that_disagrees_is_an_error(folder, options, said):
 
 
 class Places(Parsing):
+    shows_numbers = True
+
     def parser(self, source, names, context):
         def fill(rows, batch):
             columns = (origin_of(names, batch, what) for what in ("number", "path", "offset"))

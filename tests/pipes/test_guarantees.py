@@ -115,7 +115,7 @@ def test_rank_zeros_state_restores_every_rank(make):
         return flat(ids(islice(pipe, steps)) for pipe in pipes), saved(pipes[0])
 
     seen, state = run(2, None, 3)
-    movable = make().options.shuffle is not True or state["kind"] == "files"
+    movable = make().options.shuffle is not True or make.args[1] in ("files", "plain")
     if not movable:
         with pytest.raises(ValueError, match="world_size=2"):
             run(3, state, 1)
@@ -142,7 +142,7 @@ def test_states_for_other_files_or_settings_are_refused(folders, kind, tmp_path)
     resumed = pipe_over(moved, kind, batch_size=8, threads=3, channel_bytes=9999)
     resumed.load_state_dict(state)
     assert ids(resumed) == ALL[8:]
-    for name, value in (("batch_size", 9), ("seed", 1), ("shuffle", True), ("drop_last", True)):
+    for name, value in (("seed", 1), ("shuffle", True), ("drop_last", True)):
         with pytest.raises(ValueError, match=name):
             resumed.replace(**{name: value}).load_state_dict(state)
     for damaged in (

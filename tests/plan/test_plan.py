@@ -11,24 +11,22 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from uringpipe.engine.extents import window_order
 from uringpipe.plan import order
 from uringpipe.plan.keys import Permutation
-from uringpipe.plan.plans import plan_indexed
+from uringpipe.plan.plans import plan_indexed, plan_single_reads
+from uringpipe.plan.position import Layer, Position
 from uringpipe.plan.request import Request
-from uringpipe.plan.shards import Batching, Consumer, Position, assign, rank_share
+from uringpipe.plan.shards import Batching, Consumer, rank_share
 
 BATCHINGS = st.builds(Batching, st.none() | st.integers(1, 9), st.booleans(), st.booleans())
 TOTALS, RANKS = st.integers(0, 150), st.integers(1, 6)
 
 
 def steps_of(total, consumer, batching, position=Position()):  # noqa: B008
-    assignment = assign(total, consumer, batching, position, windowed=False)
-    positions = [
-        p for start, stop in assignment.ranges_from(assignment.done) for p in range(start, stop)
-    ]
-    edges = sorted(
-        {*range(0, assignment.limit, batching.size), assignment.cut_at, assignment.limit}
-    )
+    plan = plan_single_reads(total, Request(False, 1, 0, 0, consumer, batching, position, 1))
+    positions = [int(p) for runs in plan.pieces for part in order.numbers_in(runs) for p in part]
+    edges = sorted({*range(0, plan.limit, batching.size), plan.arrangement.cut_at, plan.limit})
     return [positions[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
 
 
@@ -76,8 +74,7 @@ def test_resuming_on_other_worlds(total, runs, last_ranks, batching):
             steps_of(total, Consumer(rank, ranks), batching, position) for rank in range(ranks)
         ]
         seen += [p for share in shares for step in share[:cut] for p in step]
-        *earlier, (_, before) = position.history
-        position = Position((*earlier, (ranks, before + min(cut, len(shares[0])))))
+        position = position.after(min(cut, len(shares[0])))
     assert len(set(seen)) == len(seen)
     assert total - len(seen) < (last_ranks * batching.size if batching.drop_last else 1)
 
@@ -123,7 +120,12 @@ def census(files, count):
     """Files of 2,000-byte records."""
     counts, bounds = np.full(files, count), np.arange(files + 1) * count
     return SimpleNamespace(
-        sizes=counts * 2000, counts=counts, bounds=bounds, total=files * count, compressed=False
+        window_order=window_order,
+        sizes=counts * 2000,
+        counts=counts,
+        bounds=bounds,
+        total=files * count,
+        compressed=False,
     )
 
 
@@ -131,7 +133,7 @@ def census(files, count):
 def test_planning_doesnt_grow_with_the_records(shuffle):
     # Anything that took time or memory for each record or block would never end here.
     for count in (10**6, 10**11):
-        position = Position(((512 if shuffle is not True else 1024, 1000),))
+        position = Position((Layer(512, 1000),)).in_world(1024)
         consumer, batching = Consumer(1023, 1024), Batching(256, False, True)
         request = Request(shuffle, 256 << 20, 0, 0, consumer, batching, position, 1)
         tracemalloc.start()

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.columns import BytesColumn, bytes_over
-from uringpipe.engine.library import RECORD, ffi, lib
+from uringpipe.engine.library import FRAME_BYTES, PLAIN, RECORD, ffi, lib
 from uringpipe.engine.pool import adopt, keeping, tensor_over
+from uringpipe.plan.lanes import Bookmark, Lane
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,20 @@ class Batch:
         """An `up_record` for each row."""
         memory = ffi.buffer(self.native.records, self.rows * RECORD.itemsize)
         return np.frombuffer(bytes(memory), RECORD)
+
+    def after_last_row(self) -> tuple[int, int, int, int]:
+        """The slot, file, number and offset that follow it. The offset is 0 if it is compressed."""
+        last = self.native.records[self.rows - 1]
+        end = (last.offset + last.size + FRAME_BYTES) * (last.codec == PLAIN)
+        return last.slot + 1, last.file, last.number + 1, end
+
+    def bookmark(self, after: int) -> Bookmark | None:
+        """That of its first window, if that began after more than this many records."""
+        found = self.native.bookmark
+        if found.records <= after:
+            return None
+        lanes = tuple(Lane(at.extent, at.taken, at.offset, at.number) for at in found.lanes)
+        return Bookmark((), found.records, lanes, found.window, found.lane, found.turn_bytes)
 
     def lacks(self, column: int) -> bool:
         """Whether no record had this column's key."""

@@ -15,14 +15,20 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = [
+    "AFTER_RECORDS",
+    "BETWEEN_DAMAGE",
     "CODECS",
     "COMPRESSIONS",
     "EXTENT",
     "FRAMES",
+    "FRAME_BYTES",
+    "GAP",
     "INFLATE_ENTRY",
     "MISCOUNTED",
     "PLAIN",
     "RECORD",
+    "RECORD_OVERHEAD_BYTES",
+    "UNCOUNTED",
     "WHOLE",
     "ffi",
     "implementations",
@@ -46,6 +52,17 @@ COMPRESSIONS = {CODECS[name]: name for name in ("gzip", "zlib")}
 
 # The fault of an extent that has more or fewer records than its plan expects.
 MISCOUNTED: int = lib.UP_FAULT_INDEX
+UNCOUNTED: int = lib.UP_FAULT_UNCOUNTED
+BETWEEN_DAMAGE: int = lib.UP_FAULT_BETWEEN_DAMAGE
+# Faults at the end of a compressed stream, which hide no record.
+AFTER_RECORDS = (
+    lib.UP_FAULT_STREAM_CHECKSUM,
+    lib.UP_FAULT_STREAM_TRAILING,
+    lib.UP_FAULT_CUT_TRAILER,
+)
+
+FRAME_BYTES = 16  # around each payload
+RECORD_OVERHEAD_BYTES: int = lib.UP_RECORD_OVERHEAD_BYTES
 
 
 def mirror(struct: str) -> np.dtype[Any]:
@@ -61,6 +78,7 @@ def mirror(struct: str) -> np.dtype[Any]:
 
 
 EXTENT = mirror("up_extent")
+GAP = mirror("up_gap")
 INFLATE_ENTRY = mirror("up_inflate_entry")
 RECORD = mirror("up_record")
 

@@ -83,6 +83,10 @@ class Pipe(IterDataPipe[Any]):
         """The position that a state holds. Raise ValueError if it can't be loaded here."""
         return state["position"]
 
+    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        """For `exact=False`: a state that loads here, and how many records it may get wrong."""
+        return state, 0
+
     def _state_fields(self, position: Any) -> dict[str, Any]:
         return {"position": position}
 
@@ -212,10 +216,25 @@ class Pipe(IterDataPipe[Any]):
     def _load(self, epoch: int, position: Any) -> None:
         self._cursor.epochs.load(epoch, position)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass the rest of the saved epoch."""
+    def _loosened(self, state: Any) -> tuple[Mapping[str, Any], int]:
+        states.check_state(state, self._kind, *self._STATE_FIELDS)
+        return self._nearest_state(state)
+
+    def load_state_dict(self, state: dict[str, Any], *, exact: bool = True) -> None:
+        """Make the next pass the rest of the saved epoch.
+
+        `exact=False` also takes a state whose place can only be estimated for this number of ranks
+        or workers, or this batch size. It then warns of how many records that may get wrong.
+        """
         accelerate.check_saving(frameworks.find_host(), loading=True)
-        start = self._checked_state(state)
+        nearest, doubtful = (state, 0) if exact else self._loosened(state)
+        start = self._checked_state(nearest)
+        if doubtful:
+            warnings.warn(
+                "This state is for a job of another shape, so the pipe goes on near its place: up "
+                f"to about {doubtful:,} records may repeat, or be passed over.",
+                stacklevel=2,
+            )
         self._cursor.leave_pass()
         self._load(*start)
 
@@ -255,8 +274,8 @@ class PipeDataset(IterableDataset[Any]):
     def state_dict(self) -> dict[str, Any]:
         return dict(self._pipe.state_dict())
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._pipe.load_state_dict(state)
+    def load_state_dict(self, state: dict[str, Any], *, exact: bool = True) -> None:
+        self._pipe.load_state_dict(state, exact=exact)
 
     def replace(self, **options: Any) -> "PipeDataset":
         return PipeDataset(self._pipe.replace(**options))

@@ -248,7 +248,6 @@ class ReadingPipe(Pipe):
         worker = None if alone else self._ranks.worker()
         context = replace(
             self._context(sharding.request(epoch, position, worker, host)),
-            worker=list(worker) if worker else None,
             collated_size=host.batch_size * (host.collates_unseen and not self.options.batch_size),
         )
         if allowance := allowances.current():
@@ -318,6 +317,8 @@ class ReadingPipe(Pipe):
         settings, source, files = self._settings(), self._source, self._source.files
         assert files is not None
         former = saved.get("files") != settings["files"] and files.under(source.rule.former)
+        # Whether the batch size may differ depends on the position.
+        saved = {**saved, "batch_size": settings["batch_size"]}
         states.check_settings(saved, source.settings(former) if former else settings)
         if not former:
             return
@@ -335,8 +336,13 @@ class ReadingPipe(Pipe):
             marks.former_list = True
 
     def _position_in(self, state: Mapping[str, Any]) -> Any:
-        self._sharding.check_loadable(state["position"])
-        return state["position"]
+        return self._sharding.loadable(state["position"], states.batch_size_in(state))
+
+    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        self._accept_settings(state["settings"])
+        position, doubtful = self._sharding.nearest(state["position"], states.batch_size_in(state))
+        settings = {**state["settings"], "batch_size": self.options.batch_size}
+        return {**state, "settings": settings, "position": position}, doubtful
 
     def _steps_left(self, position: Any) -> int:
         return self._sharding.steps_left(position)

@@ -6,6 +6,7 @@ A step is a batch, or a record where there are no batches.
 from dataclasses import dataclass
 
 from uringpipe.plan.order import Range
+from uringpipe.plan.position import Position
 
 
 @dataclass(frozen=True)
@@ -25,30 +26,6 @@ class Batching:
     @property
     def size(self) -> int:
         return self.batch_size or 1
-
-
-@dataclass(frozen=True)
-class Position:
-    """How far an epoch has come.
-
-    `history` has (world size, steps that each rank took) for each world that worked on it. A worker
-    counts its own steps after those. Workers divide a rank's steps in multiples of `grain`.
-    """
-
-    history: tuple[tuple[int, int], ...] = ()
-    worker_steps: int = 0
-    grain: int = 1
-
-    def in_world(self, world_size: int) -> "Position":
-        """The same place, with this world as the last in its history."""
-        history = tuple(layer for layer in self.history if layer[1])
-        if not history or history[-1][0] != world_size:
-            history += ((world_size, 0),)
-        return Position(history, self.worker_steps, self.grain)
-
-    @property
-    def started(self) -> bool:
-        return bool(self.worker_steps) or any(steps for _, steps in self.history)
 
 
 @dataclass(frozen=True)
@@ -91,7 +68,8 @@ def rank_share(total: int, rank: int, world_size: int, batching: Batching) -> Sh
         raise ValueError(
             f"{total} records can't give each of {world_size} ranks {steps} batches of at most "
             f"{size} with none empty. Use drop_last=True, or even_batches=False if the ranks "
-            "needn't keep in step."
+            "needn't keep in step. If these records are the rest of a resumed epoch, set_epoch() "
+            "goes on without them."
         )
     # A rank that is one record short of a last batch makes two out of the one before.
     one_short = count == (steps - 1) * size
@@ -110,25 +88,6 @@ def take(ranges: list[Range], start: int, stop: int) -> list[Range]:
 
 def _length(ranges: list[Range]) -> int:
     return sum(high - low for low, high in ranges)
-
-
-def _left_by(ranges: list[Range], world_size: int, steps: int, batching: Batching) -> list[Range]:
-    total, left = _length(ranges), []
-    for rank in range(world_size):
-        share = rank_share(total, rank, world_size, batching)
-        left.append((share.start + share.consumed(steps), share.start + share.count + share.spare))
-    # Both lists are in order, so one walk maps the second through the first.
-    result, passed, pending = [], 0, iter(ranges)
-    low = high = 0
-    for start, stop in left:
-        while start < stop:
-            while start >= passed + high - low:
-                passed += high - low
-                low, high = next(pending)
-            end = min(stop, passed + high - low)
-            result.append((low + start - passed, low + end - passed))
-            start = end
-    return result
 
 
 @dataclass(frozen=True)
@@ -189,23 +148,24 @@ def _worker_part(share: Share, done_steps: int, consumer: Consumer, grain: int) 
 def assign(
     total: int, consumer: Consumer, batching: Batching, position: Position, windowed: bool
 ) -> Assignment:
-    """`windowed` says that positions are mixed further, so that a begun share can't be divided."""
-    *earlier, (_, steps) = position.in_world(consumer.world_size).history
-    ranges = [(0, total)]
-    for world_size, taken in earlier:
-        ranges = _left_by(ranges, world_size, taken, batching)
-    share = rank_share(_length(ranges), consumer.rank, consumer.world_size, batching)
-    ranges = take(ranges, share.start, share.start + share.count + share.spare)
-    if consumer.workers == 1 or (windowed and steps):
-        if consumer.worker:
-            return Assignment([])
-        return Assignment(
-            ranges, share.count, share.consumed(steps + position.worker_steps), share.cut
-        )
+    """A consumer's part of the `total` positions that the position's earlier layers have left.
 
-    parts = _worker_part(share, steps, consumer, position.grain)
+    `windowed` says that positions are mixed further, so that a begun share can't be divided.
+    """
+    layer = position.current
+    share = rank_share(total, consumer.rank, consumer.world_size, batching)
+    ranges = take([(0, total)], share.start, share.start + share.count + share.spare)
+    if consumer.workers == 1 or position.is_divided:
+        return Assignment(
+            ranges, share.count, share.consumed(layer.steps + layer.worker_steps), share.cut
+        )
+    if windowed and layer.steps:
+        alone = Consumer(consumer.rank, consumer.world_size)
+        return Assignment([]) if consumer.worker else assign(total, alone, batching, position, True)
+
+    parts = _worker_part(share, layer.steps, consumer, layer.grain)
     count = _length(parts)
     if consumer.worker == consumer.workers - 1:
         parts.append((share.count, share.count + share.spare))
     own = [piece for start, stop in parts for piece in take(ranges, start, stop)]
-    return Assignment(own, count, min(position.worker_steps * share.size, count))
+    return Assignment(own, count, min(layer.worker_steps * share.size, count))

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from uringpipe.plan.shards import Position
+from uringpipe.plan.lanes import LANES, Bookmark, Lane
+from uringpipe.plan.position import OWN_SIZE, Layer, Position
 
 VERSION = 1
 
@@ -16,6 +17,8 @@ _DIGESTS = {
 }
 # Most pipes lack these settings, and must still refuse a state that has one.
 _OPTIONAL = ("records", "declared", "by")
+
+INEXACT = "load_state_dict(state, exact=False) goes on near the saved place."
 
 Start = tuple[int, Any]  # an epoch, and a position in it or None
 
@@ -47,6 +50,11 @@ def check_state(state: Any, kind: str, *fields: str) -> int:
     return count_in(state["epoch"])
 
 
+def batch_size_in(state: Mapping[str, Any]) -> int | None:
+    size = state["settings"].get("batch_size", 0)
+    return None if size is None else count_in(size, 1)
+
+
 def damaged() -> ValueError:
     return ValueError("this state is damaged: its position can't be read")
 
@@ -67,23 +75,62 @@ def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
             )
 
 
-def dump_position(start: Position, steps: int, worker: list[int] | None) -> dict[str, Any]:
-    """The place `steps` after `start`, for a rank, or for the worker [id, count] within it."""
-    *earlier, (world_size, taken) = start.history
-    history = [*earlier, (world_size, taken if worker else taken + steps)]
-    position = {
-        "history": [list(layer) for layer in history if layer[1]],
-        "worker": [*worker, world_size, start.worker_steps + steps] if worker else None,
-    }
-    return position if start.grain == 1 else {**position, "grain": start.grain}
+def _dump_layer(layer: Layer) -> list[Any]:
+    plain = Layer(*layer[:2])
+    more = {name: value for name, value in layer._asdict().items() if value != getattr(plain, name)}
+    return [*layer[:2], more] if more else [*layer[:2]]
+
+
+def _load_layer(world_size: Any, steps: Any, more: Any = None) -> Layer:
+    layer = Layer(count_in(world_size, 1), count_in(steps), **({} if more is None else more))
+    for count in (layer.batch_size or 0, layer.workers, layer.worker_steps):
+        count_in(count)
+    count_in(layer.grain, 1)
+    if layer.worker is not None and count_in(layer.worker) >= layer.workers:
+        raise damaged()
+    return layer
+
+
+def dump_bookmark(bookmark: Bookmark) -> dict[str, Any]:
+    lanes = list(map(list, bookmark.lanes))
+    return {**bookmark._asdict(), "consumer": list(bookmark.consumer), "lanes": lanes}
+
+
+def load_bookmark(saved: Any) -> Bookmark:
+    """It may raise KeyError, TypeError or ValueError."""
+    lanes = tuple(Lane(*map(count_in, lane)) for lane in saved["lanes"])
+    extents = [lane.extent for lane in lanes]
+    counts = {name: count_in(saved[name]) for name in ("records", "window", "lane", "turn_bytes")}
+    if not 0 < len(lanes) <= LANES or extents != sorted(set(extents)) or counts["lane"] >= LANES:
+        raise damaged()
+    return Bookmark(tuple(map(count_in, saved["consumer"])), lanes=lanes, **counts)
+
+
+def dump_position(position: Position) -> dict[str, Any]:
+    *history, last = position.history
+    saved: dict[str, Any] = {"worker": None}
+    if last.worker is not None and last.batch_size == OWN_SIZE and not last.rough:
+        saved["worker"] = [last.worker, last.workers, last.world_size, last.worker_steps]
+        saved |= {"grain": last.grain} if last.grain > 1 else {}
+        last = Layer(last.world_size, last.steps)
+    if last != Layer(last.world_size):
+        history.append(last)
+    saved |= {"bookmark": dump_bookmark(position.bookmark)} if position.bookmark else {}
+    return {"history": list(map(_dump_layer, history)), **saved}
 
 
 def load_position(saved: Any) -> Position:
     if saved is None:
         return Position()
     try:
-        history = tuple((count_in(world, 1), count_in(steps)) for world, steps in saved["history"])
-        _, _, _, worker_steps = map(count_in, saved["worker"] or (0, 0, 0, 0))
-        return Position(history, worker_steps, count_in(saved.get("grain", 1), 1))
+        history = [_load_layer(*layer) for layer in saved["history"]]
+        if saved["worker"]:
+            worker, workers, world_size, steps = saved["worker"]
+            is_begun = history and history[-1] == Layer(world_size, history[-1].steps)
+            own = {"worker": worker, "workers": workers, "worker_steps": steps}
+            own["grain"] = saved.get("grain", 1)
+            history.append(_load_layer(world_size, history.pop().steps if is_begun else 0, own))
+        bookmark = load_bookmark(saved["bookmark"]) if "bookmark" in saved else None
+        return Position(tuple(history), bookmark)
     except (KeyError, IndexError, TypeError, ValueError):
         raise damaged() from None

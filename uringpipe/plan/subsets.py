@@ -53,6 +53,11 @@ class Spans:
     def runs(self, positions: Runs) -> Iterator[Runs]:
         yield self._runs(positions)
 
+    def divides(self, start: int, stop: int) -> bool:
+        """Whether it may matter to this subset which record of a range has which number."""
+        edges = np.concatenate([self._starts, self._starts + self._counts])
+        return bool(((edges > start) & (edges < stop)).any())
+
     def select(self, records: Records | None) -> "Subset":
         """The subset of this one that the `records` option names."""
         if records is None:
@@ -97,6 +102,9 @@ class Listed:
         for numbers in map(self.at, numbers_in(positions)):
             firsts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)
             yield Runs(numbers[firsts], np.diff(firsts, append=len(numbers)))
+
+    def divides(self, start: int, stop: int) -> bool:
+        return True
 
     @cached_property
     def _ascends(self) -> bool:

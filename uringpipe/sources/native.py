@@ -44,9 +44,9 @@ class Names(Protocol):
 
 
 class ListedNames:
-    def __init__(self, paths: Sequence[str], bounds: Callable[[], Ints] | None = None) -> None:
+    def __init__(self, paths: Sequence[str], bounds: Ints | None = None) -> None:
         self._paths = paths
-        self.bounds = bounds  # gives the number of each file's first record, which may take a scan
+        self.bounds = bounds  # the number of each file's first record, if they are counted
 
     def path(self, file: int, number: int) -> str:
         return self._paths[file]
@@ -68,7 +68,7 @@ def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
             "a record's number is known only once the files before it are counted: leave "
             "index=False out, and give a pipe over a datapipe shard=True"
         )
-    return names.bounds()[files] + numbers
+    return names.bounds[files] + numbers
 
 
 def origin_column(names: Names, batch: Batch, what: str) -> torch.Tensor | list[str]:
@@ -144,8 +144,14 @@ class EngineReading:
         )
         self._schema = settings.schema
         self._keys = files.keys
-        seats = context.crowd.seats if context.crowd else None
-        self._engine = Engine(plan.pieces, context.pool, settings, files.store, seats)
+        self._pool, self._seats = context.pool, context.crowd.seats if context.crowd else None
+        self._engine = self._open(plan, settings)
+
+    def _open(self, plan: Plan[Piece], settings: Settings) -> Engine:
+        return Engine(plan.pieces, self._pool, settings, self._files.store, self._seats)
+
+    def _next_batch(self) -> Batch | None:
+        return self._engine.next()
 
     def _error(self, fault: Fault) -> Exception:
         store, index = self._files.store, self._files.index
@@ -166,7 +172,7 @@ class EngineReading:
                 return
 
     def next(self) -> Rows | None:
-        batch = self._engine.next()
+        batch = self._next_batch()
         if batch is None:
             return None
         origins = NativeOrigins(batch, self._names, self._files.store, self._keys)

@@ -57,7 +57,6 @@ class Context:
     threads: int
     channel_bytes: int
     threaded: bool = False  # whether its stages run ahead, on Python threads
-    worker: list[int] | None = None  # its number, and how many there are
     collated_size: int = 0  # if not 0, a loader collates this many unseen records at a time
     # The defaults of these three make a pass that gives no warning.
     is_news: Callable[[str], bool] = _is_never_news  # true once for each name, in all workers

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,7 @@ class ReadingPass:
         options, executor = context.options, context.allowance.executor
         self.request = context.request
         self.steps = 0
+        self._bookmark = self.request.position.bookmark
         self.open = True
         self._source, self._form, self._context = source, form, context
         self._records = self._skipped = self._bytes_lost = 0
@@ -147,7 +149,8 @@ class ReadingPass:
         yield rows, wanted
 
     def position(self) -> Any:
-        return states.dump_position(self.request.position, self.steps, self._context.worker)
+        position = replace(self.request.position.after(self.steps), bookmark=self._bookmark)
+        return states.dump_position(position)
 
     def items(self) -> Generator[Any, None, None]:
         batches = self._context.options.batch_size
@@ -164,6 +167,7 @@ class ReadingPass:
                 wanted = rows.slots if left is None else min(rows.slots, left)
                 left = None if left is None else left - wanted
                 self._parsed |= rows.count > 0
+                self._bookmark = rows.bookmark if wanted else self._bookmark
                 yield from hand_over(rows, wanted)
                 if rows.error:
                     raise rows.error

@@ -10,6 +10,7 @@ from uringpipe.arrays import Ints
 from uringpipe.columns import select
 from uringpipe.errors import UringpipeError
 from uringpipe.plan.keys import Words
+from uringpipe.plan.lanes import Bookmark
 
 
 class Origins(Protocol):
@@ -50,6 +51,7 @@ class Rows:
     kept: Ints | None = None  # of the source's rows, once some were rejected or cut off
     first_slot: int = 0  # of the source's slots, once some were cut off
     lost_bytes: dict[int, int] = field(default_factory=dict)  # to damage, by slot
+    bookmark: Bookmark | None = None  # from which a pass can go on to any of these rows
     taken_from: Any = None  # once `columns` is a list of records: the columns that they were in
 
     @property

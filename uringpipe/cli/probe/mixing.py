@@ -25,6 +25,10 @@ def _fill_numbers(names: Names, rows: Rows, batch: Batch) -> None:
 class _Numbers(Parsing):
     """A batch is the numbers of its records."""
 
+    @property
+    def shows_numbers(self) -> bool:
+        return True
+
     def parser(self, source: TFRecordSource, names: Names, context: Context) -> tuple[Fill, None]:
         return partial(_fill_numbers, names), None
 

@@ -51,6 +51,12 @@ class Messages(Parsing):
     def columns(self) -> list[ProtoColumn]:
         return [field for field in self.fields.values() if isinstance(field, ProtoColumn)]
 
+    @property
+    def shows_numbers(self) -> bool:
+        return any(
+            isinstance(f, OriginFeature) and f.what == "number" for f in self.fields.values()
+        )
+
     def parser(
         self, source: TFRecordSource, names: Names, context: Context
     ) -> tuple[Fill, ProtoSchema]:

@@ -28,6 +28,10 @@ class TfdsExamples(Parsing):
     def _fields(self) -> list[Field]:
         return [field for output in self.outputs for field in (output.field, *output.row_lengths)]
 
+    @property
+    def shows_numbers(self) -> bool:
+        return Examples(self._fields).shows_numbers
+
     def parser(self, source: TFRecordSource, names: Names, context: Context) -> tuple[Fill, Schema]:
         fill_flat, schema = Examples(self._fields).parser(source, names, context)
         return partial(self._fill, fill_flat, context.skips), schema

@@ -18,6 +18,10 @@ from uringpipe.stages.decode import decoded_fields
 class Examples(Parsing):
     fields: list[Field] | None  # None for every feature that a record has
 
+    @property
+    def shows_numbers(self) -> bool:
+        return any(field.origin == "number" for field in self.fields or ())
+
     def _columns(self, options: Options, names: Names | None = None) -> ExampleColumns:
         skip, single = options.on_error == "skip", options.batch_size is None
         return ExampleColumns(self.fields, skip, single, names)

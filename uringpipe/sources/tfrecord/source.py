@@ -1,14 +1,16 @@
 """Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
 
 import copy
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from uringpipe.arrays import Ints
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
@@ -25,7 +27,6 @@ from uringpipe.plan.subsets import Spans
 from uringpipe.sources.fetching import Lookup
 from uringpipe.sources.native import (
     GROUP_RECORDS,
-    EngineReading,
     Files,
     Fill,
     ListedNames,
@@ -33,15 +34,17 @@ from uringpipe.sources.native import (
     engine_settings,
 )
 from uringpipe.sources.source import Source
-from uringpipe.sources.tfrecord.index.declared import Declared, Unscanned
+from uringpipe.sources.tfrecord.bookmarks import Bookmarks
+from uringpipe.sources.tfrecord.index.declared import Declared
 from uringpipe.sources.tfrecord.index.idx import Given, match_files
-from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.sources.tfrecord.index.index import Index, is_known_sound
 from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache
 from uringpipe.sources.tfrecord.index.inflating import entered
 from uringpipe.sources.tfrecord.index.large_windows import bounded_extents
-from uringpipe.sources.tfrecord.index.picking import extents_of
+from uringpipe.sources.tfrecord.index.locator import Locator
 from uringpipe.sources.tfrecord.index.portable import spares_downloads
 from uringpipe.sources.tfrecord.index.scan import Scanner
+from uringpipe.sources.tfrecord.reading import Start, TFRecordReading
 from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Reading, Rows
@@ -63,26 +66,25 @@ def _streamed_pieces(paths: StreamedPaths, store: Store, codec: int) -> Iterator
         yield file_extents(snapshot, np.zeros(1, np.int64), codec=codec, file=file)
 
 
-def _load_index(
-    files: FileSet, options: Options, idx_paths: Given, declared: Declared | None
-) -> Index:
-    snapshot, seen = files.snapshot, files.seen
-    if seen.catalog is None:
-        scanner = Scanner(
-            options.compression,
-            options.max_record_bytes,
-            options.backend,
-            options.queue_depth,
-            # The other processes of this machine wait for a scan, so it may have their cores.
-            options.threads or usable_cores(),
-            options.cache_bytes,
-        )
-        found = Index(snapshot, scanner, idx_paths)
-        if declared:
-            declared.check(snapshot.paths, found.counts)
-        seen.catalog = found
-    index: Index = seen.catalog
-    return index
+def _scanner(options: Options) -> Scanner:
+    return Scanner(
+        options.compression,
+        options.max_record_bytes,
+        options.backend,
+        options.queue_depth,
+        # The other processes of this machine wait for a scan, so it may have their cores.
+        options.threads or usable_cores(),
+        options.cache_bytes,
+    )
+
+
+class _Way(NamedTuple):
+    """How one pass reads: what makes its plan, again after damage, and what that refers to."""
+
+    plan: Callable[[Request], Plan[Piece]]
+    files: Files
+    locator: Locator | None = None
+    files_in_order: Ints | None = None  # if they are read whole, one after another
 
 
 def _fill_payloads(rows: Rows, batch: Batch) -> None:
@@ -91,6 +93,11 @@ def _fill_payloads(rows: Rows, batch: Batch) -> None:
 
 class Parsing:
     """What a kind of record becomes. This one leaves the payloads as they are."""
+
+    @property
+    def shows_numbers(self) -> bool:
+        """Whether the user is told each record's number."""
+        return False
 
     def parser(
         self, source: "TFRecordSource", names: Names, context: Context
@@ -153,7 +160,13 @@ class TFRecordSource(Source):
 
     @property
     def can_change_world(self) -> bool:
-        return super().can_change_world and self.has_length
+        """With a window, that takes the size of each record that another rank has read."""
+        if self.options.shuffle is not True or not self.has_length:
+            return self.has_length
+        assert self.files is not None
+        with suppress(ValueError):  # a scan would download too much
+            return self.options.index is not False and not self.index(self.files).compressed
+        return False
 
     @property
     def has_length(self) -> bool:
@@ -168,12 +181,15 @@ class TFRecordSource(Source):
         paths, sizes = files.snapshot.paths, files.snapshot.sizes
         return {"files": fingerprint(paths, sizes.tobytes(), sample_contents(files.store, paths))}
 
-    def _indexer(self, files: FileSet) -> Callable[[], Index]:
-        """Gets the index later, when it is first needed."""
-        return partial(_load_index, files, self.options, self.idx_paths, self.declared)
-
     def index(self, files: FileSet) -> Index:
-        return self._indexer(files)()
+        snapshot, seen = files.snapshot, files.seen
+        if seen.catalog is None:
+            found = Index(snapshot, _scanner(self.options), self.idx_paths)
+            if self.declared:
+                self.declared.check(snapshot.paths, found.counts, found.damaged)
+            seen.catalog = found
+        index: Index = seen.catalog
+        return index
 
     def lacks_subsets(self) -> str | None:
         if self.options.index is False and not self.declared:
@@ -183,58 +199,80 @@ class TFRecordSource(Source):
     def whole(self, files: FileSet) -> Spans:
         return self.declared.spans if self.declared else Spans.over([(0, self.index(files).total)])
 
-    def _plan_declared(
-        self, files: FileSet, declared: Declared, request: Request
-    ) -> tuple[Plan[Piece], Files]:
+    def _files_of(self, locator: Locator) -> Files:
+        names = ListedNames(locator.snapshot.paths, locator.bounds)
+        return Files(self.store, names, locator.index, self.declared)
+
+    def _way_by(
+        self, files: FileSet, index: Index | None, plan: Callable[[Locator, Request], Plan[Piece]]
+    ) -> _Way:
+        subset, shows_numbers = self.subset(files), self.parsing.shows_numbers
+
+        def needs_numbers(start: int, stop: int) -> bool:
+            return shows_numbers or subset.divides(start, stop)
+
+        snapshot, scanner = files.snapshot, _scanner(self.options)
+        locator = Locator(snapshot, scanner, index, self.declared, needs_numbers)
+        return _Way(partial(plan, locator), self._files_of(locator), locator)
+
+    def _declared_way(self, files: FileSet, declared: Declared) -> _Way:
         """The order is the same whether or not an index happens to be at hand."""
-        unscanned = Unscanned(declared, files.snapshot, CODECS[self.options.compression])
-        is_needed = self.idx_paths or unscanned.has_unread_bytes
+        snapshot, subset = files.snapshot, self.subset(files)
+        is_needed = self.idx_paths or declared.has_unread_bytes(snapshot.sizes)
         # Without offsets, a rank would fetch all that comes before its part of a file.
         is_at_hand = self.options.index == "auto" and (
-            files.seen.catalog or spares_downloads(files.snapshot, self.options.compression)
+            files.seen.catalog or spares_downloads(snapshot, self.options.compression)
         )
-        index = self.index(files) if is_needed or is_at_hand else None
-        plan = plans.plan_visits(
-            unscanned.bounds, files.snapshot.sizes, self.subset(files), request
+
+        def plan(locator: Locator, request: Request) -> Plan[Piece]:
+            return plans.plan_visits(locator, subset, request).map(locator.extents)
+
+        return self._way_by(files, self.index(files) if is_needed or is_at_hand else None, plan)
+
+    def _indexed_way(self, files: FileSet) -> _Way:
+        is_whole, subset = self.options.records is None and not self.declared, self.subset(files)
+
+        def plan(locator: Locator, request: Request) -> Plan[Piece]:
+            planned: Callable[[], Plan[Any]] = (
+                partial(plans.plan_indexed, locator, request)
+                if is_whole
+                else partial(plans.plan_subset, locator, subset, request)
+            )
+            reads = planned()
+            if reads.arrangement.window_records > 1 and not self.window_records:
+                return bounded_extents(locator, reads, planned, request.half_window_bytes)
+            return reads.map(locator.extents)
+
+        return self._way_by(files, self.index(files), plan)
+
+    def _whole_files_way(self, snapshot: Snapshot, request: Request) -> _Way:
+        numbers = partial(plans.plan_whole_files, len(snapshot.paths))
+        extents = partial(file_extents, snapshot, codec=CODECS[self.options.compression])
+        # With an index, a resumed pass needs no bookmark.
+        is_marked = self.options.index is False and not request.shuffle
+        return _Way(
+            lambda request: numbers(request).map(extents),
+            Files(self.store, ListedNames(snapshot.paths)),
+            files_in_order=next(numbers(request).pieces) if is_marked else None,
         )
-        names = ListedNames(files.snapshot.paths, lambda: unscanned.bounds)
-        pieces = plan.map(partial(extents_of, index or unscanned))
-        return pieces, Files(self.store, names, index, declared)
 
-    def _indexed_files(self, index: Index) -> Files:
-        return Files(self.store, ListedNames(index.snapshot.paths, lambda: index.bounds), index)
-
-    def _plan(self, request: Request, upstream: Iterable[Any]) -> tuple[Plan[Piece], Files]:
+    def _way(self, request: Request, upstream: Iterable[Any]) -> _Way:
         options, files, store = self.options, self.files, self.store
-        codec, unindexed = CODECS[options.compression], options.index is False
+        unindexed = options.index is False
         if files is None:
             paths = StreamedPaths(upstream, self.store, self.rule, 1)
-            pieces = _streamed_pieces(paths, store, codec)
-            return Plan(pieces, plans.interleaving(request)), Files(store, paths)
+            pieces = _streamed_pieces(paths, store, CODECS[options.compression])
+            return _Way(lambda _: Plan(pieces, plans.interleaving(request)), Files(store, paths))
         if self.declared and (
             unindexed or (request.shuffle != "global" and isinstance(self.subset(files), Spans))
         ):
-            return self._plan_declared(files, self.declared, request)
-        whole = options.records is None and not self.declared
-        simple = request.consumer == Consumer() and not (
-            request.shuffle or request.position.started or self.idx_paths
+            return self._declared_way(files, self.declared)
+        is_simple = request.consumer == Consumer() and not (
+            request.shuffle or request.position.started or self.idx_paths or self.declared
         )
-        if whole and (simple or unindexed):
-            snapshot, indexer = files.snapshot, self._indexer(files)
-            names = ListedNames(snapshot.paths, None if unindexed else lambda: indexer().bounds)
-            plan = plans.plan_whole_files(len(snapshot.paths), request)
-            return plan.map(partial(file_extents, snapshot, codec=codec)), Files(store, names)
-        index = self.index(files)
-        planned: Callable[[], Plan[Any]] = (
-            partial(plans.plan_indexed, index, request)
-            if whole
-            else partial(plans.plan_subset, index, self.subset(files), request)
-        )
-        reads = planned()
-        if reads.arrangement.window_records > 1 and not self.window_records:
-            bounded = bounded_extents(index, reads, planned, request.half_window_bytes)
-            return bounded, self._indexed_files(index)
-        return reads.map(partial(extents_of, index)), self._indexed_files(index)
+        if unindexed or (is_simple and options.records is None and not self.parsing.shows_numbers):
+            return self._whole_files_way(files.snapshot, request)
+        return self._indexed_way(files)
 
     def _tuned(self, settings: Settings) -> Settings:
         if records := self.channel_records:
@@ -249,14 +287,37 @@ class TFRecordSource(Source):
             settings = replace(settings, extents_ahead=ahead)
         return settings
 
-    def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
-        plan, files = self._plan(context.request, upstream)
+    def _start(self, way: _Way, context: Context, schema: Any, request: Request) -> Start:
+        plan, bookmarks, compression = way.plan(request), None, self.options.compression
+        if self.files is not None and not self.window_records:
+            bookmarks = Bookmarks(plan, request, way.files_in_order)
+            plan = bookmarks.plan
         if self.files is not None and self.options.index is not False:
-            kept = InflateCache(self.files.snapshot, self.options.compression)
-            plan = entered(plan, kept, files.index)
-        fill, schema = self.parsing.parser(self, files.names, context)
+            snapshot = self.files.snapshot
+            is_sound = partial(is_known_sound, snapshot, compression)
+            plan = entered(plan, InflateCache(snapshot, compression), way.files.index, is_sound)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
-        return EngineReading(plan, self._tuned(settings), files, context, fill)
+        return Start(plan, self._tuned(settings), bookmarks)
+
+    def _warn_of_shifted_numbers(self, locator: Locator | None, context: Context) -> None:
+        """Without a count from elsewhere, nothing says how many records a damaged place held."""
+        if not (locator and locator.index and locator.index.damaged.any()) or self.declared:
+            return
+        uses_numbers = self.options.records is not None or self.parsing.shows_numbers
+        if uses_numbers and context.is_news("shifted") and (place := locator.unsure_place()):
+            warnings.warn(
+                f"{place}: the damage here may hide several records, and counts as one. So the "
+                "records after it may have other numbers than they had, and records=, split() and "
+                "OriginFeature may now name other records.",
+                stacklevel=2,
+            )
+
+    def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
+        way = self._way(context.request, upstream)
+        self._warn_of_shifted_numbers(way.locator, context)
+        fill, schema = self.parsing.parser(self, way.files.names, context)
+        start = partial(self._start, way, context, schema)
+        return TFRecordReading(start, way.locator, way.files, context, fill)
 
     def lookup(self, files: FileSet, context: Context) -> Lookup:
         if self.options.index is False:
@@ -267,7 +328,11 @@ class TFRecordSource(Source):
                 "as_map() needs random access, which compressed files don't allow: decompress "
                 "them, or iterate over the pipe with records= or shuffle=True"
             )
-        known = self._indexed_files(index)
+        locator = Locator(
+            files.snapshot, _scanner(self.options), index, self.declared, lambda *_: True
+        )
+        self._warn_of_shifted_numbers(locator, context)
+        known = self._files_of(locator)
         fill, schema = self.parsing.parser(self, known.names, context)
         settings = replace(engine_settings(context, Arrangement()), schema=schema)
-        return Lookup(index.single_extents, settings, known, fill)
+        return Lookup(locator.single_extents, settings, known, fill)

@@ -11,7 +11,7 @@ from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
-from uringpipe.plan.shards import Position
+from uringpipe.plan.position import Layer, Position
 from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
@@ -99,8 +99,9 @@ class Reader:
     def _start(self) -> Generator[tuple[Rows, int], None, None]:
         position = None
         if self.step or self._worker:
-            world = Position(((self._pipe._sharding.rank[1], 0),))
-            position = dump_position(world, self.step, self._worker)
+            worker, workers = self._worker or (None, 0)
+            start = Layer(self._pipe._sharding.rank[1], workers=workers, worker=worker)
+            position = dump_position(Position((start,)).after(self.step))
         self._steps_read = self.step
         how = self.epoch, position, not self._worker, _TAKES_COLUMNS
         self._pass = allowances.within(self._allowance, self._pipe._start, *how)

@@ -6,12 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from uringpipe.arrays import Ints, offsets_of
-from uringpipe.engine.extents import Piece, file_extents
+from uringpipe.arrays import Ints
 from uringpipe.errors import CorruptRecordError, printable
-from uringpipe.plan.order import Range, Runs, cut
+from uringpipe.plan.order import Range
 from uringpipe.plan.subsets import Spans
-from uringpipe.storage.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -36,33 +34,11 @@ class Declared:
             f"{self.counts[file]:,}: one of them is damaged, or from another build of the data set"
         )
 
-    def check(self, paths: list[str], counts: Ints) -> None:
-        """Raise unless a scan has found the same counts."""
-        for file in np.flatnonzero(counts != self.counts)[:1].tolist():
+    def check(self, paths: list[str], counts: Ints, damaged: Ints) -> None:
+        """Raise unless a scan has found the same counts, or damage that may explain others."""
+        for file in np.flatnonzero((counts != self.counts) & (damaged == 0))[:1].tolist():
             raise self.mismatch(paths[file], file, f"{counts[file]:,}")
 
-
-class Unscanned:
-    """Stands in for an index. Without offsets, each file is read from its start."""
-
-    def __init__(self, declared: Declared, snapshot: Snapshot, codec: int) -> None:
-        self._snapshot, self._codec = snapshot, codec
-        self.counts = np.array(declared.counts, np.int64)
-        self.bounds = offsets_of(self.counts)
-
-    @property
-    def has_unread_bytes(self) -> bool:
+    def has_unread_bytes(self, sizes: Ints) -> bool:
         """No pass opens a file that is said to be empty, so none would find its count wrong."""
-        return bool(self._snapshot.sizes[self.counts == 0].any())
-
-    def extents(self, runs: Runs) -> Piece:
-        files, first, counts = cut(runs, self.bounds)
-        return file_extents(
-            self._snapshot,
-            files,
-            codec=self._codec,
-            skip=first,
-            count=counts,
-            thorough=first + counts == self.counts[files],
-            open_ended=True,
-        )
+        return bool(sizes[np.array(self.counts) == 0].any())

@@ -13,13 +13,12 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.cache.eviction import Lease
 from uringpipe.cache.file import build_lock
 from uringpipe.cache.folder import cache_folder, digest
-from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import PLAIN
 from uringpipe.engine.mapped import read_words
 from uringpipe.errors import CHANGED, CorruptRecordError, printable
 from uringpipe.machine.maps import count_word_maps
 from uringpipe.plan.keys import Words
-from uringpipe.plan.order import Runs, cut, pieces
+from uringpipe.plan.order import pieces
 from uringpipe.sources.tfrecord.index import cache, inflate_cache, joined, portable
 from uringpipe.sources.tfrecord.index.idx import Given, read_each
 from uringpipe.sources.tfrecord.index.joined import Joined
@@ -36,6 +35,14 @@ _MOST_WORDS_COPIED_AHEAD = 1 << 25
 
 class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # tqdm's monitor is a thread that would outlive the scan
+
+
+def is_known_sound(snapshot: Snapshot, compression: str | None, file: int) -> bool:
+    """Whether the cache has a scan of this file that found no damage."""
+    name = snapshot.store.real_name(snapshot.paths[file])
+    entry = cache.Entry.of(cache_folder(), name, str(compression), snapshot.status(file))
+    found = entry.load(with_words=False)
+    return found is not None and not found.summary.damaged
 
 
 class Index:
@@ -345,43 +352,3 @@ class Index:
         """A plain file's offsets in pieces, each ending with the end of its last record."""
         for numbers in pieces(0, int(self.counts[file])):
             yield self.offsets(np.full(len(numbers) + 1, file), np.append(numbers, numbers[-1] + 1))
-
-    def extents(self, runs: Runs) -> Piece:
-        """A compressed file is read from its start, until `inflating.entered` finds a way in."""
-        files, first, counts = cut(runs, self.bounds)
-        codecs = self.codecs[files]
-        plain = codecs == PLAIN
-        begin, end = np.where(plain, first, 0), np.where(plain, first + counts, self.counts[files])
-        start, stop = np.split(self.offsets(np.tile(files, 2), np.concatenate([begin, end])), 2)
-        return file_extents(
-            self.snapshot,
-            files,
-            codec=codecs,
-            offset=start,
-            length=stop - start,
-            first=begin,
-            skip=first - begin,
-            count=counts,
-            thorough=first + counts == self.counts[files],
-        )
-
-    def single_extents(self, numbers: Ints) -> Piece:
-        """An extent for each of these records of a data set of plain files."""
-        files = np.searchsorted(self.bounds, numbers, "right") - 1
-        first = numbers - self.bounds[files]
-        edges = self.offsets(np.concatenate([files, files]), np.concatenate([first, first + 1]))
-        start, stop = edges.reshape(2, -1)
-        return file_extents(
-            self.snapshot,
-            files,
-            codec=PLAIN,
-            offset=start,
-            length=stop - start,
-            first=first,
-            count=1,
-        )
-
-    def record_bytes(self, numbers: Ints) -> Ints:
-        """The size of each of these records, with its framing."""
-        sizes: Ints = self.single_extents(numbers).extents["length"].astype(np.int64)
-        return sizes

@@ -3,7 +3,7 @@ the engine inflates side by side. The records and their order stay the same."""
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice, pairwise
@@ -13,7 +13,7 @@ import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.engine.extents import Piece
-from uringpipe.engine.library import EXTENT, PLAIN
+from uringpipe.engine.library import EXTENT, GAP, PLAIN
 from uringpipe.errors import printable
 from uringpipe.plan.plans import Plan
 from uringpipe.sources.tfrecord.index import inflate_cache
@@ -72,6 +72,8 @@ def _taken_apart(piece: Piece) -> Iterator[_Part]:
         attached = {"path": fed[fields["path"] : fed.index(0, fields["path"]) + 1]}
         if fields["picks"]:
             attached["picks"] = fed[fields["picks"] : fields["picks"] + 8 * fields["count"]]
+        if fields["gaps"]:
+            attached["gaps"] = fed[fields["gaps"] :][: GAP.itemsize * fields["gap_count"]]
         yield _Part(fields, attached)
 
 
@@ -115,8 +117,10 @@ def _part(
 
 
 class _Entering:
-    def __init__(self, cache: InflateCache, index: Index | None) -> None:
-        self._index = index
+    def __init__(
+        self, cache: InflateCache, index: Index | None, is_sound: Callable[[int], bool]
+    ) -> None:
+        self._index, self._is_sound = index, is_sound
         self._load = lru_cache(_KEPT_TABLES)(cache.load)
         self._tried: set[int] = set()
 
@@ -140,10 +144,16 @@ class _Entering:
             )
         return table
 
+    def _may_miscount(self, whole: _Part) -> bool:
+        """Entry points have a scan's numbers, which damage before them makes too low."""
+        fields = whole.fields
+        is_unchecked = fields["numbered"] and not self._index
+        return bool(fields["gap_count"] or (is_unchecked and not self._is_sound(fields["file"])))
+
     def _parts(self, whole: _Part, cuts: bool) -> Iterator[_Part]:
         file, wanted = whole.fields["file"], _Wanted.of(whole)
         table = self._table(file, wanted.start)
-        if table is None or not len(table.records):
+        if table is None or not len(table.records) or self._may_miscount(whole):
             yield whole
             return
         parts, entry = wanted.cut(table.records) if cuts else [wanted], None
@@ -179,8 +189,11 @@ class _Entering:
         )
 
 
-def entered(plan: Plan[Piece], cache: InflateCache, index: Index | None) -> Plan[Piece]:
-    """A plan that was made with no index uses what the cache has, and causes no scan.
+def entered(
+    plan: Plan[Piece], cache: InflateCache, index: Index | None, is_sound: Callable[[int], bool]
+) -> Plan[Piece]:
+    """A plan that was made with no index uses what the cache has, and causes no scan. Then
+    `is_sound` says whether the scan that left a file's entry points met no damage.
 
     Parts that took turns would give another order, so extents in lanes are entered but not cut.
     """
@@ -189,5 +202,5 @@ def entered(plan: Plan[Piece], cache: InflateCache, index: Index | None) -> Plan
         plan = replace(plan, pieces=chain(first, plan.pieces))
         if [len(piece.extents) for piece in first] == [1]:  # it has none to take turns with
             plan = replace(plan, arrangement=replace(plan.arrangement, lanes=1))
-    entering, cuts = _Entering(cache, index), plan.arrangement.lanes == 1
+    entering, cuts = _Entering(cache, index, is_sound), plan.arrangement.lanes == 1
     return plan.expand(lambda piece: entering.pieces(piece, cuts))

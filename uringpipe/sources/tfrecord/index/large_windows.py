@@ -13,7 +13,7 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.extents import Piece, window_order
 from uringpipe.plan.order import Runs, cut, numbers_in, pieces
 from uringpipe.plan.plans import BOOKKEEPING_BYTES, Arrangement, Plan
-from uringpipe.sources.tfrecord.index.index import Index
+from uringpipe.sources.tfrecord.index.locator import Locator
 
 # Windows are sized by the mean, so half of them are a little over.
 _TOLERATED_FACTOR, _TOLERATED_BYTES = 1.25, 1 << 20
@@ -38,15 +38,15 @@ def _windows_of(counts: Ints, position: int, size: int) -> Ints:
 class _Sizes:
     """Goes through a plan ahead of its reader, to add up each window's bytes."""
 
-    def __init__(self, index: Index, plan: Plan[Runs]) -> None:
-        self._index, self._size = index, plan.arrangement.window_records
+    def __init__(self, locator: Locator, plan: Plan[Runs]) -> None:
+        self._locator, self._size = locator, plan.arrangement.window_records
         self._plan = _by_window(plan.pieces, self._size)
         self._first, self._bytes = 0, np.zeros(0, np.int64)  # of the windows from `_first` on
         self._measured = 0  # records
 
     def _add(self, runs: Runs, position: int) -> None:
-        files, first, counts = cut(runs, self._index.bounds)
-        edges = self._index.offsets(np.tile(files, 2), np.concatenate([first, first + counts]))
+        files, first, counts = cut(runs, self._locator.bounds)
+        edges = self._locator.offsets(np.tile(files, 2), np.concatenate([first, first + counts]))
         costs = edges[len(files) :] - edges[: len(files)] + BOOKKEEPING_BYTES * counts
         sums = np.bincount(_windows_of(counts, position, self._size) - self._first, costs).astype(
             np.int64
@@ -63,17 +63,19 @@ class _Sizes:
         return sizes
 
 
-def _arranged(index: Index, held: list[Ints], how: Arrangement, window: int) -> Iterator[Piece]:
+def _arranged(locator: Locator, held: list[Ints], how: Arrangement, window: int) -> Iterator[Piece]:
     numbers = np.concatenate(held)
     held.clear()
     order = window_order(how.window_seed, how.first_window + window, len(numbers))
     for places in pieces(0, len(numbers)):
-        piece = index.single_extents(numbers[order[places]])
+        piece = locator.single_extents(numbers[order[places]])
         piece.extents["arranged"] = True
         yield piece
 
 
-def _pieces(index: Index, plan: Plan[Runs], sizes: _Sizes, most_bytes: float) -> Iterator[Piece]:
+def _pieces(
+    locator: Locator, plan: Plan[Runs], sizes: _Sizes, most_bytes: float
+) -> Iterator[Piece]:
     how = plan.arrangement
     held: list[Ints] = []  # the records so far of a window that is too large
     held_window = -1
@@ -84,17 +86,17 @@ def _pieces(index: Index, plan: Plan[Runs], sizes: _Sizes, most_bytes: float) ->
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(large)) + 1), len(large)]):
             part = Runs(runs.starts[start:stop], runs.counts[start:stop])
             if held and large[start] != held_window:
-                yield from _arranged(index, held, how, held_window)
+                yield from _arranged(locator, held, how, held_window)
             if (held_window := int(large[start])) < 0:
-                yield index.extents(part)
+                yield locator.extents(part)
             else:
                 held.extend(numbers_in(part))
     if held:
-        yield from _arranged(index, held, how, held_window)
+        yield from _arranged(locator, held, how, held_window)
 
 
 def bounded_extents(
-    index: Index, plan: Plan[Runs], plan_again: Callable[[], Plan[Runs]], half_window_bytes: int
+    locator: Locator, plan: Plan[Runs], plan_again: Callable[[], Plan[Runs]], half_window_bytes: int
 ) -> Plan[Piece]:
     """For a plan over plain files whose windows are counted in records.
 
@@ -102,5 +104,5 @@ def bounded_extents(
     take as much memory as its records. So a second copy of the plan is measured.
     """
     most_bytes = max(_TOLERATED_FACTOR * half_window_bytes, half_window_bytes + _TOLERATED_BYTES)
-    made = _pieces(index, plan, _Sizes(index, plan_again()), most_bytes)
+    made = _pieces(locator, plan, _Sizes(locator, plan_again()), most_bytes)
     return Plan(made, plan.arrangement, plan.limit, plan.records)

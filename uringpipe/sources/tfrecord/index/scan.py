@@ -17,6 +17,7 @@ from uringpipe.engine.settings import Settings
 from uringpipe.errors import printable
 from uringpipe.plan.plans import Arrangement
 from uringpipe.sources.tfrecord.index import inflate_cache
+from uringpipe.sources.tfrecord.index.gaps import Survey
 from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache, Recorder
 from uringpipe.storage.snapshot import Snapshot
 
@@ -62,7 +63,7 @@ class Scanner:
             )
 
     def _rows(
-        self, snapshot: Snapshot, files: list[int], thorough: bool, recorder: Recorder
+        self, snapshot: Snapshot, files: list[int], thorough: bool, recorder: Recorder | None
     ) -> Iterator[Any]:
         """Arrays of `up_record`s, each from one file."""
         # Hopping through a remote file would take a request for each record.
@@ -74,7 +75,7 @@ class Scanner:
             backend=self.backend,
             arrangement=Arrangement(lanes=self.queue_depth),
             scan=True,
-            entry_interval_bytes=inflate_cache.INTERVAL_BYTES,
+            entry_interval_bytes=inflate_cache.INTERVAL_BYTES if recorder else 0,
             queue_depth=self.queue_depth,
             threads=self.threads,
             max_record_bytes=self.max_record_bytes,
@@ -89,7 +90,8 @@ class Scanner:
                     fault = batch.faults[-1]
                     path = snapshot.paths[fault.file]
                     raise faults.to_error(fault, snapshot.store, path, self.max_record_bytes)
-                if not len(rows := take_entry_points(batch.places(), recorder.add)):
+                rows = batch.places()
+                if recorder and not len(rows := take_entry_points(rows, recorder.add)):
                     continue
                 rows = rows[np.argsort(rows["file"], kind="stable")]
                 yield from np.split(rows, np.flatnonzero(np.diff(rows["file"])) + 1)
@@ -123,6 +125,15 @@ class Scanner:
         if again and not thorough:
             found.update(self._scan_group(snapshot, again, True, advance))
         return found
+
+    def survey(self, snapshot: Snapshot, file: int) -> Survey:
+        """All that a pass would find in a file that isn't empty. It leaves the cache alone."""
+        offsets, damage = [], []
+        for rows in self._rows(snapshot, [file], True, None):
+            offsets.append(rows["offset"].copy())
+            damage.append(rows[rows["fault"] != 0])
+        size = int(snapshot.sizes[file]) if rows["codec"][0] == PLAIN else None
+        return Survey(np.concatenate(offsets), np.concatenate(damage), size)
 
     def scan(
         self, snapshot: Snapshot, files: list[int], progress: Callable[[int], Any]

@@ -64,10 +64,13 @@ class ColumnMap:
     def work(self, rows: Rows) -> Work:
         field, means = self._field, self._by_record._means
         is_there = isinstance(rows.columns, dict | tuple) and nested.has(rows.columns, field)
-        if not (is_there and isinstance(nested.get(rows.columns, field), BytesColumn)):
+        column = nested.get(rows.columns, field) if is_there else None
+        if isinstance(column, dict):  # Hugging Face's bytes and path
+            column = column.get("bytes")
+        if not isinstance(column, BytesColumn):
             yield from self._by_record.work(rows)
             return
-        encoded = rows.columns
+        encoded, rows.columns = rows.columns, nested.updated(rows.columns, {field: column})
         yield from decode_column(
             rows, field, self._decoder, means.keys(rows, Draw.TRANSFORM), means
         )

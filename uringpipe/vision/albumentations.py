@@ -4,7 +4,7 @@ import copy
 import random
 import threading
 from collections.abc import Iterator, Mapping
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
 from uringpipe.vision.labels import Labels
 from uringpipe.vision.opencv import opencv
-from uringpipe.vision.pictures import Picture
 from uringpipe.vision.sample import Changes, Names, Sample
+
+Targets = dict[Name, list[str]]  # for each field, what the Compose calls each of its frames
 
 
 def is_albumentations(transform: Any) -> bool:
@@ -54,6 +55,8 @@ def check_targets(compose: Any, names: Names) -> None:
 
 def with_declared(compose: Any, names: Names, record: Any) -> Names:
     """The names, and the record's fields that the Compose asks for by name."""
+    if not (compose.processors or _additional(compose)):
+        return names
 
     def supplied(kind: str, given: tuple[Name, ...]) -> tuple[Name, ...]:
         wanted = [target for target in _additional(compose, kind) if target not in given[1:]]
@@ -79,17 +82,15 @@ def with_declared(compose: Any, names: Names, record: Any) -> Names:
     )
 
 
-def _frame_targets(
-    compose: Any, kind: str, pictures: Mapping[Name, Picture]
-) -> dict[Name, list[str]]:
+def _frame_targets(compose: Any, kind: str, counts: Mapping[Name, int]) -> Targets:
     """A target for each frame. Custom transforms find the first, and the declared ones, by name."""
     declared = _additional(compose, kind)
-    unclaimed = (target for target in declared if target not in pictures)
+    unclaimed = (target for target in declared if target not in counts)
     free: Iterator[str] = chain([kind], unclaimed, (f"uringpipe_{kind}_{n}" for n in count()))
-    targets: dict[Name, list[str]] = {}
-    for name, picture in pictures.items():
+    targets: Targets = {}
+    for name, frames in counts.items():
         first = str(name) if name in declared and targets else next(free)
-        targets[name] = [first, *(next(free) for _ in picture.frames[1:])]
+        targets[name] = [first, *islice(free, frames - 1)]
     return targets
 
 
@@ -101,16 +102,21 @@ class Runner:
         """A Compose holds its own random state, so each thread has a copy."""
         if not hasattr(self._copies, "compose"):
             opencv()
-            self._copies.compose, self._copies.targets = copy.deepcopy(self._compose), set()
+            self._copies.compose, self._copies.counts = copy.deepcopy(self._compose), None
         self._copies.compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         return self._copies.compose
 
-    def _declare(self, kind: str, pictures: Mapping[Name, Picture]) -> dict[Name, list[str]]:
-        targets = _frame_targets(self._compose, kind, pictures)
-        if new := set(chain(*targets.values())) - {kind} - self._copies.targets:
-            self._copies.compose.add_targets(dict.fromkeys(new, kind))
-            self._copies.targets |= new
-        return targets
+    def _targets(self, sample: Sample, counts: Mapping[Name, int]) -> Targets:
+        """Declares them to this thread's copy, unless the last record had as many frames."""
+        own = self._copies
+        if counts != own.counts:
+            own.counts, own.targets = counts, {}
+            for kind, names in (("image", sample.images), ("mask", sample.dense)):
+                targets = _frame_targets(self._compose, kind, {n: counts[n] for n in names})
+                own.compose.add_targets({t: kind for t in chain(*targets.values()) if t != kind})
+                own.targets |= targets
+        declared: Targets = own.targets
+        return declared
 
     def _labels(self, sample: Sample) -> dict[str, Labels]:
         """Labels are of the boxes, unless there are none, or the keypoints' fields name them."""
@@ -145,25 +151,26 @@ class Runner:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Changes:
         compose, pictures = self.seeded_copy(rng), sample.images | sample.dense
-        targets = self._declare("image", sample.images) | self._declare("mask", sample.dense)
+        targets = self._targets(sample, {name: picture.count for name, picture in pictures.items()})
         inputs: dict[str, Any] = {}
         for name, picture in pictures.items():
-            inputs.update(zip(targets[name], picture.frames, strict=True))
+            inputs.update(zip(targets[name], picture.frames(), strict=True))
         if sample.masks:
-            inputs["masks"] = np.stack([mask.frames[0] for mask in sample.masks])
+            inputs["masks"] = np.stack([mask.frames()[0] for mask in sample.masks])
         if sample.boxes:
             inputs["bboxes"] = sample.boxes.rows
         if sample.keypoints:
             self._check_keypoints(sample)
             inputs["keypoints"] = sample.keypoints.rows.reshape(-1, sample.keypoints.rows.shape[-1])
-        labels = self._labels(sample)
+        labels = self._labels(sample) if sample.boxes or sample.keypoints else {}
         for each in labels.values():
             inputs.update(each.declare_to(compose))
 
         result = compose(**inputs)
 
         changes = {n: p.restore([result[t] for t in targets[n]]) for n, p in pictures.items()}
-        return changes | _moved_targets(sample, result, labels)
+        has_others = labels or sample.names.masks
+        return changes | _moved_targets(sample, result, labels) if has_others else changes
 
 
 def _moved_targets(sample: Sample, result: Any, labels: Mapping[str, Labels]) -> Changes:

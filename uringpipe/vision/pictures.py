@@ -1,7 +1,7 @@
 """The pictures that `Augment` is given, in each of the types and layouts that they may have."""
 
+import math
 import warnings
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,11 @@ class Picture:
         self.axes: int = self._value.ndim
         self.frame_shape = tuple(self._value.shape[-3:])
         self.size = self.frame_shape[1:] if self.layout == "chw" else self.frame_shape[:2]
-        self.is_uint16 = str(value.dtype).endswith("uint16")
+        self.count = math.prod(self._value.shape[:-3])  # of its frames
+
+    @property
+    def is_uint16(self) -> bool:
+        return str(self._value.dtype).endswith("uint16")
 
     @classmethod
     def of(
@@ -111,13 +115,16 @@ class Picture:
         fitting = [layout for layout, size in sizes.items() if size == self.size]
         return self.layout if self.layout in fitting else next(iter(fitting), None)
 
-    @cached_property
     def frames(self) -> list[NDArray[Any]]:
         """Each as [H, W, C], or as [H, W] if it came without channels."""
         pixels = as_array(self._value)
-        pixels = np.moveaxis(pixels, -3, -1) if self.layout == "chw" else pixels
-        frames = np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[-3:])
-        return list(frames[..., 0] if self._is_flat else frames)
+        frames = pixels.reshape(self.count, *self.frame_shape)
+        if self._is_flat:
+            frames = frames[:, 0]
+        elif self.layout == "chw":
+            frames = frames.transpose(0, 2, 3, 1)
+        frames = np.ascontiguousarray(frames)
+        return [frames[number] for number in range(self.count)]
 
     def joined(self, frames: list[Any]) -> Any:
         """One value for a result for each of the `frames`."""

@@ -12,7 +12,7 @@ from uringpipe.vision import formats, pillow, png
 from uringpipe.vision.opencv import opencv
 
 _INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2, "area": 3}  # cv2.INTER_*
-_USUAL_DTYPES = ("uint8", "uint16", "int32", "float32")
+_USUAL_DTYPES = (np.uint8, np.uint16, np.int32, np.float32)
 
 
 def known_shape(feature: ImageFeature) -> tuple[int, int, int] | None:
@@ -25,7 +25,11 @@ def known_shape(feature: ImageFeature) -> tuple[int, int, int] | None:
 
 def _is_usual(pixels: Pixels) -> bool:
     """Whether both libraries take it as it is."""
-    return pixels.shape[2] <= 4 and pixels.dtype.name in _USUAL_DTYPES
+    return pixels.shape[2] <= 4 and pixels.dtype.type in _USUAL_DTYPES
+
+
+def _needs_nearest(pixels: Pixels) -> ParseError:
+    return ParseError(f"an image of {pixels.dtype} needs interpolation='nearest'")
 
 
 def _resized(pixels: Pixels, height: int, width: int, feature: ImageFeature, alpha: bool) -> Pixels:
@@ -38,16 +42,15 @@ def _resized(pixels: Pixels, height: int, width: int, feature: ImageFeature, alp
     if pixels.shape[2] > 4 or (pixels.shape[2] in (2, 4) and feature.antialias and not alpha):
         planes = np.split(pixels, pixels.shape[2], axis=2)
         return np.dstack([_resized(plane, height, width, feature, alpha) for plane in planes])
-    refusal = ParseError(f"an image of {pixels.dtype} needs interpolation='nearest'")
-    if pixels.dtype.name not in (*_USUAL_DTYPES, "int16", "float64"):
-        raise refusal
+    if pixels.dtype.type not in (*_USUAL_DTYPES, np.int16, np.float64):
+        raise _needs_nearest(pixels)
     if feature.antialias:
         return pillow.resized(pixels, height, width, feature.interpolation)
     out = np.empty((height, width, pixels.shape[2]), pixels.dtype)
     try:
         opencv().resize(pixels, (width, height), out, 0, 0, _INTERPOLATIONS[feature.interpolation])
     except opencv().error:
-        raise refusal from None
+        raise _needs_nearest(pixels) from None
     return out
 
 

@@ -27,7 +27,7 @@ def _wants_pillow(transform: Any) -> bool:
 
 def _pillow_frames(picture: Picture) -> list[Any]:
     from_array = importlib.import_module("PIL.Image").fromarray
-    return [from_array(f[..., 0] if f.shape[2:] == (1,) else f) for f in picture.frames]
+    return [from_array(f[..., 0] if f.shape[2:] == (1,) else f) for f in picture.frames()]
 
 
 def _mask_planes(mask: Picture, boxes: int | None = None) -> torch.Tensor:

@@ -14,10 +14,12 @@ demo: setup
 	$(VENV)/bin/uringpipe probe
 	$(VENV)/bin/python examples/imagenet_datapipe.py
 
-test: setup $(VENV)/torchdata-0.11 $(VENV)/torchvision $(VENV)/timm $(VENV)/older-vision
+test: setup $(VENV)/torchdata-0.11 $(VENV)/older-frameworks $(VENV)/torchvision $(VENV)/timm $(VENV)/older-vision
 	scripts/test-servers.sh
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
+	PYTHONPATH=$(CURDIR)/$(VENV)/older-frameworks $(VENV)/bin/pytest -q -n 2 -p no:huggingface_hub \
+		tests/integrations -m 'not torchdata' -k 'not other_ways or dataset'
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision:$(CURDIR)/$(VENV)/timm OMP_NUM_THREADS=1 \
 		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-vision OMP_NUM_THREADS=1 \
@@ -76,6 +78,11 @@ $(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(wildcard native/*.*
 # The tests also run against the torchdata that has nodes in place of datapipes.
 $(VENV)/torchdata-0.11: | $(VENV)/tools
 	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ torchdata==0.11.0
+
+# And against older releases of the training frameworks, which resume in other ways.
+$(VENV)/older-frameworks: | $(VENV)/tools
+	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ lightning==2.4.0 \
+		accelerate==1.12.0 transformers==4.57.1 tokenizers==0.22.1 huggingface_hub==0.36.0
 
 # Other packages import torchvision if they find it, and beside the CPU build of torch that fails.
 # So only its own tests see it. Where there is no such wheel, they skip.

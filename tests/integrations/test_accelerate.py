@@ -71,7 +71,12 @@ def test_the_pipes_number_and_the_loaders_both_count(make, prepare, as_dataset):
     pipe.set_epoch(3)
     assert [batches(loader), batches(loader)] == epochs[3:]
     (loader if as_dataset else pipe).set_epoch(1)
-    assert batches(islice(loader, 2)) + batches(skip_first_batches(loader, 2)) == epochs[1]
+    first = batches(islice(loader, 2))
+    if not skip_first_batches(loader, 2).iteration:  # this release forgets the epoch
+        with pytest.raises(ValueError, match=r"pipe\.set_epoch"):
+            batches(skip_first_batches(loader, 2))
+        pipe.set_epoch(1)
+    assert first + batches(skip_first_batches(loader, 2)) == epochs[1]
     assert [batches(islice(loader, 1))[0] for _ in range(3)] == [epoch[0] for epoch in epochs[2:]]
 
 

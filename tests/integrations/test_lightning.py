@@ -33,6 +33,7 @@ def test_every_checkpoint_restores_exactly(data, tmp_path, name, numbers_epoch):
         {"max_steps": 9},
         {"limit_train_batches": 2},
         {"limit_val_batches": 0},
+        {"limit_val_batches": 0, "max_steps": 9},
         {"val_check_interval": 1},
         {"reload_dataloaders_every_n_epochs": 1},
     ],
@@ -133,3 +134,11 @@ def test_the_size_of_a_batch_is_guessed_right(recwarn):
     for batch in (ragged, texts, {"r": ragged, "t": texts, "label": torch.ones(3)}):
         assert extract_batch_size(batch) == 3
     assert not recwarn and list(texts) == [b"ab", b"c", b""]
+
+
+def test_a_column_gives_its_rows_whoever_asks():
+    def _extract_batch_size(column):
+        return [len(row) for row in column]
+
+    assert _extract_batch_size(up.Ragged(torch.arange(9), torch.tensor([0, 7, 9]))) == [7, 2]
+    assert _extract_batch_size(up.BytesColumn([b"abc", b""])) == [3, 0]

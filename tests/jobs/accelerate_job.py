@@ -4,11 +4,13 @@ import sys
 import warnings
 from copy import deepcopy
 
+import accelerate
 import pytest
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration
 from data_sets import Threaded, Wrapper
+from packaging.version import Version
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import FileLister
 from transformers import Trainer, TrainingArguments
@@ -18,6 +20,7 @@ import uringpipe as up
 ID = {"id": up.FixedLenFeature((), torch.int64)}
 WHOLE = {"rank": 0, "world_size": 1}
 ALL = list(range(40))
+SAVES_BEHIND = Version(accelerate.__version__) < Version("1.13")
 
 
 def on_all_ranks(ids):
@@ -56,6 +59,8 @@ def check_accelerate(data, dispatch, workers):
         dataset = up.ExamplePipe(data, ID, shuffle=True, **WHOLE).as_dataset()
         return prepared(dataset, use_stateful_dataloader=True, split_batches=split)
 
+    if SAVES_BEHIND and workers:  # Accelerate itself raises a KeyError as it saves
+        return
     if dispatch:
         loader, resumed = stateful(False), stateful(False)
         next(iter(loader))
@@ -68,6 +73,10 @@ def check_accelerate(data, dispatch, workers):
     resumed.load_state_dict(steps[1][1])
     if not dispatch:  # Accelerate's own wrapper has no state, and is read again up to the place
         resumed.set_epoch(1)
+    if SAVES_BEHIND and not dispatch:
+        with pytest.raises(ValueError, match="Upgrade Accelerate"):
+            next(iter(resumed))
+        return
     assert ids(resumed) == [id for batch, _ in steps[2:] for id in batch], (dispatch, workers)
     assert ids(resumed) == ids(loader)
 
@@ -92,6 +101,7 @@ def check_trainer(data, scratch, dispatch, workers):
             dataloader_num_workers=workers,
             accelerator_config={"dispatch_batches": dispatch},
             save_steps=7,
+            save_only_model=True,  # transformers 4 fails to load an optimizer on CPU ranks
             use_cpu=True,
             report_to=[],
             disable_tqdm=True,

@@ -1,8 +1,10 @@
 """Trains under Lightning, saving at every step, and restores. It also runs under torchrun."""
 
 import logging
+import re
 import sys
 import warnings
+from itertools import product
 from pathlib import Path
 
 import lightning
@@ -103,6 +105,30 @@ def check_restores(data, scratch, make_loader, numbers_epoch=False, **options):
     return whole.seen
 
 
+def check_each_ranks_state(data, scratch, **ranks):
+    """Runs the manual's callback. With it, no rank makes the run's earlier items again."""
+    manual, names = Path(__file__).parents[2].joinpath("docs/frameworks.md").read_text(), {}
+    exec(re.search(r'several ranks"\n(.*?)```', manual, re.DOTALL)[1], names)
+    expanded = []
+
+    def expand(record):
+        expanded.append(record)
+        return [record]
+
+    def stream(pipe):
+        return up.rebatch(pipe.replace(batch_size=None), 20, expand, num_batches=3).as_dataset()
+
+    whole = Model(data, stream, saves_in=scratch)
+    fit(whole, callbacks=[names["EachRanksState"]()], **ranks)
+    for (path, done), recalls in product(whole.checkpoints[1:3], (True, False)):
+        expanded.clear()
+        callbacks = [names["EachRanksState"]()] if recalls else []
+        rest = fit(Model(data, stream), path, callbacks=callbacks, **ranks)
+        again = len(expanded) - 20 * len(rest)
+        assert rest == whole.seen[done:]
+        assert again < 40 if recalls or not dist.get_rank() else again >= 20 * done, again
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     data, scratch = sys.argv[1:]
@@ -117,6 +143,7 @@ if __name__ == "__main__":
                 id for share in shares for batch in share[first : first + steps] for id in batch
             ]
             assert sorted(epoch) == list(range(19)), (name, epoch)
+    check_each_ranks_state(data, scratch, **ranks)
     try:
         fit(Model(data, lambda pipe: DataLoader(pipe.replace(batch_size=None), 9)), **ranks)
     except ValueError as error:

@@ -25,7 +25,6 @@ class Fit:
     ended: bool = False  # the checkpoint was saved after the last batch of the epoch before
     in_step: bool = False  # it was saved with a batch fetched and not yet trained on
     drops_first_pass: bool = False  # Lightning starts a pass over its loader, and takes nothing
-    overruns: bool = False  # it goes on in the epoch that has ended, and asks for one more batch
     shown_epoch: int | None = None  # `current_epoch` then, which may be one behind
     restored: bool = False  # it comes from a checkpoint
     under_way: bool = False  # it has taken batches since, so its counters only number new pipes
@@ -51,7 +50,7 @@ class Host:
     restores: bool = False  # a StatefulDataLoader is loading its state
     wrong_state: str | None = None  # why that loader saves a wrong place, if it does
     dropped: bool = False  # this pass is started, and nothing of it is trained on
-    idle: bool = False  # it must have no items either, as one would be trained on
+    idle = False
     failure: str | None = None  # why a worker's parent couldn't find out these things
     # These stay in the process that found them.
     datasets: tuple[Any, ...] = field(default=(), compare=False)

@@ -22,15 +22,35 @@ from uringpipe.plan.state import Start
 PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
 _SIZES = "_extract_batch_size"
 
+_ENDED = (
+    "This checkpoint was saved on an epoch's last batch, and Lightning would take the next "
+    "epoch from a loader that has nothing left. Let the data set's __len__ call len(pipe)."
+)
+
 _fits: "weakref.WeakKeyDictionary[Any, tuple[Any, int, Fit]]" = weakref.WeakKeyDictionary()
 
 
 def _miscounts(loop: Any) -> bool:
-    """Before release 2.5, a restored fit forgets the batch at whose end it was saved."""
+    """Before release 2.5, a restored fit forgets the batch at whose end it was saved. If that was
+    an epoch's last, it trains on one more batch and calls that the rest of the epoch."""
     return not hasattr(loop, "restarted_mid_epoch")
 
 
-def _read_counters(loop: Any) -> Fit:
+def _finish_counting(loop: Any, ends_epoch: bool) -> None:
+    """Do for such a release what later ones do themselves as they restart."""
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    if batches.current.completed < batches.current.processed:
+        batches.increment_completed()
+    if ends_epoch:
+        batches.reset_on_run()
+        if epochs.current.processed < epochs.current.started:
+            epochs.increment_processed()
+        if epochs.current.completed < epochs.current.processed:
+            epochs.increment_completed()
+
+
+def _read_counters(loop: Any, in_set_up: bool) -> Fit:
+    """After its set-up, Lightning has reset the counts of the current epoch."""
     epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
     counter, restored = epochs.current.processed, loop.trainer.ckpt_path is not None
     shown = epochs.current.completed
@@ -39,37 +59,38 @@ def _read_counters(loop: Any) -> Fit:
         # Each epoch but the first starts its own pass, also just after the loaders were made.
         keeps_pass = getattr(loop, "is_resuming", False) or not counter
         return replace(fit, drops_first_pass=not keeps_pass)
-    # The totals would still show how every earlier checkpoint of this job was saved.
-    at_batch_end = batches.current.completed == batches.current.processed - 1
-    in_step = batches.current.ready > batches.current.processed
+    # The totals also show how every earlier checkpoint of this job was saved.
+    counts = batches.current if in_set_up else batches.total
+    at_batch_end, in_step = (
+        counts.completed == counts.processed - 1,
+        counts.ready > counts.processed,
+    )
     # An epoch that Lightning has counted as processed is no longer the current one.
     moved_on = not _miscounts(loop) and loop.restarted_mid_epoch
     running = epochs.total.started > epochs.total.processed or (at_batch_end and not moved_on)
     if batches.is_last_batch and not in_step:
-        overruns = at_batch_end and _miscounts(loop)
-        drops = overruns or not at_batch_end
-        epoch = counter + running
-        return replace(fit, epoch=epoch, ended=True, drops_first_pass=drops, overruns=overruns)
+        overruns = _miscounts(loop) and (at_batch_end or not running)
+        if overruns and not in_set_up:
+            raise ValueError(_ENDED)
+        if overruns:
+            _finish_counting(loop, ends_epoch=True)
+        drops = not (at_batch_end or overruns)
+        return replace(fit, epoch=counter + running, ended=True, drops_first_pass=drops)
     done = batches.current.completed + at_batch_end
+    if _miscounts(loop) and in_set_up:
+        _finish_counting(loop, ends_epoch=False)
     if not done and not in_step:  # Lightning has already moved on to the next epoch
         return replace(fit, ended=True)
     return replace(fit, epoch=max(counter - (not running), 0), batches=done, in_step=in_step)
 
 
-def _forgotten_batches(loop: Any) -> int:
-    """How many batches of the current epoch were trained on, and lost from its count since."""
-    progress = loop.epoch_loop.batch_progress
-    before_epoch = progress.total.completed - progress.current.completed
-    ever = progress.total.processed - progress.current.processed - before_epoch
-    return int(min(ever, (before_epoch + ever) % len(loop._combined_loader))) if ever > 0 else 0
-
-
-def _fit_of(loop: Any) -> Fit:
+def _fit_of(loop: Any, in_set_up: bool) -> Fit:
     """Lightning changes its counters as it restarts, so they are read once for its loaders."""
     taken = loop.epoch_loop.batch_progress.total.ready
     known = _fits.get(loop)
     if known is None or known[0]() is not loop._combined_loader:
-        known = _fits[loop] = weakref.ref(loop._combined_loader), taken, _read_counters(loop)
+        fit = _read_counters(loop, in_set_up)
+        known = _fits[loop] = weakref.ref(loop._combined_loader), taken, fit
     _, taken_before, fit = known
     if taken == taken_before:
         return fit
@@ -89,12 +110,9 @@ def describe(host: Host, fetcher: Any, trainer: Any, in_set_up: bool) -> Host:
     )
     if fetcher is not loop._data_fetcher:
         return host
-    fit = _fit_of(loop)
-    if fit.batches and sized and _miscounts(loop):
-        fit = replace(fit, batches=fit.batches + _forgotten_batches(loop))
-    idle = fit.overruns and loop.epoch_progress.current.processed == fit.counter
+    fit = _fit_of(loop, in_set_up)
     dropped = in_set_up and (fit.drops_first_pass or (fit.ended and not sized))
-    return replace(host, fit=fit, dropped=host.dropped or dropped or idle, idle=idle)
+    return replace(host, fit=fit, dropped=host.dropped or dropped)
 
 
 def _has_length(loader: Any) -> bool:
@@ -116,7 +134,7 @@ def before_length() -> None:
         if module.startswith(PACKAGES) and module.endswith(".fit_loop"):
             loop = frame.f_locals["self"]
             if frame.f_code.co_name == "setup_data" and loop._combined_loader is not None:
-                fit = _fit_of(loop)
+                fit = _fit_of(loop, in_set_up=True)
                 if fit.ended and not fit.drops_first_pass:
                     for state in loop._combined_loader_states_to_load:
                         torch_internals.mark_finished(state)
@@ -187,10 +205,7 @@ def follow(
     if host.dropped:
         return start if loaded or (host.restores and start[1]) else (max(epoch - 1, 0), None)
     if fit.ended and host.restores and get_worker_info():
-        raise ValueError(
-            "This checkpoint was saved on an epoch's last batch, and Lightning would take the next "
-            "epoch from a loader that has nothing left. Let the data set's __len__ call len(pipe)."
-        )
+        raise ValueError(_ENDED)
     position = start[1] if epoch == start[0] else None
     restarts = loaded and position is None and not host.restores
     if not (fit.batches or (fit.in_step and position)) or place_after is None or restarts:

@@ -16,10 +16,10 @@ def describe(host: Host, frame: FrameType) -> Host:
         host = replace(
             host, batch_size=size, step_size=size, drop_last=drop_last, datasets=(dataset,)
         )
+    if frame.f_globals["__name__"] == torch_internals.STATEFUL_MODULE:
+        host = replace(host, releases=host.releases | versions.releases("torchdata"))
     if state := torch_internals.state_restored_in(frame):
-        releases = host.releases | versions.releases("torchdata")
-        dropped = torch_internals.is_finished(state)
-        host = replace(host, restores=True, dropped=dropped, releases=releases)
+        host = replace(host, restores=True, dropped=torch_internals.is_finished(state))
     return host
 
 

@@ -107,8 +107,8 @@ def replace_iterator(fetcher: Any, iterator: Any) -> None:
 
 # The iterators of DataLoader and StatefulDataLoader.
 
-_STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"
-LOADER_MODULES = (_BaseDataLoaderIter.__module__, _STATEFUL)
+STATEFUL_MODULE = "torchdata.stateful_dataloader.stateful_dataloader"
+LOADER_MODULES = (_BaseDataLoaderIter.__module__, STATEFUL_MODULE)
 _FINISHED = "_iterator_finished"
 
 
@@ -127,7 +127,7 @@ def loading_in(frame: FrameType) -> tuple[Any, int, bool] | None:
 def state_restored_in(frame: FrameType) -> Any:
     """The state that a StatefulDataLoader is loading in this frame, if any."""
     kind: Any = type(frame.f_locals.get("self"))
-    is_stateful = kind.__module__ == _STATEFUL and issubclass(kind, _BaseDataLoaderIter)
+    is_stateful = kind.__module__ == STATEFUL_MODULE and issubclass(kind, _BaseDataLoaderIter)
     is_starting = is_stateful and frame.f_code is kind.__init__.__code__
     return frame.f_locals["next_iter_state"] if is_starting else None
 

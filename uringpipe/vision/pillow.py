@@ -16,9 +16,9 @@ from uringpipe.errors import ParseError, import_extra
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 _KEPT_MODES = ("L", "LA", "P", "PA", "RGB", "RGBA", "I", "F")
 _FILTERS = {"nearest": 0, "linear": 2, "cubic": 3, "area": 4}  # Image.Resampling
-_ORIENTATION = 274
+_BITS, _ORIENTATION = 258, 274  # TIFF's tags
 _TURNS_BACK = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # for each orientation, an Image.Transpose
-_DARK_16_BITS = 1 << 14
+_NEARLY_BLACK = 64
 
 
 @cache
@@ -58,14 +58,10 @@ def _loaded(image: Any) -> Any:
     return image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
 
 
-def _top_bytes(deep: NDArray[np.uint16]) -> Any:
-    if 0 < deep.max() < _DARK_16_BITS:
-        warnings.warn(
-            "A 16-bit image uses only its lower bits, as a 12-bit scan does. Its top 8 bits, which "
-            "the modes 'rgb' and 'gray' keep, are nearly black: use mode='unchanged'.",
-            stacklevel=1,
-        )
-    return _pillow()[0].fromarray((deep >> 8).astype(np.uint8))
+def _stored_bits(image: Any, data: memoryview) -> int:
+    if image.format == "TIFF":
+        return int(image.tag_v2.get(_BITS, (1,))[0])
+    return data[24] if image.format == "PNG" else 16 if image.mode.startswith("I") else 8
 
 
 def _pixels(image: Any, mode: str) -> NDArray[Any]:
@@ -75,7 +71,7 @@ def _pixels(image: Any, mode: str) -> NDArray[Any]:
         deep = np.asarray(image).astype(np.uint16)
         if mode == "unchanged":
             return deep
-        image = _top_bytes(deep)
+        image = _pillow()[0].fromarray((deep >> 8).astype(np.uint8))
     if mode == "unchanged":
         target = image.mode if image.mode in _KEPT_MODES else "L" if image.mode == "1" else "RGB"
     elif image.mode in ("I", "F"):
@@ -89,7 +85,15 @@ def _pixels(image: Any, mode: str) -> NDArray[Any]:
 def decode(data: memoryview, mode: str) -> NDArray[Any]:
     """The whole image as [H, W, C]. Pillow's own errors are left to `formats.decode`."""
     with _opened(data) as image:
-        return np.atleast_3d(_pixels(image, mode))
+        is_cut = mode != "unchanged" and _stored_bits(image, data) > 8
+        pixels = np.atleast_3d(_pixels(image, mode))
+    if is_cut and pixels.max() < _NEARLY_BLACK:
+        warnings.warn(
+            "A 16-bit image uses only its lower bits, as a 12-bit scan does. Its top 8 bits, which "
+            "the modes 'rgb' and 'gray' keep, are nearly black: use mode='unchanged'.",
+            stacklevel=1,
+        )
+    return pixels
 
 
 def resized(pixels: NDArray[Any], height: int, width: int, interpolation: str) -> NDArray[Any]:

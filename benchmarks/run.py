@@ -16,6 +16,7 @@ import peers
 import protobufs
 import random_access
 import remote
+import resuming
 import scale
 import storage
 import streams
@@ -35,6 +36,7 @@ PARTS = (
         "tfds",
         "protobufs",
         "remote",
+        "resuming",
         "scale",
     ),
 )
@@ -85,6 +87,8 @@ def main() -> None:
         protobufs.run(arguments.rounds)
     if "remote" in parts:
         remote.run(arguments.rounds)
+    if "resuming" in parts:
+        resuming.run(arguments.rounds)
     if "scale" in parts:
         scale.run()
 

@@ -23,6 +23,7 @@ from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.proto_pipe import ProtoPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
+from uringpipe.probing.report import probe
 from uringpipe.stages.expand.buckets import Buckets
 from uringpipe.stages.expand.group import Group
 from uringpipe.stages.expand.pack.pack import Pack
@@ -56,6 +57,7 @@ __all__ = [
     "Windows",
     "infer_features",
     "mix",
+    "probe",
     "rebatch",
     "to_device",
     "vision",

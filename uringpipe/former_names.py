@@ -42,14 +42,15 @@ _MOVED = {
     "pipes.epochs": {"Epochs": "loader.epochs.Epochs"},
     "pipes.options": {"Options": "options.Options"},
     "pipes.parquet_files": {"Storage": "storage.remote.FsspecStore"},
-    "pipes.passes": {"Stats": "stages.context.Stats"},
+    "pipes.passes": {"Stats": "stages.stats.Stats"},
     "pipes.ranks": {"RankFinder": "loader.ranks.RankFinder"},
     "pipes.selecting": {"_RandomAccess": "pipes.random_access.RandomAccess"},
     "plan.files": {"PathList": "storage.paths.PathList"},
-    "runtime.context": {"Stats": "stages.context.Stats"},
+    "runtime.context": {"Stats": "stages.stats.Stats"},
     "runtime.cursor": {"Cursor": "pipes.cursor.Cursor"},
     "runtime.map_dataset": {"MapDataset": "pipes.map_dataset.MapDataset"},
     "runtime.options": {"Options": "options.Options"},
+    "stages.context": {"Stats": "stages.stats.Stats"},
 }
 
 

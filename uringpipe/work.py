@@ -63,3 +63,13 @@ class Clock:
             spent = time.thread_time() - start
             waited = max(time.perf_counter() - began - spent, 0.0)
             self.add(stage, weight * spent, weight * waited)
+
+    def timing(self, stage: str, function: Callable[[], T]) -> Callable[[], T]:
+        """The function, counted by `weights`, for one that is called again and again."""
+        upcoming = weights()
+
+        def timed() -> T:
+            weight = next(upcoming)
+            return self.call(stage, function, weight=weight) if weight else function()
+
+        return timed

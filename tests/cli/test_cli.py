@@ -15,7 +15,7 @@ import uringpipe as up
 from uringpipe.cli import main
 from uringpipe.cli.probe.bottleneck import Setting, diagnose, why_too_small
 from uringpipe.cli.probe.measure import Measurement
-from uringpipe.stages.context import Stats
+from uringpipe.stages.stats import Stats
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_probe_sweep(run, tmp_path):
     )
     assert (
         "too small to show a bottleneck: it has 9 records" in text
-        and "Bottleneck: " not in text
+        and "stand-in's bottleneck" not in text
         and "queue depth" in text
         and Image.open(tmp_path / "sweep.png").width > 500
     )

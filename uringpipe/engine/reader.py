@@ -179,6 +179,11 @@ class Engine:
             "max_channel_bytes": stats.max_channel_bytes,
             "producer_wait_s": stats.producer_wait_ns / 1e9,
             "consumer_wait_s": stats.consumer_wait_ns / 1e9,
+            "cpu_s": {
+                "read": stats.read_ns / 1e9,
+                "inflate": stats.inflate_ns / 1e9,
+                "parse": stats.parse_ns / 1e9,
+            },
         }
 
     def close(self) -> None:

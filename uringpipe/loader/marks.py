@@ -22,6 +22,10 @@ class Marks:
     bookmarks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by strand
     bookmarks_for: int | None = None  # a digest of the settings that they hold for
 
+    counted_round: list[int] | None = None  # that of the last pass, if workers made it
+    counters: int = 0  # how many workers have a part in that pass
+    counts: dict[str, dict[str, Any]] = field(default_factory=dict)  # the stats of each that ended
+
     def is_news(self, name: str, fact: Any = True) -> bool:
         known, self.news[name] = self.news.get(name), fact
         return bool(known != fact)

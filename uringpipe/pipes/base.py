@@ -4,7 +4,8 @@ import copy
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -18,9 +19,11 @@ from uringpipe.loader import torch_internals
 from uringpipe.loader.delivery import Delivery
 from uringpipe.loader.marks import Marks
 from uringpipe.loader.pass_iterator import PassIterator
+from uringpipe.pipes import meter
 from uringpipe.pipes.cursor import Cursor, Pass, ReadAhead
 from uringpipe.plan import state as states
 from uringpipe.plan.state import Start
+from uringpipe.stages.stats import Stats, side_by_side
 
 T = TypeVar("T")
 
@@ -114,6 +117,14 @@ class Pipe(IterDataPipe[Any]):
     def _has_state(self) -> bool:
         return True
 
+    def _parts(self) -> list[Any]:
+        """The iterables that it takes its items from."""
+        return []
+
+    def _read_directly(self) -> "list[Pipe]":
+        """The pipes within it whose passes it starts itself, past their cursors."""
+        return []
+
     # Passes.
 
     def __iter__(self) -> Iterator[Any]:
@@ -144,7 +155,10 @@ class Pipe(IterDataPipe[Any]):
             # A worker that has finished must stay in this epoch while the others finish theirs.
             stays=not alone and get_worker_info() is not None,
         )
-        yield from delivery.wrap(items)
+        with ExitStack() as counted:
+            for pipe in (self, *self._read_directly()):
+                counted.enter_context(meter.counting(pipe, alone))
+            yield from delivery.wrap(items)
 
     def _read_aside(self) -> Iterator[Any]:
         """A rank's whole share, read for another pipe's own use. No framework around it counts."""
@@ -166,6 +180,22 @@ class Pipe(IterDataPipe[Any]):
 
     def __bool__(self) -> bool:
         return True
+
+    # Counts.
+
+    def _inner(self) -> "list[Pipe]":
+        return pipes_in(self._parts())
+
+    def _totals(self) -> Stats:
+        """What all its passes in this process have counted."""
+        return side_by_side(pipe._totals() for pipe in self._inner())
+
+    def _stats_here(self) -> Stats:
+        return self._cursor.meter.within_span(self._totals)
+
+    def stats(self) -> Stats:
+        """Counts, waits and CPU time for the current or last pass."""
+        return meter.stats_of(self)
 
     # Epochs and states.
 
@@ -245,6 +275,12 @@ class Pipe(IterDataPipe[Any]):
 
 Pipe.__iter__ = torch_internals.without_hook(Pipe.__iter__)  # type: ignore[method-assign]
 stack.boundaries.add(Pipe._read_aside.__code__)
+
+
+def pipes_in(iterables: Iterable[Any]) -> list[Pipe]:
+    """The outermost pipes in these, through any loaders and wrappers, each once."""
+    found = (pipe for iterable in iterables for pipe in frameworks.pipes_within([iterable]))
+    return list({id(pipe): pipe for pipe in found if isinstance(pipe, Pipe)}.values())
 
 
 class PipeDataset(IterableDataset[Any]):

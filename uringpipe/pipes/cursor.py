@@ -11,6 +11,7 @@ from uringpipe.integrations import frameworks
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Adjust, Epochs
 from uringpipe.loader.pass_iterator import PassIterator
+from uringpipe.pipes.meter import Meter
 from uringpipe.plan.state import Start
 
 
@@ -71,6 +72,7 @@ class Cursor:
     def __init__(self, epochs: Epochs | None = None) -> None:
         self.epochs = epochs or Epochs()
         self.iterator: Callable[[], PassIterator | None] = lambda: None  # the last one given out
+        self.meter = Meter()
         self._latest: _Latest | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

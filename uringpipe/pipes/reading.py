@@ -34,8 +34,9 @@ from uringpipe.sources.source import NEEDS_LIST, Source
 from uringpipe.stages import allowances
 from uringpipe.stages.chain import needs_threads
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.stages.context import Context, Stats
+from uringpipe.stages.context import Context
 from uringpipe.stages.reading_pass import ReadingPass
+from uringpipe.stages.stats import Stats
 from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="ReadingPipe")
@@ -47,7 +48,6 @@ class _Runtime:
 
     pool: BufferPool
     watch: TypeWatch
-    last: ReadingPass | None = None
 
 
 def _another_worker_may_parse(epochs: Epochs, request: Request) -> bool:
@@ -115,7 +115,7 @@ class ReadingPipe(Pipe):
         )
         pipe._cursor = Cursor(Epochs(epoch, position if is_kept else None))
         with self._cursor.epochs.marks() as marks, pipe._cursor.epochs.marks() as copied:
-            vars(copied).update(copy.deepcopy(vars(marks)))
+            vars(copied).update(copy.deepcopy(vars(marks)), counted_round=None, counts={})
         return pipe
 
     def _leaving_encoded(self: Self, decode: Mapping[str, ImageFeature]) -> Self:
@@ -253,8 +253,9 @@ class ReadingPipe(Pipe):
         if allowance := allowances.current():
             context = context.within(allowance)
         reading = source.read(context, () if self._upstream is None else self._upstream)
-        self._runtime.last = ReadingPass(reading, source.form, context)
-        return self._runtime.last
+        running = ReadingPass(reading, source.form, context)
+        self._cursor.meter.follow(running.stats)
+        return running
 
     def _note_files(self, resumes: bool) -> None:
         """States must name the files that this pass reads, whatever becomes of them."""
@@ -293,10 +294,11 @@ class ReadingPipe(Pipe):
         probe._checks_itself = False
         return lambda: any(True for _ in probe._read_aside())
 
-    def stats(self) -> Stats:
-        """Counts and waits for the current or last pass in this process."""
-        last = self._runtime.last
-        return last.stats() if last else Stats()
+    def _totals(self) -> Stats:
+        return self._cursor.meter.total()
+
+    def _stats_here(self) -> Stats:
+        return self._cursor.meter.last()
 
     # States.
 

@@ -1,4 +1,4 @@
-"""What one consumer's pass over some files is given, and what it counts."""
+"""What one consumer's pass over some files is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,31 +16,6 @@ from uringpipe.work import Clock
 
 # A global shuffle's plan is read-ahead too, and in a crowd is held to a quarter of a pipe's part.
 _BYTES_FOR_PLANNED, _LEAST_PLANNED = 1024, 256
-
-
-@dataclass(frozen=True)
-class Stats:
-    """Counts for the current or last pass in this process. docs/reference.md describes them."""
-
-    backend: str | None = None
-    records: int = 0
-    bytes_read: int = 0
-    skipped: int = 0
-    max_reads_in_flight: int = 0
-    max_channel_bytes: int = 0
-    producer_wait_s: float = 0.0
-    consumer_wait_s: float = 0.0
-    fallback_reason: str | None = None
-    bytes_lost: int = 0
-    requests: int = 0
-    retries: int = 0
-    bytes_fetched: int = 0
-    bytes_cached: int = 0
-    bytes_inflated: int = 0
-    cpu_s: dict[str, float] = field(default_factory=lambda: Clock().cpu_s, hash=False)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"cpu_s": Clock().cpu_s, **state})  # earlier releases had none
 
 
 def _is_never_news(name: str) -> bool:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from uringpipe.columns import empty_like, split
@@ -13,12 +14,14 @@ from uringpipe.errors import ParseError
 from uringpipe.loader.delivery import rows_of
 from uringpipe.plan import state as states
 from uringpipe.stages.chain import Form, runs_users_code, stages_for
-from uringpipe.stages.context import Context, Stats
+from uringpipe.stages.context import Context
 from uringpipe.stages.executor import Limits, Line
 from uringpipe.stages.groups import Groups
 from uringpipe.stages.rows import Reading, Rows
 from uringpipe.stages.stage import Call, Means
+from uringpipe.stages.stats import Stats
 from uringpipe.vision.opencv import use_one_thread
+from uringpipe.work import weights
 
 
 def _warn_each_time(message: str) -> None:
@@ -69,16 +72,14 @@ class ReadingPass:
             keeps_one=context.crowd is None,
         )
         use_one_thread()
-        pull = source.next if options.batch_size else groups.next
+        pull = context.clock.timing("parse", source.next if options.batch_size else groups.next)
         allowance = context.allowance
         line = Line(allowance.executor, pull, source.close, limits, self._stages, context.clock)
         allowance.lines.add(line)
         return line
 
     def _next_rows(self) -> Rows | None:
-        if self._line:
-            ready: Rows | None = self._line.next()
-            return ready
+        """For a pass without a line."""
         if (rows := self._source.next()) is None:
             return None
         for stage in self._stages:
@@ -154,16 +155,22 @@ class ReadingPass:
 
     def items(self) -> Generator[Any, None, None]:
         batches = self._context.options.batch_size
-        return self._handed(self._hand_batch if batches else self._hand_records)
+        return self._handed(self._hand_batch if batches else self._hand_records, weights())
 
     def groups(self) -> Generator[tuple[Rows, int], None, None]:
         """In place of single records: their groups, each with how many of its slots are wanted."""
-        return self._handed(self._hand_group)
+        return self._handed(self._hand_group, repeat(0))  # the caller times this thread
 
-    def _handed(self, hand_over: Callable[[Rows, int], Any]) -> Generator[Any, None, None]:
-        left = self._source.limit
+    def _handed(
+        self, hand_over: Callable[[Rows, int], Any], timings: Iterator[int]
+    ) -> Generator[Any, None, None]:
+        left, clock = self._source.limit, self._context.clock
+        take = self._line.next if self._line else self._next_rows
         try:
-            while (rows := self._next_rows()) is not None:
+            for weight in repeat(0) if self._line else timings:
+                rows = clock.call("parse", take, weight=weight) if weight else take()
+                if rows is None:
+                    break
                 wanted = rows.slots if left is None else min(rows.slots, left)
                 left = None if left is None else left - wanted
                 self._parsed |= rows.count > 0
@@ -187,7 +194,11 @@ class ReadingPass:
         (self._line or self._source).close()
 
     def stats(self) -> Stats:
-        figures = self._source.stats()
+        figures, clock = self._source.stats(), self._context.clock
+        native_s = figures.pop("cpu_s", {})
+        cpu_s = {stage: max(s, 0.0) + native_s.get(stage, 0.0) for stage, s in clock.cpu_s.items()}
+        # What the clock saw of waiting in "parse" is this same wait for the source.
+        wait_s = clock.wait_s | {"read": figures["consumer_wait_s"], "parse": 0.0}
         if self._line:
             read_bytes = figures["max_channel_bytes"]
             figures.update(self._line.stats())
@@ -196,6 +207,7 @@ class ReadingPass:
             records=self._records,
             skipped=self._skipped,
             bytes_lost=self._bytes_lost,
-            cpu_s=dict(self._context.clock.cpu_s),
+            cpu_s=cpu_s,
+            wait_s=wait_s,
             **figures,
         )

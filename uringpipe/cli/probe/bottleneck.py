@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from uringpipe.cli.output import counted, size
 from uringpipe.cli.probe.measure import Measurement
+from uringpipe.probing.advice import Diagnosis
 
 # Below these, starting threads or workers and touching new memory outweigh the work itself.
 _LEAST_RECORDS, _LEAST_BYTES = 1000, 32_000_000
@@ -17,13 +18,6 @@ class Setting:
     direct: bool
     random_reads: bool
     inflate: str
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    evidence: str
-    advice: str
 
 
 def _of_network(read: Measurement, busy: str) -> Diagnosis:
@@ -108,8 +102,8 @@ def diagnose(stages: dict[str, Measurement], setting: Setting) -> Diagnosis:
         f"it takes {costs[name] / before:.0%} of a record's time, with "
         f"{stages[name].busy_cores:.1f} of {setting.cores} cores busy"
     )
-    advice = {
-        "parse": "name only the keys that you need, and store large arrays as bytes (RawFeature)",
-        "decode": "use more cores, or store the images nearer to the size that you train on",
-    }
-    return Diagnosis(name, evidence, advice[name])
+    advice = (
+        "probe your own pipe, as this limits it only if it runs at about "
+        f"{stages[name].records_per_s:,.0f} records/s"
+    )
+    return Diagnosis(name, evidence, advice)

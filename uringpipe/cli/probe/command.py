@@ -9,8 +9,8 @@ from typing import Any
 
 from uringpipe.cli.inspect.survey import Survey
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
-from uringpipe.cli.probe import plot
-from uringpipe.cli.probe.bottleneck import Diagnosis, Setting, diagnose, why_too_small
+from uringpipe.cli.probe import own_pipe, plot
+from uringpipe.cli.probe.bottleneck import Setting, diagnose, why_too_small
 from uringpipe.cli.probe.images import decoding_lines
 from uringpipe.cli.probe.measure import Measurement, evict, measure
 from uringpipe.cli.probe.mixing import measure_mixing
@@ -23,12 +23,17 @@ from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.probing.advice import Diagnosis
 from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.storage.paths import is_url
 
 _STAGE_S = 3.0
 # Many cores decode the generated sample too quickly to be timed, so they go over it again.
 _SAMPLE_DECODES = 16
+_STAND_IN = (
+    "This measured a stand-in recipe over the files, without your transforms, which may cost far",
+    "more. To measure your own pipe, use --pipe MODULE:NAME, or uringpipe.probe(pipe) in Python.",
+)
 _TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
 _SHUFFLES: dict[str | None, bool | str] = {
     None: False,
@@ -46,6 +51,12 @@ def _depths(text: str) -> list[int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, depth = parser.add_argument, Options().queue_depth
     add("files", nargs="*", metavar="FILES", help=FILES_HELP)
+    add(
+        "--pipe",
+        type=own_pipe.module_and_name,
+        metavar="MODULE:NAME",
+        help="your own pipe or DataLoader, or a function that returns one, in place of FILES",
+    )
     add(
         "--queue-depth",
         type=positive,
@@ -82,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=positive,
         default=math.inf,
         metavar="N",
-        help="end each pass after N seconds",
+        help="end each pass after N seconds (with --pipe: run for that long, by default 5)",
     )
     add("--sweep", type=_depths, metavar="1,2,4,...", help="compare reading at these queue depths")
     add("--plot", metavar="OUT.png", help="draw the sweep")
@@ -151,10 +162,10 @@ def _summary(
         lines.append(f"io_uring wasn't used: {read.stats.fallback_reason}.")
     rows = [(name, *_rates(stage)) for name, stage in stages.items()]
     lines += ["", *table(("stage", "records/s", "MB/s out", "busy cores"), rows)]
+    lines += ["", *_STAND_IN]
     if diagnosis:
         lines += [
-            "",
-            f"Bottleneck: {diagnosis.name} ({diagnosis.evidence}).",
+            f"The stand-in's bottleneck: {diagnosis.name} ({diagnosis.evidence}).",
             f"What to try: {diagnosis.advice}.",
         ]
     return lines
@@ -203,6 +214,7 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
         },
         "stages": {name: stage.report() for name, stage in stages.items()},
         "bottleneck": asdict(diagnosis) if diagnosis else None,
+        "stand_in": True,
         "too_small": too_small,
         "mixing": asdict(mixing) if mixing else None,
         "sweep": sweep_report,
@@ -210,7 +222,18 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
     return Outcome(report, lines)
 
 
+def _refuse_options_of_stand_in(arguments: argparse.Namespace) -> None:
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in ("pipe", "seconds") and getattr(arguments, name) != default:
+            flag = "FILES" if name == "files" else f"--{name.replace('_', '-')}"
+            raise ValueError(f"--pipe runs your pipe with its own options: leave out {flag}")
+
+
 def run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.pipe:
+        _refuse_options_of_stand_in(arguments)
+        return own_pipe.run(arguments)
     if arguments.plot and not arguments.sweep:
         raise ValueError("--plot draws a sweep: add --sweep 1,2,4,8,16,32,64")
     word = arguments.shuffle and arguments.shuffle.lower()

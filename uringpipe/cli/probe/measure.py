@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -15,7 +15,7 @@ from tqdm import tqdm
 from uringpipe.columns import nbytes
 from uringpipe.engine import jpeg
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.stages.context import Stats
+from uringpipe.stages.stats import Stats, of_workers
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Measurement:
             name: getattr(self, name)
             for name in ("records", "bytes", "seconds", "records_per_s", "cpu_s", "jpegs")
         }
-        return {**asdict(self.stats), **own, "bytes_per_s": self.bytes / self.seconds}
+        more = {"bytes_per_s": self.bytes / self.seconds, "cpu_s_by_stage": self.stats.cpu_s}
+        return {**asdict(self.stats), **own, **more}
 
 
 def evict(paths: list[str]) -> None:
@@ -67,14 +68,6 @@ class _Timed(IterableDataset[Any]):
                 break
         jpegs = Counter(jpeg.counts()) - before
         yield Measurement(0, 0, 0, time.process_time() - cpu_s, self._pipe.stats(), jpegs)
-
-
-def _combined(parts: list[Stats]) -> Stats:
-    added: tuple[str, ...] = ("bytes_read", "max_reads_in_flight", "max_channel_bytes")
-    added += ("requests", "retries", "bytes_fetched", "bytes_cached")
-    averaged = ("producer_wait_s", "consumer_wait_s")
-    totals: dict[str, Any] = {n: sum(getattr(part, n) for part in parts) for n in added + averaged}
-    return replace(parts[0], **totals | {name: totals[name] / len(parts) for name in averaged})
 
 
 def measure(pipe: ReadingPipe, name: str, workers: int, seconds: float = math.inf) -> Measurement:
@@ -106,8 +99,6 @@ def measure(pipe: ReadingPipe, name: str, workers: int, seconds: float = math.in
             bar.update(count)
         elapsed, cpu_s = time.perf_counter() - start, time.process_time() - cpu_s
     cpu_s += sum(end.cpu_s for end in ends) if workers else 0
-    stats, jpegs = (
-        _combined([end.stats for end in ends]),
-        sum((end.jpegs for end in ends), Counter[str]()),
-    )
+    stats = of_workers(end.stats for end in ends)
+    jpegs = sum((end.jpegs for end in ends), Counter[str]())
     return Measurement(records, size, elapsed, cpu_s, stats, jpegs)

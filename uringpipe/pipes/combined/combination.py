@@ -147,6 +147,9 @@ class Combination(Pipe):
         """How often each pipe is read, beside the others."""
         return [1.0] * len(self._pipes)
 
+    def _parts(self) -> list[Any]:
+        return self._pipes
+
     def _sources(self) -> list[Any]:
         drawn = compress(self._pipes, self._draw_weights())
         return [source for pipe in drawn for source in children.sources_of(pipe)]

@@ -182,6 +182,9 @@ class _ToDevice(Pipe):
         children.set_epoch(self._iterable, epoch)
         super()._set_epoch(epoch)
 
+    def _parts(self) -> list[Any]:
+        return [self._iterable]
+
     def _sources(self) -> list[Any]:
         return children.sources_of(self._iterable)
 

@@ -39,6 +39,7 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.expand.buckets import Buckets
 from uringpipe.stages.expand.choice import Expand, check_expand, expander_for, settings_of
 from uringpipe.stages.expand.expander import Setup
+from uringpipe.stages.stats import Stats, on_top
 from uringpipe.vision.opencv import require_vision
 
 
@@ -104,6 +105,17 @@ class _Rebatch(Pipe):
     @property
     def _source(self) -> Pipe:
         return self._mix or self._pipes[0]
+
+    def _parts(self) -> list[Any]:
+        return [self._source]
+
+    def _read_directly(self) -> list[Pipe]:
+        return [*self._pipes, *filter(None, [self._mix])]
+
+    def _totals(self) -> Stats:
+        return on_top(
+            self._source._totals(), self._cursor.meter.total(), self._recipe.needs_threads
+        )
 
     def _sources(self) -> list[Any]:
         return children.sources_of(self._source)
@@ -246,7 +258,9 @@ class _Rebatch(Pipe):
             partial(self._kept.park, bookmarks.digest),
         )
         stream, resources = self._stream(task, bookmarks), self._resources(strands)
-        return StreamPass(self._recipe, task, stream, bookmarks, resources, callbacks)
+        running = StreamPass(self._recipe, task, stream, bookmarks, resources, callbacks)
+        self._cursor.meter.follow(running.stats)
+        return running
 
     def _place_after(self, batches: int, host: Host) -> Any:
         worker, length = self._worker(), self._recipe.num_batches

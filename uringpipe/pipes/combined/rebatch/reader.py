@@ -69,8 +69,9 @@ class Reader:
         )
         self._salt = key_of(options.seed, 0, Draw.STREAM, StreamDraw.WHOLE, self._number, *consumer)
         unsplit = {"shard": False, "rank": None, "world_size": None}
-        self._pipe = self._pipe.replace(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
-        self._worker = None
+        whole = self._pipe.replace(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
+        whole._cursor.meter = self._pipe._cursor.meter
+        self._pipe, self._worker = whole, None
 
     @property
     def name(self) -> str:

@@ -21,8 +21,9 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Limits, Line
 from uringpipe.stages.rows import Origins, Rows
 from uringpipe.stages.stage import Call, Means, Stage
+from uringpipe.stages.stats import Stats
 from uringpipe.vision.opencv import use_one_thread
-from uringpipe.work import Clock
+from uringpipe.work import Clock, weights
 
 _DRAWS = {
     Draw.TRANSFORM: StreamDraw.TRANSFORM,
@@ -80,9 +81,12 @@ def _as_one_item(form: Form, rows: Rows) -> None:
         rows.columns, rows.taken_from = rows.columns[0], None
 
 
-def _through(stages: list[Stage], rows: Rows) -> Rows:
+def _through(stages: list[Stage], clock: Clock, rows: Rows, weight: int) -> Rows:
     for stage in stages:
-        stage.work(rows)
+        if weight:
+            clock.call(stage.name, stage.work, rows, weight=weight)
+        else:
+            stage.work(rows)
     return rows
 
 
@@ -105,7 +109,8 @@ class StreamPass:
         self.open = True
         self._given, self._task, self._expander = given, task, stream.expander
         self._bookmarks, self._resources, self._callbacks = bookmarks, resources, callbacks
-        self.clock = Clock()
+        self._clock = Clock()
+        self._items = 0  # that were handed over
         self._stream: Stream | None = stream  # until it is parked
         self._start = bookmarks.nearest(task.stream, task.first_item(given.step_items))
         # One value, so that a signal handler never sees the steps of one batch and another's mark.
@@ -151,20 +156,20 @@ class StreamPass:
             on_none="To drop items, use expand.",
         )
         executor = Executor()
-        tools = Tools(resources.pool, partial(executor.renderer, resources.threads), self.clock)
+        tools = Tools(resources.pool, partial(executor.renderer, resources.threads), self._clock)
         means = Means(tools, self._keys, skips=False)
         stages = stages_for(form, given, means, self._task.stream[0], resources.watch)
         if given.batch_size is None:
             stages.append(Call("collate", partial(_as_one_item, form)))
+        pull = self._clock.timing("expand", partial(next, cuts, None))
         if not given.needs_threads:
-            return map(partial(_through, stages), cuts)
+            return map(partial(_through, stages, self._clock), iter(pull, None), weights())
         use_one_thread()
         jobs, size_of = max(4, 2 * resources.threads), lambda rows: nbytes(rows.columns)
         # While one thread waits for the renderer, another must be free to give it more.
         threads = resources.threads if runs_users_code(given) else max(2, resources.threads)
         limits = Limits(threads, jobs, resources.channel_bytes, size_of)
-        pull = partial(self.clock.call, "expand", next, cuts, None)
-        self._line = Line(executor, pull, self._close_stream, limits, stages, self.clock)
+        self._line = Line(executor, pull, self._close_stream, limits, stages, self._clock)
         return iter(self._line.next, None)
 
     def items(self) -> Generator[Any, None, None]:
@@ -179,6 +184,7 @@ class StreamPass:
                     self._bookmarks.keep(bookmark_at(mark, task.stream))
                 batch = rows.give_away()
                 self._handed = steps, mark
+                self._items += rows.count
                 yield (batch, batch := None)[0]  # lets go of it, with no call after the count
                 if not self.open:
                     raise RuntimeError("this iterator was closed")
@@ -189,6 +195,18 @@ class StreamPass:
         steps, mark = self._handed
         bookmark = bookmark_at(mark, self._task.stream) if mark else self._start
         return {"steps": steps, "worker": self._task.worker, "bookmark": bookmark}
+
+    def stats(self) -> Stats:
+        """Its own part, without what its sources counted."""
+        cpu_s = {stage: max(seconds, 0.0) for stage, seconds in self._clock.cpu_s.items()}
+        wait_s = dict(self._clock.wait_s)
+        # Without a line, the consumer waits for all that is done.
+        waits = (
+            self._line.stats()
+            if self._line
+            else {"consumer_wait_s": sum((*cpu_s.values(), *wait_s.values()))}
+        )
+        return Stats(records=self._items, cpu_s=cpu_s, wait_s=wait_s, **waits)
 
     def close(self) -> None:
         self.open = False

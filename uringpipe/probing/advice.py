@@ -1,0 +1,137 @@
+"""Names what limits a pipe, from where its trial spent time, and says what to change."""
+
+from dataclasses import dataclass
+
+from uringpipe.probing.trial import Trial
+
+_SOURCE = ("read", "inflate", "parse")
+
+_CHEAPER = {
+    "read": "This is the speed of memory. Only more cores would raise it.",
+    "inflate": "Store the files uncompressed. Or run `uringpipe index` on them and raise "
+    "channel_bytes, so that more threads can inflate at once.",
+    "parse": "Name only the features that you need, and store large arrays as bytes (RawFeature).",
+    "decode": "Use more cores, or store the images nearer to the size that you train on.",
+    "augment": "Use more cores, fewer or cheaper steps, or a smaller size.",
+    "expand": "Make expand cheaper, or use Windows or Pack, which work on whole columns. Leave "
+    "decoding and augmenting until after it.",
+    "transform": "Make the transform cheaper, or do its work on whole batches in batch_transform.",
+    "collate": "Leave collate out if the default would do, or make it cheaper.",
+}
+_AS_RECIPE = (
+    "If the transform is a Compose of torchvision, timm or albumentations, pass it as "
+    "ImageFeature(transform=...), which runs it natively."
+)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    name: str
+    evidence: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the advice depends on, beside the trial."""
+
+    cores: int
+    has_batches: bool  # whether every pipe makes its own
+    has_images: bool
+    obstacle: str | None = None  # the first step of a recipe that has no native form
+
+    @property
+    def in_python(self) -> tuple[str, ...]:
+        """The stages that run the user's own code."""
+        return ("expand", "transform", "collate", *["augment"] * bool(self.obstacle))
+
+
+def other_cpu_s(trial: Trial) -> float:
+    """What no stage counted: handing over, a DataLoader, and the user's code after the pipe."""
+    return max(trial.cpu_s - sum(trial.stats.cpu_s.values()), 0.0)
+
+
+def _cpu_share(trial: Trial, cpu_s: float) -> str:
+    return f"it takes {min(cpu_s / trial.cpu_s, 1):.0%} of the CPU time"
+
+
+def _of_source(trial: Trial) -> Diagnosis:
+    stats = trial.stats
+    waited_s = min(stats.wait_s["read"], trial.seconds * trial.readers)
+    evidence = (
+        f"the pipe waited for records {waited_s / trial.readers / trial.seconds:.0%} of the time"
+    )
+    name = max(_SOURCE, key=stats.cpu_s.__getitem__)
+    is_idle = sum(stats.cpu_s[stage] for stage in _SOURCE) < waited_s / 4
+    if stats.requests and (is_idle or other_cpu_s(trial) > stats.cpu_s[name]):
+        advice = (
+            "Set cache_bytes, so that later epochs are local. Raise queue_depth and channel_bytes "
+            "for more requests at a time, and use DataLoader workers if one core is busy with them."
+        )
+        return Diagnosis("network", f"{evidence}, over {stats.requests:,} requests", advice)
+    if is_idle:
+        advice = (
+            'Raise queue_depth, use shuffle=True in place of "global", or move the files to '
+            "faster storage. `uringpipe probe FILES --cold --sweep 4,16,64,256` compares depths."
+        )
+        return Diagnosis("storage", f"{evidence}, and reading used little CPU", advice)
+    return Diagnosis(
+        name, f"{evidence}, and {_cpu_share(trial, stats.cpu_s[name])}", _CHEAPER[name]
+    )
+
+
+def _of_python(trial: Trial, setting: Setting) -> Diagnosis:
+    tries = ["Give the pipe the batch_size, and a DataLoader batch_size=None."]
+    if setting.has_batches:
+        tries = ["Use a larger batch_size."]
+    if trial.workers:
+        tries.append("Try num_workers=0: a pipe uses all the cores without them.")
+    tries.append("If a .map() or collate_fn is slow, move its work to the pipe's transform.")
+    evidence = "the time goes to handing batches over, or to code that runs after the pipe"
+    return Diagnosis("python", evidence, " ".join(tries))
+
+
+def _of_stage(name: str, trial: Trial, setting: Setting, has_spare_cores: bool) -> Diagnosis:
+    cpu_s = trial.stats.cpu_s[name]
+    evidence, tries = _cpu_share(trial, cpu_s), [_CHEAPER[name]]
+    if name == "transform" and setting.has_images:
+        tries.insert(0, _AS_RECIPE)
+    if name == "augment" and setting.obstacle:
+        tries = [
+            f"There is no native form of {setting.obstacle}, so it and the steps after it run in "
+            "Python. Replace it with a step that docs/recipes.md lists, or put it later."
+        ]
+    if name in setting.in_python and has_spare_cores:
+        if (busy := cpu_s / trial.seconds) < trial.readers / 2:
+            evidence = f"it takes longest, though it keeps only {busy:.2f} cores busy"
+            tries.append(
+                "It waits for a file, a lock or a server, or other programs have the cores. "
+                "More DataLoader workers let more calls wait at once."
+            )
+        else:
+            tries.append(
+                "Cores are idle, as one process runs Python on one core at a time: use a "
+                f"DataLoader with batch_size=None and num_workers={setting.cores}."
+            )
+    return Diagnosis(name, evidence, " ".join(tries))
+
+
+def diagnose(trial: Trial, setting: Setting) -> Diagnosis:
+    cpu_s, wait_s, half_s = trial.stats.cpu_s, trial.stats.wait_s, trial.seconds * trial.readers / 2
+    if wait_s["read"] > half_s:
+        return _of_source(trial)
+    if trial.cpu_s > 0.75 * setting.cores * trial.seconds:
+        name = max(cpu_s, key=cpu_s.__getitem__)
+        if other_cpu_s(trial) > cpu_s[name]:
+            return _of_python(trial, setting)
+        return _of_stage(name, trial, setting, has_spare_cores=False)
+    # With cores to spare, the limit is the stage that holds its threads longest, however little it
+    # computes. Images spread over all the cores while one thread waits for them.
+    held_s = {name: cpu_s[name] + wait_s[name] for name in setting.in_python}
+    images = max(("decode", "augment"), key=cpu_s.__getitem__)
+    spread_s = sum(wait_s[n] + cpu_s[n] / setting.cores for n in ("decode", "augment"))
+    held_s[images] = max(spread_s, held_s.get(images, 0.0))
+    name = max(held_s, key=held_s.__getitem__)
+    if held_s[name] < half_s:
+        return _of_python(trial, setting)
+    return _of_stage(name, trial, setting, has_spare_cores=True)

@@ -1,0 +1,74 @@
+"""Copies a pipe, or a DataLoader over one, so that running the copy changes nothing of theirs."""
+
+import copy
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from uringpipe.loader.torch_internals import DATAPIPE_WRAPPERS
+from uringpipe.pipes.base import Local, Pipe, pipes_in
+from uringpipe.pipes.cursor import Cursor
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.probing.workers import Workers
+
+_LOADER_ARGUMENTS = (
+    *("batch_size", "num_workers", "collate_fn", "pin_memory", "drop_last", "timeout"),
+    *("multiprocessing_context", "prefetch_factor"),
+)
+
+
+class Copier:
+    """A copy is at the start of epoch 0, and shares the user's functions with its original."""
+
+    def __init__(self) -> None:
+        self.workers: list[Workers] = []  # of each loader that has any
+        self._made: dict[int, Any] = {}  # by the original's id, as `copy.deepcopy` keeps them
+
+    def copy(self, original: Any) -> Any:
+        if id(original) not in self._made:
+            self._made[id(original)] = self._new(original)
+        return self._made[id(original)]
+
+    def _new(self, original: Any) -> Any:
+        if isinstance(original, DataLoader):
+            return self._loader(original)
+        if inner := DATAPIPE_WRAPPERS.get(type(original).__name__):  # a loader adds its own again
+            return self.copy(getattr(original, inner))
+        if isinstance(original, ReadingPipe):
+            pipe = original.replace()
+            pipe._cursor, pipe._upstream = Cursor(), self.copy(original._upstream)
+            return pipe
+        if isinstance(original, Pipe):
+            return self._combined(original)
+        for pipe_within in pipes_in([original]):
+            self.copy(pipe_within)
+        return copy.deepcopy(original, self._made)
+
+    def _combined(self, original: Pipe) -> Pipe:
+        for part in original._parts():
+            self.copy(part)
+        pipe = copy.copy(original)
+        vars(pipe).update({name: self._attribute(value) for name, value in vars(pipe).items()})
+        return pipe
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, Cursor | Local):
+            return type(value)()
+        if id(value) not in self._made and type(value) is list:
+            return list(map(self._attribute, value))
+        return self._made.get(id(value), value)
+
+    def _loader(self, loader: DataLoader[Any]) -> DataLoader[Any]:
+        """Its workers last from pass to pass, so that they can be asked for their counts."""
+        arguments = {name: getattr(loader, name) for name in _LOADER_ARGUMENTS}
+        if loader.num_workers:
+            self.workers.append(workers := Workers(loader.num_workers))
+            start = workers.starter(loader.worker_init_fn)
+            arguments.update(worker_init_fn=start, persistent_workers=True)
+        dataset = self.copy(loader.dataset)
+        if not isinstance(dataset, IterableDataset):  # another library's, beside a pipe in a mix
+            name = "batch_sampler" if loader.batch_sampler and not loader.batch_size else "sampler"
+            arguments[name] = copy.deepcopy(getattr(loader, name), self._made)
+            arguments["batch_size"] = 1 if name == "batch_sampler" else loader.batch_size
+        return DataLoader(dataset, generator=torch.Generator(), **arguments)

@@ -1,0 +1,150 @@
+"""`probe`, and what it prints and returns."""
+
+import math
+import numbers
+import textwrap
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from uringpipe.machine.cores import cores_for_rank
+from uringpipe.pipes.base import Pipe, pipes_in
+from uringpipe.pipes.combined.rebatch.pipe import _Rebatch
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.probing.advice import Setting, diagnose, other_cpu_s
+from uringpipe.probing.recipes import recipes_of, step_lines
+from uringpipe.probing.trial import Trial, try_out
+
+SECONDS = 5
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `probe` measured. docs/performance.md describes it, and `str` gives what was printed."""
+
+    records_per_s: float
+    cpu_s: dict[str, float]
+    bottleneck: str
+    advice: str
+    records: int
+    seconds: float
+    other_cpu_s: float
+    lines: list[str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def _all_within(pipes: list[Pipe]) -> Iterator[Pipe]:
+    for pipe in pipes:
+        yield pipe
+        yield from _all_within(pipe._inner())
+
+
+def _makes_batches(pipe: Pipe) -> bool:
+    if isinstance(pipe, ReadingPipe):
+        return bool(pipe.options.batch_size)
+    if isinstance(pipe, _Rebatch):
+        return bool(pipe._recipe.batch_size)
+    return all(map(_makes_batches, pipe._inner()))
+
+
+def _costs(trial: Trial) -> Iterator[str]:
+    costs = {**trial.stats.cpu_s, "other": other_cpu_s(trial)}
+    yield f"{'stage':<10}{'CPU µs/record':>15}{'share':>7}"
+    for name, cpu_s in costs.items():
+        if cpu_s:
+            each, share = 1e6 * cpu_s / trial.stats.records, cpu_s / sum(costs.values())
+            yield f"{name:<10}{each:>15,.2f}{share:>7.0%}"
+
+
+def _unfinished_windows(pipes: list[Pipe], trial: Trial) -> Iterator[str]:
+    windows = [pipe._recipe.shuffle for pipe in pipes if isinstance(pipe, _Rebatch)]
+    if (window := max(windows, default=0)) * trial.readers > trial.stats.records:
+        yield (
+            f"The probe ended within one window of {window:,} items, which was filled before the "
+            "first batch. So the rate may be too high: give it more seconds."
+        )
+
+
+def _about_the_loop(pipes: list[Pipe], trial: Trial) -> str:
+    """The probe runs no training step, but the user's own last pass may have had one."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "DataLoader workers make this pass")
+        last = [pipe.stats() for pipe in pipes]
+    ahead_s, behind_s = (
+        sum(getattr(stats, name) for stats in last)
+        for name in ("producer_wait_s", "consumer_wait_s")
+    )
+    if ahead_s > max(2 * behind_s, 0.25):
+        return (
+            f"In this pipe's last pass, though, your loop was the slower side: batches waited "
+            f"{ahead_s:,.1f} s for it, and it waited {behind_s:,.1f} s for them. A faster pipe "
+            "would gain little."
+        )
+    rate = trial.stats.records / trial.seconds
+    return f"If your loop takes well under {rate:,.0f} records/s, this pipe isn't what slows it."
+
+
+def checked_pipes(subject: Any) -> list[Pipe]:
+    dataset = subject.dataset if isinstance(subject, DataLoader) else subject
+    if not hasattr(dataset, "__iter__") or isinstance(dataset, list | tuple | dict):
+        pipes = []
+    else:
+        pipes = pipes_in([dataset])
+    if not pipes:
+        raise TypeError(
+            f"probe takes a pipe, or a DataLoader over one, and found none in this "
+            f"{type(dataset).__name__}. For files, use `uringpipe probe FILES`. For as_map(), "
+            'probe the pipe itself with shuffle="global".'
+        )
+    return pipes
+
+
+def examine(subject: Any, seconds: float) -> Report:
+    """As `probe`, but it leaves the printing to its caller."""
+    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+        raise ValueError(f"seconds must be a positive number, not {seconds!r}")
+    outermost = checked_pipes(subject)
+    pipes, trial = list(_all_within(outermost)), try_out(subject, seconds)
+    stats = trial.stats
+    if not stats.records:
+        raise ValueError("the probe counted no record after the first batch, so it has no rate")
+    ranks = max((p._sharding.rank[1] for p in pipes if isinstance(p, ReadingPipe)), default=1)
+    recipes = recipes_of(pipes)
+    setting = Setting(
+        cores_for_rank(ranks),
+        has_batches=all(map(_makes_batches, outermost)),
+        has_images=stats.cpu_s["decode"] > 0,
+        obstacle=next((recipe.obstacle for _, recipe in recipes if recipe.rest), None),
+    )
+    found, rate = diagnose(trial, setting), stats.records / trial.seconds
+    opening = (
+        f"{rate:,.0f} records/s over {trial.seconds:.1f} s, with {trial.cpu_s / trial.seconds:.1f} "
+        f"of {setting.cores} cores busy. The first batch took {trial.first_s:.2f} s."
+    )
+    closing = [
+        f"Bottleneck: {found.name} ({found.evidence}).",
+        f"What to try: {found.advice}",
+        *_unfinished_windows(pipes, trial),
+        _about_the_loop(outermost, trial),
+    ]
+    wrapped = (line for text in closing for line in textwrap.wrap(text, _WIDTH))
+    steps = (line for recipe in recipes for line in step_lines(*recipe))
+    lines = [opening, "", *_costs(trial), "", *steps, *wrapped]
+    measured = stats.records, trial.seconds, other_cpu_s(trial)
+    return Report(rate, stats.cpu_s, found.name, found.advice, *measured, lines)
+
+
+def probe(pipe: Any, seconds: float = SECONDS) -> Report:
+    """Run a copy of a pipe, or of a DataLoader over one, and print what limits its speed.
+
+    The pipe's epoch and state stay as they are. The seconds count from the first batch.
+    """
+    report = examine(pipe, seconds)
+    print(report)
+    return report

@@ -200,18 +200,22 @@ def test_azures_folders_and_other_spellings(az, tmp_path):
         assert ids(up.FilePipe(name, storage_options=options)) == [0, 1, 2]
 
 
-def test_gcs_opens_no_grpc_channel(gs, folder):
+def test_a_process_forks_and_ends_cleanly(gs, az, hf, folder):
+    """A gRPC channel wouldn't survive the fork, and a child mustn't wait for the parent's loop."""
     code = """
-        import json, sys, grpc, uringpipe as up
-        from torch.utils.data import DataLoader
+        import json, os, signal, sys, grpc, uringpipe as up
         opened = []
         grpc.aio.secure_channel = lambda *arguments, **_: opened.append(arguments)
-        pipe = up.RecordPipe(sys.argv[1], batch_size=5, storage_options=json.loads(sys.argv[2]))
-        loader = DataLoader(pipe, None, num_workers=2)
-        print(len(pipe), [len(list(loader)) for _ in range(2)], opened)
+        pipes = [up.RecordPipe(url, storage_options=o) for url, o in json.loads(sys.argv[1])]
+        counts = [len(pipe) for pipe in pipes]
+        if not (child := os.fork()):
+            signal.alarm(60)
+            sys.exit([len(list(pipe)) for pipe in pipes] != counts)
+        print(counts, os.waitpid(child, 0)[1], [len(list(pipe)) for pipe in pipes], opened)
     """
-    done = script(code, gs.put(folder), json.dumps(gs.options))
-    assert done.stdout == "12 [12, 12] []\n" and "Unclosed" not in done.stderr
+    done = script(code, json.dumps([(each.put(folder), each.options) for each in (gs, az, hf)]))
+    assert done.stdout == "[60, 60, 60] 0 [60, 60, 60] []\n"
+    assert "Unclosed" not in done.stderr and "Traceback" not in done.stderr
 
 
 def hub_requests(hf):

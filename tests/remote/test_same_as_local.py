@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 import torch
 from data_sets import ID, KINDS, batches, ids, numbered, pipe_over, until_error
-from torch.utils.data import DataLoader
+from torch.utils.data import ChainDataset, DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import uringpipe as up
@@ -184,14 +184,22 @@ def test_loose_files(server, tmp_path):
         list(pipe)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_workers(server, tmp_path, start):
+def test_forked_workers(server, tmp_path):
     local, remote = both(server, numbered(tmp_path / "set", COUNTS), batch_size=8, shuffle=True)
     assert len(remote) == 14  # so the parent has connections, and a loop, when it forks
-    workers = {"batch_size": None, "num_workers": 2 if start == "fork" else 1}
-    expected = batches(DataLoader(local, **workers))
-    assert batches(DataLoader(remote, **workers, multiprocessing_context=start)) == expected
+    workers = {"batch_size": None, "num_workers": 2}
+    assert batches(DataLoader(remote, **workers)) == batches(DataLoader(local, **workers))
     assert batches(remote) == batches(local)
+
+
+@pytest.mark.parametrize("kinds", [["s3"], ["https", "gs", "az", "hf"]], ids="+".join)
+def test_a_spawned_worker(started, tmp_path, kinds):
+    """Spawning is slow, so drivers share one. S3 is apart, as its server may be missing."""
+    folder = numbered(tmp_path / "set", COUNTS)
+    pairs = [both(started(kind), folder, batch_size=8, shuffle=True) for kind in kinds]
+    chained = ChainDataset([remote.as_dataset() for _, remote in pairs])
+    loader = DataLoader(chained, None, num_workers=1, multiprocessing_context="spawn")
+    assert batches(loader) == batches(pairs[0][0]) * len(kinds)
 
 
 def test_subsets_and_random_access(server, tmp_path):

@@ -1,7 +1,8 @@
 """Azure's blobs, through adlfs's client, whose answers say which version of a blob they are of."""
 
 import os
-from collections.abc import AsyncGenerator
+import weakref
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from uringpipe.storage.network.attempts import Attempts, Pulse
@@ -25,8 +26,23 @@ def _status_of(blob: Any) -> Status | None:
     return None if is_encoded else Status(blob.size, version_of(blob.etag))
 
 
+def _in_process(pid: int, function: Callable[..., Any], *arguments: Any) -> None:
+    if os.getpid() == pid:
+        function(*arguments)
+
+
 class AzureDriver(PagedDriver):
     """The client's own retries are off, as they would be neither counted nor bounded."""
+
+    @staticmethod
+    def system_for(kind: Any, options: dict[str, Any]) -> Any:
+        system = kind(**options)
+        # At the exit of a forked child, adlfs's finalizers would wait for the parent's loop.
+        for reference in weakref.getweakrefs(system):
+            finalizer = reference.__callback__
+            if isinstance(finalizer, weakref.finalize) and (call := finalizer.detach()):
+                weakref.finalize(system, _in_process, os.getpid(), call[1], *call[2])
+        return system
 
     def _split(self, url: str) -> tuple[str, str, str | None]:
         start, mark, rest = url.partition("#")  # adlfs would take it for a fragment

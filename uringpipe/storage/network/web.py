@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote
 from weakref import WeakValueDictionary
@@ -27,6 +28,7 @@ _MOST_TARGETS = 1 << 14
 _MOST_ERROR_BYTES = 4096
 
 
+@lru_cache(1024)
 def as_spelt(url: str) -> Any:
     """The URL for aiohttp, which would otherwise quote it in its own way."""
     parts, yarl = _ORIGIN_AND_REST.fullmatch(url), import_extra("yarl", "remote")
@@ -35,9 +37,14 @@ def as_spelt(url: str) -> Any:
     return yarl.URL(str(yarl.URL(parts[1])).removesuffix("/") + rest, encoded=True)
 
 
+@cache
+def _no_timeout() -> Any:
+    """aiohttp would end any request after five minutes, however well it was going."""
+    return import_extra("aiohttp", "remote").ClientTimeout()
+
+
 async def ask(session: Any, method: str, url: Any, **options: Any) -> Any:
-    # aiohttp would end any request after five minutes, however well it was going.
-    options = {"timeout": import_extra("aiohttp", "remote").ClientTimeout(), **options}
+    options.setdefault("timeout", _no_timeout())
     options["headers"] = {**(options.get("headers") or {}), "Accept-Encoding": "identity"}
     return await session.request(method, as_spelt(url) if isinstance(url, str) else url, **options)
 
@@ -69,6 +76,11 @@ async def range_in(
     return await take_range(answer.status, headers, read, wanted, expected, pulse, version)
 
 
+def _adds_login(session: Any) -> bool:
+    """Such a session would give its login to any host that it was sent straight to."""
+    return bool(getattr(session, "auth", None)) or any(n in session.headers for n in _LOGIN_HEADERS)
+
+
 class Redirects:
     """Remembers where URLs were redirected to, and goes straight there until that is refused."""
 
@@ -79,12 +91,8 @@ class Redirects:
     async def follow(self, session: Any, url: str, **options: Any) -> Any:
         """Ask for the URL itself."""
         answer = await ask(session, "GET", url, **options)
-        # A login that the session adds to every request must not reach another host.
-        adds_login = getattr(session, "auth", None) or any(
-            name in session.headers for name in _LOGIN_HEADERS
-        )
         if answer.ok:
-            self._targets[url] = answer.url if answer.history and not adds_login else None
+            self._targets[url] = answer.url if answer.history and not _adds_login(session) else None
             if len(self._targets) > _MOST_TARGETS:
                 del self._targets[next(iter(self._targets))]
         return answer
@@ -103,10 +111,11 @@ class Redirects:
 
     async def get(self, session: Any, url: str, **options: Any) -> Any:
         for _ in range(2):
-            # The reads of a file begin together, and one of them finds the way for all.
-            async with self._locks.setdefault(url, asyncio.Lock()):
-                if url not in self._targets:
-                    return await self.follow(session, url, **options)
+            if url not in self._targets:
+                # The reads of a file begin together, and one of them finds the way for all.
+                async with self._locks.setdefault(url, asyncio.Lock()):
+                    if url not in self._targets:
+                        return await self.follow(session, url, **options)
             if (target := self._targets[url]) is None:
                 break
             has_served = False

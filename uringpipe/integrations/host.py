@@ -50,7 +50,6 @@ class Host:
     restores: bool = False  # a StatefulDataLoader is loading its state
     wrong_state: str | None = None  # why that loader saves a wrong place, if it does
     dropped: bool = False  # this pass is started, and nothing of it is trained on
-    idle = False
     failure: str | None = None  # why a worker's parent couldn't find out these things
     # These stay in the process that found them.
     datasets: tuple[Any, ...] = field(default=(), compare=False)

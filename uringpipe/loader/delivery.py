@@ -1,7 +1,7 @@
 """Hands items to a DataLoader in the form that costs least, where no other code can see them.
 
 When a loader takes its items straight from a pipe and collates them in torch's default way, nobody
-sees a single record. The pipe then yields a `Row` for each, and torch's registry of collate
+sees a single record. The pipe then yields a `RowRef` for each, and torch's registry of collate
 functions leads it back here, where the batch is cut from columns that the engine has already built.
 In a worker, a batch that nobody else sees becomes a `Parcel`. Everyone else gets ordinary values.
 
@@ -36,17 +36,17 @@ from uringpipe.loader.torch_internals import (
 _RowRange = tuple[Any, int, int]  # a column, and a range of its rows
 
 
-class Row(tuple[Any, int]):
+class RowRef(tuple[Any, int]):
     """Some columns, and the number of one of their rows. A list of records is a column too."""
 
     __slots__ = ()
 
 
-def rows_of(columns: Any, count: int) -> Iterator[Row]:
-    return map(Row, zip(repeat(columns), range(count)))
+def rows_of(columns: Any, count: int) -> Iterator[RowRef]:
+    return map(RowRef, zip(repeat(columns), range(count)))
 
 
-def _record_in(row: Row) -> Any:
+def _record_in(row: RowRef) -> Any:
     columns, number = row
     return next(split(select(columns, np.array([number]))))
 
@@ -92,7 +92,7 @@ def _collate_column(spans: list[_RowRange], kind: type, sends: bool) -> Any:
     if isinstance(first, torch.Tensor):
         return _joined(parts, uncopied)
     if isinstance(first, BytesColumn):
-        return parcel.Listed(parts, kind) if sends else all_values(parts, kind)
+        return parcel.ListedBytes(parts, kind) if sends else all_values(parts, kind)
     if isinstance(first, Ragged) and isinstance(first.values, torch.Tensor):
         lengths = np.concatenate([np.diff(part.offsets.numpy()) for part in parts])
         if (lengths == lengths[0]).all():
@@ -102,7 +102,7 @@ def _collate_column(spans: list[_RowRange], kind: type, sends: bool) -> Any:
     return collate(kind(chain(*map(split, parts))), collate_fn_map=functions)
 
 
-def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
+def _collate_rows(rows: list[RowRef], *, collate_fn_map: Any) -> Any:
     spans, at = [], 0
     # A pipe gives the rows of its columns in order, so a span ends where the columns change.
     for _, neighbours in groupby(map(id, map(itemgetter(0), rows))):
@@ -114,7 +114,7 @@ def _collate_rows(rows: list[Row], *, collate_fn_map: Any) -> Any:
     return parcel.Parcel(batch) if sends else batch
 
 
-collate_functions[Row] = _collate_rows
+collate_functions[RowRef] = _collate_rows
 # A record's sequence of sequences is listed, as strings are.
 collate_functions[Ragged] = collate_strings
 
@@ -178,12 +178,12 @@ class Delivery:
                 return
             finally:
                 self._is_seen = False
-            yield _record_in(item) if type(item) is Row else item
+            yield _record_in(item) if type(item) is RowRef else item
 
     def _as_rows(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
         try:
             for item in items:
-                yield item if type(item) is Row or self._is_seen else Row(([item], 0))
+                yield item if type(item) is RowRef or self._is_seen else RowRef(([item], 0))
         finally:
             items.close()
 

@@ -11,11 +11,12 @@ _MOST_BYTES = 31 << 20
 _largest = 0
 
 
-def keep_on_the_heap(size: int) -> None:
+def _keep_on_the_heap(size: int) -> None:
     """glibc returns free memory to the kernel beyond twice the largest block that it has freed.
 
     A batch of small blocks would be returned and faulted in again each time, which takes longer
     than filling it. Freeing one untouched block of its size has the effect of freeing a tensor.
+    Without it, a loader with workers needs about a fifth more CPU time for encoded images.
     """
     global _largest
     if (size := min(size, _MOST_BYTES)) > _largest:
@@ -24,5 +25,5 @@ def keep_on_the_heap(size: int) -> None:
 
 def all_values(columns: Sequence[BytesColumn], kind: type) -> Any:
     """A list or a tuple of the columns' values."""
-    keep_on_the_heap(sum(map(nbytes, columns)))
+    _keep_on_the_heap(sum(map(nbytes, columns)))
     return kind(chain(*columns))

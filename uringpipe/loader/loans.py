@@ -33,7 +33,7 @@ class Ticket(NamedTuple):
 
 
 @dataclass
-class _Entry:
+class _Lendable:
     buffer: SharedBuffer
     descriptor: int
     inode: int
@@ -43,15 +43,15 @@ class _Entry:
 class _Lender:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: list[_Entry] = []  # the one that was lent last comes first
+        self._entries: list[_Lendable] = []  # the one that was lent last comes first
         self._loans = 0
 
-    def _drop(self, entry: _Entry) -> None:
+    def _drop(self, entry: _Lendable) -> None:
         self._entries.remove(entry)
         entry.buffer.drop()
         os.close(entry.descriptor)
 
-    def _make(self, size: int) -> _Entry:
+    def _make(self, size: int) -> _Lendable:
         for entry in self._entries[::-1]:
             crowded = len(self._entries) >= _MOST_BUFFERS
             if entry.buffer.is_kept or (crowded and not entry.buffer.is_on_its_way):
@@ -63,7 +63,7 @@ class _Lender:
         except BaseException:
             os.close(descriptor)
             raise
-        return _Entry(buffer, descriptor, os.fstat(descriptor).st_ino)
+        return _Lendable(buffer, descriptor, os.fstat(descriptor).st_ino)
 
     def lend(self, size: int) -> tuple[Ticket, Any]:
         with self._lock:

@@ -14,7 +14,7 @@ from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.data import get_worker_info
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.columns import BytesColumn, Ragged, bytes_over
+from uringpipe.columns import BytesColumn, Ragged, bytes_over, nested
 from uringpipe.engine.mapped import copy_array, copy_values
 from uringpipe.loader import loans, torch_internals
 from uringpipe.loader.heap import all_values
@@ -32,7 +32,7 @@ _ALIGNMENT = 64
 _OTHER, _TENSOR, _BFLOAT16, _COLUMN, _BYTES, _RAGGED, _DICT, _SEQUENCE = range(8)
 
 
-class Listed(NamedTuple):
+class ListedBytes(NamedTuple):
     """Stands for a list or a tuple of all the values of these columns, to be made by the parent."""
 
     columns: list[BytesColumn]
@@ -92,6 +92,7 @@ def _is_named_tuple(value: Any) -> bool:
 
 
 def _outline(value: Any, cargo: _Cargo) -> Any:
+    """Unlike `nested`, it enters only exact types, and leaves all others to pickle."""
     kind = type(value)
     if kind is torch.Tensor:
         if (array := _as_array(value)) is not None:
@@ -104,7 +105,7 @@ def _outline(value: Any, cargo: _Cargo) -> Any:
             return _BFLOAT16, _outline(value.view(torch.int16), cargo)
     elif kind is BytesColumn:
         return _outline_bytes([value], None, cargo)
-    elif kind is Listed:
+    elif kind is ListedBytes:
         return _outline_bytes(*value, cargo)  # type: ignore[call-arg]
     elif kind is bytes and len(value) > _SHORT_BYTES:
         return _BYTES, cargo.add(np.frombuffer(value, np.uint8), len(value)), len(value)
@@ -178,7 +179,7 @@ def can_send() -> bool:
 
 
 # A batch that other code has had in its hands is pickled by torch, a tensor at a time. The rest of
-# this file has its data sent through the pool even so.
+# this file has its data sent through the pool even so, which takes less than half the CPU time.
 
 
 class _PooledStorage(torch.UntypedStorage):
@@ -189,14 +190,11 @@ class _PooledStorage(torch.UntypedStorage):
 
 
 def mark_for_sending(value: Any) -> Any:
-    kind = type(value)
-    if kind is torch.Tensor and value.is_cpu and value.layout == torch.strided:
-        value.untyped_storage().__class__ = _PooledStorage
-    elif kind is Ragged:
-        mark_for_sending([value.values, value.offsets])
-    elif kind in (dict, list, tuple) or _is_named_tuple(value):
-        for item in value.values() if kind is dict else value:
-            mark_for_sending(item)
+    for _, leaf in nested.leaves(value, (dict, list, tuple)):
+        if type(leaf) is Ragged:
+            mark_for_sending([leaf.values, leaf.offsets])
+        elif type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided:
+            leaf.untyped_storage().__class__ = _PooledStorage
     return value
 
 

@@ -141,8 +141,6 @@ class Pipe(IterDataPipe[Any]):
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
         host = frameworks.find_host(self)
-        if host.idle:
-            return
         accelerate.refuse_second_split(host, self._splits_ranks)
         holds_items = accelerate.read_ahead(host)
         step_size = host.step_size if host.takes_each_item_of(self) else None

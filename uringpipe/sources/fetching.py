@@ -9,11 +9,10 @@ import torch
 from torch.utils.data import get_worker_info
 
 from uringpipe.arrays import Ints
-from uringpipe.columns import BytesColumn, nbytes
+from uringpipe.columns import BytesColumn
 from uringpipe.columns.splitting import split
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.settings import Settings
-from uringpipe.loader.heap import keep_on_the_heap
 from uringpipe.plan.plans import Plan
 from uringpipe.sources.native import EngineReading, Files, Fill
 from uringpipe.stages.chain import Form
@@ -49,7 +48,6 @@ class _CopyingReading(EngineReading):
 
     def next(self) -> Rows | None:
         if (rows := super().next()) and rows.count and self.limit:
-            keep_on_the_heap(nbytes(rows.columns) * self.limit // rows.count)
             rows.columns = _with_bytes(rows.columns)
         return rows
 

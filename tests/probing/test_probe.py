@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import threading
 import time
+from dataclasses import replace
 
 import albumentations as A
 import pytest
@@ -83,13 +84,18 @@ def test_it_says_when_the_loop_was_the_slower_side(data):
         # Decoding costs more, but has cores to spare.
         ("transform", "num_workers=8", {"decode": 2, "transform": 1}, {"transform": 5}, {}),
         ("transform", "ImageFeature(transform=", {"decode": 1, "transform": 6}, {}, {}),
+        ("transform", "set_num_threads", {"transform": 3, "other": 4}, {}, {}),
+        ("read", "memory", {"read": 0.1}, {"read": 0.9}, {"busy": True}),
+        ("python", "batch_size", {"parse": 0.1, "other": 7}, {}, {}),
         ("python", "batch_size", {"parse": 0.1}, {}, {}),
     ],
 )
 def test_the_advice_on_eight_cores(name, words, cpu_s, wait_s, more):
     none = Stats().cpu_s
-    stats = Stats(records=100, cpu_s=none | cpu_s, wait_s=none | wait_s, **more)
+    counted = {stage: cpu_s.get(stage, 0) for stage in STAGES}
+    stats = Stats(cpu_s=counted, wait_s=none | wait_s, requests=more.get("requests", 0))
     trial = Trial(stats, seconds=1, first_s=0, cpu_s=sum(cpu_s.values()), workers=0, readers=1)
+    trial = replace(trial, had_idle_cores="busy" not in more)
     found = diagnose(trial, Setting(cores=8, has_batches=True, has_images="decode" in cpu_s))
     assert found.name == name and words in found.advice
 

@@ -30,6 +30,15 @@ def usable_cores() -> int:
     return math.ceil(min(len(os.sched_getaffinity(0)), _quota()))
 
 
+def core_ticks() -> tuple[int, int]:
+    """The clock ticks for which this process's cores have been idle so far, and all their ticks."""
+    names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    # Each has user, nice, system, idle, iowait, irq, softirq and steal.
+    cores = [[*map(int, words[1:9])] for words in lines if words and words[0] in names]
+    return sum(ticks[3] + ticks[4] for ticks in cores), sum(map(sum, cores))
+
+
 def _is_confined_with_launcher(cores: set[int]) -> bool:
     """Whether these cores are a container's, which all the ranks in it share."""
     with suppress(OSError, ValueError):

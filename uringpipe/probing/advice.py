@@ -20,7 +20,7 @@ _CHEAPER = {
 }
 _AS_RECIPE = (
     "If the transform is a Compose of torchvision, timm or albumentations, pass it as "
-    "ImageFeature(transform=...), which runs it natively."
+    "ImageFeature(transform=...), which runs it natively. If not, make it cheaper."
 )
 
 
@@ -51,6 +51,15 @@ def other_cpu_s(trial: Trial) -> float:
     return max(trial.cpu_s - sum(trial.stats.cpu_s.values()), 0.0)
 
 
+def fills_cores(trial: Trial, setting: Setting) -> bool:
+    return trial.cpu_s > 0.75 * setting.cores * trial.seconds
+
+
+def _only_waits(cpu_s: float, seconds: float, trial: Trial) -> bool:
+    """On a busy machine, work that gets little CPU may be waiting for nothing but a core."""
+    return cpu_s < seconds * (0.25 if trial.had_idle_cores else 0.05)
+
+
 def _cpu_share(trial: Trial, cpu_s: float) -> str:
     return f"it takes {min(cpu_s / trial.cpu_s, 1):.0%} of the CPU time"
 
@@ -62,7 +71,7 @@ def _of_source(trial: Trial) -> Diagnosis:
         f"the pipe waited for records {waited_s / trial.readers / trial.seconds:.0%} of the time"
     )
     name = max(_SOURCE, key=stats.cpu_s.__getitem__)
-    is_idle = sum(stats.cpu_s[stage] for stage in _SOURCE) < waited_s / 4
+    is_idle = _only_waits(sum(stats.cpu_s[stage] for stage in _SOURCE), waited_s, trial)
     if stats.requests and (is_idle or other_cpu_s(trial) > stats.cpu_s[name]):
         advice = (
             "Set cache_bytes, so that later epochs are local. Raise queue_depth and channel_bytes "
@@ -91,28 +100,35 @@ def _of_python(trial: Trial, setting: Setting) -> Diagnosis:
     return Diagnosis("python", evidence, " ".join(tries))
 
 
-def _of_stage(name: str, trial: Trial, setting: Setting, has_spare_cores: bool) -> Diagnosis:
+def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
     cpu_s = trial.stats.cpu_s[name]
     evidence, tries = _cpu_share(trial, cpu_s), [_CHEAPER[name]]
+    if name not in setting.in_python:
+        return Diagnosis(name, evidence, tries[0])
+    if _only_waits(cpu_s, trial.seconds * trial.readers, trial):
+        return Diagnosis(
+            name,
+            f"it takes longest, but keeps only {cpu_s / trial.seconds:.2f} cores busy",
+            "It waits for something, such as a file, a lock or a server. Do that once beforehand, "
+            "or use more DataLoader workers, so that more calls wait at once.",
+        )
     if name == "transform" and setting.has_images:
-        tries.insert(0, _AS_RECIPE)
-    if name == "augment" and setting.obstacle:
+        tries = [_AS_RECIPE]
+    elif name == "augment":
         tries = [
             f"There is no native form of {setting.obstacle}, so it and the steps after it run in "
             "Python. Replace it with a step that docs/recipes.md lists, or put it later."
         ]
-    if name in setting.in_python and has_spare_cores:
-        if (busy := cpu_s / trial.seconds) < trial.readers / 2:
-            evidence = f"it takes longest, though it keeps only {busy:.2f} cores busy"
-            tries.append(
-                "It waits for a file, a lock or a server, or other programs have the cores. "
-                "More DataLoader workers let more calls wait at once."
-            )
-        else:
-            tries.append(
-                "Cores are idle, as one process runs Python on one core at a time: use a "
-                f"DataLoader with batch_size=None and num_workers={setting.cores}."
-            )
+    if not trial.workers and other_cpu_s(trial) > trial.cpu_s / 5:
+        tries.append(
+            "If it calls torch, the time under 'other' may be torch's own threads, which "
+            "torch.set_num_threads(1) saves."
+        )
+    if trial.had_idle_cores and not fills_cores(trial, setting) and trial.readers < setting.cores:
+        tries.append(
+            "Cores are idle, as one process runs Python on one core at a time: use a DataLoader "
+            f"with batch_size=None and num_workers={setting.cores}."
+        )
     return Diagnosis(name, evidence, " ".join(tries))
 
 
@@ -120,18 +136,14 @@ def diagnose(trial: Trial, setting: Setting) -> Diagnosis:
     cpu_s, wait_s, half_s = trial.stats.cpu_s, trial.stats.wait_s, trial.seconds * trial.readers / 2
     if wait_s["read"] > half_s:
         return _of_source(trial)
-    if trial.cpu_s > 0.75 * setting.cores * trial.seconds:
-        name = max(cpu_s, key=cpu_s.__getitem__)
-        if other_cpu_s(trial) > cpu_s[name]:
-            return _of_python(trial, setting)
-        return _of_stage(name, trial, setting, has_spare_cores=False)
-    # With cores to spare, the limit is the stage that holds its threads longest, however little it
-    # computes. Images spread over all the cores while one thread waits for them.
+    costliest = max(cpu_s, key=cpu_s.__getitem__)
+    if fills_cores(trial, setting) and cpu_s[costliest] > other_cpu_s(trial):
+        return _of_stage(costliest, trial, setting)
+    # Otherwise the limit is the stage that holds its threads longest, however little it computes.
+    # Images spread over all the cores while one thread waits for them.
     held_s = {name: cpu_s[name] + wait_s[name] for name in setting.in_python}
     images = max(("decode", "augment"), key=cpu_s.__getitem__)
     spread_s = sum(wait_s[n] + cpu_s[n] / setting.cores for n in ("decode", "augment"))
     held_s[images] = max(spread_s, held_s.get(images, 0.0))
     name = max(held_s, key=held_s.__getitem__)
-    if held_s[name] < half_s:
-        return _of_python(trial, setting)
-    return _of_stage(name, trial, setting, has_spare_cores=True)
+    return _of_stage(name, trial, setting) if held_s[name] > half_s else _of_python(trial, setting)

@@ -14,7 +14,7 @@ from uringpipe.machine.cores import cores_for_rank
 from uringpipe.pipes.base import Pipe, pipes_in
 from uringpipe.pipes.combined.rebatch.pipe import _Rebatch
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.probing.advice import Setting, diagnose, other_cpu_s
+from uringpipe.probing.advice import Setting, diagnose, fills_cores, other_cpu_s
 from uringpipe.probing.recipes import recipes_of, step_lines
 from uringpipe.probing.trial import Trial, try_out
 
@@ -62,7 +62,9 @@ def _costs(trial: Trial) -> Iterator[str]:
             yield f"{name:<10}{each:>15,.2f}{share:>7.0%}"
 
 
-def _unfinished_windows(pipes: list[Pipe], trial: Trial) -> Iterator[str]:
+def _doubts(pipes: list[Pipe], trial: Trial, setting: Setting) -> Iterator[str]:
+    if not (trial.had_idle_cores or fills_cores(trial, setting)):
+        yield "Other programs kept the cores busy, so the pipe alone would be faster than this."
     windows = [pipe._recipe.shuffle for pipe in pipes if isinstance(pipe, _Rebatch)]
     if (window := max(windows, default=0)) * trial.readers > trial.stats.records:
         yield (
@@ -130,7 +132,7 @@ def examine(subject: Any, seconds: float) -> Report:
     closing = [
         f"Bottleneck: {found.name} ({found.evidence}).",
         f"What to try: {found.advice}",
-        *_unfinished_windows(pipes, trial),
+        *_doubts(pipes, trial, setting),
         _about_the_loop(outermost, trial),
     ]
     wrapped = (line for text in closing for line in textwrap.wrap(text, _WIDTH))

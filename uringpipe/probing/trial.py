@@ -1,6 +1,7 @@
 """Runs a copy of a pipe for some seconds, and measures its steady state."""
 
 import itertools
+import operator
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -10,6 +11,7 @@ from typing import Any
 import torch.distributed as dist
 from tqdm import tqdm
 
+from uringpipe.machine.cores import core_ticks
 from uringpipe.probing.copies import Copier
 from uringpipe.probing.workers import Counts, Workers
 from uringpipe.stages.stats import Stats, of_workers, since
@@ -28,17 +30,20 @@ class Trial:
     cpu_s: float  # of all the processes
     workers: int
     readers: int  # processes in which a pipe ran
+    had_idle_cores: bool = True  # if not, this or other programs kept them busy
 
 
 @dataclass(frozen=True)
 class _Moment:
     time: float
+    ticks: tuple[int, int]
     counts: list[Counts | None]  # this process's, and then each worker's
 
     @staticmethod
     def now(subject: Any, loaders: Sequence[Workers]) -> "_Moment":
         when, own = time.perf_counter(), Counts.here(subject)
-        return _Moment(when, [own, *(each for workers in loaders for each in workers.counts())])
+        theirs = (each for workers in loaders for each in workers.counts())
+        return _Moment(when, core_ticks(), [own, *theirs])
 
 
 def _passes(subject: Any) -> Generator[Any, None, None]:
@@ -60,6 +65,7 @@ def _between(began: float, start: _Moment, end: _Moment) -> Trial:
     ]
     stats = [since(before.stats, after.stats) for before, after in pairs]
     cpu_s = [after.cpu_s - before.cpu_s for before, after in pairs]
+    idle, ticks = map(operator.sub, end.ticks, start.ticks)
     return Trial(
         of_workers(stats),
         seconds=end.time - start.time,
@@ -67,6 +73,7 @@ def _between(began: float, start: _Moment, end: _Moment) -> Trial:
         cpu_s=sum(cpu_s),
         workers=len(pairs) - 1,
         readers=max(1, sum(part.backend is not None for part in stats)),
+        had_idle_cores=idle >= 0.1 * ticks,
     )
 
 

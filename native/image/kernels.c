@@ -59,13 +59,16 @@ AVX2 static inline __m256i spread8(const uint8_t *data) {
 }
 
 /* `pairs` is a constant where it is small, so that its loop is unrolled. */
-AVX2 __attribute__((always_inline)) static inline void
-across_pairs(const up_across *plan, const uint8_t *source, int16_t *out, const size_t pairs) {
-    const size_t step = plan->pixel_bytes, count = plan->count;
+AVX2 __attribute__((always_inline)) static inline void across_pairs(const up_across *plan,
+                                                                    const uint8_t *source,
+                                                                    int16_t *out, const size_t step,
+                                                                    const size_t pairs) {
+    const size_t count = plan->count;
     /* Puts each channel of two neighbours side by side, in 16 bits each. */
     __m256i beside = _mm256_broadcastsi128_si256(
         _mm_add_epi32(_mm_setr_epi16(-256, -256, -255, -255, -254, -254, -253, -253),
                       _mm_set1_epi32((int)step << 16)));
+    __m256i later = _mm256_add_epi16(beside, _mm256_set1_epi16(8));
     __m256i half = _mm256_set1_epi32(1 << (plan->shift - 1)),
             shift = _mm256_set1_epi32(plan->shift);
     __m256i lowest = _mm256_set1_epi16(plan->lowest), highest = _mm256_set1_epi16(plan->highest);
@@ -74,7 +77,20 @@ across_pairs(const up_across *plan, const uint8_t *source, int16_t *out, const s
     for (size_t x = 0; x < count; x += 4) {
         __m256i sums[2] = {half, half};
         const uint8_t *at = source;
-        for (size_t pair = 0; pair < pairs; pair++, at += 2 * step) {
+        size_t pair = 0;
+        /* One load gives two pairs of wide pixels. */
+        for (; step == 4 && pair + 2 <= pairs; pair += 2, at += 16, weights += 64) {
+            for (size_t i = 0; i < 2; i++) {
+                __m256i four = _mm256_loadu2_m128i((const void *)(at + offsets[x + 2 * i + 1]),
+                                                   (const void *)(at + offsets[x + 2 * i]));
+                __m256i near = _mm256_shuffle_epi8(four, beside),
+                        far = _mm256_shuffle_epi8(four, later);
+                near = _mm256_madd_epi16(near, load32(weights + 16 * i));
+                far = _mm256_madd_epi16(far, load32(weights + 32 + 16 * i));
+                sums[i] = _mm256_add_epi32(sums[i], _mm256_add_epi32(near, far));
+            }
+        }
+        for (; pair < pairs; pair++, at += 2 * step) {
             for (size_t i = 0; i < 2; i++, weights += 16) {
                 __m256i two = _mm256_blend_epi32(spread8(at + offsets[x + 2 * i]),
                                                  spread8(at + offsets[x + 2 * i + 1]), 0xf0);
@@ -90,12 +106,20 @@ across_pairs(const up_across *plan, const uint8_t *source, int16_t *out, const s
 }
 
 AVX2 static void across_avx2(const up_across *plan, const uint8_t *source, int16_t *out) {
-    if (plan->pairs == 1)
-        across_pairs(plan, source, out, 1);
+    if (plan->pixel_bytes == 1 && plan->pairs == 1)
+        across_pairs(plan, source, out, 1, 1);
+    else if (plan->pixel_bytes == 1)
+        across_pairs(plan, source, out, 1, plan->pairs);
+    else if (plan->pairs == 1)
+        across_pairs(plan, source, out, 4, 1);
     else if (plan->pairs == 2)
-        across_pairs(plan, source, out, 2);
+        across_pairs(plan, source, out, 4, 2);
+    else if (plan->pairs == 3)
+        across_pairs(plan, source, out, 4, 3);
+    else if (plan->pairs == 4)
+        across_pairs(plan, source, out, 4, 4);
     else
-        across_pairs(plan, source, out, plan->pairs);
+        across_pairs(plan, source, out, 4, plan->pairs);
 }
 
 AVX2 __attribute__((always_inline)) static inline void
@@ -125,6 +149,10 @@ AVX2 static void down_avx2(const int16_t *const *rows, const int16_t *weights, s
                            int shift, size_t count, uint8_t *out) {
     if (taps == 2)
         down_taps(rows, weights, 2, shift, count, out);
+    else if (taps == 4)
+        down_taps(rows, weights, 4, shift, count, out);
+    else if (taps == 6)
+        down_taps(rows, weights, 6, shift, count, out);
     else
         down_taps(rows, weights, taps, shift, count, out);
 }

@@ -14,7 +14,7 @@ enum { UP_PIXEL_GROUP = 8 };
 typedef struct {
     size_t count;            /* of result pixels, padded */
     size_t pairs;            /* of taps */
-    uint32_t pixel_bytes;    /* in the source: 1 or 4. Eight bytes are read at each pair */
+    uint32_t pixel_bytes;    /* in the source: 1 or 4. Up to 16 bytes are read at a pair */
     const uint32_t *offsets; /* of each result pixel's first tap, in bytes */
     /* For each four result pixels, for each pair, for each of those pixels: the pair's two weights,
      * four times. */

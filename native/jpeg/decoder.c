@@ -12,6 +12,7 @@
 #endif
 
 #include "base/buffer.h"
+#include "jpeg/idct.h"
 #include "jpeg/zigzag.h"
 
 /* Each scan of a progressive file passes over the whole image; real ones have about ten. */
@@ -37,6 +38,7 @@ struct up_decoder {
     unsigned next_part;
     uint8_t size[4];
     const up_block *next_block, *end_block;
+    uint32_t next_column; /* in units, where our own inverse DCT is used */
 };
 
 static bool refuse(up_decoder *self, const char *cause) {
@@ -281,6 +283,55 @@ static boolean give_unit(j_decompress_ptr info, JBLOCKROW *blocks) {
     return TRUE;
 }
 
+/* One component of some units. Its blocks beyond the image's edges have no place in `rows`. */
+static bool transform_units(const up_decoder *self, const jpeg_component_info *component,
+                            const up_block *blocks, size_t units, JSAMPARRAY rows) {
+    const struct jpeg_decompress_struct *info = &self->info;
+    size_t wide = (size_t)component->MCU_width, first = self->next_column * wide;
+    size_t unit_blocks = (size_t)info->blocks_in_MCU;
+    bool is_last = info->input_iMCU_row + 1 == info->total_iMCU_rows, is_sound = true;
+    for (int y = 0; y < (is_last ? component->last_row_height : component->MCU_height); y++)
+        is_sound &= up_idct(
+            &(up_block_row){.first = blocks + (size_t)y * wide,
+                            .to_second = wide == 2 ? 1 : unit_blocks,
+                            .to_next_pair = wide == 2 ? unit_blocks : 2 * unit_blocks,
+                            .count = up_min(units * wide, component->width_in_blocks - first),
+                            .steps = component->quant_table->quantval,
+                            .rows = rows + 8 * y,
+                            .column = 8 * first});
+    return is_sound;
+}
+
+/* In place of libjpeg's loop over a row of units, which asks `give_unit` for each. */
+static int give_samples(j_decompress_ptr info, JSAMPIMAGE planes) {
+    up_decoder *self = (up_decoder *)info;
+    const up_block *blocks = self->next_block;
+    size_t units = (size_t)(self->end_block - blocks) / (size_t)info->blocks_in_MCU;
+    for (int i = 0; units && i < info->comps_in_scan; i++) {
+        const jpeg_component_info *component = info->cur_comp_info[i];
+        if (component->component_needed &&
+            !transform_units(self, component, blocks, units, planes[component->component_index]))
+            longjmp(self->escape, 1);
+        blocks += component->MCU_blocks;
+    }
+    self->next_block = self->end_block;
+    if ((self->next_column += (uint32_t)units) < info->MCUs_per_row)
+        return JPEG_SUSPENDED;
+    self->next_column = 0;
+    info->output_iMCU_row++;
+    return ++info->input_iMCU_row < info->total_iMCU_rows ? JPEG_ROW_COMPLETED
+                                                          : JPEG_SCAN_COMPLETED;
+}
+
+static bool suits_own_idct(const struct jpeg_decompress_struct *info) {
+    bool suits = up_idct_available() && info->scale_denom == 1;
+    for (int i = 0; i < info->comps_in_scan; i++) {
+        const jpeg_component_info *component = info->cur_comp_info[i];
+        suits &= component->MCU_width <= 2 && component->MCU_height == component->v_samp_factor;
+    }
+    return suits;
+}
+
 static void list_codes(up_code_list *list, const JHUFF_TBL *table, bool is_dc) {
     size_t count = 0;
     *list = (up_code_list){.is_dc = is_dc};
@@ -339,6 +390,9 @@ static bool start_feeding(up_decoder *self, const up_jpeg_request *request, up_s
         return false;
     describe_scan(self, &scan->layout);
     info->entropy->decode_mcu = give_unit;
+    self->next_column = 0;
+    if (suits_own_idct(info))
+        info->coef->decompress_data = give_samples;
     top /= request->shrink;
     return make_canvas(self, top, left / request->shrink, request->region.bottom - top);
 }

@@ -3,7 +3,8 @@
  * There are two ways. In the plain one libjpeg does everything, in one call. In the fed one it is
  * shown a smaller image, which has only the units that the region needs, and is fed their
  * coefficients a strip at a time from an up_scan. It suspends whenever a strip runs out, so several
- * decoders can take turns on one thread. Both ways give the same pixels. */
+ * decoders can take turns on one thread. Where idct.h serves, it is fed samples in place of
+ * coefficients, and only upsamples them and converts their colours. All give the same pixels. */
 #ifndef UP_DECODER_H
 #define UP_DECODER_H
 

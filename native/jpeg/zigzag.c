@@ -2,7 +2,15 @@
 
 #include "base/variant.h"
 
-/* For each byte of a block in rows, that byte's place in the zigzag order. */
+/* The zigzag runs along the diagonals, up the even ones and down the odd ones. */
+uint8_t up_zigzag_source(size_t byte) {
+    size_t row = byte / 16, column = byte / 2 % 8, diagonal = row + column;
+    if (diagonal > 7) /* the second half is the first, turned round */
+        return (uint8_t)(126 - up_zigzag_source(126 - byte / 2 * 2) + byte % 2);
+    size_t place = diagonal * (diagonal + 1) / 2 + (diagonal % 2 ? row : column);
+    return (uint8_t)(2 * place + byte % 2);
+}
+
 static uint8_t sources[sizeof(up_block)];
 
 static void unzigzag_portable(const up_block *blocks, size_t count, up_block *const *out) {
@@ -80,14 +88,8 @@ bool up_zigzag_select(const char *name) {
 }
 
 __attribute__((constructor)) static void prepare_zigzag(void) {
-    uint8_t place = 0;
-    for (int diagonal = 0; diagonal < 15; diagonal++) {
-        for (int along = 0; along <= diagonal; along++) {
-            int row = diagonal % 2 ? along : diagonal - along, column = diagonal - row;
-            for (int byte = 0; byte < 2 && row < 8 && column < 8; byte++)
-                sources[16 * row + 2 * column + byte] = place++;
-        }
-    }
+    for (size_t at = 0; at < sizeof sources; at++)
+        sources[at] = up_zigzag_source(at);
 #ifdef __x86_64__
     memset(shuffles, 0x80, sizeof shuffles);
     for (size_t at = 0; at < sizeof sources; at++)

@@ -1,6 +1,7 @@
 /* The whole way of a JPEG, on generated and damaged files, in each variant that this CPU has. */
 #include <pthread.h>
 
+#include "jpeg/idct.h"
 #include "jpegs.h"
 
 static void damage(uint64_t *random, uint8_t *bytes, size_t length) {
@@ -45,6 +46,7 @@ static up_image_result render(const up_image_spec *spec, up_span file, uint64_t 
 static void select_all(const char *name) {
     up_resampler_select(name);
     up_zigzag_select(name);
+    up_idct_select(name);
     up_huffman_select(name);
 }
 

@@ -42,6 +42,11 @@ def _row(rng: np.random.Generator) -> dict[str, Any]:
 SETS: dict[str, tuple[Maker, int, int]] = {
     "images": (partial(photographs.usual, quality=96, subsampling="4:4:4"), 127, 512),
     "images85": (partial(photographs.usual, quality=85, subsampling="4:2:0"), 127, 512),
+    "photographs": (
+        partial(photographs.usual, quality=95, subsampling="4:4:4", size=(640, 480)),
+        127,
+        128,
+    ),
     "held_out": (photographs.held_out, 251, 512),
     "arrays": (_array, 1021, 4096),
     "tokens": (_tokens, 4093, 16384),

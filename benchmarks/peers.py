@@ -53,13 +53,14 @@ def install(names: Iterable[str], known: dict[str, list[str]] = PACKAGES) -> Non
 class Reader:
     """A process that reads when it is asked to, and is idle while the others do."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, module: str | None = None) -> None:
+        """`module` is for a peer that has a second reader."""
         self.name = name
         python = sys.executable if name == "uringpipe" else FOLDER / name / "bin/python"
         self._log = BUILD / f"bench-{name}.log"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [python, Path(__file__).parent / "readers/serve.py", f"with_{name}"],
+                [python, Path(__file__).parent / "readers/serve.py", f"with_{module or name}"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

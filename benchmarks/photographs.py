@@ -25,11 +25,13 @@ def _record(
     return {"image": encoded.getvalue(), "label": rng.integers(1000)}
 
 
-def usual(rng: np.random.Generator, quality: int, subsampling: str) -> dict[str, Any]:
+def usual(
+    rng: np.random.Generator, quality: int, subsampling: str, size: tuple[int, int] = (500, 375)
+) -> dict[str, Any]:
     import skimage.data
 
     photo = Image.fromarray(getattr(skimage.data, rng.choice(_USUAL))())
-    return _record(rng, photo, (500, 375), quality=quality, subsampling=subsampling)
+    return _record(rng, photo, size, quality=quality, subsampling=subsampling)
 
 
 @cache

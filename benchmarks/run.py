@@ -15,6 +15,7 @@ import loaders
 import peers
 import protobufs
 import random_access
+import recipes
 import remote
 import resuming
 import scale
@@ -35,6 +36,7 @@ PARTS = (
         "streams",
         "tfds",
         "protobufs",
+        "recipes",
         "remote",
         "resuming",
         "scale",
@@ -59,6 +61,7 @@ def main() -> None:
         compares = any(part in compare.WORKLOADS for part in parts)
         peers.install(compare.PEERS if compares else loaders.PEERS if "loaders" in parts else ())
         peers.install(images.PEERS if "decoding" in parts else ())
+        peers.install(recipes.PEERS if "recipes" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
         peers.install(against_tfds.PACKAGES if "tfds" in parts else (), against_tfds.PACKAGES)
     print(
@@ -71,6 +74,8 @@ def main() -> None:
             chart.draw(results, arguments.chart)
     if "decoding" in parts:
         images.run(arguments.rounds)
+    if "recipes" in parts:
+        recipes.run(arguments.rounds)
     if "loaders" in parts:
         loaders.run(arguments.rounds)
     if "tfds" in parts:

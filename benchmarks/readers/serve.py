@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 BATCH_SIZE = 256
+RECIPE_BATCH_SIZE = 64
 WARM_UP_S = 0.7
 SHUFFLE_RECORDS = 1024  # in a peer's buffer, which is DALI's default
 CORES = len(os.sched_getaffinity(0))
@@ -112,6 +113,8 @@ def _answer(reader: Any, request: dict[str, Any]) -> Any:
         variants = reader.variants(workload, request["files"], **options)
         name = max(variants, key=lambda each: trial_rate(variants[each], seconds / 2))
         del variants
+    if request.get("only_chooses"):
+        return {"variant": name}
     if "check_files" in request:
         check = reader.variants(workload, request["check_files"], **options)[name]
         return {"variant": name, "digest": digest(reader, workload, check)}

@@ -21,7 +21,7 @@ test: setup $(VENV)/torchdata-0.11 $(VENV)/older-frameworks $(VENV)/torchvision 
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-frameworks $(VENV)/bin/pytest -q -n 2 -p no:huggingface_hub \
 		tests/integrations -m 'not torchdata' -k 'not other_ways or dataset'
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision:$(CURDIR)/$(VENV)/timm OMP_NUM_THREADS=1 \
-		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision
+		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision tests/test_docs.py
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-vision OMP_NUM_THREADS=1 \
 		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision/test_recipe_t*.py
 	$(VENV)/bin/pytest -q -n 3 --dist worksteal -m 'not torchvision'
@@ -43,7 +43,7 @@ wheel: $(VENV)/tools
 	$(VENV)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 
-test-packaging: wheel
+test-packaging: wheel $(VENV)/torchvision
 	scripts/test-packaging.sh $(WAYS)
 
 fuzz: $(VENV)/tools
@@ -54,10 +54,10 @@ soak: setup
 	scripts/test-servers.sh
 	$(VENV)/bin/python tests/soak.py
 
-bench: setup
+bench: setup $(VENV)/torchvision $(VENV)/timm
 	scripts/system-packages.sh bench
 	scripts/test-servers.sh
-	$(PIP) scikit-image scikit-learn
+	$(PIP) scikit-image scikit-learn tfrecord
 	PYTHONPATH=benchmarks/readers $(VENV)/bin/python benchmarks/run.py --install \
 		$(or $(PARTS),--chart docs/benchmark.png)
 

@@ -31,7 +31,9 @@ write(
 readme = (Path(__file__).parents[1] / "README.md").read_text()
 example = "\n".join(re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE))
 check = "assert images.shape[1:] == (3, 224, 224) and len(list(records)) == 9"
-subprocess.run([sys.executable, "-Ic", f"{example}\n{check}"], check=True)
+apart = [str(Path(__file__).parents[1] / folder) for folder in ("tests", ".venv/torchvision")]
+start = f"import sys; sys.path += {apart}; import torchvision_import"
+subprocess.run([sys.executable, "-Ic", f"{start}\n{example}\n{check}"], check=True)
 
 write("toy/1.0.0/toy-train.tfrecord-00000-of-00001", ({"label": n} for n in range(10)))
 splits = [{"name": "train", "shardLengths": ["10"]}]

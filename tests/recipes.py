@@ -22,15 +22,9 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @functools.cache
 def torchvision_module(name):
-    # Beside the CPU build of torch, torchvision's compiled operators don't load, and its import
-    # then misses their declarations. The transforms need none of them.
     if not importlib.util.find_spec(name.partition(".")[0]):
         pytest.skip(f"{name} is not installed", allow_module_level=True)
-    for operator in ("nms", "qnms"):
-        if not torch.version.cuda and not hasattr(torch.ops.torchvision, operator):
-            torch.library.define(
-                f"torchvision::{operator}", "(Tensor a, Tensor b, float c) -> Tensor"
-            )
+    importlib.import_module("torchvision_import")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return importlib.import_module(name)

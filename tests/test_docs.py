@@ -1,5 +1,6 @@
 """Runs the manual's code. A block whose fence says `python title="..."` is another library's."""
 
+import importlib.util
 import re
 import shlex
 import subprocess
@@ -52,11 +53,19 @@ def workplace(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
-)
-def test_code(page, workplace):
-    (workplace / "page.py").write_text("\n".join(blocks(page, "python")))
+def with_code(page):
+    code = "\n".join(blocks(page, "python"))
+    marks = [pytest.mark.torchvision] * ("from torchvision" in code)
+    return pytest.param(
+        "import torchvision_import\n" * len(marks) + code, id=page.name, marks=marks
+    )
+
+
+@pytest.mark.parametrize("code", [with_code(page) for page in PAGES if blocks(page, "python")])
+def test_code(code, workplace):
+    if "from torchvision" in code and not importlib.util.find_spec("torchvision"):
+        pytest.skip("torchvision is not installed")
+    (workplace / "page.py").write_text(code)
     assert not re.search(r"uringpipe/.*Warning", python("page.py", cwd=workplace).stderr)
 
 

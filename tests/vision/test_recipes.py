@@ -235,6 +235,18 @@ def test_frames_share_their_draws(path, transform):
     assert all(torch.equal(frames[row][0], frames[row][1]) for row in range(1, COUNT, 2))
 
 
+def test_rebatch_decodes_by_a_recipe_and_gives_zeros_for_an_empty_value(path, transform):
+    pipe = up.ExamplePipe(path, {"id": ID, "image": up.FixedLenFeature((), bytes)})
+
+    def twice(item):
+        return {"id": item["id"], "image": [item["image"], b"", item["image"]]}
+
+    decode = {"image": up.ImageFeature(transform=transform)}
+    clips = by_id(up.rebatch(pipe, 4, transform=twice, decode=decode))
+    assert clips.shape == (COUNT, 3, 3, 32, 40)
+    assert torch.equal(clips[:, 0], clips[:, 2]) and clips[:, 0].any() and not clips[:, 1].any()
+
+
 def test_sizes_that_vary_give_a_list(path):
     (batch,) = pipe_of(path, A.Compose([A.LongestMaxSize(20)]), batch_size=COUNT, shuffle=False)
     assert [image.shape for image in batch["image"][::23]] == [(3, 11, 20), (3, 20, 18)]

@@ -12,7 +12,7 @@ from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.sources.proto.messages import Messages
 from uringpipe.sources.tfrecord.source import TFRecordSource
-from uringpipe.vision.opencv import require_vision
+from uringpipe.vision.decoder import check_features
 
 
 @functional_datapipe("read_protos")
@@ -34,6 +34,5 @@ class ProtoPipe(ReadingPipe):
         **options: Unpack[RecordKeywords],
     ) -> None:
         parsing = Messages.of(message, fields)
-        if any(column.image for column in parsing.columns):
-            require_vision()
+        check_features({column.name: column.image for column in parsing.columns if column.image})
         super().__init__(partial(TFRecordSource, parsing=parsing), files, options)

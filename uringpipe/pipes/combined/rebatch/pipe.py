@@ -40,6 +40,7 @@ from uringpipe.stages.expand.buckets import Buckets
 from uringpipe.stages.expand.choice import Expand, check_expand, expander_for, settings_of
 from uringpipe.stages.expand.expander import Setup
 from uringpipe.stages.stats import Stats, on_top
+from uringpipe.vision.decoder import check_features
 from uringpipe.vision.opencv import require_vision
 
 
@@ -346,6 +347,7 @@ def _checked_decode(decode: Any) -> dict[str, ImageFeature] | None:
     ):
         raise TypeError(f"decode must be a dict from names to ImageFeatures, not {decode!r}")
     require_vision()
+    check_features(decode)
     return dict(decode)
 
 

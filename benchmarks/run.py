@@ -10,6 +10,7 @@ import behaviour
 import chart
 import compare
 import data
+import episodes
 import images
 import loaders
 import peers
@@ -34,6 +35,7 @@ PARTS = (
         "cold",
         "map",
         "streams",
+        "episodes",
         "tfds",
         "protobufs",
         "recipes",
@@ -86,6 +88,8 @@ def main() -> None:
         storage.run(arguments.rounds)
     if "streams" in parts:
         streams.run(arguments.rounds)
+    if "episodes" in parts:
+        episodes.run(arguments.rounds)
     if "map" in parts:
         random_access.run(arguments.rounds)
     if "protobufs" in parts:

@@ -1,7 +1,8 @@
-"""`Pack` against the pipe that feeds it, in tokens a second and in a steady state."""
+"""`Pack` and `Buckets` against the pipe that feeds them, in tokens a second."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import data
 import numpy as np
 import torch
 from serve import BATCH_SIZE, steady_rate
-from timing import medians, print_table, short
+from timing import against, print_table
 
 import uringpipe as up
 from uringpipe.engine.encode import encode_example
 
 ROW_TOKENS, BATCH_ROWS = 4096, 8
+BUCKETS = up.Buckets(ROW_TOKENS * BATCH_ROWS, "ids")
 TARGET = 0.2
 
 _SECONDS = 3.0
@@ -52,26 +54,35 @@ def _packed_rate(source: Any, pack: up.Pack) -> float:
     return rate * float(torch.cat(real).float().mean())
 
 
-def _row(name: str, files: list[str], split: bool, rounds: int) -> list[str]:
-    pack = up.Pack(ROW_TOKENS, "ids", eos=-1, split=split)
-    single, batching = _source(files), _source(files, batch_size=BATCH_SIZE)
-    runs = {"own": lambda: _packed_rate(single, pack), "other": lambda: _batched_rate(batching)}
-    own, other = medians(runs, rounds).values()
-    call = f"`Pack({ROW_TOKENS}, eos=...{'' if split else ', split=False'})`, `{name}`"
-    verdict = f"{TARGET:g}x" + ", missed" * (own / other < TARGET)
-    return [
-        call,
-        short(own),
-        f"the batching pipe: {short(other)}",
-        f"**{own / other:.2f}x**",
-        verdict,
-    ]
+def _bucketed_rate(source: Any) -> float:
+    batches = up.rebatch(source, None, BUCKETS)
+    return steady_rate(((len(batch["ids"].values), batch) for batch in batches), _SECONDS)
+
+
+def _padding(source: Any) -> float:
+    lengths = [b["ids"].lengths for b in itertools.islice(up.rebatch(source, None, BUCKETS), 1000)]
+    return 1 - float(sum(map(sum, lengths)) / sum(len(each) * each.max() for each in lengths))
+
+
+def _row(call: str, files: list[str], rate: Callable[[Any], float], rounds: int) -> list[str]:
+    own, other = partial(rate, _source(files)), _source(files, batch_size=BATCH_SIZE)
+    return against(call, own, "the batching pipe", partial(_batched_rate, other), TARGET, rounds)
 
 
 def _rows(rounds: int) -> Iterator[list[str]]:
-    yield _row("tokens", data.shards("tokens"), True, rounds)
-    for split in (True, False):
-        yield _row("documents", _documents(), split, rounds)
+    documents = _documents()
+    cases = [
+        ("tokens", data.shards("tokens"), True),
+        *(("documents", documents, s) for s in (True, False)),
+    ]
+    for name, files, split in cases:
+        pack = up.Pack(ROW_TOKENS, "ids", eos=-1, split=split)
+        call = f"`Pack({ROW_TOKENS}, eos=...{'' if split else ', split=False'})`, `{name}`"
+        yield _row(call, files, partial(_packed_rate, pack=pack), rounds)
+    call = (
+        f"`Buckets({BUCKETS.max_tokens})`, `documents`: {_padding(_source(documents)):.1%} padding"
+    )
+    yield _row(call, documents, _bucketed_rate, rounds)
 
 
 def run(rounds: int) -> None:

@@ -48,6 +48,21 @@ def short(rate: float) -> str:
     return f"{rate / 1e3:.{0 if rate >= 1e5 else 1}f}k" if rate >= 1e4 else f"{rate:,.0f}"
 
 
+def against(
+    call: str,
+    own: Callable[[], float],
+    name: str,
+    other: Callable[[], float],
+    target: float,
+    rounds: int,
+) -> list[str]:
+    """A row with the call's rate, the other's name and rate, their ratio, and its target."""
+    rate, other_rate = medians({"own": own, "other": other}, rounds).values()
+    ratio = rate / other_rate
+    verdict = f"{target:g}x" + ", missed" * (ratio < target)
+    return [call, short(rate), f"{name}: {short(other_rate)}", f"**{ratio:.2f}x**", verdict]
+
+
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print("\n| " + " | ".join(heads) + " |\n|" + "---|" * len(heads), flush=True)
     for row in rows:

@@ -44,6 +44,10 @@ def workplace(tmp_path):
         with up.RecordWriter(tmp_path / "data" / name) as writer:
             for _ in range(8):
                 writer.write(record | {"data": bytes(3 * 32 * 32)})
+    (tmp_path / "videos").mkdir()
+    with up.RecordWriter(tmp_path / "videos/train-0") as writer:
+        for label in range(4):
+            writer.write({"label": label}, feature_lists={"image/encoded": [[image]] * 20})
     (tmp_path / "photos/cat").mkdir(parents=True)
     (tmp_path / "photos/cat/1.png").write_bytes(encode(picture(), "PNG"))
     (tmp_path / "photos/cat/1.txt").write_text("0 0 1 1")

@@ -320,17 +320,17 @@ def test_sets_that_are_alike_give_no_warning(tmp_path):
 @pytest.mark.parametrize("has_room", [True, False])
 def test_the_next_window_fills_bit_by_bit_where_memory_allows(tmp_path, monkeypatch, has_room):
     monkeypatch.setattr(memory, "usable_memory", lambda: 1 << (50 if has_room else 20))
-    write_documents(tmp_path / "a", [2] * 400)
+    write_documents(tmp_path / "a", [2] * 2000)
     seen, counts = [], []
 
     def expand(record):
         seen.append(record)
-        return each_token(record) if record["id"] < 250 else 1 / 0
+        return each_token(record) if record["id"] < 1250 else 1 / 0
 
-    pipe, batches = up.rebatch(up.ExamplePipe(tmp_path / "a", TOKENS), 10, expand, shuffle=200), []
+    pipe, batches = up.rebatch(up.ExamplePipe(tmp_path / "a", TOKENS), 50, expand, shuffle=1000), []
     with pytest.raises(ZeroDivisionError):
         for batch in pipe:
             batches.append(batch)
             counts.append(len(seen))
-    assert sorted(tokens_of(batches[20:]).tolist()) == list(range(210, 410))
-    assert max(np.diff(counts)) == (7 if has_room else 100)
+    assert sorted(tokens_of(batches[20:]).tolist()) == list(range(1010, 2010))
+    assert max(np.diff(counts)) == (32 if has_room else 500)

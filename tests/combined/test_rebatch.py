@@ -205,7 +205,7 @@ def test_a_long_replay_says_what_it_is_doing(source, monkeypatch):
     monkeypatch.setattr("uringpipe.stages.batch._PATIENCE_S", -1)
     pipe = up.rebatch(source(), 2, num_batches=5)
     pipe.set_epoch(3)
-    with pytest.warns(UserWarning, match="read past 29 more items") as caught:
+    with pytest.warns(UserWarning, match=r"read past \d+ more items") as caught:
         assert len(list(pipe)) == 5
     assert len(caught) == 1
 

@@ -3,7 +3,7 @@
 import importlib
 
 import pytest
-from data_sets import ROOT, on_two_ranks, python
+from data_sets import ROOT, numbered, on_two_ranks, python
 
 EXAMPLES = ROOT / "examples"
 
@@ -24,3 +24,8 @@ def test_a_killed_job_resumes_to_the_same_batches(tmp_path, monkeypatch, name):
             uninterrupted[rank] = example.checkpointed.checksum(batch, uninterrupted[rank])
     assert len(set(uninterrupted)) == 2
     assert resumed == f"steps 16 to 30; each rank's checksum of all batches: {uninterrupted}\n"
+
+
+def test_the_trainer_takes_single_items_and_resumes_without_replaying(tmp_path):
+    job, data = ROOT / "tests/jobs/trainer_stream_job.py", numbered(tmp_path / "data", [33, 7])
+    assert on_two_ranks(job, data, tmp_path / "scratch").count("checked") == 2

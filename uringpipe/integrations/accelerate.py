@@ -108,9 +108,9 @@ def _package_of(function: Any) -> str:
     return str(getattr(function, "__module__", None)).partition(".")[0]
 
 
-def refuse_second_batching(host: Host, pipe: Any) -> None:
+def refuse_second_batching(host: Host) -> None:
     """For a `rebatch` that makes batches. A collator of the user's own may know what to do."""
-    if host.collator is None or not host.takes_each_item_of(pipe):
+    if host.collator is None:
         return
     message = (
         "The Hugging Face Trainer batches what it is given, so it would stack this rebatch's "

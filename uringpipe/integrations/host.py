@@ -1,5 +1,6 @@
 """What the frameworks around a pipe do with its items, as a value that a pass is given."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,9 +69,11 @@ class Host:
 
     def takes_each_item_of(self, pipe: Any) -> bool:
         """Whether nothing between the pipe and the loop drops, adds or reorders items."""
+        return any(giver is pipe for giver in self.givers())
+
+    def givers(self) -> Iterator[Any]:
+        """The data sets, without the wrappers that only hand their items on."""
         for dataset in self.datasets:
             while type(dataset).__name__ in _FORWARDERS:
                 dataset = getattr(dataset, _FORWARDERS[type(dataset).__name__])
-            if dataset is pipe:
-                return True
-        return False
+            yield dataset

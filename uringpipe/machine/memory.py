@@ -25,7 +25,7 @@ def usable_memory() -> int:
     return machine
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     with open("/proc/self/statm", "rb", 0) as statm:
         return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
@@ -39,8 +39,8 @@ class Headroom:
 
     def can_double(self) -> bool:
         """Whether twice what this process holds would fit. Call it once it has emptied."""
-        if _resident_bytes() > _TOLERATED_GROWTH * self._trimmed_at:
+        if resident_bytes() > _TOLERATED_GROWTH * self._trimmed_at:
             # Each thread has its own heap in glibc, which keeps the most that it ever held.
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-            self._trimmed_at = _resident_bytes()
+            self._trimmed_at = resident_bytes()
         return 2 * self._trimmed_at * _TOLERATED_GROWTH <= self._most_bytes

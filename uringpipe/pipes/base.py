@@ -114,6 +114,11 @@ class Pipe(IterDataPipe[Any]):
         return False
 
     @property
+    def _rebatches(self) -> bool:
+        """Whether it is a `rebatch` whose items are batches."""
+        return False
+
+    @property
     def _has_state(self) -> bool:
         return True
 
@@ -141,7 +146,7 @@ class Pipe(IterDataPipe[Any]):
 
     def _steps(self, alone: bool) -> Generator[Any, None, None]:
         host = frameworks.find_host(self)
-        accelerate.refuse_second_split(host, self._splits_ranks)
+        self._check_host(host)
         holds_items = accelerate.read_ahead(host)
         step_size = host.step_size if host.takes_each_item_of(self) else None
         delivery = Delivery() if alone else Delivery.find(sys._getframe())
@@ -157,6 +162,12 @@ class Pipe(IterDataPipe[Any]):
             for pipe in (self, *self._read_directly()):
                 counted.enter_context(meter.counting(pipe, alone))
             yield from delivery.wrap(items)
+
+    def _check_host(self, host: Host) -> None:
+        """Raise if it would split or batch its items once more. Every rank comes here."""
+        accelerate.refuse_second_split(host, self._splits_ranks)
+        if any(isinstance(giver, Pipe) and giver._rebatches for giver in host.givers()):
+            accelerate.refuse_second_batching(host)
 
     def _read_aside(self) -> Iterator[Any]:
         """A rank's whole share, read for another pipe's own use. No framework around it counts."""
@@ -213,7 +224,7 @@ class Pipe(IterDataPipe[Any]):
         epoch, caller = arguments.integer("epoch", epoch, 0), accelerate.caller_of_set_epoch()
         if caller == "accelerate":
             # The pass follows Accelerate's count itself. Unlike the pass, this runs on every rank.
-            accelerate.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+            self._check_host(frameworks.find_host())
             return
         loaded_epoch, position = start = self._upcoming()
         with self._cursor.epochs.marks() as marks:

@@ -13,7 +13,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
 from uringpipe.features import ImageFeature
-from uringpipe.integrations import accelerate, frameworks
+from uringpipe.integrations import frameworks
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.ranks import RankFinder
@@ -146,7 +146,7 @@ class ReadingPipe(Pipe):
         """A DataLoader calls this in each epoch. The order depends on the `seed` option alone."""
         self._cursor.epochs.count_seed_call()
         # When Accelerate dispatches a datapipe's batches, only this call comes on every rank.
-        accelerate.refuse_second_split(frameworks.find_host(), self._splits_ranks)
+        self._check_host(frameworks.find_host())
         return self
 
     @property

@@ -12,8 +12,8 @@ from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin
 _PATIENCE_S = 10.0
 # The next window is full when this much of the current one has been given out.
 _FILLED_BY = 0.8
-# A window of fewer batches than this fills about as quickly as a batch is made.
-_LEAST_BATCHES_TO_FILL_AHEAD = 4
+# A window that is smaller and fills more quickly than this isn't worth holding twice.
+_SMALL_ITEMS, _QUICK_S = 1000, 0.3
 
 # The number of an item, and its origin. It is worked out only if a state is asked for.
 Mark = Callable[[], tuple[int, Origin]]
@@ -50,26 +50,36 @@ class Batcher:
         self._items: Any = ()
         self._used = 0
         self._coming: Marked | float | Exception | None = 0.0  # None at the end
-        self._fills_ahead: bool | None = None  # decided once for each window
+        self._fills_ahead = False
+        self._filling_s = 0.0  # for the coming window
         self.mark: Mark | None = None
 
     def _fill(self, share: float) -> None:
         """An error waits for its turn."""
+        start = time.monotonic()
         try:
             while isinstance(self._coming, float) and self._coming < share:
                 self._coming = next(self._marked, None)
         except Exception as error:
             self._coming = error
+        self._filling_s += time.monotonic() - start
+
+    def _turn_over(self) -> None:
+        self._items, self._used = (), 0
+        self._fill(float("inf"))
+        if isinstance(self._coming, Exception):
+            raise self._coming
+        if isinstance(self._coming, tuple):
+            (self._items, self._mark_of), self._coming = self._coming, 0.0
+        is_felt = len(self._items) >= _SMALL_ITEMS or self._filling_s > _QUICK_S
+        self._fills_ahead = bool(self._headroom and is_felt and self._headroom.can_double())
+        self._filling_s = 0.0
 
     def _next(self, most: int) -> Any:
         if self._used == len(self._items):
-            self._items, self._used, self._fills_ahead = (), 0, None
-            self._fill(float("inf"))
-            if isinstance(self._coming, Exception):
-                raise self._coming
-            if not isinstance(self._coming, tuple):
+            self._turn_over()
+            if not len(self._items):
                 return ()
-            (self._items, self._mark_of), self._coming = self._coming, 0.0
         part = self._items[self._used : self._used + most]
         self._used += len(part)
         self.mark = self._mark_of(self._used - 1)
@@ -94,9 +104,6 @@ class Batcher:
         while left and len(part := self._next(left)):
             parts.append(part)
             left -= len(part)
-        if self._headroom and len(self._items) >= _LEAST_BATCHES_TO_FILL_AHEAD * count:
-            if self._fills_ahead is None:
-                self._fills_ahead = self._headroom.can_double()
-            if self._fills_ahead:
-                self._fill(self._used / len(self._items) / _FILLED_BY)
+        if self._fills_ahead:
+            self._fill(self._used / max(len(self._items), 1) / _FILLED_BY)
         return self._expander.join(parts) if parts else None

@@ -15,7 +15,6 @@ from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
 from uringpipe.features import ImageFeature
-from uringpipe.integrations import accelerate
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.machine.cores import ranks_here
@@ -178,8 +177,8 @@ class _Rebatch(Pipe):
                 name = name_in_mix(pipe, number) if self._mix else "the pipe"
                 way = 'Pass by="items" to mix' if self._mix else 'Put it in a mix with by="items"'
                 raise ValueError(
-                    f"There are fewer {parts} in {name} than the {consumers} ranks and workers "
-                    f"that divide them, and rebatch needs some for each. {way}, and each reads all."
+                    f"Each consumer of rebatch needs some of {name}, which has fewer {parts} than "
+                    f"the {consumers} ranks and workers. {way}, and each then reads all of it."
                 )
 
     @property
@@ -246,13 +245,15 @@ class _Rebatch(Pipe):
     def _bookmarks(self) -> Bookmarks:
         return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
 
+    @property
+    def _rebatches(self) -> bool:
+        return self._recipe.batch_size is not None or isinstance(self._recipe.expand, Buckets)
+
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
         self._alone = alone
         strands = (self._worker() or (0, 1))[1]
         self._check_ranks(strands)
         self._check_workers(epoch, position, strands, host)
-        if self._recipe.batch_size or isinstance(self._recipe.expand, Buckets):
-            accelerate.refuse_second_batching(host, self)
         task, bookmarks = self._task(epoch, position), self._bookmarks()
         callbacks = Callbacks(
             partial(_refuse_nothing, self._cursor.epochs, epoch, strands),

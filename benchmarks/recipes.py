@@ -154,12 +154,14 @@ def _judged(ratio: float, target: float) -> str:
     return f"**{ratio:.2f}x** ({target:g}x{', missed' * (ratio < target)})"
 
 
-def _row(name: str, views: list[Any], dali: peers.Reader | None, rounds: int) -> list[str]:
+def _measure(
+    name: str, views: list[Any], dali: peers.Reader | None, rounds: int
+) -> dict[str, float]:
     files = data.shards("photographs")
     pipe, loader = pipe_for(files, views), _usual_loader(files, views)
     _check(name, pipe, loader)
     runs: dict[str, Callable[[], float]] = {
-        "own": partial(_rate, pipe),
+        "pipe": partial(_rate, pipe),
         "busy": partial(beside_a_busy_thread, partial(_rate, pipe)),
         "usual": partial(_rate, loader),
     }
@@ -167,21 +169,27 @@ def _row(name: str, views: list[Any], dali: peers.Reader | None, rounds: int) ->
         request = {"workload": name, "files": files}
         best = dali.ask(seconds=2, **request, only_chooses=True)["variant"]
         runs["dali"] = partial(dali.ask, variant=best, seconds=_SECONDS, **request)
-    rates = medians(runs, rounds)
+    return medians(runs, rounds) | {"python_us": _python_us(pipe)}
+
+
+def _row(name: str, rates: dict[str, float]) -> list[str]:
     return [
         f"`{name}`",
-        *(short(rates[each]) if each in rates else "" for each in ("own", "usual", "dali")),
-        _judged(rates["own"] / max(rates["usual"], rates.get("dali", 0)), _TARGETS[name]),
-        _judged(rates["busy"] / rates["own"], _BUSY_TARGET),
-        f"{_python_us(pipe):.0f}",
+        *(short(rates[each]) if each in rates else "" for each in ("pipe", "usual", "dali")),
+        _judged(rates["pipe"] / max(rates["usual"], rates.get("dali", 0)), _TARGETS[name]),
+        _judged(rates["busy"] / rates["pipe"], _BUSY_TARGET),
+        f"{rates['python_us']:.0f}",
     ]
 
 
-def run(rounds: int) -> None:
+def run(rounds: int) -> dict[str, dict[str, float]]:
+    """Returns each recipe's rates, for the chart."""
     has_dali = "dali" in peers.present()
     with closing(peers.Reader("dali", "dali_recipes")) if has_dali else nullcontext() as dali:
-        heads = "Recipe", "Images/s", "Usual loader", "DALI", "Against the faster (target)"
-        print_table(
-            (*heads, "Beside a busy thread (target)", "GIL µs an image, at most"),
-            (_row(name, views, dali, rounds) for name, views in _recipes().items()),
-        )
+        results = {name: _measure(name, views, dali, rounds) for name, views in _recipes().items()}
+    heads = "Recipe", "Images/s", "Usual loader", "DALI", "Against the faster (target)"
+    print_table(
+        (*heads, "Beside a busy thread (target)", "GIL µs an image, at most"),
+        (_row(name, rates) for name, rates in results.items()),
+    )
+    return {f"{name} recipe": rates for name, rates in results.items()}

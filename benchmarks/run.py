@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+from collections.abc import Callable
 from pathlib import Path
 
 import against_tfds
@@ -13,6 +14,7 @@ import data
 import episodes
 import images
 import loaders
+import masks
 import peers
 import protobufs
 import random_access
@@ -26,24 +28,23 @@ import streams
 from uringpipe.engine.library import implementations
 from uringpipe.machine.cores import usable_cores
 
-PARTS = (
-    *compare.WORKLOADS,
-    *(
-        "decoding",
-        "loaders",
-        "warm",
-        "cold",
-        "map",
-        "streams",
-        "episodes",
-        "tfds",
-        "protobufs",
-        "recipes",
-        "remote",
-        "resuming",
-        "scale",
-    ),
-)
+# Each takes the number of rounds, and prints its tables.
+_TABLES: dict[str, Callable[[int], None]] = {
+    "decoding": images.run,
+    "masks": masks.run,
+    "loaders": loaders.run,
+    "tfds": against_tfds.run,
+    "warm": behaviour.run,
+    "cold": storage.run,
+    "streams": streams.run,
+    "episodes": episodes.run,
+    "map": random_access.run,
+    "protobufs": protobufs.run,
+    "remote": remote.run,
+    "resuming": resuming.run,
+    "scale": lambda rounds: scale.run(),
+}
+PARTS = ("recipes", *compare.WORKLOADS, *_TABLES)
 
 
 def main() -> None:
@@ -70,36 +71,15 @@ def main() -> None:
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
         implementations(),
     )
+    charted = recipes.run(arguments.rounds) if "recipes" in parts else {}
     if workloads := [part for part in parts if part in compare.WORKLOADS]:
         results = compare.run(workloads, arguments.rounds)
-        if arguments.chart:
-            chart.draw(results, arguments.chart)
-    if "decoding" in parts:
-        images.run(arguments.rounds)
-    if "recipes" in parts:
-        recipes.run(arguments.rounds)
-    if "loaders" in parts:
-        loaders.run(arguments.rounds)
-    if "tfds" in parts:
-        against_tfds.run(arguments.rounds)
-    if "warm" in parts:
-        behaviour.run(arguments.rounds)
-    if "cold" in parts:
-        storage.run(arguments.rounds)
-    if "streams" in parts:
-        streams.run(arguments.rounds)
-    if "episodes" in parts:
-        episodes.run(arguments.rounds)
-    if "map" in parts:
-        random_access.run(arguments.rounds)
-    if "protobufs" in parts:
-        protobufs.run(arguments.rounds)
-    if "remote" in parts:
-        remote.run(arguments.rounds)
-    if "resuming" in parts:
-        resuming.run(arguments.rounds)
-    if "scale" in parts:
-        scale.run()
+        charted |= {f"shuffled {each.workload}": each.shuffled for each in results if each.shuffled}
+    if arguments.chart:
+        chart.draw(charted, arguments.chart)
+    for name, run in _TABLES.items():
+        if name in parts:
+            run(arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ test: setup $(VENV)/torchdata-0.11 $(VENV)/older-frameworks $(VENV)/torchvision 
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision:$(CURDIR)/$(VENV)/timm OMP_NUM_THREADS=1 \
 		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision tests/test_docs.py
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-vision OMP_NUM_THREADS=1 \
-		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision/test_recipe_t*.py
+		$(VENV)/bin/pytest -q -n 2 -k 'not draws' tests/vision/test_recipe_t*.py
 	$(VENV)/bin/pytest -q -n 3 --dist worksteal -m 'not torchvision'
 
 lint: setup

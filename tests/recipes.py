@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import io
 import random
+import re
 import warnings
 
 import numpy as np
@@ -44,7 +45,12 @@ def by_library(transform, data, mode="RGB"):
     if is_albumentations(transform):
         result = transform(image=np.array(image))["image"]
     else:
-        result = transform(image)
+        try:
+            result = transform(image)
+        except (OverflowError, ValueError) as error:
+            if re.search("out of bounds for uint8|bits must be between", str(error)):
+                pytest.skip("this older release fails here, beside today's NumPy or Pillow")
+            raise
     if isinstance(result, torch.Tensor):
         return result.as_subclass(torch.Tensor)
     return torch.from_numpy(np.atleast_3d(np.array(result))).permute(2, 0, 1)

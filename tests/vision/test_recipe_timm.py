@@ -11,6 +11,7 @@ from recipes import (
     assert_same_distribution,
     assert_same_outcomes,
     assert_same_pixels,
+    by_library,
     native,
     photograph,
     torchvision_module,
@@ -77,6 +78,15 @@ def test_each_operation(name, magnitude):
 def test_draws(options):
     transform = data.create_transform(24, is_training=True, **options)
     assert_same_distribution(transform, unit=LEVEL, count=600)
+
+
+def test_a_magnitude_that_grows_during_training_is_followed():
+    policy = policies.RandAugment([policies.AugmentOp("Brightness", 1.0, 0)], 1)
+    ours = native(policy)
+    dark = ours(photograph())
+    policy.ops[0].magnitude = 9
+    assert_close(bright := ours(photograph()), by_library(policy, photograph()), 0.1)
+    assert bright.sum() > 5 * dark.sum()
 
 
 def test_augmix_runs_in_python_and_says_that_it_cannot_be_seeded():

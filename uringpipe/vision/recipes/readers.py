@@ -48,6 +48,19 @@ def name_of(step: Any) -> str:
     return str(getattr(step, "__name__", type(step).__name__))
 
 
+def contents_of(transform: Any) -> list[Any]:
+    """Every object that reading it may look at."""
+    found = [transform]
+    for each in found:  # which grows meanwhile
+        if isinstance(each, list | tuple):
+            found += each
+        elif isinstance(each, dict):
+            found += each.values()
+        elif callable(each) and identity(each) in _READERS:
+            found += vars(each).values()
+    return found
+
+
 @cache
 def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
     """Of the parameters after the first."""

@@ -16,7 +16,7 @@ from uringpipe.vision.albumentations import is_albumentations
 from uringpipe.vision.recipes import albumentations, colours, rest
 from uringpipe.vision.recipes.draft import Draft, Uncovered
 from uringpipe.vision.recipes.forms import Form
-from uringpipe.vision.recipes.readers import identity, name_of, read
+from uringpipe.vision.recipes.readers import contents_of, identity, name_of, read
 from uringpipe.vision.torchvision import parts_of
 
 _SEQUENCES = (("torchvision", "Compose"), ("albumentations", "Compose"), ("torch", "Sequential"))
@@ -68,6 +68,7 @@ class Recipe:
 
     def __init__(self, feature: ImageFeature) -> None:
         _refuse_labels(feature.transform)
+        self.contents = contents_of(feature.transform)
         self.is_mask, planar = feature.target == "mask", feature.layout == "chw"
         steps = list(_steps_of(feature.transform))
         count, self.obstacle = _read_steps(draft := _blank(feature, False), steps)
@@ -115,22 +116,14 @@ def render(data: memoryview, feature: ImageFeature, first_draw: float) -> Any:
     return recipe.finish(render_views([recipe], [key], data)[0], key)
 
 
-def _attributes(transform: Any) -> list[Any]:
-    return [
-        value
-        for part in parts_of(transform)
-        for value in (part, *getattr(part, "__dict__", {}).values())
-    ]
-
-
 def recipe_of(feature: ImageFeature) -> Recipe:
-    """It is read again if a step has been added, removed or given another attribute since."""
-    kept, now = vars(feature), _attributes(feature.transform)
-    recipe: Recipe | None
-    recipe, before = kept.get("_read", (None, []))
+    """It is read again if any of its steps or their attributes has been replaced since."""
+    kept, now = vars(feature), contents_of(feature.transform)
+    recipe: Recipe | None = kept.get("_recipe")
+    before = recipe.contents if recipe else []
     if recipe is None or len(now) != len(before) or not all(map(operator.is_, now, before)):
         recipe = Recipe(feature)
-        kept["_read"] = recipe, now
+        kept["_recipe"] = recipe
         if recipe.rest and not recipe.is_mask and kept.get("_warned_of") != recipe.obstacle:
             kept["_warned_of"] = recipe.obstacle
             warnings.warn(

@@ -13,7 +13,7 @@ from itertools import islice
 
 import fsspec
 import pytest
-from data_sets import KINDS, ROOT, ids, numbered, pipe_over
+from data_sets import KINDS, ROOT, ids, numbered, pipe_over, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -65,9 +65,10 @@ def test_a_thread_serves_many_reads_and_writes(http, tmp_path, monkeypatch):
         http.put(numbered(tmp_path / "set", [80], "files")), "files", **ROOMY, **SMALL_READS
     )
     started, start = [], threading.Thread.start
-    monkeypatch.setattr(loop, "_IDLE_S", 2)  # a busy machine is no end of the work
+    monkeypatch.setattr(loop, "_IDLE_S", 1)  # a busy machine is no end of the work
     monkeypatch.setattr(threading.Thread, "start", lambda t: (started.append(t.name), start(t)))
     assert ids(pipe) == list(range(80)) and started.count("uringpipe") < 20
+    assert wait_until(lambda: "uringpipe" not in [thread.name for thread in threading.enumerate()])
 
 
 def test_parts_of_files_are_kept(http, folder):

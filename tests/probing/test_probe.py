@@ -9,7 +9,7 @@ from dataclasses import replace
 import albumentations as A
 import pytest
 import torch
-from data_sets import batches, numbered, pipe_over, python, wait_until
+from data_sets import KINDS, batches, numbered, pipe_over, python, wait_until
 from pictures import encode, picture
 from torch.utils.data import DataLoader
 
@@ -155,6 +155,19 @@ def test_a_loader_keeps_its_own_arguments(data, tmp_path):
     pipe = pipe_over(data)
     up.probe(DataLoader(pipe, 25, num_workers=2, worker_init_fn=start, collate_fn=collate), 0.05)
     assert {path.name for path in tmp_path.glob("*-*")} == {"worker-0", "worker-1", "size-25"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_source(tmp_path, kind):
+    pipe = pipe_over(numbered(tmp_path / "data", [20], kind), kind, batch_size=4)
+    assert up.probe(pipe, 0.05).records and pipe.epoch == 0
+
+
+def test_other_iterables_beside_a_pipe(data):
+    plain = DataLoader(range(40), 4, shuffle=True)
+    grouped = DataLoader(range(40), batch_sampler=[[0, 1], [2]])
+    zipped = up.zip_cycle(pipe_over(data, batch_size=50), plain, grouped, [1, 2])
+    assert up.probe(zipped, 0.05).records and zipped.epoch == 0
 
 
 def test_spawned_workers(data):

@@ -109,8 +109,8 @@ def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
         return Diagnosis(
             name,
             f"it takes longest, but keeps only {cpu_s / trial.seconds:.2f} cores busy",
-            "It waits for something, such as a file, a lock or a server. Do that once beforehand, "
-            "or use more DataLoader workers, so that more calls wait at once.",
+            "It waits for something, such as a file, a lock, a server or a free core. Do that once "
+            "beforehand, or use more DataLoader workers, so that more calls wait at once.",
         )
     if name == "transform" and setting.has_images:
         tries = [_AS_RECIPE]

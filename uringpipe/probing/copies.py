@@ -66,8 +66,10 @@ class Copier:
             self.workers.append(workers := Workers(loader.num_workers))
             start = workers.starter(loader.worker_init_fn)
             arguments.update(worker_init_fn=start, persistent_workers=True)
-        dataset = self.copy(loader.dataset)
-        if not isinstance(dataset, IterableDataset):  # another library's, beside a pipe in a mix
+        if isinstance(loader.dataset, IterableDataset):
+            dataset = self.copy(loader.dataset)
+        else:  # another library's, beside a pipe in a mix. It has no place, and may be large
+            dataset = self._made[id(loader.dataset)] = loader.dataset
             name = "batch_sampler" if loader.batch_sampler and not loader.batch_size else "sampler"
             arguments[name] = copy.deepcopy(getattr(loader, name), self._made)
             arguments["batch_size"] = 1 if name == "batch_sampler" else loader.batch_size

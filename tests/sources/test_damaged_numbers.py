@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import random
 import warnings
 from itertools import islice
 
@@ -155,3 +156,26 @@ def test_without_a_count_the_pipe_warns_that_numbers_may_have_moved(shard):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*other numbers")
         assert len(list(pipe.replace(shuffle=True))) == 95
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_the_damage_a_record_that_is_given_has_its_own_number(shard, seed):
+    rng, data = random.Random(seed), bytearray(shard.read_bytes())
+    for _ in range(rng.randrange(1, 4)):
+        at, size = rng.randrange(len(data)), rng.choice([1, 30, 4096])
+        data[at : at + size] = rng.choice([bytes(size), rng.randbytes(size), b"", b"x" * 2 * size])
+    shard.write_bytes(rng.choice([bytes, bytes, gzip.compress])(data))
+    start, stop = sorted(rng.sample(range(121), 2))
+    options = {
+        "shuffle": rng.random() < 0.5,
+        "direct": seed % 4 == 0,
+        "channel_bytes": 1 << seed % 22,
+    }
+    pipe = tfds(shard, f"train[{start}:{stop}]", NUMBERED, **options)
+    items, error = until_error(pipe)
+    assert ids(items) == [int(item["number"]) for item in items]
+    assert len(set(ids(items))) == len(items) and set(ids(items)) <= set(range(start, stop))
+    if error:
+        assert isinstance(error, up.CorruptRecordError) and "says that it has 100" in str(error)
+    else:
+        assert len(items) + pipe.stats().skipped == stop - start

@@ -12,6 +12,7 @@ import pytest
 import torch
 from data_sets import ID, ROOT, batches, flat, ids, numbered, pipe_over, python
 from tfds_folders import prepare, tensor
+from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import uringpipe as up
@@ -124,6 +125,14 @@ def test_a_rest_that_cannot_keep_ranks_in_step_is_refused_by_all(tmp_path):
         own.load_state_dict(state)
         with pytest.raises(ValueError, match="set_epoch"):
             next(iter(own))
+
+
+def test_a_rest_that_a_loader_would_batch_unevenly_is_warned_of(tmp_path):
+    pipe = up.ExamplePipe(numbered(tmp_path, [40]), ID, shuffle=True)
+    own = pipe.replace(rank=0, world_size=2)
+    own.load_state_dict(job(pipe, None, 1, 7)[1])
+    with pytest.warns(UserWarning, match="one more step than others"):
+        assert len(list(DataLoader(own, batch_size=4))) == 5
 
 
 def loaders(pipe, state, ranks, steps, **options):

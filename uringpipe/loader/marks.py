@@ -19,6 +19,9 @@ class Marks:
     accelerate: list[int] | None = None  # its count at the last pass, and that pass's epoch
 
     strands: list[int] | None = None  # a loaded `rebatch` state's epoch, and its workers
+    restart: dict[str, Any] | None = None  # where its streams begin, if not at their start
+    # After `exact=False`: the state's workers, the restart for any other number, and its cost.
+    spare_restart: list[Any] | None = None
     bookmarks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by strand
     bookmarks_for: int | None = None  # a digest of the settings that they hold for
 

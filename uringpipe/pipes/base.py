@@ -43,6 +43,15 @@ class Local(Generic[T]):
         return self.value
 
 
+def warn_of_inexact(records: int) -> None:
+    if records:
+        warnings.warn(
+            "This state is for a job of another shape, so the pipe goes on near its place: up to "
+            f"about {records:,} records may repeat, or be passed over.",
+            stacklevel=3,
+        )
+
+
 class Pipe(IterDataPipe[Any]):
     """A new kind of pipe supplies `_KIND`, `_start` and `_length`. The rest have defaults."""
 
@@ -268,12 +277,7 @@ class Pipe(IterDataPipe[Any]):
         accelerate.check_saving(frameworks.find_host(), loading=True)
         nearest, doubtful = (state, 0) if exact else self._loosened(state)
         start = self._checked_state(nearest)
-        if doubtful:
-            warnings.warn(
-                "This state is for a job of another shape, so the pipe goes on near its place: up "
-                f"to about {doubtful:,} records may repeat, or be passed over.",
-                stacklevel=2,
-            )
+        warn_of_inexact(doubtful)
         self._cursor.leave_pass()
         self._load(*start)
 

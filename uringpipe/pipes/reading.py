@@ -24,7 +24,7 @@ from uringpipe.pipes.cursor import Cursor
 from uringpipe.pipes.map_dataset import MapDataset
 from uringpipe.pipes.random_access import FOR_MAP, RandomAccess
 from uringpipe.pipes.sharding import Sharding
-from uringpipe.pipes.split_checks import check_split
+from uringpipe.pipes.split_checks import check_rest, check_split
 from uringpipe.plan import state as states
 from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.request import Request
@@ -246,8 +246,10 @@ class ReadingPipe(Pipe):
             check_split(self, epoch, alone, host)
             self._note_files(resumes=position is not None)
         worker = None if alone else self._ranks.worker()
+        request = sharding.request(epoch, position, worker, host)
+        check_rest(self, request, host)
         context = replace(
-            self._context(sharding.request(epoch, position, worker, host)),
+            self._context(request),
             collated_size=host.batch_size * (host.collates_unseen and not self.options.batch_size),
         )
         if allowance := allowances.current():

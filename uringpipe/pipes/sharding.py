@@ -68,9 +68,11 @@ class Sharding:
     def length(self) -> int:
         return rank_share(self.count(), *self.rank, self.source.options.batching).steps
 
-    def length_range(self) -> tuple[int, int]:
-        """The least and the greatest length among the ranks."""
+    def length_range(self, request: Request | None = None) -> tuple[int, int]:
+        """The least and the greatest length among the ranks: of an epoch, or of what other shapes
+        of job have left of it for this request."""
         count, world_size, batching = self.count(), self.rank[1], self.source.options.batching
+        count = request.records_left(count) if request else count
         first, last = (rank_share(count, r, world_size, batching) for r in (0, world_size - 1))
         return last.steps, first.steps
 

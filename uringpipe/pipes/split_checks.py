@@ -10,6 +10,7 @@ from torch.utils.data.graph_settings import get_all_graph_pipes
 from uringpipe.integrations.host import Host
 from uringpipe.loader import rounds
 from uringpipe.loader.agreement import check_same_pipe
+from uringpipe.plan.request import Request
 from uringpipe.plan.shards import loader_batches
 
 if TYPE_CHECKING:
@@ -24,9 +25,8 @@ def _check_workers_agree(pipe: "ReadingPipe", worker: Any, epoch: int) -> None:
         check_same_pipe(worker, rounds.round_name(0)[-1], (source.files.paths.absolute(), *part))
 
 
-def _check_ranks_keep_step(lengths: tuple[int, int], host: Host, worker: Any) -> None:
+def _check_ranks_keep_step(lengths: tuple[int, int], host: Host, worker: Any, workers: int) -> None:
     """Lightning would hang for certain. A loop of the user's own may not wait at each step."""
-    workers = worker.num_workers if worker and not host.trusts_length else 1
     loader = workers, host.batch_size, host.drop_last
     if len({loader_batches(length, *loader) for length in lengths}) == 1:
         return
@@ -65,12 +65,25 @@ def _warn_of_repeats(pipe: "ReadingPipe", worker: Any) -> None:
         )
 
 
+def _may_fall_out_of_step(pipe: "ReadingPipe", host: Host) -> bool:
+    keeps_step = pipe._source.has_length and pipe.options.even_batches
+    batched = host.fit or (host.batch_size > 1 and pipe._splits_ranks())
+    return bool(batched and keeps_step and host.takes_each_item_of(pipe))
+
+
 def check_split(pipe: "ReadingPipe", epoch: int, alone: bool, host: Host) -> None:
     worker = None if alone else get_worker_info()
     _warn_of_repeats(pipe, worker)
     if worker:
         _check_workers_agree(pipe, worker, epoch)
-    keeps_step = pipe._source.has_length and pipe.options.even_batches
-    batched = host.fit or (host.batch_size > 1 and pipe._splits_ranks())
-    if batched and keeps_step and host.takes_each_item_of(pipe):
-        _check_ranks_keep_step(pipe._length_range(), host, worker)
+    if _may_fall_out_of_step(pipe, host):
+        workers = worker.num_workers if worker and not host.trusts_length else 1
+        _check_ranks_keep_step(pipe._length_range(), host, worker, workers)
+
+
+def check_rest(pipe: "ReadingPipe", request: Request, host: Host) -> None:
+    """What a job of another shape left has a length of its own, which no loop knows to stop at."""
+    position = request.position
+    if len(position.history) > 1 and _may_fall_out_of_step(pipe, host):
+        workers = 1 if position.is_divided or position.current.grain > 1 else request.workers
+        _check_ranks_keep_step(pipe._sharding.length_range(request), host, None, workers)

@@ -78,5 +78,12 @@ class Request:
                 for part in parts
             ]
 
+    def records_left(self, total: int) -> int:
+        """What the earlier layers have left of an epoch of this many records."""
+        for consumers in self.earlier():
+            parts = (each.assign(total, self.shuffle is True) for each in consumers)
+            total = sum(part.length - part.done for part in parts)
+        return total
+
     def assign(self, total: int, windowed: bool) -> Assignment:
         return assign(total, self.consumer, self.batching, self.position, windowed)

@@ -71,7 +71,7 @@ class Source:
 
     @property
     def can_change_world(self) -> bool:
-        """Whether a place in the middle of an epoch holds for another number of ranks."""
+        """Whether a place in the middle of an epoch holds for other ranks or batches."""
         return self.options.shuffle is not True
 
     def lacks_subsets(self) -> str | None:

@@ -129,6 +129,15 @@ def check_place(iterable: Any, place: Any) -> None:
         pipe._checked_state(place["inner"])
 
 
+def nearest_place(iterable: Any, place: Any) -> tuple[Any, int]:
+    """For `exact=False`, with how many records it may get wrong."""
+    pipe = own_pipe(iterable)
+    if not (pipe and isinstance(place, Mapping) and place.get("inner")):
+        return place, 0
+    inner, doubtful = pipe._loosened(place["inner"])
+    return {**place, "inner": inner}, doubtful
+
+
 class ChildPass:
     """One pass over an iterable. One that has no state of its own resumes by reading past items."""
 

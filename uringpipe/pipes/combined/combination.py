@@ -248,6 +248,14 @@ class Combination(Pipe):
                 states.count_in(place.get("laps"))
         return position
 
+    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        position = state["position"]
+        if not isinstance(position, Mapping) or not position.get("places"):
+            return state, 0
+        pairs = children.one_for_each(position["places"], self._pipes)
+        places, counts = zip(*(children.nearest_place(*pair) for pair in pairs), strict=True)
+        return {**state, "position": {**position, "places": list(places)}}, sum(counts)
+
     def _load(self, epoch: int, position: Any) -> None:
         if position != _NUMBERED and position["ended"]:
             # A loader may go on to the next epoch without running what is left of this one.

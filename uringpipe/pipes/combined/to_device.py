@@ -218,6 +218,9 @@ class _ToDevice(Pipe):
         children.check_place(self._iterable, place)
         return place
 
+    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        return children.nearest_place(self._iterable, state)
+
     def _load(self, epoch: int, position: Any) -> None:
         children.set_epoch(self._iterable, epoch)
         if position["inner"] is not None:

@@ -5,24 +5,34 @@ A stream's items are a pure function of the settings, so a bookmark only ever sa
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.marks import Marks
 from uringpipe.plan import state as states
 from uringpipe.stages.batch import Mark
+from uringpipe.stages.expand.portions import Place
 
 # "stream" is [rank, strand, strands, the source's first epoch], and "item" numbers an item of that
-# stream. "place" and "skip" are that item's origin.
+# stream. "place" and "skip" are that item's origin. "files", if it is there, has each pipe's own
+# bookmark or null, for the pipes that would otherwise read their epoch again.
 Bookmark = dict[str, Any]
 
 _KEPT_FOR_A_STRAND = 3
+# Pipes times workers. Each adds up to 2 KB to what the workers share, which may be 1 MiB.
+_MOST_WITH_FILES = 384
 
 
-def bookmark_at(mark: Mark, stream: list[int]) -> Bookmark:
+def bookmark_at(mark: Mark, stream: list[int], files_at: Callable[[Place], list[Any]]) -> Bookmark:
     item, (place, skip) = mark()
-    return {"stream": stream, "item": item, "place": place, "skip": skip}
+    bookmark = {"stream": stream, "item": item, "place": place, "skip": skip}
+    files = files_at(place) if len(place) * stream[2] <= _MOST_WITH_FILES else []
+    return bookmark | {"files": files} if any(files) else bookmark
+
+
+def _without_files(bookmark: Bookmark) -> Bookmark:
+    return {name: value for name, value in bookmark.items() if name != "files"}
 
 
 def checked(saved: Any, sizes: list[int]) -> Bookmark | None:
@@ -35,11 +45,16 @@ def checked(saved: Any, sizes: list[int]) -> Bookmark | None:
         stream = list(map(states.count_in, saved["stream"]))
         place = [list(map(states.count_in, entry)) for entry in saved["place"]]
         item, skip = states.count_in(saved["item"]), states.count_in(saved["skip"])
+        files = [
+            each and states.dump_bookmark(states.load_bookmark(each))
+            for each in saved.get("files", ())
+        ]
     except (KeyError, TypeError, ValueError):
         raise states.damaged() from None
     if len(stream) != 4 or list(map(len, place)) != sizes:
         raise states.damaged()
-    return {"stream": stream, "item": item, "place": place, "skip": skip}
+    bookmark = {"stream": stream, "item": item, "place": place, "skip": skip}
+    return bookmark | {"files": files} if files else bookmark
 
 
 class Bookmarks:
@@ -59,9 +74,8 @@ class Bookmarks:
             return
         with self._epochs.marks() as marks:
             kept = self._strands(marks).setdefault(str(bookmark["stream"][1:3]), [])
-            kept[:] = [*(other for other in kept if other != bookmark), bookmark][
-                -_KEPT_FOR_A_STRAND:
-            ]
+            older = (each for each in map(_without_files, kept) if each != _without_files(bookmark))
+            kept[:] = [*older, bookmark][-_KEPT_FOR_A_STRAND:]
 
     def nearest(self, stream: list[int], item: int) -> Bookmark | None:
         """The last one of this stream that isn't after the item."""

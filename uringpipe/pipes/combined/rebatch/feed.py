@@ -9,6 +9,7 @@ import numpy as np
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.combined.rebatch import turns
+from uringpipe.pipes.combined.rebatch.open_files import OpenFiles
 from uringpipe.pipes.combined.rebatch.reader import Reader, Sizes
 from uringpipe.stages.expand.expander import Portions
 from uringpipe.stages.expand.ledger import Ledger
@@ -37,6 +38,7 @@ class Feed:
         self._by_items = mix is not None and mix._by == "items"
         self._whose = " to worker {} of {}".format(*strand) if strand[1] > 1 else ""
         self.ledger = Ledger(len(readers))
+        self.files = OpenFiles([reader.bookmarks for reader in readers])
         self.is_open, self.has_records = True, False
         # By pipe: the ledger's `yields` when its epoch began, and when one that added none ended.
         self._began_at: dict[int, int] = {}
@@ -64,11 +66,12 @@ class Feed:
             ):
                 reader.move_to(*entry[:2])
                 account.credit = entry[2] if len(entry) > 2 else 0
+            is_rest = any(reader.is_in_rest for reader in self._readers)
             yield from self._mixed(self._mix, *place[-1]) if self._mix else self._unmixed()
             yield None
             if not endless:
                 return
-            if self.ledger.yields == yields:
+            if self.ledger.yields == yields and not is_rest:
                 raise ValueError(REJECTED.format(whose=self._whose))
             epoch, place = epoch + 1, None
 
@@ -116,7 +119,7 @@ class Feed:
         """Have a record of this pipe waiting, from its next epoch if need be."""
         reader, ledger = self._readers[pipe], self.ledger
         while True:
-            if is_first := not (reader.step or reader.waiting):
+            if is_first := not (reader.step or reader.waiting or reader.is_in_rest):
                 self._began_at[pipe] = ledger.yields
             if reader.read():
                 return

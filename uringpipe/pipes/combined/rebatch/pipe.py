@@ -19,13 +19,14 @@ from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.machine.cores import ranks_here
 from uringpipe.options import refuse_without_batches
-from uringpipe.pipes.base import Local, Pipe
+from uringpipe.pipes.base import Local, Pipe, warn_of_inexact
 from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.combined.rebatch import bookmarks
+from uringpipe.pipes.combined.rebatch import bookmarks, restarts
 from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
 from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
 from uringpipe.pipes.combined.rebatch.reader import Reader, is_too_small, name_in_mix
+from uringpipe.pipes.combined.rebatch.restarts import Restart
 from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
 from uringpipe.pipes.combined.rebatch.stream_pass import Callbacks, Resources, StreamPass, Task
 from uringpipe.pipes.reading import ReadingPipe
@@ -41,6 +42,8 @@ from uringpipe.stages.expand.expander import Setup
 from uringpipe.stages.stats import Stats, on_top
 from uringpipe.vision.decoder import check_features
 from uringpipe.vision.opencv import require_vision
+
+_SHAPE = ("world_size", "batch_size")  # the settings that `exact=False` lets differ
 
 
 @dataclass
@@ -78,8 +81,18 @@ def _other_workers(saved: int, here: int) -> ValueError:
     return ValueError(
         f"this state is for num_workers={saved if saved > 1 else '0 or 1'}, not {here}. Each "
         "worker makes items from its own records, so another number would repeat some and lose "
-        "others. To go on regardless, call set_epoch() on a new pipe."
+        f"others. {states.INEXACT}"
     )
+
+
+def _position_of(saved: Any) -> dict[str, Any]:
+    if not isinstance(saved, Mapping) or not {"steps", "worker"} <= saved.keys():
+        raise states.damaged()
+    if (worker := saved["worker"]) is not None:
+        if not isinstance(worker, list) or len(worker) != 2:
+            raise states.damaged()
+        worker = [states.count_in(worker[0]), states.count_in(worker[1], 1)]
+    return {"steps": states.count_in(saved["steps"]), "worker": worker}
 
 
 class _Rebatch(Pipe):
@@ -210,10 +223,46 @@ class _Rebatch(Pipe):
                 stacklevel=2,
             )
 
-    def _feed(self, strand: tuple[int, int]) -> Feed:
+    def _restarted(self, epoch: int, position: Any, strands: int) -> Any:
+        """Settle which restart this pass lies after, if any. Returns this worker's position."""
+        with self._cursor.epochs.marks() as marks:
+            saved_strands, spare, doubtful = marks.spare_restart or (strands, None, 0)
+            if saved_strands == strands:
+                marks.spare_restart, doubtful = None, 0
+            else:
+                marks.restart, marks.strands = spare, None
+                doubtful *= marks.is_news("restart", spare)
+            restart = marks.restart
+            if restart and not restarts.holds_for(
+                restart, epoch, position, self._recipe.num_batches
+            ):
+                marks.restart = marks.spare_restart = restart = None
+        warn_of_inexact(doubtful)
+        if position and position["worker"] is None and (worker := self._worker()):
+            is_at_restart = restart and [epoch, position["steps"]] == [
+                restart["epoch"],
+                restart["steps"],
+            ]
+            if is_at_restart:
+                return {
+                    "steps": len(range(worker[0], position["steps"], strands)),
+                    "worker": worker,
+                }
+        return position
+
+    @property
+    def _restart(self) -> Restart | None:
+        with self._cursor.epochs.marks() as marks:
+            return marks.restart
+
+    def _feed(self, strand: tuple[int, int], restart: Restart | None) -> Feed:
         parts = self._mix._allowances() if self._mix else [allowances.current()]
         pipes = [pipe._leaving_encoded(self._recipe.decode or {}) for pipe in self._pipes]
         readers = [Reader(pipe, n, strand, parts[n]) for n, pipe in enumerate(pipes)]
+        for reader, (epoch, saved) in zip(
+            readers, restart["pipes"] if restart else (), strict=False
+        ):
+            reader.begun = (epoch, states.load_position(saved)) if saved else None
         for number in self._mix._drawn() if self._mix and self._is_by_items else ():
             if is_too_small(pipes[number], strand[1]):
                 readers[number].read_whole()
@@ -226,12 +275,17 @@ class _Rebatch(Pipe):
         (digest, parked), self._kept.parked = self._kept.parked or (None, None), None
         if parked and digest == bookmarks.digest and parked.stands_at(task.stream, first_item):
             return parked
-        feed, pool = self._feed((strand, strands)), self._pipes[0]._runtime.pool
+        restart = self._restart
+        feed, pool = self._feed((strand, strands), restart), self._pipes[0]._runtime.pool
         key, endless = given.key(StreamDraw.EXPAND), given.num_batches is not None
         expander = expander_for(
             given.expand, Setup(key, endless, pool, feed.ledger, given.needs_threads)
         )
         start = bookmarks.nearest(task.stream, first_item)
+        if restart and not start:
+            start = restarts.first_bookmark(
+                restart, task.stream, given.num_batches, given.step_items
+            )
         processes = strands * ranks_here(self._pipes[0]._ranks.find()[1])
         return Stream(given, task.stream, start, feed, expander, processes)
 
@@ -252,6 +306,7 @@ class _Rebatch(Pipe):
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
         self._alone = alone
         strands = (self._worker() or (0, 1))[1]
+        position = self._restarted(epoch, position, strands)
         self._check_ranks(strands)
         self._check_workers(epoch, position, strands, host)
         task, bookmarks = self._task(epoch, position), self._bookmarks()
@@ -292,10 +347,12 @@ class _Rebatch(Pipe):
         }
 
     def _settings(self) -> dict[str, Any]:
-        return {"pipes": children.settings_of(self._source), **self._own_settings()}
+        settings = {"pipes": children.settings_of(self._source), **self._own_settings()}
+        return settings | {"restart": restart} if (restart := self._restart) else settings
 
     def _accept_settings(self, saved: Mapping[str, Any]) -> None:
-        states.check_settings(saved, self._own_settings())
+        own = self._own_settings()
+        states.check_settings({**saved, **{name: own[name] for name in _SHAPE}}, own)
         children.accept_settings(self._source, saved.get("pipes"))
 
     def _state_fields(self, position: Any) -> dict[str, Any]:
@@ -308,31 +365,77 @@ class _Rebatch(Pipe):
         position = position and {"steps": position["steps"], "worker": position["worker"]}
         return {"position": position, "bookmark": bookmark}
 
+    def _is_for_this_worker(self, position: Any) -> bool:
+        worker = position and position["worker"]
+        return not worker or worker == list(self._pipes[0]._ranks.worker() or ())
+
     def _checked_position(self, saved: Any) -> Any:
-        if not isinstance(saved, Mapping) or not {"steps", "worker"} <= saved.keys():
-            raise states.damaged()
-        position = {"steps": states.count_in(saved["steps"]), "worker": saved["worker"]}
-        if (worker := saved["worker"]) is not None:
-            if not isinstance(worker, list) or len(worker) != 2:
-                raise states.damaged()
-            if worker != list(self._pipes[0]._ranks.worker() or ()):
-                raise ValueError(
-                    "this state is for worker {} of {}, and can be loaded only there: give it to "
-                    "a StatefulDataLoader with that num_workers".format(*worker)
+        position = _position_of(saved)
+        if not self._is_for_this_worker(position):
+            raise ValueError(
+                "this state is for worker {} of {}, and can be loaded only there: give it to a "
+                "StatefulDataLoader with that num_workers. {}".format(
+                    *position["worker"], states.INEXACT
                 )
+            )
         length = self._task(0, position).length
         if length is not None and position["steps"] > length:
             raise states.damaged()
         return position
 
+    def _places_in(
+        self, state: Mapping[str, Any]
+    ) -> tuple[bookmarks.Bookmark | None, Restart | None]:
+        pipes, is_mixed = len(self._pipes), self._mix is not None
+        sizes = [2 + self._is_by_items] * pipes + [2] * is_mixed
+        restart = restarts.checked(state["settings"].get("restart"), pipes, is_mixed)
+        return bookmarks.checked(state["bookmark"], sizes), restart
+
     def _position_in(self, state: Mapping[str, Any]) -> Any:
-        saved = state["position"]
-        sizes = [2 + self._is_by_items] * len(self._pipes) + [2] * (self._mix is not None)
+        own, saved = self._own_settings(), state["position"]
+        for name in _SHAPE:
+            if (value := state["settings"].get(name)) != own[name]:
+                difference = f"{name}={value!r}, not {own[name]!r}"
+                raise ValueError(f"this state was saved for {difference}. {states.INEXACT}")
         position = None if saved is None else self._checked_position(saved)
-        return position, bookmarks.checked(state["bookmark"], sizes)
+        return position, *self._places_in(state), state.get("spare_restart")
+
+    def _saved_in(self, state: Mapping[str, Any]) -> restarts.Saved:
+        settings, length = state["settings"], self._recipe.num_batches
+        position = _position_of(state["position"] or {"steps": 0, "worker": None})
+        bookmark, restart = self._places_in(state)
+        strands = (position["worker"] or (0, bookmark["stream"][2] if bookmark else 1))[1]
+        steps = position["steps"] * strands
+        return restarts.Saved(
+            world_size=states.count_in(settings.get("world_size"), 1),
+            step_items=states.batch_size_in(state) or 1,
+            strands=strands,
+            epoch=state["epoch"],
+            steps=steps if length is None else min(steps, length),
+            length=length,
+            bookmark=bookmark,
+            restart=restart,
+        )
+
+    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        self._accept_settings(state["settings"])
+        saved, own = self._saved_in(state), self._own_settings()
+        restart, doubtful = saved.restarted(self._pipes, self._mix is not None)
+        has_shape = all(state["settings"].get(name) == own[name] for name in _SHAPE)
+        if has_shape and self._is_for_this_worker(state["position"]):
+            # Only the pass will show how many workers there are.
+            return {**state, "spare_restart": [saved.strands, restart, doubtful]}, 0
+        return {
+            **state,
+            "settings": {**state["settings"], **own, "restart": restart},
+            "position": {"steps": saved.steps, "worker": None} if saved.steps else None,
+            "bookmark": None,
+        }, doubtful
 
     def _load(self, epoch: int, position: Any) -> None:
-        position, bookmark = position
+        position, bookmark, restart, spare_restart = position
+        with self._cursor.epochs.marks() as marks:
+            marks.restart, marks.spare_restart = restart, spare_restart
         self._bookmarks().keep(bookmark)
         with self._cursor.epochs.marks() as marks:
             goes_on = bookmark and self._recipe.num_batches is not None

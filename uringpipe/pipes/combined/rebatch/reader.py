@@ -9,6 +9,7 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
+from uringpipe.pipes.combined.rebatch.open_files import SourceBookmarks
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.position import Layer, Position
@@ -53,6 +54,8 @@ class Reader:
         self._changed = pipe.options.transform is not None or pipe._source.form.reshapes
         self.sizes: Sizes = lambda arrival: None
         self.epoch = self.step = 0
+        self.bookmarks = SourceBookmarks()
+        self.begun: tuple[int, Position] | None = None  # an epoch that other consumers began
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
         self._kept: deque[Arrival] = deque()  # from a pass that was parked
@@ -71,11 +74,16 @@ class Reader:
         unsplit = {"shard": False, "rank": None, "world_size": None}
         whole = self._pipe.replace(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
         whole._cursor.meter = self._pipe._cursor.meter
-        self._pipe, self._worker = whole, None
+        self._pipe, self._worker, self.begun = whole, None, None
 
     @property
     def name(self) -> str:
         return name_in_mix(self._pipe, self._number)
+
+    @property
+    def is_in_rest(self) -> bool:
+        """Whether it reads only what others left of this epoch, which may be nothing."""
+        return self.begun is not None and self.begun[0] == self.epoch
 
     @property
     def waiting(self) -> int:
@@ -99,10 +107,12 @@ class Reader:
 
     def _start(self) -> Generator[tuple[Rows, int], None, None]:
         position = None
-        if self.step or self._worker:
+        earlier = self.begun[1].history if self.begun and self.is_in_rest else ()
+        if self.step or self._worker or earlier:
             worker, workers = self._worker or (None, 0)
             start = Layer(self._pipe._sharding.rank[1], workers=workers, worker=worker)
-            position = dump_position(Position((start,)).after(self.step))
+            bookmark = self.bookmarks.before(self.epoch, self.step)
+            position = dump_position(Position((*earlier, start), bookmark).after(self.step))
         self._steps_read = self.step
         how = self.epoch, position, not self._worker, _TAKES_COLUMNS
         self._pass = allowances.within(self._allowance, self._pipe._start, *how)
@@ -119,6 +129,7 @@ class Reader:
             slots = slots[slots < wanted].astype(np.int64)
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
+            self.bookmarks.keep(self.epoch, rows.bookmark)
             if len(slots):
                 return Arrival(rows, self._number, (self._salt, self.epoch), steps, self._changed)
         return None

@@ -61,6 +61,7 @@ class Stream:
         self.feed, self.expander, self.item = feed, expander, int(start["item"])
         self._name, self._pid = name, os.getpid()
         endless = given.num_batches is not None
+        feed.files.load(start["place"], start.get("files", ()))
         portions = feed.portions(name[3], start["place"], endless, expander.sizes)
         lots = expander.lots(portions, start["skip"])
         if given.shuffle > 1:

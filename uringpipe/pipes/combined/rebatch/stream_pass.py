@@ -112,6 +112,7 @@ class StreamPass:
         self._clock = Clock()
         self._items = 0  # that were handed over
         self._stream: Stream | None = stream  # until it is parked
+        self._bookmark_at = partial(bookmark_at, stream=task.stream, files_at=stream.feed.files.at)
         self._start = bookmarks.nearest(task.stream, task.first_item(given.step_items))
         # One value, so that a signal handler never sees the steps of one batch and another's mark.
         self._handed: tuple[int, Mark | None] = task.done, None
@@ -124,7 +125,7 @@ class StreamPass:
         if stream.item < task.first_item(size):
             stream.skip_to(task.first_item(size))
             if stream.mark:  # for a pass that is abandoned, or repeated
-                self._bookmarks.keep(bookmark_at(stream.mark, task.stream))
+                self._bookmarks.keep(self._bookmark_at(stream.mark))
         for step in count(task.done) if task.length is None else range(task.done, task.length):
             if (items := stream.take(size)) is None:
                 if not step:
@@ -181,7 +182,7 @@ class StreamPass:
                 assert isinstance(rows.origins, _Items)
                 mark = rows.origins.mark
                 if steps == task.length:  # now, as nobody need ask for more
-                    self._bookmarks.keep(bookmark_at(mark, task.stream))
+                    self._bookmarks.keep(self._bookmark_at(mark))
                 batch = rows.give_away()
                 self._handed = steps, mark
                 self._items += rows.count
@@ -193,7 +194,7 @@ class StreamPass:
 
     def position(self) -> Any:
         steps, mark = self._handed
-        bookmark = bookmark_at(mark, self._task.stream) if mark else self._start
+        bookmark = self._bookmark_at(mark) if mark else self._start
         return {"steps": steps, "worker": self._task.worker, "bookmark": bookmark}
 
     def stats(self) -> Stats:

@@ -74,10 +74,12 @@ AVX2 __attribute__((always_inline)) static inline void across_pairs(const up_acr
     __m256i lowest = _mm256_set1_epi16(plan->lowest), highest = _mm256_set1_epi16(plan->highest);
     const int16_t *weights = plan->weights;
     const uint32_t *offsets = plan->offsets;
+    const uintptr_t ahead = (uintptr_t)source + plan->ahead;
     for (size_t x = 0; x < count; x += 4) {
         __m256i sums[2] = {half, half};
         const uint8_t *at = source;
         size_t pair = 0;
+        __builtin_prefetch((const void *)(ahead + offsets[x]));
         /* One load gives two pairs of wide pixels. */
         for (; step == 4 && pair + 2 <= pairs; pair += 2, at += 16, weights += 64) {
             for (size_t i = 0; i < 2; i++) {

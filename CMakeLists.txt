@@ -38,8 +38,9 @@ target_link_libraries(engine PUBLIC Threads::Threads ZLIB::ZLIB m)
 set(warnings -Wall -Wextra $<$<BOOL:${URINGPIPE_WERROR}>:-Werror>)
 # A fused multiply-add rounds differently, and crops must be the same on every machine.
 target_compile_options(engine PRIVATE ${warnings} -ffp-contract=off)
-# The compiler vectorises these loops only if it needn't keep floating-point exceptions in order.
-set_source_files_properties(native/recipe/loops.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# These let the compiler vectorise the loops, and use the CPU's min and max. None changes a rounding.
+set_source_files_properties(native/recipe/loops.c PROPERTIES
+  COMPILE_OPTIONS "-fno-trapping-math;-ffinite-math-only;-fno-signed-zeros")
 
 include(CheckSymbolExists)
 

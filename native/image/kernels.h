@@ -21,7 +21,8 @@ typedef struct {
     const int16_t *weights;
     int shift; /* sums are rounded to lose this many bits, and are then kept in this range: */
     int16_t lowest, highest;
-    size_t ahead; /* bytes to a row that comes soon, and that decoding has pushed out of the cache */
+    size_t
+        ahead; /* bytes to a row that comes soon, and that decoding has pushed out of the cache */
 } up_across;
 
 typedef struct {

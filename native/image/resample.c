@@ -125,7 +125,7 @@ static bool prepare(up_resampler *self, const up_canvas *canvas, workspace *work
                              UP_WEIGHT_BITS - (self->antialias ? 0 : FRACTION_BITS),
                              self->antialias ? 0 : INT16_MIN,
                              self->antialias ? 255 : INT16_MAX,
- self->goes_down_first ? 0 : 2 * canvas->row_bytes};
+                             self->goes_down_first ? 0 : 2 * canvas->row_bytes};
     arrange(self, &work->plan, offsets, weights);
     return true;
 }

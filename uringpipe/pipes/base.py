@@ -102,6 +102,9 @@ class Pipe(IterDataPipe[Any]):
     def _state_fields(self, position: Any) -> dict[str, Any]:
         return {"position": position}
 
+    def _copied(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return copy.deepcopy(fields)
+
     def _place_after(self, batches: int, host: Host) -> Any:
         """The position after the host has taken this many batches, if that can be worked out."""
         return None
@@ -254,7 +257,7 @@ class Pipe(IterDataPipe[Any]):
         settings = self._cursor.settings(self._settings)
         epoch, position = self._cursor.place()
         fields = {"settings": settings, **self._state_fields(position)}
-        return states.new_state(self._kind, epoch, **copy.deepcopy(fields))
+        return states.new_state(self._kind, epoch, **self._copied(fields))
 
     def _checked_state(self, state: Any) -> Start:
         epoch = states.check_state(state, self._kind, *self._STATE_FIELDS)

@@ -1,6 +1,7 @@
 """A pipe that reads files. It has a source, finds its part of each epoch, and starts a pass."""
 
 import copy
+import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -347,6 +348,11 @@ class ReadingPipe(Pipe):
         position, doubtful = self._sharding.nearest(state["position"], states.batch_size_in(state))
         settings = {**state["settings"], "batch_size": self.options.batch_size}
         return {**state, "settings": settings, "position": position}, doubtful
+
+    def _copied(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """They are JSON, which this copies ten times as fast. A mix takes a state at each step."""
+        copied: dict[str, Any] = pickle.loads(pickle.dumps(fields))
+        return copied
 
     def _steps_left(self, position: Any) -> int:
         return self._sharding.steps_left(position)

@@ -71,11 +71,13 @@ class Position:
     def with_current(self, layer: Layer) -> "Position":
         return replace(self, history=(*self.history[:-1], layer))
 
-    def after(self, steps: int) -> "Position":
+    def after(self, steps: int, bookmark: Bookmark | None = None) -> "Position":
         last = self.current
         if last.worker is None:
-            return self.with_current(last._replace(steps=last.steps + steps))
-        return self.with_current(last._replace(worker_steps=last.worker_steps + steps))
+            last = last._replace(steps=last.steps + steps)
+        else:
+            last = last._replace(worker_steps=last.worker_steps + steps)
+        return Position((*self.history[:-1], last), bookmark)
 
     def resized(self, old: int | None, new: int | None) -> "Position":
         """The same place, for a pipe whose `batch_size` is `new` where it was `old`."""

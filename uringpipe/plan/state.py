@@ -76,9 +76,10 @@ def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
 
 
 def _dump_layer(layer: Layer) -> list[Any]:
-    plain = Layer(*layer[:2])
+    if layer == (plain := Layer(*layer[:2])):
+        return [*layer[:2]]
     more = {name: value for name, value in layer._asdict().items() if value != getattr(plain, name)}
-    return [*layer[:2], more] if more else [*layer[:2]]
+    return [*layer[:2], more]
 
 
 def _load_layer(world_size: Any, steps: Any, more: Any = None) -> Layer:

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -150,8 +149,7 @@ class ReadingPass:
         yield rows, wanted
 
     def position(self) -> Any:
-        position = replace(self.request.position.after(self.steps), bookmark=self._bookmark)
-        return states.dump_position(position)
+        return states.dump_position(self.request.position.after(self.steps, self._bookmark))
 
     def items(self) -> Generator[Any, None, None]:
         batches = self._context.options.batch_size

@@ -57,35 +57,37 @@ class Bookmarks:
     `files_in_order` are the plan's files, if it reads them whole and with no window.
     """
 
-    def __init__(self, plan: Plan[Piece], request: Request, files_in_order: Ints | None) -> None:
-        self._files, self._reader = files_in_order, request.reader
-        self._slots = done = plan.arrangement.skip_records
-        self._start = start = Bookmark(self._reader, 0, (Lane(0),))
-        self.latest: Bookmark | None = None
-        self._noted = 0
+    def __init__(self, request: Request, done: int, files_in_order: Ints | None) -> None:
+        """`done` is how many records of the plan were handed over before."""
+        self._files, self._reader, self._slots = files_in_order, request.reader, done
         saved = request.position.bookmark
-        if saved and saved.consumer == self._reader and saved.records <= done:
-            self._start = self.latest = start = saved
-            how = replace(
-                plan.arrangement,
-                skip_records=done - start.records,
-                first_window=start.window,
-                first_lane=start.lane,
-                first_turn_bytes=start.turn_bytes,
-            )
-            plan = replace(plan, pieces=_rest(plan.pieces, start.lanes), arrangement=how)
-        self.plan = plan
+        is_usable = saved and saved.consumer == self._reader and saved.records <= done
+        self._latest = saved if is_usable else None
+        self._start, self._noted = self._latest or Bookmark(self._reader, 0, (Lane(0),)), 0
+
+    def shortened(self, plan: Plan[Piece]) -> Plan[Piece]:
+        """The plan from the request's bookmark on."""
+        if not (start := self._start).records:
+            return plan
+        how = replace(
+            plan.arrangement,
+            skip_records=plan.arrangement.skip_records - start.records,
+            first_window=start.window,
+            first_lane=start.lane,
+            first_turn_bytes=start.turn_bytes,
+        )
+        return replace(plan, pieces=_rest(plan.pieces, start.lanes), arrangement=how)
 
     def before(self, batch: Batch) -> Bookmark | None:
         """The last bookmark that isn't after the batch's start. Give it every batch, in order."""
         if self._files is None:
             if (found := batch.bookmark(after=self._noted)) is not None:
-                self.latest, self._noted = self._start.followed_by(found), found.records
-            return self.latest
-        latest = self.latest
+                self._latest, self._noted = self._start.followed_by(found), found.records
+            return self._latest
+        latest = self._latest
         if batch.rows:
             slot, file, number, offset = batch.after_last_row()
             lane = Lane(int(self._files.searchsorted(file)), number, offset, number)
-            self.latest = Bookmark(self._reader, self._slots + slot, (lane,))
+            self._latest = Bookmark(self._reader, self._slots + slot, (lane,))
         self._slots += batch.slots
         return latest

@@ -44,14 +44,17 @@ class TFRecordReading(EngineReading):
     ) -> None:
         plan, settings, self._bookmarks = start(context.request)
         super().__init__(plan, settings, files, context, fill)
-        self._start, self._locator, self._request = start, locator, context.request
+        # Without a locator it never starts again, and must not keep a datapipe's iterator alive.
+        self._start = start if locator else None
+        self._locator, self._request = locator, context.request
         self._steps = 0
         self._bookmark: Bookmark | None = None
         self._earlier: Counter[str] = Counter()
         self._lock, self._is_closed = threading.RLock(), False
 
     def _start_again(self) -> None:
-        position = replace(self._request.position.after(self._steps), bookmark=self._bookmark)
+        assert self._start is not None
+        position = self._request.position.after(self._steps, self._bookmark)
         plan, settings, self._bookmarks = self._start(replace(self._request, position=position))
         with self._lock:
             if self._is_closed:

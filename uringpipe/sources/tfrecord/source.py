@@ -290,8 +290,8 @@ class TFRecordSource(Source):
     def _start(self, way: _Way, context: Context, schema: Any, request: Request) -> Start:
         plan, bookmarks, compression = way.plan(request), None, self.options.compression
         if self.files is not None and not self.window_records:
-            bookmarks = Bookmarks(plan, request, way.files_in_order)
-            plan = bookmarks.plan
+            bookmarks = Bookmarks(request, plan.arrangement.skip_records, way.files_in_order)
+            plan = bookmarks.shortened(plan)
         if self.files is not None and self.options.index is not False:
             snapshot = self.files.snapshot
             is_sound = partial(is_known_sound, snapshot, compression)

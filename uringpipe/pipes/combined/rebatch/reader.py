@@ -112,7 +112,7 @@ class Reader:
             worker, workers = self._worker or (None, 0)
             start = Layer(self._pipe._sharding.rank[1], workers=workers, worker=worker)
             bookmark = self.bookmarks.before(self.epoch, self.step)
-            position = dump_position(Position((*earlier, start), bookmark).after(self.step))
+            position = dump_position(Position((*earlier, start)).after(self.step, bookmark))
         self._steps_read = self.step
         how = self.epoch, position, not self._worker, _TAKES_COLUMNS
         self._pass = allowances.within(self._allowance, self._pipe._start, *how)

@@ -211,6 +211,25 @@ def test_a_workers_state_stands_in_for_the_others(tmp_path):
     assert len(seen) == len(set(seen)) == TOTAL - 2 * 8 and said >= 2 * 8
 
 
+@pytest.mark.torchdata
+@pytest.mark.parametrize("rebatched", [False, True])
+def test_a_loader_goes_on_with_other_workers(tmp_path, rebatched):
+    def loader_of(workers, state=None):
+        pipe = up.ExamplePipe(tmp_path, ID, shuffle=True, shuffle_bytes=20_000)
+        pipe = up.rebatch(pipe, 8) if rebatched else pipe.replace(batch_size=8)
+        if state:
+            with pytest.warns(UserWarning, match="may repeat"):
+                pipe.load_state_dict(worker_states(state)[0], exact=False)
+        return StatefulDataLoader(pipe.as_dataset(), batch_size=None, num_workers=workers)
+
+    numbered(tmp_path, COUNTS)
+    seen = ids(islice(old := loader_of(2), 20))
+    seen += ids(islice(new := loader_of(3, old.state_dict()), 10))
+    (last := loader_of(3)).load_state_dict(new.state_dict())
+    seen += ids(last)
+    assert len(set(seen)) == TOTAL and len(seen) <= TOTAL + 2 * rebatched
+
+
 def test_exact_false_is_silent_where_a_state_is_exact(tmp_path):
     pipe = up.ExamplePipe(numbered(tmp_path, COUNTS), ID, shuffle=True, batch_size=8)
     _, state = job(pipe, None, 2, 21)

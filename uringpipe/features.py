@@ -225,8 +225,12 @@ def _checked_range(name: str, bounds: Any, highest: float) -> tuple[float, float
     return low, high
 
 
+class EncodedFeature(_Spec):
+    """One bytes value, which a decoder replaces. `stages/decoders.py` names those."""
+
+
 @dataclass(frozen=True)
-class ImageFeature(_Spec):
+class ImageFeature(EncodedFeature):
     """One encoded image, decoded and brought to `size`, which is (height, width).
 
     `resize` sets the shorter side first. `crop` is None (stretch), "center", "random" or
@@ -308,7 +312,7 @@ class ImageFeature(_Spec):
         )
 
 
-Item: TypeAlias = FixedLenFeature | RawFeature | TensorFeature | ImageFeature
+Item: TypeAlias = FixedLenFeature | RawFeature | TensorFeature | EncodedFeature
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Single items, `Group`, `Buckets`, pairs under `Pack`, and what a stream keeps between passes."""
 
 import threading
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -217,3 +218,17 @@ def test_an_error_that_was_read_ahead_waits_for_its_pass(source):
     assert ids(batches) + ids(batches) == list(range(16))
     read, error = until_error(batches)
     assert ids(read) == [16, 17, 18, 19] and isinstance(error, ZeroDivisionError)
+
+
+def test_a_record_that_is_too_long_for_buckets_is_refused_in_its_turn(tmp_path):
+    write_documents(tmp_path / "a", [4] * 500 + [99] + [4] * 99)
+    for size in (4096, 1 << 26):
+        pipe = up.ExamplePipe(tmp_path / "a", TOKENS, channel_bytes=size)
+        read, error = until_error(up.rebatch(pipe, None, up.Buckets(16, "ids", pool=7)))
+        assert sorted(ids(read)) == list(range(500)) and "record 500" in str(error)
+
+
+def test_buckets_take_a_tokenizers_mapping(source):
+    pipe = source(transform=lambda r: UserDict(ids=r["ids"].tolist(), pair=([1, 2], 3)))
+    batch = next(iter(up.rebatch(pipe, None, up.Buckets(24, "ids"))))
+    assert isinstance(batch["ids"], up.Ragged) and plain(batch["pair"][0])[0] == [1, 2]

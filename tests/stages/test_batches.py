@@ -170,3 +170,21 @@ def test_what_is_pinned_keeps_its_values_and_its_class(monkeypatch):
     expanded = torch.arange(3).expand(2, 3)
     assert torch.equal(_pinned(expanded), expanded) and _pinned(expanded).is_contiguous()
     assert type(_pinned(torch.ones(2, 4).as_subclass(Boxes))) is Boxes
+
+
+def test_lists_stay_lists_where_nothing_else_is_uneven(records):
+    source = records.replace(transform=lambda record: {"ids": record["ids"].tolist()})
+    for (batch,) in (source.replace(batch_size=7), up.rebatch(source, 7)):
+        assert batch["ids"] == [[*range(length)] for length in LENGTHS]
+
+
+def test_ragged_reaches_into_tuples(batched):
+    batch = next(iter(batched(2, lambda record: {"a": (record["ids"], 1)}, ragged="a/0")))
+    assert batch["a"][0].lengths.tolist() == [2, 2] and batch["a"][1].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("transform", [None, lambda record: record])
+def test_a_stop_iteration_in_collate_is_no_end(records, transform):
+    turns = iter(range(3))
+    batches = up.rebatch(records, 1, transform=transform, collate=lambda _: next(turns))
+    assert isinstance(until_error(batches)[1], RuntimeError)

@@ -55,7 +55,8 @@ def _leased(folder: str) -> set[str]:
             except OSError:
                 names.update(os.fsdecode(file.read()).split())
             else:
-                os.unlink(path)
+                if os.fstat(file.fileno()).st_nlink:  # or the name may be a new lease's by now
+                    os.unlink(path)
     return names
 
 

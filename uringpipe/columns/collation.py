@@ -37,6 +37,10 @@ def _unstackable(values: list[Any], name: str | None) -> _Uneven:
     )
 
 
+def _differ(rows: list[Any]) -> bool:
+    return len(set(map(len, rows))) > 1
+
+
 def _offsets(rows: Sequence[Any]) -> torch.Tensor:
     return torch.from_numpy(offsets_of(list(map(len, rows))))
 
@@ -47,18 +51,21 @@ class Collator:
 
     Arrays that differ only in their first axis become a Ragged. `like` is the column that the
     values were taken from, if there was one. It settles uneven values: those from a list are listed
-    again, and lists from a Ragged become one. With `as_read`, it settles even values too.
+    again, and with `follows_lists`, lists from a Ragged become one. With `as_read`, it settles even
+    values too.
     """
 
     allocate: Allocate
     as_read: bool = False
+    follows_lists: bool = False
 
     def batch(self, records: list[Any], like: Any = None) -> Any:
         try:
             batch = self._column(records, like, None)
         except _Uneven as error:
             raise ValueError(*error.args) from None
-        return self.made_ragged(batch, _left_alone(batch, like))
+        kept = _kept_ragged(batch, like)
+        return nested.updated(batch, {n: self._as_ragged(n, *kept[n]) for n in kept})
 
     def _column(self, values: list[Any], like: Any, name: str | None, even: bool = False) -> Any:
         """With `even`, what can't be stacked raises."""
@@ -96,7 +103,7 @@ class Collator:
         if all(isinstance(value, Ragged) for value in values):
             return True
         are_lists = all(isinstance(value, list) for value in values)
-        return are_lists and (self.as_read or len(set(map(len, values))) > 1)
+        return are_lists and (self.as_read or (self.follows_lists and _differ(values)))
 
     def _arrays(self, values: list[Any], like: Any, name: str | None, even: bool) -> Any:
         if not all(map(_is_array, values)):
@@ -152,14 +159,14 @@ class Collator:
             batch = nested.updated(batch, {name: changed})
         return batch
 
-    def _as_ragged(self, name: Any, column: Any) -> Ragged:
+    def _as_ragged(self, name: Any, column: Any, like: Any = None) -> Ragged:
         if isinstance(column, Ragged):
             return column
         if isinstance(column, torch.Tensor) and column.ndim > 1:
             offsets = torch.from_numpy(np.arange(len(column) + 1) * column.shape[1])
             return Ragged(column.flatten(0, 1), offsets)
         try:
-            return self.ragged(list(column), None, str(name))
+            return self.ragged(list(column), like, str(name))
         except (_Uneven, TypeError):
             raise ValueError(
                 f"ragged= names {name!r}, whose values aren't lists, or arrays that differ only in "
@@ -167,29 +174,29 @@ class Collator:
             ) from None
 
 
-def _left_alone(batch: Any, like: Any) -> list[nested.Name]:
-    """In a batch that has uneven arrays, a Ragged whose lengths are as they were read stays one.
+def _kept_ragged(batch: Any, like: Any) -> dict[nested.Name, tuple[Any, Any]]:
+    """In a batch that has uneven arrays, a Ragged stays one unless it was brought to a new length.
 
-    Programs that read images of many sizes with their boxes rely on that.
+    Programs that read images of many sizes with their boxes rely on that. This gives each such
+    field's column, and the values that it was read with.
     """
     if not (isinstance(like, dict) and isinstance(batch, dict)):
-        return []
-    fields, read = dict(nested.leaves(batch, dict)), dict(nested.leaves(like, dict))
+        return {}
+    fields, read, kept = dict(nested.leaves(batch, dict)), dict(nested.leaves(like, dict)), {}
     if not any(
         isinstance(column, Ragged) or (isinstance(column, list) and _is_array(column[0]))
         for column in fields.values()
     ):
-        return []
-    return [
-        name
-        for name, column in fields.items()
-        if isinstance(was := read.get(name), Ragged)
-        and (
-            (isinstance(column, list) and isinstance(column[0], list))
-            or getattr(column, "ndim", 0) > 1
-        )
-        and set(np.diff(was.offsets.numpy()).tolist()) == {len(column[0])}
-    ]
+        return {}
+    for name, column in fields.items():
+        are_lists = isinstance(column, list) and all(isinstance(row, list) for row in column)
+        if isinstance(was := read.get(name), Ragged) and (
+            are_lists or getattr(column, "ndim", 0) > 1
+        ):
+            lengths = set(np.diff(was.offsets.numpy()).tolist())
+            if lengths == {len(column[0])} or (are_lists and _differ(column)):
+                kept[name] = column, was.values
+    return kept
 
 
 def _fits(items: list[Any], like: Any) -> bool:

@@ -61,18 +61,27 @@ def map_leaves(
     )
 
 
+def as_dicts(value: Any) -> Any:
+    """With a plain dict in place of each mapping."""
+    return {k: as_dicts(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+
 def _path(record: Any, name: Name) -> list[Any] | None:
     """The keys that lead to a field. A key may itself hold a "/", and then the longest wins."""
     if isinstance(record, tuple | list):
-        return [name] if isinstance(name, int) and -len(record) <= name < len(record) else None
+        first, _, rest = str(name).partition("/")
+        if not (first.removeprefix("-").isdecimal() and -len(record) <= int(first) < len(record)):
+            return None
+        inner = _path(record[int(first)], rest) if rest else []
+        return None if inner is None else [int(first), *inner]
     if not isinstance(record, Mapping):
         return None
     if name in record:
         return [name]
     outer = name if isinstance(name, str) else ""
     while outer := outer.rpartition("/")[0]:
-        if outer in record and (rest := _path(record[outer], str(name)[len(outer) + 1 :])):
-            return [outer, *rest]
+        if outer in record and (inner := _path(record[outer], str(name)[len(outer) + 1 :])):
+            return [outer, *inner]
     return None
 
 

@@ -196,7 +196,7 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         return f"holds {fault.found} bytes, but shape {field.shape} of {field.dtype} takes {size}"
     if field.varying:
         return f"holds {fault.found} values, which isn't a multiple of shape {field.shape}"
-    wanted = "one" if field.raw or field.image or field.packed else f"shape {field.shape}"
+    wanted = "one" if field.raw or field.encoded or field.packed else f"shape {field.shape}"
     return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
 
 

@@ -8,6 +8,7 @@ import torch
 
 from uringpipe.features import (
     DType,
+    EncodedFeature,
     FixedLenFeature,
     ImageFeature,
     Item,
@@ -71,10 +72,19 @@ class Field:
     sequence: bool = False
     loose: bool = False  # by torchdata's rules, where the shape may hold a -1
     default: torch.Tensor | list[bytes] | None = None
-    image: ImageFeature | None = None
+    encoded: EncodedFeature | None = None
     packed: Packed | None = None
     origin: str | None = None  # what an OriginFeature asks for; the parser never sees such a field
     hidden: bool = False  # parsed only for the sizes that it states
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "image" in state:  # pickled by an earlier release
+            vars(self)["encoded"] = vars(self).pop("image")
+
+    @property
+    def image(self) -> ImageFeature | None:
+        return self.encoded if isinstance(self.encoded, ImageFeature) else None
 
     @property
     def fixed_size(self) -> bool:
@@ -124,8 +134,8 @@ def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Fi
         "varying": any(isinstance(layer, VarLenFeature) for layer in layers),
         "sequence": isinstance(spec, SequenceFeature),
     }
-    if isinstance(leaf, ImageFeature):
-        return Field(name, key, bytes, (), image=leaf, **nesting)
+    if isinstance(leaf, EncodedFeature):
+        return Field(name, key, bytes, (), encoded=leaf, **nesting)
     if isinstance(leaf, TensorFeature):
         sizes = None if leaf.shape is None else checked_shape(leaf.shape, lowest=-1)
         return Field(name, key, bytes, (), packed=Packed("proto", leaf.dtype, sizes), **nesting)

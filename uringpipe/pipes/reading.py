@@ -13,7 +13,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 
 from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
-from uringpipe.features import ImageFeature
+from uringpipe.features import EncodedFeature
 from uringpipe.integrations import frameworks
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
@@ -119,7 +119,7 @@ class ReadingPipe(Pipe):
             vars(copied).update(copy.deepcopy(vars(marks)), counted_round=None, counts={})
         return pipe
 
-    def _leaving_encoded(self: Self, decode: Mapping[str, ImageFeature]) -> Self:
+    def _leaving_encoded(self: Self, decode: Mapping[str, EncodedFeature]) -> Self:
         """A pipe that doesn't itself decode the images which `rebatch` is to decode last."""
         names = {name if spec.key is None else spec.key for name, spec in decode.items()}
         if (source := self._source.leaving_encoded(names)) is self._source:

@@ -7,14 +7,16 @@ from typing import Any, Protocol
 from uringpipe.columns import nested, split
 from uringpipe.columns.collation import Collator
 from uringpipe.columns.splitting import split_ragged
-from uringpipe.features import ImageFeature
+from uringpipe.features import EncodedFeature
 from uringpipe.stages.collate import Collating, TypeWatch
 from uringpipe.stages.decode import Decoded, Decoding
 from uringpipe.stages.decode_items import ItemDecoding
+from uringpipe.stages.executor import Limits
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Call, Means, Stage
 from uringpipe.vision.mappers import Decode
+from uringpipe.vision.opencv import use_one_thread
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,9 @@ class Form:
     # The columns that settle how uneven values are batched, if those aren't the rows' own.
     like: Callable[[Any], Any] = lambda columns: columns
     stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
-    decoded_last: Mapping[str, ImageFeature] | None = None  # after any transform
+    decoded_last: Mapping[str, EncodedFeature] | None = None  # after any transform
     makes_items: bool = False  # as `rebatch` does, whose values may vary and are never None
+    follows_lists: bool = False  # see `Collator`
     on_none: str = (
         "It must return a record for each one that it is given; to drop some, use .filter() on a "
         "pipe without a batch_size."
@@ -74,6 +77,17 @@ def needs_threads(form: Form, wishes: Wishes) -> bool:
     return bool(form.decoded) or wishes.transform is not None or runs_users_code(wishes)
 
 
+def limits_for(
+    wishes: Wishes, threads: int, most_bytes: int, size_of: Callable[[Rows], int]
+) -> Limits:
+    """How far these stages may work ahead."""
+    use_one_thread()
+    # While one thread waits for the renderer, another must be free to give it more. A user's code,
+    # though, never runs on more threads than were asked for.
+    working = threads if runs_users_code(wishes) else max(2, threads)
+    return Limits(working, max(4, 2 * threads), most_bytes, size_of)
+
+
 def _transforming(form: Form, wishes: Wishes, means: Means) -> Stage:
     assert wishes.transform is not None
     collates = bool(wishes.batch_size) and wishes.collate is None
@@ -98,12 +112,17 @@ def stages_for(
         stages.append(Call("parse", form.arrange))
     if transforms:
         stages.append(_transforming(form, wishes, means))
-    last = [ItemDecoding(form.decoded_last, means)] if form.decoded_last else []
+    last = [ItemDecoding(form.decoded_last, means, collate is None)] if form.decoded_last else []
     if collate is not None or (last and not size):
         stages += [Call("collate", form.take_apart), *last]
     if size:
         stages.append(
-            Collating(collate, wishes.ragged, Collator(means.tools.pool.empty), form.as_batch)
+            Collating(
+                collate,
+                wishes.ragged,
+                Collator(means.tools.pool.empty, follows_lists=form.follows_lists),
+                form.as_batch,
+            )
         )
     if size and collate is None:
         stages += [*last, *[Call("collate", watch.note)] * (transforms or form.makes_items)]

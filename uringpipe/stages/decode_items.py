@@ -1,7 +1,6 @@
 """The stage for `rebatch(decode=...)`, which decodes fields after all else is done to them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ import torch
 from uringpipe.arrays import offsets_of
 from uringpipe.columns import BytesColumn, Flat, Ragged, nested, split
 from uringpipe.engine.fields import to_field
-from uringpipe.features import ImageFeature
-from uringpipe.stages.decode import Decoding, decoded_fields
+from uringpipe.features import EncodedFeature
+from uringpipe.stages.decode import Decoding
+from uringpipe.stages.decoders import decoded_fields
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Means
-from uringpipe.vision.decoder import ImageDecoder
 from uringpipe.work import Work
 
 
@@ -56,16 +55,10 @@ class ItemDecoding:
 
     name = "decode"
 
-    def __init__(self, features: Mapping[str, ImageFeature], means: Means) -> None:
+    def __init__(self, features: Mapping[str, EncodedFeature], means: Means, stacks: bool) -> None:
         fields = [to_field(name, feature) for name, feature in features.items()]
         self._keys = {field.name: field.key for field in fields}
-        decoded = []
-        for each in decoded_fields(fields):
-            assert isinstance(each.decoder, ImageDecoder)
-            label = f"field {self._keys[str(each.name)]!r}"
-            decoder = replace(each.decoder, label=label, stored_key=None, empty_is_zeros=True)
-            decoded.append(replace(each, decoder=decoder))
-        self._decoding = Decoding(decoded, means, stays_whole=True)
+        self._decoding = Decoding(decoded_fields(fields, of_items=True), means, stacks)
 
     def work(self, rows: Rows) -> Work:
         if not rows.is_wanted:

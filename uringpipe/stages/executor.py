@@ -68,13 +68,14 @@ class Executor:
 
     def _claim(self) -> Callable[[], None] | None:
         with self._lock:
-            while threading.current_thread() in self._threads:
+            while (thread := threading.current_thread()) in self._threads:
                 for line in list(self._busy):
                     if task := line._claim(may_pull_ahead=self._pulls < _SPARE_THREADS):
                         return task
                     if not line._would_pull():
                         self._busy.pop(line, None)
-                self._work_arrived.wait()
+                # The collector may have closed the last line on this very thread, just now.
+                self._work_arrived.wait(None if thread in self._threads else 0)
         return None
 
     def _serve(self) -> None:

@@ -9,7 +9,7 @@ from uringpipe.columns import BytesColumn, nested
 from uringpipe.columns.collation import is_collated
 from uringpipe.plan.keys import Draw
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.decode import decode_column
+from uringpipe.stages.decode import Decoded, decode_column
 from uringpipe.stages.rows import Rows, located
 from uringpipe.stages.stage import Means
 from uringpipe.vision.decoder import ImageDecoder
@@ -72,7 +72,7 @@ class ColumnMap:
             return
         encoded, rows.columns = rows.columns, nested.updated(rows.columns, {field: column})
         yield from decode_column(
-            rows, field, self._decoder, means.keys(rows, Draw.TRANSFORM), means
+            rows, Decoded(field, self._decoder), means.keys(rows, Draw.TRANSFORM), means
         )
         if not (self._collates and is_collated(rows.columns)):
             self._by_record._take_apart(rows)

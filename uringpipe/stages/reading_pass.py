@@ -12,14 +12,13 @@ from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.loader.delivery import rows_of
 from uringpipe.plan import state as states
-from uringpipe.stages.chain import Form, runs_users_code, stages_for
+from uringpipe.stages.chain import Form, limits_for, stages_for
 from uringpipe.stages.context import Context
-from uringpipe.stages.executor import Limits, Line
+from uringpipe.stages.executor import Line
 from uringpipe.stages.groups import Groups
 from uringpipe.stages.rows import Reading, Rows
 from uringpipe.stages.stage import Call, Means
 from uringpipe.stages.stats import Stats
-from uringpipe.vision.opencv import use_one_thread
 from uringpipe.work import weights
 
 
@@ -61,16 +60,9 @@ class ReadingPass:
         groups = Groups(source, context.channel_bytes // 16)
         if not (options.batch_size or self._by_rows):
             self._stages.append(Call("collate", partial(_as_records, self._form)))
-        limits = Limits(
-            # While one thread waits for the renderer, another must be free to give it more. A
-            # user's code, though, never runs on more threads than were asked for.
-            threads=context.threads if runs_users_code(options) else max(2, context.threads),
-            jobs=max(4, 2 * context.threads),
-            bytes=context.channel_bytes - context.source_bytes,
-            size_of=groups.weigh,
-            keeps_one=context.crowd is None,
-        )
-        use_one_thread()
+        most_bytes = context.channel_bytes - context.source_bytes
+        limits = limits_for(options, context.threads, most_bytes, groups.weigh)
+        limits = replace(limits, keeps_one=context.crowd is None)
         pull = context.clock.timing("parse", source.next if options.batch_size else groups.next)
         allowance = context.allowance
         line = Line(allowance.executor, pull, source.close, limits, self._stages, context.clock)

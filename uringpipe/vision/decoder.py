@@ -5,7 +5,7 @@ JPEGs go to the renderer. PNGs that are wanted as they are stored are decoded ma
 with a recipe takes the way in recipes/columns.py.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,10 +18,10 @@ from uringpipe.columns import BytesColumn, Flat, take
 from uringpipe.engine import jpeg, views
 from uringpipe.engine.jpeg import Pixels
 from uringpipe.engine.png import Headers, may_be_png
-from uringpipe.engine.tools import Tools
+from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
-from uringpipe.plan.keys import Words
+from uringpipe.plan.keys import Words, hashed
 from uringpipe.vision import png
 from uringpipe.vision.entry_points import PointFiles
 from uringpipe.vision.opencv import require_vision
@@ -37,16 +37,6 @@ def check_features(features: Mapping[Any, ImageFeature]) -> None:
     if features:
         require_vision()
         images_beside(features)
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A column to decode. The values of one row share their random draws."""
-
-    column: Any  # a BytesColumn, or Raggeds around one
-    keys: Words  # for each row's draws
-    # Gives each row's file, and what tells a file's name in the cache. Few decoders ask.
-    files: Callable[[], tuple[Ints, Callable[[int], str]] | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -79,7 +69,9 @@ class ImageDecoder:
         A caller that has found PNGs alone, all of one shape and dtype, may give a `block` for them.
         """
         if self.recipe:
-            (column,), errors = yield from self.decode_views(encoded, [(self, encoded.keys)], tools)
+            (column,), errors = yield from self._decode_views(
+                encoded, [(self, encoded.keys)], tools
+            )
             return column, errors
         flat = Flat.of(encoded.column)
         if block is None and (shape := known_shape(self.feature)):
@@ -95,7 +87,7 @@ class ImageDecoder:
         images = [None if array is None else torch.from_numpy(array) for array in arrays]
         return flat.column(images), flat.by_row(errors)
 
-    def decode_views(
+    def _decode_views(
         self, encoded: Encoded, others: Sequence[tuple["ImageDecoder", Words]], tools: Tools
     ) -> Work:
         """As `decode`, with a column for each of these decoders and its keys. All have recipes."""
@@ -164,3 +156,14 @@ class ImageDecoder:
             cause = "an empty value gives zeros only if the ImageFeature fixes a size and a mode"
             errors[empty[0]] = ParseError(f"{self.label}: {cause}")
         return errors
+
+
+@dataclass(frozen=True)
+class ViewsDecoder:
+    """Decodes each image once for several recipes, each of which has the number of its draws."""
+
+    views: Sequence[tuple[ImageDecoder, int]]
+
+    def decode(self, encoded: Encoded, tools: Tools) -> Work:
+        keyed = [(decoder, hashed(encoded.keys, number)) for decoder, number in self.views]
+        return self.views[0][0]._decode_views(encoded, keyed, tools)

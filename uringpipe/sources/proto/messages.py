@@ -17,7 +17,7 @@ from uringpipe.sources.proto.paths import to_column
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
-from uringpipe.stages.decode import decoded_fields
+from uringpipe.stages.decoders import decoded_fields
 from uringpipe.stages.rows import Rows
 
 
@@ -75,7 +75,7 @@ class Messages(Parsing):
 
     def form(self, options: Options) -> Form:
         images = [
-            Field(column.name, column.image.key or column.name, bytes, (), image=column.image)
+            Field(column.name, column.image.key or column.name, bytes, (), encoded=column.image)
             for column in self.columns
             if column.image
         ]

@@ -16,7 +16,8 @@ from uringpipe.sources.tfrecord.examples import Examples
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
-from uringpipe.stages.decode import Decoded, decoded_fields
+from uringpipe.stages.decode import Decoded
+from uringpipe.stages.decoders import decoded_fields
 from uringpipe.stages.rows import Rows
 
 

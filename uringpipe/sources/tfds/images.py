@@ -9,12 +9,12 @@ import torch
 from uringpipe.arrays import Ints
 from uringpipe.columns import BytesColumn, Flat, bytes_over
 from uringpipe.engine.png import Headers
-from uringpipe.engine.tools import Tools
+from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.sources.tfds.conversion import convert, is_colour_png
 from uringpipe.sources.tfds.leaves import Leaf
-from uringpipe.vision.decoder import Encoded, ImageDecoder
+from uringpipe.vision.decoder import ImageDecoder
 from uringpipe.work import Work
 
 

@@ -11,7 +11,7 @@ from uringpipe.sources.tfrecord.key_check import KeyCheck
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.chain import Form
 from uringpipe.stages.context import Context
-from uringpipe.stages.decode import decoded_fields
+from uringpipe.stages.decoders import decoded_fields
 
 
 @dataclass(frozen=True)

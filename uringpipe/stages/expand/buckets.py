@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,14 @@ import numpy as np
 from uringpipe import arguments
 from uringpipe.arrays import Ints
 from uringpipe.columns import Ragged, cut_up, join, nested, select, split
-from uringpipe.columns.collation import Collator
 from uringpipe.plan.keys import hashed
 from uringpipe.plan.state import damaged
-from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
+from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, ReadyMade, Setup
 from uringpipe.stages.expand.portions import Arrival, Places, Portion
 
 
 @dataclass(frozen=True)
-class Buckets:
+class Buckets(ReadyMade):
     """An `expand` for `rebatch(pipe, None, ...)`, each of whose items is a batch.
 
     A batch's records are of similar length, and their number times the greatest length is at most
@@ -52,6 +52,9 @@ class _Waiting:
     lengths: Ints  # of all the portion's records
     start: int = 0
 
+    def first_origin(self) -> tuple[Arrival, int]:
+        return next(islice(self.portion.origins(), self.start, None))
+
 
 def _origin(places: Places, record: int, skip: int, index: int) -> Origin:
     return places.before(record), skip + index
@@ -73,16 +76,19 @@ class ByBuckets(Expander):
     def _lengths(self, portion: Portion) -> Ints:
         parts = [self.sizes(span.arrival)[span.start : span.stop] for span in portion.spans]
         lengths: Ints = np.concatenate(parts)[portion.order()]
-        for record in np.flatnonzero(lengths > self._budget)[:1].tolist():
-            arrival, row = list(portion.origins())[record]
-            raise ValueError(
-                f"{arrival.rows.describe(row)}: its length of {lengths[record]:,} is over "
-                f"max_tokens={self._budget:,}: cut it in the pipe's transform"
-            )
         return lengths
 
+    def _refuse_long(self, waiting: _Waiting) -> None:
+        """If the first record that waits is too long."""
+        if (length := waiting.lengths[waiting.start]) > self._budget:
+            arrival, row = waiting.first_origin()
+            raise ValueError(
+                f"{arrival.rows.describe(row)}: its length of {length:,} is over "
+                f"max_tokens={self._budget:,}: cut it in the pipe's transform"
+            )
+
     def lots(self, portions: Portions, skip: int) -> Lots:
-        """A pool is as many records as have its tokens, and ends with its epoch."""
+        """A pool is as many records as have its tokens, and ends with its epoch or at a fault."""
         waiting: list[_Waiting] = []
         tokens = 0
         for portion in portions:
@@ -93,6 +99,8 @@ class ByBuckets(Expander):
             while tokens > (0 if portion is None else self._pool_tokens):
                 lengths = np.concatenate([each.lengths[each.start :] for each in waiting])
                 lengths = lengths[: np.cumsum(lengths).searchsorted(self._pool_tokens, "right")]
+                self._refuse_long(waiting[0])
+                lengths = lengths[: int((lengths > self._budget).argmax()) or None]
                 yield self._pool(waiting, lengths, skip)
                 tokens, skip = tokens - int(lengths.sum()), 0
             if portion is None:
@@ -101,8 +109,8 @@ class ByBuckets(Expander):
     def _pool(self, waiting: list[_Waiting], lengths: Ints, skip: int) -> Lot:
         """Takes the first records, which have these lengths, out of those that are waiting."""
         first = waiting[0]
-        arrival, row = list(first.portion.origins())[first.start]
-        columns, order = self._columns(_taken(waiting, len(lengths)))
+        arrival, row = first.first_origin()
+        columns, order = self._columns(_taken(waiting, len(lengths)), arrival.kind.form)
         longest_first = np.argsort(-lengths, kind="stable")
         edges, ordered = [0], lengths[longest_first]
         while edges[-1] < len(ordered):
@@ -115,21 +123,21 @@ class ByBuckets(Expander):
         items = [(columns, rows[turn], name) for turn in turns[skip:].tolist()]
         return Lot(items, partial(_origin, first.portion.places, first.start, skip))
 
-    def _columns(self, taken: Iterator[tuple[Portion, int, int]]) -> tuple[Any, Ints]:
-        """The records in one set of columns, and each one's row there."""
-        parts, orders, count, kind = [], [], 0, None
+    def _columns(self, taken: Iterator[tuple[Portion, int, int]], form: Any) -> tuple[Any, Ints]:
+        """The records in one set of columns, and each one's row there. `form` is the first's."""
+        parts, orders, count = [], [], 0
         for portion, start, stop in taken:
             for span, (low, high) in zip(portion.spans, portion.rows_of(start, stop), strict=True):
                 parts += cut_up(span.arrival.rows.columns, [low, high]) if low < high else []
-                kind = span.arrival.kind if low < high and kind is None else kind
             orders.append(count + np.argsort(np.argsort(portion.order()[start:stop])))
             count += stop - start
-        collator = Collator(self._setup.pool.empty)
+        collator = self.collator
         if not any(isinstance(part, list) for part in parts):
             return join(parts, self._setup.pool.empty), np.concatenate(orders)
-        assert kind is not None
-        like = {} if kind.form is None or isinstance(kind.form, list) else kind.form
-        columns = collator.batch([record for part in parts for record in split(part)], like)
+        like = {} if form is None or isinstance(form, list) else form
+        # A tokenizer's result is a mapping but no dict, which the collator would only list.
+        records = [nested.as_dicts(record) for part in parts for record in split(part)]
+        columns = collator.batch(records, like)
         return collator.made_ragged(columns, self._lists(columns, like)), np.concatenate(orders)
 
     def _lists(self, columns: Any, like: Any) -> list[nested.Name]:

@@ -5,24 +5,30 @@ from typing import Any
 
 from uringpipe.stages.expand.buckets import Buckets, ByBuckets
 from uringpipe.stages.expand.each_record import AsTheyAre, ByFunction
-from uringpipe.stages.expand.expander import Expander, Setup
+from uringpipe.stages.expand.expander import Expander, ReadyMade, Setup
 from uringpipe.stages.expand.group import ByGroups, Group
 from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.pack.packing import ByPacking
-from uringpipe.stages.expand.pack.pairs import ByPairs
+from uringpipe.stages.expand.pack.pairs import packing_expander
 from uringpipe.stages.expand.windows import ByWindows, Windows
 
-Expand = Callable[..., Any] | Pack | Group | Buckets
+_EXPANDERS: dict[type, Callable[[Any, Setup], Expander]] = {
+    Buckets: ByBuckets,
+    Group: ByGroups,
+    Pack: packing_expander,
+    Windows: ByWindows,
+}
+
+Expand = Callable[..., Any] | ReadyMade
 
 
 def check_expand(expand: Any) -> None:
-    if not (expand is None or callable(expand) or isinstance(expand, Pack | Group | Buckets)):
+    if not (expand is None or callable(expand) or isinstance(expand, ReadyMade)):
         raise TypeError(f"expand must be callable, not {expand!r}")
 
 
 def settings_of(expand: Expand | None) -> Any:
     """What a state says of it."""
-    if isinstance(expand, Pack | Windows | Group | Buckets):
+    if isinstance(expand, ReadyMade):
         return expand._settings()
     return None if expand is None else "a function"
 
@@ -30,11 +36,8 @@ def settings_of(expand: Expand | None) -> Any:
 def expander_for(expand: Expand | None, setup: Setup) -> Expander:
     if expand is None:
         return AsTheyAre(setup)
-    if isinstance(expand, Pack):
-        return (ByPairs if expand.is_side_by_side else ByPacking)(expand, setup)
-    if isinstance(expand, Group):
-        return ByGroups(expand, setup)
-    if isinstance(expand, Buckets):
-        return ByBuckets(expand, setup)
-    # A subclass of Windows may have a `__call__` of its own.
-    return ByWindows(expand, setup) if type(expand) is Windows else ByFunction(expand, setup)
+    if callable(expand) and type(expand) not in _EXPANDERS:  # a subclass's `__call__` is its own
+        return ByFunction(expand, setup)
+    return next(make for kind, make in _EXPANDERS.items() if isinstance(expand, kind))(
+        expand, setup
+    )

@@ -31,6 +31,14 @@ class Lot:
 Lots = Iterator[Lot | None]
 
 
+class ReadyMade:
+    """An `expand` that this package supplies, with an expander of its own."""
+
+    def _settings(self) -> list[Any]:
+        """What a state says of it."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Setup:
     """What the expander of one stream is given."""
@@ -40,6 +48,7 @@ class Setup:
     pool: BufferPool
     ledger: Ledger
     names_records: bool  # whether a later stage may have to say which record an item came from
+    follows_lists: bool  # see `Collator`
 
 
 class Expander:
@@ -47,6 +56,7 @@ class Expander:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+        self.collator = Collator(setup.pool.empty, follows_lists=setup.follows_lists)
 
     def sizes(self, arrival: Arrival) -> Ints | None:
         """What each record counts for in a mix. None if the expander tells the ledger itself."""
@@ -75,4 +85,4 @@ class Expander:
 
     def collate(self, items: Any) -> Any:
         """The default batch of the items as they are."""
-        return Collator(self._setup.pool.empty).batch(self.unpack(items), self.like(items))
+        return self.collator.batch(self.unpack(items), self.like(items))

@@ -8,11 +8,11 @@ from typing import Any
 from uringpipe import arguments
 from uringpipe.stages.calling import with_rng
 from uringpipe.stages.expand.each_record import Listing, Maker, checked_items
-from uringpipe.stages.expand.expander import Lots, Portions, Setup
+from uringpipe.stages.expand.expander import Lots, Portions, ReadyMade, Setup
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(ReadyMade):
     """An `expand` for `rebatch`: `f(records, rng)` gets a list of `size` consecutive records.
 
     It returns any number of items. The last list of a pass without `num_batches` may be shorter.

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.columns.collation import Collator
 from uringpipe.stages.expand.each_record import EachRecord, Entry
 from uringpipe.stages.expand.episode import Episode, Offsets
-from uringpipe.stages.expand.expander import Setup
+from uringpipe.stages.expand.expander import ReadyMade, Setup
 from uringpipe.stages.expand.portions import Arrival
 from uringpipe.vision import records
 
@@ -36,7 +35,7 @@ def _checked_offsets(offsets: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Windows:
+class Windows(ReadyMade):
     """An `expand` for `rebatch` that makes an item around each *anchor* step of a record.
 
     Every leaf under `field` is cut along its first axis, and the record's other fields are repeated
@@ -122,4 +121,4 @@ class ByWindows(EachRecord):
 
     def collate(self, items: list[Entry]) -> Any:
         windows = [episode.of_arrays(anchor) for (episode, anchor), _, _ in items]
-        return Collator(self._setup.pool.empty).batch(windows, self.like(items))
+        return self.collator.batch(windows, self.like(items))

@@ -14,7 +14,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
-from uringpipe.features import ImageFeature
+from uringpipe.features import EncodedFeature
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.machine.cores import ranks_here
@@ -279,7 +279,15 @@ class _Rebatch(Pipe):
         feed, pool = self._feed((strand, strands), restart), self._pipes[0]._runtime.pool
         key, endless = given.key(StreamDraw.EXPAND), given.num_batches is not None
         expander = expander_for(
-            given.expand, Setup(key, endless, pool, feed.ledger, given.needs_threads)
+            given.expand,
+            Setup(
+                key,
+                endless,
+                pool,
+                feed.ledger,
+                given.needs_threads,
+                not any(each.options.transform for each in self._pipes),
+            ),
         )
         start = bookmarks.nearest(task.stream, first_item)
         if restart and not start:
@@ -443,11 +451,11 @@ class _Rebatch(Pipe):
         super()._load(epoch, position)
 
 
-def _checked_decode(decode: Any) -> dict[str, ImageFeature] | None:
+def _checked_decode(decode: Any) -> dict[str, EncodedFeature] | None:
     if decode is None:
         return None
     if not isinstance(decode, Mapping) or not all(
-        isinstance(name, str) and isinstance(spec, ImageFeature) for name, spec in decode.items()
+        isinstance(name, str) and isinstance(spec, EncodedFeature) for name, spec in decode.items()
     ):
         raise TypeError(f"decode must be a dict from names to ImageFeatures, not {decode!r}")
     require_vision()
@@ -462,7 +470,7 @@ def rebatch(
     *,
     shuffle: int = 0,
     transform: Callable[..., Any] | None = None,
-    decode: Mapping[str, ImageFeature] | None = None,
+    decode: Mapping[str, EncodedFeature] | None = None,
     collate: Callable[[list[Any]], Any] | None = None,
     batch_transform: Callable[..., Any] | None = None,
     ragged: str | int | Sequence[str | int] | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from uringpipe.features import ImageFeature
+from uringpipe.features import EncodedFeature
 from uringpipe.machine.memory import Headroom
 from uringpipe.pipes.combined.rebatch.bookmarks import Bookmark
 from uringpipe.pipes.combined.rebatch.feed import Feed
@@ -28,7 +28,7 @@ class Arguments:
     seed: int
     batch_transform: Callable[..., Any] | None = None
     ragged: Sequence[str | int] = ()
-    decode: Mapping[str, ImageFeature] | None = None
+    decode: Mapping[str, EncodedFeature] | None = None
     drop_last = False
 
     @property

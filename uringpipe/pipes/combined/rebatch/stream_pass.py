@@ -16,13 +16,12 @@ from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
 from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed
 from uringpipe.stages.batch import Mark
-from uringpipe.stages.chain import Form, runs_users_code, stages_for
+from uringpipe.stages.chain import Form, limits_for, stages_for
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.stages.executor import Executor, Limits, Line
+from uringpipe.stages.executor import Executor, Line
 from uringpipe.stages.rows import Origins, Rows
 from uringpipe.stages.stage import Call, Means, Stage
 from uringpipe.stages.stats import Stats
-from uringpipe.vision.opencv import use_one_thread
 from uringpipe.work import Clock, weights
 
 _DRAWS = {
@@ -73,6 +72,10 @@ class _Items(Origins):
 
     def describe(self, row: int) -> str:
         return self.names(row)
+
+
+def _size_of(rows: Rows) -> int:
+    return nbytes(rows.columns)
 
 
 def _as_one_item(form: Form, rows: Rows) -> None:
@@ -154,6 +157,7 @@ class StreamPass:
             like=expander.like,
             decoded_last=given.decode,
             makes_items=True,
+            follows_lists=expander.collator.follows_lists,
             on_none="To drop items, use expand.",
         )
         executor = Executor()
@@ -164,14 +168,14 @@ class StreamPass:
             stages.append(Call("collate", partial(_as_one_item, form)))
         pull = self._clock.timing("expand", partial(next, cuts, None))
         if not given.needs_threads:
-            return map(partial(_through, stages, self._clock), iter(pull, None), weights())
-        use_one_thread()
-        jobs, size_of = max(4, 2 * resources.threads), lambda rows: nbytes(rows.columns)
-        # While one thread waits for the renderer, another must be free to give it more.
-        threads = resources.threads if runs_users_code(given) else max(2, resources.threads)
-        limits = Limits(threads, jobs, resources.channel_bytes, size_of)
+            # No `map`, which would take a StopIteration from the user's code for the end.
+            for rows, weight in zip(iter(pull, None), weights(), strict=False):
+                yield _through(stages, self._clock, rows, weight)
+            return
+        limits = limits_for(given, resources.threads, resources.channel_bytes, _size_of)
         self._line = Line(executor, pull, self._close_stream, limits, stages, self._clock)
-        return iter(self._line.next, None)
+        while (ready := self._line.next()) is not None:
+            yield ready
 
     def items(self) -> Generator[Any, None, None]:
         task = self._task

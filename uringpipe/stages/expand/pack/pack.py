@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
+from uringpipe.stages.expand.expander import ReadyMade
 
 ADDED = ("segment_ids", "positions")
 
@@ -33,7 +34,7 @@ def _checked_fields(fields: Any, side_by_side: bool) -> tuple[str, ...]:
     return tuple(names)
 
 
-class Pack:
+class Pack(ReadyMade):
     """An `expand` for `rebatch` that joins 1-D features into rows of `length` values.
 
     `fields` is a name, or a list of names whose values are equally long in each record. `eos` is

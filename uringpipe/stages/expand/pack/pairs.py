@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.stages.expand.expander import Setup
 from uringpipe.stages.expand.pack import fitting
 from uringpipe.stages.expand.pack.documents import Documents
-from uringpipe.stages.expand.pack.pack import added_names
+from uringpipe.stages.expand.pack.pack import Pack, added_names
 from uringpipe.stages.expand.pack.packing import ByPacking, PackedRows
 
 
@@ -44,3 +45,7 @@ class ByPairs(ByPacking):
 
     def collate(self, items: PackedRows) -> dict[str, torch.Tensor]:
         return {name: torch.from_numpy(column) for name, column in items.columns.items()}
+
+
+def packing_expander(pack: Pack, setup: Setup) -> ByPacking:
+    return (ByPairs if pack.is_side_by_side else ByPacking)(pack, setup)

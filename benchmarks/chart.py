@@ -28,7 +28,7 @@ def draw(results: Rates, path: Path) -> None:
         for place, name in enumerate(names):
             (label, color), ratio = _OWN.get(name, _PEER), rates[name] / rates[peer]
             y = row + _BAR * (place - (len(names) - 1) / 2)
-            legend[label] = axes.barh(y, ratio, _BAR - 0.02, color=color)
+            legend[label] = axes.barh(y, ratio, _BAR - 0.02, color=color)[0]
             title = _NAMES.get(peer, peer) if name == peer else f"{ratio:.1f}x"
             text = f"{title}, {short(rates[name])}/s"
             axes.annotate(
@@ -39,6 +39,11 @@ def draw(results: Rates, path: Path) -> None:
     axes.set_xlabel("records a second, relative to the fastest other reader")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(
-        legend.values(), legend, loc="outside upper center", ncols=3, frameon=False, fontsize=8
+        legend.values(),
+        list(legend),
+        loc="outside upper center",
+        ncols=3,
+        frameon=False,
+        fontsize=8,
     )
     figure.savefig(path, dpi=110)

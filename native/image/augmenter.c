@@ -235,7 +235,11 @@ up_image_outcome up_augmenter_run(up_augmenter *self, const up_augmenting *view,
     easel image = {.augmenter = self, .view = view};
     bool is_done = resample(&image, &first, canvas);
     uint64_t start_ns = up_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    is_done = is_done && act_from(&image, next, end) && deliver(&image, &self->list);
+    is_done = is_done && act_from(&image, next, end);
+    if (is_done && view->pixels &&
+        (image.sheet.height != view->recipe->height || image.sheet.width != view->recipe->width))
+        return UP_IMAGE_UNDECODABLE; /* it would overrun its place in the batch */
+    is_done = is_done && deliver(&image, &self->list);
     self->cpu_ns += up_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     up_scratch_trim(&self->sheets[0]);
     up_scratch_trim(&self->sheets[1]);

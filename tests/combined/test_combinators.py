@@ -104,6 +104,17 @@ def test_dropping_an_old_iterator_leaves_the_pipes_new_pass_alone(pipes, wrap):
     assert len(list(new)) == 9 and pipe.epoch == 2
 
 
+def test_a_state_that_to_device_has_run_ahead_of_gets_a_warning(pipes, recwarn):
+    inner, _ = pipes()
+    outer = up.to_device(inner, "cpu")
+    for _ in outer:
+        outer.state_dict()
+        assert not recwarn
+        with pytest.warns(UserWarning, match="would skip batches"):
+            inner.state_dict()
+    assert inner.state_dict()["epoch"] == 1 and not recwarn
+
+
 def test_zip_cycle(pipes):
     long, short = zip(*up.zip_cycle(*pipes()), strict=True)
     own_long, own_short = pipes()

@@ -60,6 +60,11 @@ def test_values_that_differ_in_a_later_axis_are_refused(batched):
         list(batched(7, lambda record: {"new": {"x": torch.ones(2, int(record["id"]))}}))
 
 
+def test_keys_that_only_some_records_have_are_named(batched):
+    with pytest.raises(ValueError, match="only some have 'a', 'b'"):
+        list(batched(2, lambda record: {"id": 0, "ab"[int(record["id"]) % 2]: 1}))
+
+
 def test_a_field_whose_type_changes_gets_one_warning(batched):
     pipe = batched(2, lambda record: {"id": record["id"], "ids": record["ids"]})
     with pytest.warns(UserWarning, match=r"ragged=\['ids'\]") as seen:

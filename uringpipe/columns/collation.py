@@ -92,7 +92,12 @@ class Collator:
             columns = (self._column(list(part), None, f"{prefix}{i}", even) for i, part in parts)
             return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
         if not all(isinstance(value, dict) and value.keys() == first.keys() for value in values):
-            raise _Uneven(f"{_values_of(name)} have different keys: pass collate=list")
+            keys = [set(value) if isinstance(value, dict) else set() for value in values]
+            lacking = sorted(map(repr, set.union(*keys) - set.intersection(*keys)))
+            raise _Uneven(
+                f"{_values_of(name)} have different keys, as only some have {', '.join(lacking)}: "
+                "give them the same keys, or pass collate=list"
+            )
         likes = like if isinstance(like, dict) else {}
         return {
             key: self._column([v[key] for v in values], likes.get(key), f"{prefix}{key}", even)

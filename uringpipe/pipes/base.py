@@ -254,6 +254,7 @@ class Pipe(IterDataPipe[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after what was handed over, as small JSON."""
+        self._cursor.warn_if_ahead()
         settings = self._cursor.settings(self._settings)
         epoch, position = self._cursor.place()
         fields = {"settings": settings, **self._state_fields(position)}

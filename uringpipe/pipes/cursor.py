@@ -1,5 +1,7 @@
 """A pipe's epoch and position, which advance only when an item is handed over."""
 
+import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from multiprocessing.context import get_spawning_popen
@@ -42,6 +44,18 @@ class ReadAhead:
     holds_items: Callable[[], bool]
 
 
+_this_thread = threading.local()
+
+
+def prefetch_for(outer: Pass) -> None:
+    """Says that the passes which this thread begins run ahead of what `outer` hands over."""
+    _this_thread.outer = outer
+
+
+def _outer_pass() -> Pass | None:
+    return getattr(_this_thread, "outer", None)
+
+
 class _Latest:
     """The pass that began last in this process."""
 
@@ -49,6 +63,7 @@ class _Latest:
         self.epoch, self.held_position = start
         self.round, self.read_ahead = round, read_ahead
         self.running: Pass | None = None
+        self.outer = _outer_pass()
         self.settings: dict[str, Any] | None = None
         self.ended = False  # once true, the place is the start of the next pass
 
@@ -113,6 +128,15 @@ class Cursor:
         self.epochs.refuse_state_after_workers()
         current = self._current()
         return (current.epoch, current.position()) if current else self.epochs.upcoming()
+
+    def warn_if_ahead(self) -> None:
+        outer = self._latest and self._latest.outer
+        if outer and outer.open and _outer_pass() is not outer:
+            warnings.warn(
+                "to_device has read ahead in this pipe, so resuming from this state would skip "
+                "batches. Save and load the state of the pipe that to_device returned.",
+                stacklevel=3,
+            )
 
     @property
     def in_pass(self) -> bool:

@@ -11,6 +11,7 @@ from uringpipe.columns import map_tensors
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.combined import children
+from uringpipe.pipes.cursor import prefetch_for
 from uringpipe.plan.state import Start
 from uringpipe.stages import allowances
 from uringpipe.stages.executor import Executor, Limits, Line
@@ -100,6 +101,7 @@ class _Prefetch:
         def pull() -> tuple[Any, Any] | None:
             if unprepared:
                 unprepared.pop().prepare_thread()
+                prefetch_for(self)
             for batch in child:
                 return copier.send(batch), child.place()
             return None

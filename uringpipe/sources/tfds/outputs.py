@@ -52,7 +52,7 @@ def _key(leaf: Leaf, part: str = "value") -> str:
     return f"{key}/{FLAT_VALUES}" if len(leaf.lengths) > 1 else key
 
 
-def _in_sequences(path: tuple[str, ...], leaf: Leaf, item: Item) -> Output:
+def _in_sequences(path: tuple[str, ...], leaf: Leaf, item: Any) -> Output:
     name, key = "/".join(path), _key(leaf)
     spec = VarLenFeature(item, key=key) if leaf.lengths else replace(item, key=key)
     stem = key.removesuffix(FLAT_VALUES) + ROW_LENGTHS

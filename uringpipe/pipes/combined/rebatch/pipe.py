@@ -14,7 +14,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
-from uringpipe.features import EncodedFeature
+from uringpipe.features import EncodedFeature, ImageFeature
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.machine.cores import ranks_here
@@ -41,7 +41,6 @@ from uringpipe.stages.expand.choice import Expand, check_expand, expander_for, s
 from uringpipe.stages.expand.expander import Setup
 from uringpipe.stages.stats import Stats, on_top
 from uringpipe.vision.decoder import check_features
-from uringpipe.vision.opencv import require_vision
 
 _SHAPE = ("world_size", "batch_size")  # the settings that `exact=False` lets differ
 
@@ -458,8 +457,7 @@ def _checked_decode(decode: Any) -> dict[str, EncodedFeature] | None:
         isinstance(name, str) and isinstance(spec, EncodedFeature) for name, spec in decode.items()
     ):
         raise TypeError(f"decode must be a dict from names to ImageFeatures, not {decode!r}")
-    require_vision()
-    check_features(decode)
+    check_features({name: spec for name, spec in decode.items() if isinstance(spec, ImageFeature)})
     return dict(decode)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probe.bottleneck import Setting, diagnose, why_too_small
+from uringpipe.cli.probe.bottleneck import Circumstances, diagnose, why_too_small
 from uringpipe.cli.probe.measure import Measurement
 from uringpipe.stages.stats import Stats
 
@@ -99,7 +99,7 @@ def test_bottlenecks(name, cpu_s, stats, later):
         stage: Measurement(10, 100, seconds, 4 * seconds, Stats())
         for stage, seconds in later.items()
     }
-    assert diagnose(stages, Setting(4, 0, False, False, "zlib")).name == name
+    assert diagnose(stages, Circumstances(4, 0, False, False, "zlib")).name == name
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_what_is_too_small_for_a_diagnosis(records, size, seconds, workers, reas
         name: Measurement(records, size, s, s, Stats())
         for name, s in zip(("read", "parse"), seconds, strict=False)
     }
-    found = why_too_small(stages, Setting(4, workers, False, False, "zlib"))
+    found = why_too_small(stages, Circumstances(4, workers, False, False, "zlib"))
     assert reason in found if reason else found is None
 
 

@@ -35,7 +35,7 @@ class Header:
         return values
 
 
-class Draft:
+class Unpublished:
     """A cache file that is being written. Nobody sees it until it is published."""
 
     def __init__(self, path: str) -> None:
@@ -66,7 +66,7 @@ class CacheFile:
     @contextmanager
     def written(self) -> Iterator[BinaryIO]:
         """What the block writes replaces the file, unless the block raises or writes nothing."""
-        draft = Draft(self.path)
+        draft = Unpublished(self.path)
         try:
             with draft.open() as file:
                 yield file

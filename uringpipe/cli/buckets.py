@@ -76,7 +76,7 @@ def _take_chunks(path: Path) -> Iterator[Keyed]:
     path.unlink()
 
 
-class Buckets:
+class ShuffleBuckets:
     """Holds records whose keys agree in their top `used_bits`, in files named after `stem`."""
 
     def __init__(self, stem: Path, expected_bytes: int, used_bits: int = 0) -> None:
@@ -117,6 +117,6 @@ class Buckets:
             if weight <= MEMORY_BYTES or self._counts[bucket] == 1:
                 yield _sorted(list(_take_chunks(path)))[1]
             else:
-                smaller = Buckets(path, weight, self._used_bits + self._bits)
+                smaller = ShuffleBuckets(path, weight, self._used_bits + self._bits)
                 smaller.fill(_take_chunks(path))
                 yield from smaller.drain()

@@ -18,7 +18,7 @@ import numpy as np
 from uringpipe import arguments as checks
 from uringpipe.arrays import offsets_of
 from uringpipe.cli import staging
-from uringpipe.cli.buckets import Buckets, Keyed
+from uringpipe.cli.buckets import Keyed, ShuffleBuckets
 from uringpipe.cli.finding import data_names
 from uringpipe.cli.notes import copy_notes
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, positive, progress, size
@@ -122,7 +122,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     with stage(names[0]) as draft, tempfile.TemporaryDirectory(dir=draft) as scratch:
         payloads: Iterator[bytes | memoryview]
         if arguments.shuffle:
-            buckets = Buckets(Path(scratch, "bucket"), _INFLATION * int(sizes.sum()))
+            buckets = ShuffleBuckets(Path(scratch, "bucket"), _INFLATION * int(sizes.sum()))
             total = buckets.fill(_keyed(pipe, seed))
             payloads = chain.from_iterable(map(BytesColumn._views, buckets.drain()))
         else:

@@ -16,7 +16,7 @@ from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.proto_faults import proto_cause
 from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
-from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
+from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList, parse_one
 from uringpipe.engine.tensor_faults import unpacking_cause
 from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
 from uringpipe.storage.store import Store
@@ -140,7 +140,7 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
     """Why a key wasn't found in this record. `sequence` says where it was looked for."""
     if record is None or not all(name.isprintable() for name in record):
         return NOT_AN_EXAMPLE
-    if key in record and sequence is not None and isinstance(record[key], Steps) != sequence:
+    if key in record and sequence is not None and isinstance(record[key], FeatureList) != sequence:
         if sequence:
             return f"key {key!r} is a plain feature, not a feature list: leave SequenceFeature out"
         return f"key {key!r} is a feature list: read it with SequenceFeature"

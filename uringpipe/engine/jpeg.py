@@ -149,7 +149,7 @@ def make_entry(data: memoryview, most_bytes: int) -> bytes:
     return bytes(ffi.buffer(entry, size))
 
 
-class Order(NamedTuple):
+class ImageOrder(NamedTuple):
     """See `up_image_order` in uringpipe.h."""
 
     feature: ImageFeature
@@ -223,7 +223,7 @@ class Job:
 class FeatureJob(Job):
     """For a feature without a recipe."""
 
-    def __init__(self, renderer: "Renderer", order: Order) -> None:
+    def __init__(self, renderer: "Renderer", order: ImageOrder) -> None:
         self._feature = order.feature
         kept: list[Any] = []
         native = {

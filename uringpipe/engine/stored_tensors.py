@@ -40,18 +40,20 @@ NUMBER_OF: dict[DType | None, int] = {dtype: number for number, dtype in DTYPES.
 _HEAD = 3
 
 
-class Header(NamedTuple):
+class TensorHeader(NamedTuple):
     dtype: DType | None  # None for one that isn't read
     shape: tuple[int, ...]
     content_bytes: int  # 0 if the elements are listed one by one
 
 
-def read_header(value: bytes) -> Header | None:
+def read_header(value: bytes) -> TensorHeader | None:
     """What a serialized tensor says of itself, or None if this is none."""
     header = ffi.new("up_tensor_proto_header *")
     if not lib.up_tensor_proto_read_header(ffi.from_buffer("uint8_t[]", value), len(value), header):
         return None
-    return Header(DTYPES.get(header.dtype), tuple(header.sizes)[: header.rank], header.content.size)
+    return TensorHeader(
+        DTYPES.get(header.dtype), tuple(header.sizes)[: header.rank], header.content.size
+    )
 
 
 def _strings(data: memoryview, count: int) -> Iterator[bytes]:

@@ -21,7 +21,7 @@ _FLOAT, _INT64 = lib.UP_KIND_FLOAT, lib.UP_KIND_INT64
 _STEPS, _END = lib.UP_TOKEN_STEPS, lib.UP_TOKEN_END
 
 
-class Steps(list[Any]):
+class FeatureList(list[Any]):
     """A feature list, while it still has to be told from a list of bytes."""
 
 
@@ -56,10 +56,12 @@ class _TokenReader:
             except UnicodeDecodeError:
                 key, problem = "", NOT_AN_EXAMPLE
             if token == _STEPS:
-                value = Steps(self.read_list() for _ in range(count))
+                value = FeatureList(self.read_list() for _ in range(count))
             else:
                 value = self.read_list()
-            if key in record and isinstance(record[key], Steps) != isinstance(value, Steps):
+            if key in record and isinstance(record[key], FeatureList) != isinstance(
+                value, FeatureList
+            ):
                 problem = problem or (
                     f"key {key!r} is both in the context and among the feature lists; "
                     "name each with a spec and key="

@@ -7,7 +7,7 @@ from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field, Packed, Stated
 from uringpipe.engine.library import lib
 from uringpipe.engine.stored_tensors import read_header
-from uringpipe.engine.table import Steps, parse_one
+from uringpipe.engine.table import FeatureList, parse_one
 
 
 def _name(dtype: Any) -> str:
@@ -16,7 +16,7 @@ def _name(dtype: Any) -> str:
 
 def _values(record: dict[str, Any], key: str) -> list[Any]:
     stored = record.get(key, [])
-    lists = stored if isinstance(stored, Steps) else [stored]
+    lists = stored if isinstance(stored, FeatureList) else [stored]
     return [
         v for values in lists for v in (values if isinstance(values, list) else values.tolist())
     ]
@@ -41,7 +41,7 @@ def _axis_cause(fault: Fault, axis: Stated, record: dict[str, Any]) -> str:
     sizes, lead = _values(record, axis.key), f"takes a size from key {axis.key!r}, which"
     if fault.code == lib.UP_FAULT_AXIS_NEGATIVE:
         return f"{lead} holds the negative number {min(sizes, default=-1)}"
-    if axis.key not in record or isinstance(record[axis.key], Steps):
+    if axis.key not in record or isinstance(record[axis.key], FeatureList):
         return f"{lead} is {'a feature list' if axis.key in record else 'missing'}"
     if not axis.stride:
         return f"{lead} holds {len(sizes)} values, not 1 to {lib.UP_MOST_AXES}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from uringpipe.engine.table import Steps
+from uringpipe.engine.table import FeatureList
 from uringpipe.errors import ParseError
 from uringpipe.features import DType, Feature, SequenceFeature, VarLenFeature
 from uringpipe.sources.tfrecord.sample import sample
@@ -28,8 +28,8 @@ def infer_features(
     sequences: dict[str, set[bool]] = {}
     for record in sample(files, max_records, storage_options=storage_options):
         for key, value in record.items():
-            sequences.setdefault(key, set()).add(isinstance(value, Steps))
-            dtypes = map(dtype_of, value if isinstance(value, Steps) else [value])
+            sequences.setdefault(key, set()).add(isinstance(value, FeatureList))
+            dtypes = map(dtype_of, value if isinstance(value, FeatureList) else [value])
             kinds.setdefault(key, set()).update(dtype for dtype in dtypes if dtype is not None)
     features: dict[str, Feature] = {}
     for key in sorted(kinds):

@@ -15,7 +15,7 @@ from uringpipe.engine.extents import Piece
 from uringpipe.engine.settings import Settings
 from uringpipe.plan.plans import Plan
 from uringpipe.sources.native import EngineReading, Files, Fill
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
@@ -55,7 +55,7 @@ class _CopyingReading(EngineReading):
 class RecordFetcher:
     """Each call has an engine of its own, so between calls there is no thread and no open file."""
 
-    def __init__(self, lookup: Lookup, form: Form, context: Context) -> None:
+    def __init__(self, lookup: Lookup, form: Assembly, context: Context) -> None:
         self._lookup, self._form, self._context = lookup, form, context
         # A worker sends the bytes of a collated batch on from where they were read.
         self._sends = get_worker_info() is not None

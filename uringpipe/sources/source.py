@@ -8,7 +8,7 @@ from uringpipe.options import Options
 from uringpipe.plan.records import describe
 from uringpipe.plan.subsets import Spans, Subset
 from uringpipe.sources.fetching import Lookup
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Reading
 from uringpipe.storage.file_set import FileSet, Seen
@@ -62,8 +62,8 @@ class Source:
     # What a kind may change.
 
     @property
-    def form(self) -> Form:
-        return Form()
+    def form(self) -> Assembly:
+        return Assembly()
 
     @property
     def has_length(self) -> bool:

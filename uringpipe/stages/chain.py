@@ -20,7 +20,7 @@ from uringpipe.vision.opencv import use_one_thread
 
 
 @dataclass(frozen=True)
-class Form:
+class Assembly:
     """How the rows of one kind of source become its records and its batches."""
 
     decoded: Sequence[Decoded] = ()
@@ -72,7 +72,7 @@ def runs_users_code(wishes: Wishes) -> bool:
     return any(each is not None for each in (transform, wishes.collate, wishes.batch_transform))
 
 
-def needs_threads(form: Form, wishes: Wishes) -> bool:
+def needs_threads(form: Assembly, wishes: Wishes) -> bool:
     """If not, each of its stages is one quick call."""
     return bool(form.decoded) or wishes.transform is not None or runs_users_code(wishes)
 
@@ -88,7 +88,7 @@ def limits_for(
     return Limits(working, max(4, 2 * threads), most_bytes, size_of)
 
 
-def _transforming(form: Form, wishes: Wishes, means: Means) -> Stage:
+def _transforming(form: Assembly, wishes: Wishes, means: Means) -> Stage:
     assert wishes.transform is not None
     collates = bool(wishes.batch_size) and wishes.collate is None
     by_record = RecordMap(
@@ -100,7 +100,7 @@ def _transforming(form: Form, wishes: Wishes, means: Means) -> Stage:
 
 
 def stages_for(
-    form: Form, wishes: Wishes, means: Means, rank: int, watch: TypeWatch
+    form: Assembly, wishes: Wishes, means: Means, rank: int, watch: TypeWatch
 ) -> list[Stage]:
     """They leave a batch, or without a `batch_size` the columns or the transformed records."""
     size, transforms, collate = wishes.batch_size, wishes.transform is not None, wishes.collate

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -12,7 +13,7 @@ from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.loader.delivery import rows_of
 from uringpipe.plan import state as states
-from uringpipe.stages.chain import Form, limits_for, stages_for
+from uringpipe.stages.chain import Assembly, limits_for, stages_for
 from uringpipe.stages.context import Context
 from uringpipe.stages.executor import Line
 from uringpipe.stages.groups import Groups
@@ -30,13 +31,13 @@ def _warn_each_time(message: str) -> None:
     )
 
 
-def _as_records(form: Form, rows: Rows) -> None:
+def _as_records(form: Assembly, rows: Rows) -> None:
     form.take_apart(rows)
     rows.taken_from = empty_like(rows.taken_from)
 
 
 class ReadingPass:
-    def __init__(self, source: Reading, form: Form, context: Context) -> None:
+    def __init__(self, source: Reading, form: Assembly, context: Context) -> None:
         options, executor = context.options, context.allowance.executor
         self.request = context.request
         self.steps = 0

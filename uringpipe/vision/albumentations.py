@@ -13,7 +13,7 @@ from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
 from uringpipe.vision.labels import Labels
 from uringpipe.vision.opencv import opencv
-from uringpipe.vision.sample import Changes, Names, Sample
+from uringpipe.vision.sample import Changes, FieldRoles, Sample
 
 Targets = dict[Name, list[str]]  # for each field, what the Compose calls each of its frames
 
@@ -32,7 +32,7 @@ def _label_fields(compose: Any, target: str) -> tuple[str, ...]:
     return tuple(processor.params.label_fields or ()) if processor else ()
 
 
-def check_targets(compose: Any, names: Names) -> None:
+def check_targets(compose: Any, names: FieldRoles) -> None:
     """What the Compose declares must be named, and the other way round."""
     for target, argument, option, fields in (
         ("bboxes", "boxes", "bbox_params", names.boxes),
@@ -53,7 +53,7 @@ def check_targets(compose: Any, names: Names) -> None:
             )
 
 
-def with_declared(compose: Any, names: Names, record: Any) -> Names:
+def with_declared(compose: Any, names: FieldRoles, record: Any) -> FieldRoles:
     """The names, and the record's fields that the Compose asks for by name."""
     if not (compose.processors or _additional(compose)):
         return names

@@ -12,8 +12,8 @@ from uringpipe import arguments
 from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
 from uringpipe.vision import albumentations, records, torchvision
-from uringpipe.vision.global_draws import Watch
-from uringpipe.vision.sample import Names, Sample
+from uringpipe.vision.global_draws import DrawWatch
+from uringpipe.vision.sample import FieldRoles, Sample
 from uringpipe.vision.torchvision_sample import transform_sample
 
 Fields = Name | Sequence[Name]
@@ -73,7 +73,7 @@ class Augment:
         self._prepare()
         self._check(self._names)
 
-    def _check(self, names: Names) -> None:
+    def _check(self, names: FieldRoles) -> None:
         if not names.images:
             raise ValueError("image must name at least one field")
         if len(names.boxes) not in (0, 1, 4):
@@ -95,14 +95,14 @@ class Augment:
     def _prepare(self) -> None:
         """Makes what isn't pickled."""
         compose, pictures = self._compose, map(_keys, (self._image, self._mask, self._masks))
-        self._names = Names(*pictures, self._boxes, self._keypoints, self._labels)  # type: ignore[call-arg]
+        self._names = FieldRoles(*pictures, self._boxes, self._keypoints, self._labels)  # type: ignore[call-arg]
         self._by_torchvision = torchvision.is_torchvision(compose)
         self._run = (
             partial(transform_sample, compose)
             if self._by_torchvision
             else albumentations.Runner(compose)
         )
-        self._watch, self._has_looked = Watch(compose), False
+        self._watch, self._has_looked = DrawWatch(compose), False
 
     def __getstate__(self) -> dict[str, Any]:
         made = ("_names", "_by_torchvision", "_run", "_watch", "_has_looked")
@@ -112,7 +112,7 @@ class Augment:
         vars(self).update(state)
         self._prepare()
 
-    def _warn_of_fields_that_stay(self, record: Any, names: Names) -> None:
+    def _warn_of_fields_that_stay(self, record: Any, names: FieldRoles) -> None:
         steps = torchvision.steps_of(self._compose)
         if not any(_MOVING_STEP.search(type(step).__name__) for step in steps):
             return

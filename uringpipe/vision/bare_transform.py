@@ -13,7 +13,7 @@ from uringpipe.columns.nested import Name
 from uringpipe.engine.sniff import image_format
 from uringpipe.vision import albumentations, torchvision
 from uringpipe.vision.augment import Augment
-from uringpipe.vision.global_draws import Watch
+from uringpipe.vision.global_draws import DrawWatch
 from uringpipe.vision.pictures import plain_layout
 from uringpipe.vision.torch_uint16 import WholeUint16
 
@@ -41,7 +41,7 @@ def _images_in(record: Any) -> list[Name]:
 
 class BareTransform:
     def __init__(self, transform: Any) -> None:
-        self._transform, self._watch = transform, Watch(transform)
+        self._transform, self._watch = transform, DrawWatch(transform)
         self._augments: dict[tuple[Name, Name | None], Augment] = {}
         self._by_albumentations = albumentations.is_albumentations(transform)
         Augment(transform)  # refuses what can't be seeded, and boxes that no field is named for

@@ -77,7 +77,7 @@ class ImageDecoder:
         if block is None and (shape := known_shape(self.feature)):
             block = tools.pool.empty_bytes((len(flat.values), *shape))
         keys, points = encoded.keys[flat.rows], self._points(encoded, flat.rows)
-        order = jpeg.Order(self.feature, flat.values, keys, self.by_numpy, block, points)
+        order = jpeg.ImageOrder(self.feature, flat.values, keys, self.by_numpy, block, points)
         arrays: list[Any] = [None] * len(flat.values)
         left = yield from self._jpegs(order, arrays, tools)
         left = yield from self._pngs(order, left, arrays, tools)
@@ -102,7 +102,7 @@ class ImageDecoder:
 
     # Each of these fills `order.pixels`, or without those `arrays`, and returns what is left.
 
-    def _jpegs(self, order: jpeg.Order, arrays: list[Any], tools: Tools) -> Work:
+    def _jpegs(self, order: jpeg.ImageOrder, arrays: list[Any], tools: Tools) -> Work:
         if not jpeg.AVAILABLE or may_be_png(order.images).all():
             return list(range(len(arrays)))
         job = jpeg.FeatureJob(tools.renderer(), order)
@@ -116,7 +116,9 @@ class ImageDecoder:
         fits = png.stored_as(headers, feature.mode)
         return headers, fits & (headers.sizes == feature.size).all(axis=1) if feature.size else fits
 
-    def _pngs(self, order: jpeg.Order, left: list[int], arrays: list[Any], tools: Tools) -> Work:
+    def _pngs(
+        self, order: jpeg.ImageOrder, left: list[int], arrays: list[Any], tools: Tools
+    ) -> Work:
         feature, planar, numbers = self.feature, self.feature.layout == "chw", np.array(left)
         if not left or feature.resize or feature.flip or feature.crop == "random_resized":
             return left
@@ -135,7 +137,7 @@ class ImageDecoder:
         unsound = yield from png.decode_into(headers, planar, images, tools.pool)
         return [*numbers[~fits].tolist(), *chosen[unsound].tolist()]
 
-    def _others(self, order: jpeg.Order, left: list[int], arrays: list[Any]) -> Work:
+    def _others(self, order: jpeg.ImageOrder, left: list[int], arrays: list[Any]) -> Work:
         """Returns the errors, by image."""
         empty = [n for n in left if self.empty_is_zeros and not order.images.view(n)]
         left = sorted({*left} - {*empty})

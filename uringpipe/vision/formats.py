@@ -88,7 +88,7 @@ _EXACT: dict[str | None, Callable[[memoryview], Pixels | None]] = {
 
 def may_have_alpha(data: memoryview) -> bool:
     """Whether a second or a fourth channel would be alpha. In a TIFF it may be one more band."""
-    return image_format(bytes(data[:16])) != "TIFF" or tiff.Header.of(data).has_alpha
+    return image_format(bytes(data[:16])) != "TIFF" or tiff.TiffTags.of(data).has_alpha
 
 
 def decode(data: memoryview, mode: str) -> Pixels:

@@ -39,7 +39,7 @@ def _contents(result: Any) -> list[bytes]:
     return [np.asarray(v.double() if hasattr(v, "double") else v).tobytes() for v in pictures]
 
 
-class Watch:
+class DrawWatch:
     """Watches the first calls of a transform, if it has steps that the libraries didn't write."""
 
     def __init__(self, *transforms: Any) -> None:

@@ -14,7 +14,7 @@ from uringpipe.vision.pictures import ARRAYS, Picture, as_array, holds_pixels, l
 Changes = dict[Name, Any]
 
 
-class Names(NamedTuple):
+class FieldRoles(NamedTuple):
     """The fields of each kind. A `dense` mask labels every pixel; `masks` go with boxes."""
 
     images: tuple[Name, ...]
@@ -30,7 +30,7 @@ def kept_rows(values: Any, kept: list[int]) -> Any:
 
 
 class Sample:
-    def __init__(self, record: Any, names: Names, layout: str | None) -> None:
+    def __init__(self, record: Any, names: FieldRoles, layout: str | None) -> None:
         self.record, self.names = record, names
         first = Picture.of(record, names.images[0], "rgb", layout)
         others = {n: Picture.of(record, n, "rgb", layout, first) for n in names.images[1:]}

@@ -17,7 +17,7 @@ _OPENCV_COMPRESSIONS = (1, 5, 8, 32946, 32773)  # none, LZW, deflate twice, and 
 _KINDS = {1: "uint", 2: "int", 3: "float"}
 
 
-class Header(NamedTuple):
+class TiffTags(NamedTuple):
     """What the tags of the first page say."""
 
     bands: int
@@ -33,7 +33,7 @@ class Header(NamedTuple):
     is_stack: bool  # whether the pages are declared to be parts of one array
 
     @classmethod
-    def of(cls, data: memoryview) -> "Header":
+    def of(cls, data: memoryview) -> "TiffTags":
         order, is_big = bytes(data[:2]), b"+" in bytes(data[2:4])
         start = b"II+\0" + data[4:16] if is_big else bytes(data[:8])  # Pillow knows no b"MM\0+"
         tags = import_extra("PIL.TiffImagePlugin", "vision").ImageFileDirectory_v2(start, order)
@@ -119,7 +119,7 @@ def _by_tifffile(data: memoryview) -> NDArray[Any]:
 
 
 def decode(data: memoryview, mode: str) -> NDArray[Any]:
-    header = Header.of(data)
+    header = TiffTags.of(data)
     if mode != "unchanged":
         if not header.is_a_picture:
             raise ParseError(

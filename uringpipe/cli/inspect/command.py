@@ -15,7 +15,7 @@ from uringpipe.cli.inspect.parquet import describe_parquet
 from uringpipe.cli.inspect.preview import draw_sheet
 from uringpipe.cli.inspect.record import show_record
 from uringpipe.cli.inspect.sound_records import SoundRecords
-from uringpipe.cli.inspect.survey import Key, Survey
+from uringpipe.cli.inspect.survey import Findings, Key
 from uringpipe.cli.output import (
     BAD_DATA,
     FILES_HELP,
@@ -71,7 +71,7 @@ def _example(key: Key) -> str:
     return text if len(text) <= 40 else text[:37] + "..."
 
 
-def _describe_key(key: Key, survey: Survey) -> dict[str, Any]:
+def _describe_key(key: Key, survey: Findings) -> dict[str, Any]:
     tensor = _TENSORS.get(type(survey.tensor_in(key)))
     return {
         "type": key.type_name,
@@ -107,7 +107,7 @@ def _key_lines(keys: dict[str, dict[str, Any]], records: int) -> list[str]:
 
 
 def _images(
-    records: Iterable[tuple[int, dict[str, Any]]], survey: Survey
+    records: Iterable[tuple[int, dict[str, Any]]], survey: Findings
 ) -> Iterator[tuple[str, bytes]]:
     names = [key.name for key in survey.keys if key.holds_images]
     for number, record in records:
@@ -119,9 +119,9 @@ def _images(
                 yield f"{number} {name}" if len(names) > 1 else f"record {number}", first
 
 
-def _survey(sample: SoundRecords) -> Survey | None:
+def _survey(sample: SoundRecords) -> Findings | None:
     try:
-        return Survey.of(sample)
+        return Findings.of(sample)
     except ParseError:
         return None
 
@@ -146,7 +146,7 @@ def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
         raise ValueError(f"there is no record {number:,}: the files hold {data.total:,}")
     outcome, record = show_record(*place)
     if arguments.preview:
-        if not (images := list(_images([(number, record)], Survey.of([record])))):
+        if not (images := list(_images([(number, record)], Findings.of([record])))):
             raise ValueError("there is nothing to preview: the record holds no images")
         draw_sheet(images, arguments.preview)
     return Outcome({"record": number, **outcome.report}, outcome.lines)

@@ -8,7 +8,7 @@ from itertools import product, takewhile
 
 import torch
 
-from uringpipe.engine.stored_tensors import Header, read_header
+from uringpipe.engine.stored_tensors import TensorHeader, read_header
 from uringpipe.features import MOST_VALUES, RawFeature, TensorFeature
 
 # For each key: its one number, or the length of its one bytes value, in each sampled record.
@@ -22,7 +22,7 @@ _SHAPE = re.compile(r"(?i:.*(shape|dims|size))", re.DOTALL)
 _DTYPES = {1: torch.uint8, 2: torch.uint16, 4: torch.float32, 8: torch.float64}
 
 
-def tensor_header(value: bytes) -> Header | None:
+def tensor_header(value: bytes) -> TensorHeader | None:
     """Stricter than reading is, as many short values happen to be sound protobuf."""
     header = read_header(value) if value[:1] + value[2:3] == b"\x08\x12" else None
     if header is None or header.dtype is None:
@@ -32,7 +32,7 @@ def tensor_header(value: bytes) -> Header | None:
     return header if fits and math.prod(filter(None, header.shape)) <= MOST_VALUES else None
 
 
-def tensor_spec(headers: list[Header]) -> TensorFeature:
+def tensor_spec(headers: list[TensorHeader]) -> TensorFeature:
     """It gives whatever never varied."""
     dtypes, ranks = {header.dtype for header in headers}, {len(header.shape) for header in headers}
     axes = zip(*(header.shape for header in headers), strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 from uringpipe.cli.inspect.contents import tensor_header
 from uringpipe.cli.output import Outcome, counted, table
 from uringpipe.engine import sniff
-from uringpipe.engine.table import NOT_AN_EXAMPLE, Steps, parse_one
+from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList, parse_one
 from uringpipe.errors import printable
 from uringpipe.pipes.record_pipe import RecordPipe
 
@@ -60,7 +60,11 @@ def show_record(title: str, path: str, number: int) -> tuple[Outcome, dict[str, 
         return Outcome({**report, "payload": _as_json(payload)}, lines), {}
     record = dict(sorted(record.items()))
     rows = [
-        (printable(key), f"{len(value):,}" + " steps" * isinstance(value, Steps), _shown(value))
+        (
+            printable(key),
+            f"{len(value):,}" + " steps" * isinstance(value, FeatureList),
+            _shown(value),
+        )
         for key, value in record.items()
     ]
     report["values"] = {key: _as_json(value) for key, value in record.items()}

@@ -10,8 +10,8 @@ import torch
 
 from uringpipe.cli.inspect.contents import pixels_spec, shaped_spec, tensor_header, tensor_spec
 from uringpipe.cli.inspect.images import Images
-from uringpipe.engine.stored_tensors import Header
-from uringpipe.engine.table import Steps
+from uringpipe.engine.stored_tensors import TensorHeader
+from uringpipe.engine.table import FeatureList
 from uringpipe.features import (
     DType,
     Feature,
@@ -47,7 +47,7 @@ def _is_text(value: bytes) -> bool:
 
 
 @dataclass
-class Span:
+class Extremes:
     low: float = math.inf
     high: float = -math.inf
 
@@ -64,12 +64,12 @@ class Key:
     present: int = 0
     dtypes: set[DType] = field(default_factory=set)
     in_lists: set[bool] = field(default_factory=set)
-    lengths: Span = field(default_factory=Span)
-    steps: Span = field(default_factory=Span)
-    value_bytes: Span = field(default_factory=Span)
+    lengths: Extremes = field(default_factory=Extremes)
+    steps: Extremes = field(default_factory=Extremes)
+    value_bytes: Extremes = field(default_factory=Extremes)
     images: Images = field(default_factory=Images)
     is_text: bool = True
-    tensors: set[Header | None] = field(default_factory=set)
+    tensors: set[TensorHeader | None] = field(default_factory=set)
     # Its one integer, or the length of its one bytes value, in each record where it is just that.
     singles: list[int] = field(default_factory=list)
     # Its integers, in each record where they are few enough to be a shape.
@@ -78,15 +78,15 @@ class Key:
 
     def add(self, value: Any) -> None:
         self.present += 1
-        self.in_lists.add(isinstance(value, Steps))
-        if isinstance(value, Steps):
+        self.in_lists.add(isinstance(value, FeatureList))
+        if isinstance(value, FeatureList):
             self.steps.add(len(value))
         elif len(value) == 1 and dtype_of(value) != torch.float32:
             self.singles.append(len(value[0]) if isinstance(value, list) else int(value))
-        is_short = not isinstance(value, Steps) and 0 < len(value) <= _MOST_AXES
+        is_short = not isinstance(value, FeatureList) and 0 < len(value) <= _MOST_AXES
         if is_short and dtype_of(value) == torch.int64:
             self.shapes.append(value.tolist())
-        for values in value if isinstance(value, Steps) else [value]:
+        for values in value if isinstance(value, FeatureList) else [value]:
             self.lengths.add(len(values))
             if (dtype := dtype_of(values)) is not None:
                 self.dtypes.add(dtype)
@@ -139,12 +139,12 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Findings:
     records: int
     keys: list[Key]
 
     @classmethod
-    def of(cls, records: Iterable[dict[str, Any]]) -> "Survey":
+    def of(cls, records: Iterable[dict[str, Any]]) -> "Findings":
         keys: dict[str, Key] = {}
         count = 0
         for record in records:

@@ -12,7 +12,7 @@ _LEAST_S, _LEAST_WITH_WORKERS_S = 0.25, 1.0
 
 
 @dataclass(frozen=True)
-class Setting:
+class Circumstances:
     cores: int
     workers: int
     direct: bool
@@ -35,7 +35,7 @@ def _of_network(read: Measurement, busy: str) -> Diagnosis:
     return Diagnosis("network", evidence, ", or ".join(tries))
 
 
-def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
+def _of_reading(read: Measurement, setting: Circumstances) -> Diagnosis:
     busy = f"{read.busy_cores:.1f} of {setting.cores} cores were busy"
     stats = read.stats
     if setting.workers and stats.consumer_wait_s < read.seconds / 2:
@@ -71,7 +71,7 @@ def _of_reading(read: Measurement, setting: Setting) -> Diagnosis:
     )
 
 
-def why_too_small(stages: dict[str, Measurement], setting: Setting) -> str | None:
+def why_too_small(stages: dict[str, Measurement], setting: Circumstances) -> str | None:
     """Why these passes can't show a bottleneck, or None if they can."""
     read = stages["read"]
     if read.records < _LEAST_RECORDS and read.bytes < _LEAST_BYTES:
@@ -89,7 +89,7 @@ def why_too_small(stages: dict[str, Measurement], setting: Setting) -> str | Non
     return None
 
 
-def diagnose(stages: dict[str, Measurement], setting: Setting) -> Diagnosis:
+def diagnose(stages: dict[str, Measurement], setting: Circumstances) -> Diagnosis:
     """Each stage includes those before it, so its cost is the time that it adds to a record."""
     costs, before = {}, 0.0
     for name, stage in stages.items():

@@ -7,10 +7,10 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
-from uringpipe.cli.inspect.survey import Survey
+from uringpipe.cli.inspect.survey import Findings
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, not_negative, positive, size, table
 from uringpipe.cli.probe import own_pipe, plot
-from uringpipe.cli.probe.bottleneck import Setting, diagnose, why_too_small
+from uringpipe.cli.probe.bottleneck import Circumstances, diagnose, why_too_small
 from uringpipe.cli.probe.images import decoding_lines
 from uringpipe.cli.probe.measure import Measurement, evict, measure
 from uringpipe.cli.probe.mixing import measure_mixing
@@ -119,7 +119,7 @@ class _Probe:
         return self._measure(RecordPipe(self.paths, **self.options | options), name, math.inf)
 
     def _parse(
-        self, name: str, survey: Survey, image: ImageFeature | None, laps: int = 1
+        self, name: str, survey: Findings, image: ImageFeature | None, laps: int = 1
     ) -> Measurement:
         def attempt(exact: bool) -> Measurement:
             pipe = ExamplePipe(self.paths * laps, survey.features(image, exact), **self.options)
@@ -133,7 +133,7 @@ class _Probe:
     def stages(self, decodes: int) -> dict[str, Measurement]:
         stages = {"read": self.read()}
         try:
-            survey = Survey.of(sample(self.paths, 100))
+            survey = Findings.of(sample(self.paths, 100))
             if survey.features(None):
                 stages["parse"] = self._parse("parse", survey, None)
             self.image_keys = [key.name for key in survey.keys if key.holds_images]
@@ -180,7 +180,7 @@ def _run_on(files: Any, arguments: argparse.Namespace, decodes: int = 1) -> Outc
     }
     mixing = measure_mixing(probe.paths, probe.options, _STAGE_S) if arguments.shuffle else None
     random_reads = arguments.shuffle == "global"
-    setting = Setting(
+    setting = Circumstances(
         usable_cores(), arguments.workers, arguments.direct, random_reads, code["inflate"]
     )
     too_small = why_too_small(stages, setting)

@@ -99,7 +99,7 @@ class DecoderSettings:
     exact_segments: bool  # whether windows are made of the segments
 
 
-class Decoder:
+class RowGroupReader:
     """Reads parts in order, keeping one file open. Damage costs the rest of its row group.
 
     Where a slab ends decides which rows before the damage survive. So that depends on the row

@@ -16,7 +16,7 @@ from uringpipe.plan.keys import Words
 from uringpipe.plan.plans import Plan
 from uringpipe.sources.native import GROUP_RECORDS, Names
 from uringpipe.sources.parquet.arrow import to_column
-from uringpipe.sources.parquet.decoder import Columns, Decoder, DecoderSettings
+from uringpipe.sources.parquet.decoder import Columns, DecoderSettings, RowGroupReader
 from uringpipe.sources.parquet.rows import SLAB_BYTES, Part, Slab, regroup
 from uringpipe.sources.parquet.windows import Shuffler, windows_by_bytes, windows_by_rows
 from uringpipe.stages.context import Context
@@ -77,7 +77,7 @@ class ParquetReading:
             exact_segments=bool(self._how.window_bytes),
         )
         # The second reads a window again, while the first keeps its place after that window.
-        self._decoders = Decoder(settings), Decoder(settings)
+        self._decoders = RowGroupReader(settings), RowGroupReader(settings)
         self._decoded = self._decoders[0].read(plan.pieces)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())

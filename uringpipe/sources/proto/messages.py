@@ -15,7 +15,7 @@ from uringpipe.sources.native import Fill, Names, origin_column
 from uringpipe.sources.proto.descriptors import read_types
 from uringpipe.sources.proto.paths import to_column
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.decoders import decoded_fields
 from uringpipe.stages.rows import Rows
@@ -73,7 +73,7 @@ class Messages(Parsing):
 
         return fill, schema
 
-    def form(self, options: Options) -> Form:
+    def form(self, options: Options) -> Assembly:
         images = [
             Field(column.name, column.image.key or column.name, bytes, (), encoded=column.image)
             for column in self.columns
@@ -81,4 +81,4 @@ class Messages(Parsing):
         ]
         # The other stages have quicker ways with records that `split` can make.
         is_flat = all(len(column.axes) < 2 for column in self.columns)
-        return Form(decoded_fields(images), as_records=split if is_flat else split_ragged)
+        return Assembly(decoded_fields(images), as_records=split if is_flat else split_ragged)

@@ -14,7 +14,7 @@ from uringpipe.sources.tfds.nesting import check_lengths, nested
 from uringpipe.sources.tfds.outputs import Output
 from uringpipe.sources.tfrecord.examples import Examples
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.decode import Decoded
 from uringpipe.stages.decoders import decoded_fields
@@ -50,11 +50,11 @@ class TfdsExamples(Parsing):
     def _nest(self, single: bool, rows: Rows) -> None:
         rows.columns = nested(self.outputs, rows.columns, single)
 
-    def form(self, options: Options) -> Form:
+    def form(self, options: Options) -> Assembly:
         images = [
             Decoded(output.field.name, LeafDecoder(output.leaf, f"key {output.field.key!r}"))
             for output in self.outputs
             if output.leaf and output.is_picture
         ]
         nest = partial(self._nest, options.batch_size is None)
-        return Form(decoded_fields(self._fields) + images, nest)
+        return Assembly(decoded_fields(self._fields) + images, nest)

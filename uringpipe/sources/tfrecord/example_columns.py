@@ -12,7 +12,7 @@ from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field, to_field
 from uringpipe.engine.schema import Schema
-from uringpipe.engine.table import Steps, take_table
+from uringpipe.engine.table import FeatureList, take_table
 from uringpipe.errors import ParseError
 from uringpipe.sources.native import Names, origin_column
 from uringpipe.stages.rows import Rows
@@ -32,9 +32,9 @@ def _as_stored(record: dict[str, Any], field: Field) -> Any:
         raise ParseError(faults.missing_key(field.key, record))
     value = record[field.key]
     if not isinstance(field.dtype, torch.dtype):
-        return list(value) if isinstance(value, Steps) else value
+        return list(value) if isinstance(value, FeatureList) else value
     try:
-        return (torch.stack(value) if isinstance(value, Steps) else value).to(field.dtype)
+        return (torch.stack(value) if isinstance(value, FeatureList) else value).to(field.dtype)
     except (AttributeError, RuntimeError, TypeError):
         raise ParseError(f"key {field.key!r} doesn't hold a tensor's worth of numbers") from None
 
@@ -127,7 +127,7 @@ class ExampleColumns:
         if isinstance(record, ParseError):
             raise record
         if self._fields is None:
-            return {k: list(v) if isinstance(v, Steps) else v for k, v in record.items()}
+            return {k: list(v) if isinstance(v, FeatureList) else v for k, v in record.items()}
         return {field.name: _as_stored(record, field) for field in self._stored}
 
     def _reshape_open(self, record: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from uringpipe.sources.native import Fill, Names
 from uringpipe.sources.tfrecord.example_columns import ExampleColumns
 from uringpipe.sources.tfrecord.key_check import KeyCheck
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.decoders import decoded_fields
 
@@ -33,9 +33,9 @@ class Examples(Parsing):
         )
         return check.around(columns.fill), columns.schema
 
-    def form(self, options: Options) -> Form:
+    def form(self, options: Options) -> Assembly:
         columns, fields = self._columns(options), self.fields or []
-        return Form(
+        return Assembly(
             decoded_fields(fields),
             as_records=columns.as_records,
             as_batch=columns.as_batch,

@@ -8,7 +8,7 @@ from typing import Any
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field
-from uringpipe.engine.table import Steps
+from uringpipe.engine.table import FeatureList
 from uringpipe.errors import UringpipeError
 from uringpipe.sources.native import Fill, Names
 from uringpipe.sources.tfrecord.sample import sample
@@ -19,7 +19,7 @@ _SAMPLE_RECORDS = 1000
 
 
 def _has(record: dict[str, Any], field: Field) -> bool:
-    return field.key in record and isinstance(record[field.key], Steps) == field.sequence
+    return field.key in record and isinstance(record[field.key], FeatureList) == field.sequence
 
 
 def _describe(field: Field, stored: dict[str, Any], records: int) -> str:

@@ -45,7 +45,7 @@ from uringpipe.sources.tfrecord.index.locator import Locator
 from uringpipe.sources.tfrecord.index.portable import spares_downloads
 from uringpipe.sources.tfrecord.index.scan import Scanner
 from uringpipe.sources.tfrecord.reading import Start, TFRecordReading
-from uringpipe.stages.chain import Form
+from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Reading, Rows
 from uringpipe.storage import rules
@@ -105,8 +105,8 @@ class Parsing:
         """What the engine parses in one pass, and how its batches become columns."""
         return _fill_payloads, None
 
-    def form(self, options: Options) -> Form:
-        return Form()
+    def form(self, options: Options) -> Assembly:
+        return Assembly()
 
     def leaving_encoded(self, names: Collection[str]) -> "Parsing":
         return self
@@ -132,7 +132,7 @@ class TFRecordSource(Source):
         return rules.TFRECORD
 
     @property
-    def form(self) -> Form:
+    def form(self) -> Assembly:
         return self.parsing.form(self.options)
 
     def leaving_encoded(self, names: Collection[str]) -> Source:

@@ -37,7 +37,7 @@ def checked_items(items: Any) -> Iterable[Any]:
     return items
 
 
-class Listing(Expander):
+class ValueExpander(Expander):
     """Its items are values that Python code made, one after another."""
 
     def __init__(self, setup: Setup) -> None:
@@ -88,7 +88,7 @@ class Listing(Expander):
         return {} if form is None or isinstance(form, list) else form
 
 
-class EachRecord(Listing):
+class EachRecord(ValueExpander):
     """A kind of it supplies the `_items` of one record."""
 
     def sizes(self, arrival: Arrival) -> Ints | None:
@@ -113,7 +113,7 @@ class EachRecord(Listing):
                 skip = 0
 
 
-class AsTheyAre(Listing):
+class AsTheyAre(ValueExpander):
     """Every record is one item."""
 
     def lots(self, portions: Portions, skip: int) -> Lots:

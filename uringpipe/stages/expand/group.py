@@ -7,7 +7,7 @@ from typing import Any
 
 from uringpipe import arguments
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.expand.each_record import Listing, Maker, checked_items
+from uringpipe.stages.expand.each_record import Maker, ValueExpander, checked_items
 from uringpipe.stages.expand.expander import Lots, Portions, ReadyMade, Setup
 
 
@@ -30,7 +30,7 @@ class Group(ReadyMade):
         return ["Group", self.size]
 
 
-class ByGroups(Listing):
+class ByGroups(ValueExpander):
     """A group's items all have its first record for their origin."""
 
     def __init__(self, group: Group, setup: Setup) -> None:

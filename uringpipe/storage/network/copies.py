@@ -22,7 +22,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from uringpipe.cache.folder import cache_folder
-from uringpipe.storage.network.parts import SUFFIX, Coverage, Part, locked
+from uringpipe.storage.network.parts import SUFFIX, CachedPart, Coverage, locked
 from uringpipe.storage.store import Status
 
 VERSION = 1
@@ -117,10 +117,10 @@ class Copies:
         path = self._path(name)
         return os.access(path + SUFFIX, os.F_OK) or os.access(path, os.F_OK)
 
-    def _part(self, descriptor: int, path: str, status: Status) -> Part:
+    def _part(self, descriptor: int, path: str, status: Status) -> CachedPart:
         if len(self._coverage) > _MOST_REMEMBERED:
             self._coverage = {}
-        return Part(descriptor, status, self._coverage.setdefault(path, Coverage()))
+        return CachedPart(descriptor, status, self._coverage.setdefault(path, Coverage()))
 
     def read(self, name: Name, status: Status, start: int, stop: int) -> bytes | None:
         path = self._path(name)
@@ -160,7 +160,7 @@ class Copies:
         path = self._path(name)
         with self._ledger() as ledger:
             with suppress(FileNotFoundError), locked(path + SUFFIX) as descriptor:
-                if Part(descriptor, status, Coverage()).is_current():
+                if CachedPart(descriptor, status, Coverage()).is_current():
                     return True
             if self.whole(name, status):
                 return False
@@ -168,7 +168,7 @@ class Copies:
             total: int = _TOTAL.unpack(stored)[0] if len(stored) == _TOTAL.size else -1
             for older in (path, path + SUFFIX):
                 with suppress(FileNotFoundError):
-                    size = Part.counted_bytes(older, os.path.getsize(older))
+                    size = CachedPart.counted_bytes(older, os.path.getsize(older))
                     os.unlink(older)
                     total -= size
             room = self.limit_bytes - status.size
@@ -180,7 +180,7 @@ class Copies:
             os.pwrite(ledger, _TOTAL.pack(total + status.size * fits), 0)
             if fits:
                 os.makedirs(self._shelf(name.shelf), exist_ok=True)
-                Part.create(path + SUFFIX, status)
+                CachedPart.create(path + SUFFIX, status)
             return fits
 
     def _make_room(self, ledger: int, needed_bytes: int) -> int:
@@ -189,7 +189,7 @@ class Copies:
             named = (entry for entry in entries if re.fullmatch("[0-9a-f]{4}", entry.name))
             shelves = sorted((entry.stat().st_mtime_ns, int(entry.name, 16)) for entry in named)
         sizes = {
-            shelf: sum(Part.counted_bytes(*found) for found in _sizes_in(self._shelf(shelf)))
+            shelf: sum(CachedPart.counted_bytes(*found) for found in _sizes_in(self._shelf(shelf)))
             for _, shelf in shelves
         }
         total = sum(sizes.values())

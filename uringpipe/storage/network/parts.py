@@ -78,7 +78,7 @@ class Coverage:
         return place % 2 == 1 and stop <= self.edges[place]
 
 
-class Part:
+class CachedPart:
     def __init__(self, descriptor: int, status: Status, coverage: Coverage) -> None:
         self._descriptor, self._status, self._coverage = descriptor, status, coverage
 

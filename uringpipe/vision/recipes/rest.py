@@ -10,7 +10,7 @@ import torch
 
 from uringpipe.columns import nested
 from uringpipe.vision import albumentations, torchvision
-from uringpipe.vision.global_draws import Watch
+from uringpipe.vision.global_draws import DrawWatch
 from uringpipe.vision.recipes.draft import Draft
 from uringpipe.vision.recipes.forms import taken_apart
 from uringpipe.vision.recipes.readers import identity, name_of
@@ -65,7 +65,7 @@ class Rest:
             self._runner = albumentations.Runner(compose)
         for step in steps:
             torchvision.check_seedable(step)
-        self._watch = Watch(*steps)
+        self._watch = DrawWatch(*steps)
 
     def _by_library(self, rng: np.random.Generator, *sample: Any) -> Any:
         """Gives what becomes of the last of an image and its mask."""

@@ -16,7 +16,7 @@ from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
 from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed
 from uringpipe.stages.batch import Mark
-from uringpipe.stages.chain import Form, limits_for, stages_for
+from uringpipe.stages.chain import Assembly, limits_for, stages_for
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Line
 from uringpipe.stages.rows import Origins, Rows
@@ -78,7 +78,7 @@ def _size_of(rows: Rows) -> int:
     return nbytes(rows.columns)
 
 
-def _as_one_item(form: Form, rows: Rows) -> None:
+def _as_one_item(form: Assembly, rows: Rows) -> None:
     if rows.is_wanted:
         form.take_apart(rows)
         rows.columns, rows.taken_from = rows.columns[0], None
@@ -151,7 +151,7 @@ class StreamPass:
 
     def _finished(self, cuts: Iterator[Rows]) -> Iterator[Rows]:
         given, resources, expander = self._given, self._resources, self._expander
-        form = Form(
+        form = Assembly(
             as_records=expander.unpack,
             as_batch=lambda rows: expander.collate(rows.columns),
             like=expander.like,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
-from uringpipe.cache.file import CacheFile, Draft, Header, unless_unusable
+from uringpipe.cache.file import CacheFile, Header, Unpublished, unless_unusable
 from uringpipe.cache.folder import cache_folder, digest
 from uringpipe.engine.extents import DICTIONARY_BYTES
 from uringpipe.engine.library import COMPRESSIONS, INFLATE_ENTRY
@@ -112,7 +112,7 @@ class Recorder:
 
     def __init__(self, cache: InflateCache) -> None:
         self._cache = cache
-        self._begun: dict[int, tuple[Draft, bytearray]] = {}  # with each file's rows
+        self._begun: dict[int, tuple[Unpublished, bytearray]] = {}  # with each file's rows
         self._failed: set[int] = set()
 
     def _is_wanted(self, file: int) -> bool:
@@ -120,7 +120,7 @@ class Recorder:
 
     def _append(self, file: int, data: bytes | bytearray) -> None:
         if file not in self._begun:
-            self._begun[file] = Draft(self._cache.path(file)), bytearray()
+            self._begun[file] = Unpublished(self._cache.path(file)), bytearray()
             data = bytes(_HEADER.size) + data
         with self._begun[file][0].open() as out:
             out.seek(0, os.SEEK_END)

@@ -198,7 +198,9 @@ def test_the_pipes_of_a_process_share_a_bound_on_maps(tmp_path, cache, monkeypat
     folders = [made(tmp_path / name, [600] * 8) for name in "abcde"]
     pipes = [up.RecordPipe(folder, shuffle="global") for folder in folders]
     assert all(sorted(pipe) == stored(folders[0]) for pipe in pipes)
-    assert 0 < Path("/proc/self/maps").read_text().count(f"{cache}/") <= 12 + len(pipes)
+    maps = Path("/proc/self/maps").read_text()
+    leases = maps.count(f"{cache}/leases/")
+    assert leases <= len(pipes) and 0 < maps.count(f"{cache}/") - leases <= 12 + len(pipes)
 
 
 def test_the_limit_on_maps_is_not_blamed_on_io_uring(tmp_path, backend):

@@ -200,7 +200,8 @@ def test_the_pipes_of_a_process_share_a_bound_on_maps(tmp_path, cache, monkeypat
     assert all(sorted(pipe) == stored(folders[0]) for pipe in pipes)
     maps = Path("/proc/self/maps").read_text()
     leases = maps.count(f"{cache}/leases/")
-    assert leases <= len(pipes) and 0 < maps.count(f"{cache}/") - leases <= 12 + len(pipes)
+    assert leases <= 2 * len(pipes)  # one for its files' indexes, and one for the joined one
+    assert 0 < maps.count(f"{cache}/") - leases <= 12 + len(pipes)
 
 
 def test_the_limit_on_maps_is_not_blamed_on_io_uring(tmp_path, backend):

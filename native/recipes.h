@@ -85,8 +85,9 @@ typedef struct {
 /* The pixel (x, y) comes from (m0 x + m1 y + m2, m3 x + m4 y + m5), where centres are whole. */
 typedef struct {
     double height, width, matrix[6];
-    double taps;      /* along an axis: 1 is the nearest pixel, 2 linear and 4 cubic */
-    double as_pillow; /* it truncates, has a sharper cubic, and takes the later pixel at a tie */
+    double taps;         /* along an axis: 1 is the nearest pixel, 2 linear and 4 cubic */
+    double as_pillow;    /* it truncates, and has a sharper cubic */
+    double ties_to_even; /* of two nearest pixels it takes the even one, and not the later */
     double border, fill[3];
 } up_warp_action;
 

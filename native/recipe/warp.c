@@ -154,7 +154,7 @@ static int64_t fixed(double value) { return llrint(value * (double)ONE); }
 void up_warp(const up_sheet *sheet, const up_warp_action *how, uint32_t fill, const up_sheet *out) {
     const double *matrix = how->matrix;
     int taps = (int)how->taps;
-    source from = {sheet, (up_border)how->border, fill, taps == 1 && !how->as_pillow};
+    source from = {sheet, (up_border)how->border, fill, taps == 1 && how->ties_to_even};
     /* From a pixel's place to its first tap's, such that truncating gives the nearest phase. */
     int64_t lead = taps == 1 ? ONE / 2 : ONE / UP_PHASES / 2 - (taps / 2 - 1) * ONE;
     up_walk walk = {.pixels = sheet->pixels,

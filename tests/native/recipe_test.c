@@ -27,6 +27,7 @@ static up_warp_action random_warp(uint64_t *random) {
                            .width = side(random),
                            .taps = (double)PICK(random, 1, 2, 4),
                            .as_pillow = whole(random, 0, 1),
+                           .ties_to_even = whole(random, 0, 1),
                            .border = whole(random, 0, UP_BORDER_FADE),
                            .fill = {1, 200, 255}};
     /* Halves make ties, and steps that are exactly 0 or 1. */

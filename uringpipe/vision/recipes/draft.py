@@ -168,6 +168,7 @@ class Draft:
         if border == "fade" and interpolation != "nearest":
             cover(not any(self._levels_of(0)), "on normalised values")
         how = {"taps": _TAPS[interpolation], "as_pillow": border == "cut"}
+        how["ties_to_even"] = self.form.kind == "tensor"
         self._move(
             "warp", size or self.size, matrix=(*matrix,), **how, **self._border(border, fill)
         )

@@ -64,11 +64,20 @@ def test_written_records():
         assert plain(list(up.ExamplePipe(path))) == stored and len(stored) == 40
 
 
+def check_epochs(pipes, digests):
+    found = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
+    assert found == json.loads((SAMPLES / digests).read_text())
+
+
+def test_objects_pickled_by_the_third_release(monkeypatch):
+    monkeypatch.chdir(SAMPLES)
+    check_epochs(pickle.loads((SAMPLES / "objects-0.3.pickle").read_bytes()), "objects-0.3.json")
+
+
 def test_pickled_objects(monkeypatch):
     monkeypatch.chdir(SAMPLES)
     pipes, values = pickle.loads((SAMPLES / "objects-0.1.pickle").read_bytes())
-    digests = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
-    assert digests == json.loads((SAMPLES / "objects-0.1.json").read_text())
+    check_epochs(pipes, "objects-0.1.json")
     assert pipes["examples"].state_dict()["epoch"] == 1 and values["column"] == [b"a", b"bc"]
     assert values["stats"].records == 18 and values["options"].batch_size == 6
 
@@ -76,8 +85,7 @@ def test_pickled_objects(monkeypatch):
 def test_objects_pickled_by_the_second_release(monkeypatch):
     monkeypatch.chdir(SAMPLES)
     pipes, values = pickle.loads((SAMPLES / "objects-ce00844.pickle").read_bytes())
-    digests = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
-    assert digests == json.loads((SAMPLES / "objects-ce00844.json").read_text())
+    check_epochs(pipes, "objects-ce00844.json")
     assert values["column"] == [b"a", b"bc"] and plain(values["ragged"]) == [[0], [1, 2]]
     assert values["stats"].records == 7 and values["info"].splits == {"train": 6}
     (encoded,) = next(iter(up.ExamplePipe("tfds/toy-train.tfrecord-*")))["steps/image"]

@@ -51,7 +51,7 @@ def _rest(pieces: Iterable[Piece], lanes: tuple[Lane, ...]) -> Iterator[Piece]:
             yield replace(piece, extents=extents)
 
 
-class Bookmarks:
+class Bookmarker:
     """For one engine, whose plan would otherwise be read from its start to find its place.
 
     `files_in_order` are the plan's files, if it reads them whole and with no window.

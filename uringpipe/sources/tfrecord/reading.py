@@ -14,7 +14,7 @@ from uringpipe.plan.lanes import Bookmark
 from uringpipe.plan.plans import Plan
 from uringpipe.plan.request import Request
 from uringpipe.sources.native import EngineReading, Files, Fill
-from uringpipe.sources.tfrecord.bookmarks import Bookmarks
+from uringpipe.sources.tfrecord.bookmarks import Bookmarker
 from uringpipe.sources.tfrecord.index.locator import Locator
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Rows
@@ -27,7 +27,7 @@ class Start(NamedTuple):
 
     plan: Plan[Piece]
     settings: Settings
-    bookmarks: Bookmarks | None
+    bookmarks: Bookmarker | None
 
 
 class TFRecordReading(EngineReading):

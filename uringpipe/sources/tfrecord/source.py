@@ -34,7 +34,7 @@ from uringpipe.sources.native import (
     engine_settings,
 )
 from uringpipe.sources.source import Source
-from uringpipe.sources.tfrecord.bookmarks import Bookmarks
+from uringpipe.sources.tfrecord.bookmarks import Bookmarker
 from uringpipe.sources.tfrecord.index.declared import Declared
 from uringpipe.sources.tfrecord.index.idx import Given, match_files
 from uringpipe.sources.tfrecord.index.index import Index, is_known_sound
@@ -290,7 +290,7 @@ class TFRecordSource(Source):
     def _start(self, way: _Way, context: Context, schema: Any, request: Request) -> Start:
         plan, bookmarks, compression = way.plan(request), None, self.options.compression
         if self.files is not None and not self.window_records:
-            bookmarks = Bookmarks(request, plan.arrangement.skip_records, way.files_in_order)
+            bookmarks = Bookmarker(request, plan.arrangement.skip_records, way.files_in_order)
             plan = bookmarks.shortened(plan)
         if self.files is not None and self.options.index is not False:
             snapshot = self.files.snapshot

@@ -10,7 +10,7 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.combined.rebatch import turns
 from uringpipe.pipes.combined.rebatch.open_files import OpenFiles
-from uringpipe.pipes.combined.rebatch.reader import Reader, Sizes
+from uringpipe.pipes.combined.rebatch.reader import Sizes, SourceReader
 from uringpipe.stages.expand.expander import Portions
 from uringpipe.stages.expand.ledger import Ledger
 from uringpipe.stages.expand.portions import Place, Places, Portion
@@ -29,7 +29,7 @@ class Feed:
 
     def __init__(
         self,
-        readers: list[Reader],
+        readers: list[SourceReader],
         mix: Mix | None,
         strand: tuple[int, int],
         is_news: Callable[[str], bool],

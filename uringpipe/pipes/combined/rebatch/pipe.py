@@ -25,7 +25,7 @@ from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.combined.rebatch import bookmarks, restarts
 from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
 from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
-from uringpipe.pipes.combined.rebatch.reader import Reader, is_too_small, name_in_mix
+from uringpipe.pipes.combined.rebatch.reader import SourceReader, is_too_small, name_in_mix
 from uringpipe.pipes.combined.rebatch.restarts import Restart
 from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
 from uringpipe.pipes.combined.rebatch.stream_pass import Callbacks, Resources, StreamPass, Task
@@ -257,7 +257,7 @@ class _Rebatch(Pipe):
     def _feed(self, strand: tuple[int, int], restart: Restart | None) -> Feed:
         parts = self._mix._allowances() if self._mix else [allowances.current()]
         pipes = [pipe._leaving_encoded(self._recipe.decode or {}) for pipe in self._pipes]
-        readers = [Reader(pipe, n, strand, parts[n]) for n, pipe in enumerate(pipes)]
+        readers = [SourceReader(pipe, n, strand, parts[n]) for n, pipe in enumerate(pipes)]
         for reader, (epoch, saved) in zip(
             readers, restart["pipes"] if restart else (), strict=False
         ):

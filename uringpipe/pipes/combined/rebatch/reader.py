@@ -42,7 +42,7 @@ def is_too_small(pipe: ReadingPipe, strands: int) -> bool:
     return least < strands
 
 
-class Reader:
+class SourceReader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
     def __init__(

@@ -6,7 +6,7 @@ import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.combined.rebatch.reader import Reader
+from uringpipe.pipes.combined.rebatch.reader import SourceReader
 from uringpipe.stages.expand.ledger import Ledger
 
 _DRAWS = 1024  # that are made at a time
@@ -23,7 +23,7 @@ def _earlier_alike(choices: Ints) -> Ints:
 
 
 def by_draws(
-    mix: Mix, epoch: int, draws: range, readers: Sequence[Reader], read_on: ReadOn
+    mix: Mix, epoch: int, draws: range, readers: Sequence[SourceReader], read_on: ReadOn
 ) -> Iterator[Ints]:
     """The mix's own choices for these of its steps, as many at a time as have records waiting."""
     for first in range(0, len(draws), _DRAWS):
@@ -39,7 +39,7 @@ def by_draws(
 
 
 def by_items(
-    mix: Mix, steps: int, readers: Sequence[Reader], ledger: Ledger, read_on: ReadOn
+    mix: Mix, steps: int, readers: Sequence[SourceReader], ledger: Ledger, read_on: ReadOn
 ) -> Iterator[Ints]:
     """Each record comes from the pipe that is furthest behind its share, or the first of those.
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -14,27 +14,28 @@ Work: TypeAlias = Generator[tuple[int, Callable[[int], Any]], dict[int, Exceptio
 
 STAGES = ("read", "inflate", "parse", "decode", "augment", "expand", "transform", "collate")
 
-_S_BETWEEN_TIMINGS = 0.005
-# A timed step stands for no more than this part of those before it, so short passes are exact.
-_LARGEST_SHARE = 1 / 64
+_CPU_S_BETWEEN_TIMINGS = 0.02
+# A timed step stands for no more than this part of those before it, for the sake of short passes.
+_LARGEST_SHARE = 1 / 8
+_GOLDEN = 0.6180339887
 
 
 def _stretches() -> Iterator[Iterable[int]]:
-    began, done, steps = time.perf_counter(), 0, 1
-    while True:
-        yield repeat(0, steps - 1)
-        yield (steps,)
+    began, done, steps = time.process_time(), 0, 1
+    for turn in count():
+        # The timed step moves about, or it could keep missing work that comes at a fixed period.
+        before = int(turn * _GOLDEN % 1 * steps)
+        yield chain(repeat(0, before), (steps,), repeat(0, steps - 1 - before))
         done += steps
-        # The pace is that of the whole series, as steps come in bursts.
-        share = _S_BETWEEN_TIMINGS / (time.perf_counter() - began + 1e-9)
+        share = _CPU_S_BETWEEN_TIMINGS / (time.process_time() - began + 1e-9)
         steps = max(1, int(done * min(share, _LARGEST_SHARE)))
 
 
 def weights() -> Iterator[int]:
     """For each of a series of like steps, how many its time stands for. 0 leaves it untimed.
 
-    Reading a thread's clock is a system call. So of steps that follow each other quickly, about one
-    in 5 ms is timed.
+    Reading a thread's clock is a system call. So of cheap steps, about one is timed for each 20 ms
+    of the process's CPU time.
     """
     return chain.from_iterable(_stretches())
 

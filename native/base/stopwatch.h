@@ -7,7 +7,7 @@
 
 #include "base/thread.h"
 
-enum { UP_NS_BETWEEN_TIMINGS = 1000000, UP_MOST_UNTIMED = 1024 };
+enum { UP_NS_BETWEEN_TIMINGS = 4000000, UP_MOST_UNTIMED = 1024 };
 
 typedef struct {
     uint32_t untimed, left; /* steps between two timed ones, and those still to come */

@@ -58,7 +58,7 @@ def test_a_function_is_charged_to_its_stage_alone(data, stage, make):
     for _ in range(2):  # each pass counts afresh
         list(pipe)
         stats = pipe.stats()
-        assert stats.records == 60 and 0.12 <= stats.cpu_s[stage] < 0.24
+        assert stats.records == 60 and 0.1 <= stats.cpu_s[stage] < 0.24
         assert sum(stats.cpu_s.values()) - stats.cpu_s[stage] < 0.1
 
 
@@ -70,8 +70,8 @@ def test_waiting_is_no_cpu_time(data):
 
 def test_quick_steps_that_go_untimed_are_made_up_for():
     drawn = list(islice(weights(), 100_000))
-    assert drawn[:64] == [1] * 64 and drawn.count(0) > 90_000
-    assert 0.98 * len(drawn) < sum(drawn) <= len(drawn)
+    assert drawn[:8] == [1] * 8 and drawn.count(0) > 90_000
+    assert sum(drawn) == pytest.approx(len(drawn), rel=1 / 8)
     clock = Clock()
     clock.call("parse", burn, 0.001, weight=50)
     assert clock.cpu_s["parse"] >= 0.05

@@ -84,6 +84,11 @@ class Filler:
         return arrow().StructArray.from_arrays(filled, fields=list(self.kind), mask=mask)
 
 
+def _numpy_type(kind: Any) -> Any:
+    """In pyarrow 15, `to_pandas_dtype` would need pandas."""
+    return arrow().array([], kind).to_numpy().dtype.type
+
+
 def _fits(value: Any, kind: Any) -> bool:
     """Stricter than Arrow, which would cut 1.5 down to 1 and read bytes as a list."""
     types = arrow().types
@@ -102,10 +107,10 @@ def _fits(value: Any, kind: Any) -> bool:
     if types.is_boolean(kind) or isinstance(value, bool):
         return types.is_boolean(kind) and isinstance(value, bool)
     if types.is_integer(kind):
-        limits = np.iinfo(kind.to_pandas_dtype())
+        limits = np.iinfo(_numpy_type(kind))
         return isinstance(value, int) and limits.min <= value <= limits.max
     if types.is_floating(kind):
-        most = float(np.finfo(kind.to_pandas_dtype()).max)
+        most = float(np.finfo(_numpy_type(kind)).max)
         return isinstance(value, int | float) and not most < abs(value) < math.inf
     return isinstance(value, bytes)
 
@@ -115,7 +120,7 @@ def _for_arrow(value: Any, kind: Any) -> Any:
         return [_for_arrow(item, kind.value_type) for item in value]
     if isinstance(value, dict):
         return {item.name: _for_arrow(value[item.name], item.type) for item in kind}
-    return kind.to_pandas_dtype()(value) if arrow().types.is_floating(kind) else value
+    return _numpy_type(kind)(value) if arrow().types.is_floating(kind) else value
 
 
 def _misfit(value: Any, kind: Any, path: FieldPath) -> ParseError:

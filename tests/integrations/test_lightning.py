@@ -128,7 +128,8 @@ def test_two_ranks(tmp_path):
     assert on_two_ranks(job, data, tmp_path).count("True") == 2
 
 
-def test_the_size_of_a_batch_is_guessed_right(recwarn):
+def test_the_size_of_a_batch_is_guessed_right(data, recwarn):
+    up.ExamplePipe(data)  # Lightning was imported after uringpipe, and no pass has run
     ragged = up.Ragged(torch.arange(9), torch.tensor([0, 7, 8, 9]))
     texts = up.BytesColumn([b"ab", b"c", b""])
     for batch in (ragged, texts, {"r": ragged, "t": texts, "label": torch.ones(3)}):

@@ -64,8 +64,10 @@ class Pipe(IterDataPipe[Any]):
 
     def __init__(self) -> None:
         self._cursor = Cursor()
+        lightning.declare_columns()  # with workers, no pass runs in the process that logs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        lightning.declare_columns()
         vars(self).update(state)
         if "_cursor" not in state:  # pickled by release 0.1
             self._cursor = Cursor(vars(self).pop("_epochs", None))

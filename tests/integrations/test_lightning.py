@@ -34,6 +34,7 @@ def test_every_checkpoint_restores_exactly(data, tmp_path, name, numbers_epoch):
         {"limit_train_batches": 2},
         {"limit_val_batches": 0},
         {"limit_val_batches": 0, "max_steps": 9},
+        {"check_val_every_n_epoch": 2, "max_steps": 9},
         {"val_check_interval": 1},
         {"reload_dataloaders_every_n_epochs": 1},
     ],

@@ -1,5 +1,6 @@
 """Whole jobs on URLs: the commands, writing, TensorFlow Datasets, Parquet and the manual."""
 
+import importlib.util
 import json
 import re
 import tempfile
@@ -156,7 +157,10 @@ def test_parquet_fetches_what_it_reads_and_no_more(http, tmp_path):
         assert 0.95 * part * size < pipe.stats().bytes_fetched <= sent < 1.05 * part * size
 
 
+@pytest.mark.torchvision
 def test_the_manuals_training_examples_under_torchrun(s3, tmp_path, monkeypatch):
+    if not importlib.util.find_spec("torchvision"):
+        pytest.skip("torchvision is not installed")
     (tmp_path / "data").mkdir()
     for shard in range(2):
         with up.RecordWriter(tmp_path / f"data/train-{shard}") as writer:
@@ -167,7 +171,7 @@ def test_the_manuals_training_examples_under_torchrun(s3, tmp_path, monkeypatch)
     page = re.search(r'bucket"\n(.*?)```', (ROOT / "docs/remote.md").read_text(), re.DOTALL)[1]
     assert '"data/train-*"' in readme and url in page
     note = f"open(f'{tmp_path}/seen', 'a').write(f'{{labels.tolist()}}\\n')"
-    start = "import torch.distributed as d\nd.init_process_group('gloo')"
+    start = "import torchvision_import, torch.distributed as d\nd.init_process_group('gloo')"
     parts = (
         start,
         readme.replace('"data/', f'"{url}/'),

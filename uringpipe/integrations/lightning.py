@@ -49,6 +49,11 @@ def _finish_counting(loop: Any, ends_epoch: bool) -> None:
             epochs.increment_completed()
 
 
+def _validates(trainer: Any) -> bool:
+    every = trainer.check_val_every_n_epoch or 1
+    return bool(trainer.enable_validation and (trainer.current_epoch + 1) % every == 0)
+
+
 def _read_counters(loop: Any, in_set_up: bool) -> Fit:
     """After its set-up, Lightning has reset the counts of the current epoch."""
     epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
@@ -72,6 +77,8 @@ def _read_counters(loop: Any, in_set_up: bool) -> Fit:
         overruns = _miscounts(loop) and (at_batch_end or not running)
         if overruns and not in_set_up:
             raise ValueError(_ENDED)
+        # Later releases overrun too, under `max_steps`, unless a validation is due in its place.
+        overruns |= in_set_up and not (running or at_batch_end or _validates(loop.trainer))
         if overruns:
             _finish_counting(loop, ends_epoch=True)
         drops = not (at_batch_end or overruns)

@@ -6,19 +6,21 @@ from typing import Any
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined.rebatch.pipe import _Rebatch
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.vision.decoder import ImageDecoder
+from uringpipe.vision.decoder import ViewsDecoder
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.recipes import Recipe, recipe_of
 
 
 def _images_of(pipe: Pipe) -> Iterator[tuple[Any, Any]]:
-    """Each field that the pipe decodes, with its `ImageFeature`."""
+    """Each field that may have a recipe, with its `ImageFeature`."""
     transform = None
     if isinstance(pipe, ReadingPipe):
         transform = pipe.options.transform
         for field in pipe._source.form.decoded:
-            if isinstance(field.decoder, ImageDecoder):
-                yield field.name, field.decoder.feature
+            if isinstance(field.decoder, ViewsDecoder):
+                names = field.name, *field.others
+                for name, (view, _) in zip(names, field.decoder.views, strict=True):
+                    yield name, view.feature
     elif isinstance(pipe, _Rebatch):
         transform = pipe._recipe.transform
         yield from (pipe._recipe.decode or {}).items()

@@ -13,8 +13,8 @@ _CHEAPER = {
     "parse": "Name only the features that you need, and store large arrays as bytes (RawFeature).",
     "decode": "Use more cores, or store the images nearer to the size that you train on.",
     "augment": "Use more cores, fewer or cheaper steps, or a smaller size.",
-    "expand": "Make expand cheaper, or use Windows or Pack, which work on whole columns. Leave "
-    "decoding and augmenting until after it.",
+    "expand": "Leave decoding and augmenting until after expand, and give it only the fields that "
+    "you need. Windows, Pack and Buckets are faster than a function that does the same.",
     "transform": "Make the transform cheaper, or do its work on whole batches in batch_transform.",
     "collate": "Leave collate out if the default would do, or make it cheaper.",
 }

@@ -14,7 +14,7 @@ Work: TypeAlias = Generator[tuple[int, Callable[[int], Any]], dict[int, Exceptio
 
 STAGES = ("read", "inflate", "parse", "decode", "augment", "expand", "transform", "collate")
 
-_CPU_S_BETWEEN_TIMINGS = 0.02
+_CPU_S_BETWEEN_TIMINGS = 0.1
 # A timed step stands for no more than this part of those before it, for the sake of short passes.
 _LARGEST_SHARE = 1 / 8
 _GOLDEN = 0.6180339887
@@ -34,8 +34,8 @@ def _stretches() -> Iterator[Iterable[int]]:
 def weights() -> Iterator[int]:
     """For each of a series of like steps, how many its time stands for. 0 leaves it untimed.
 
-    Reading a thread's clock is a system call. So of cheap steps, about one is timed for each 20 ms
-    of the process's CPU time.
+    Reading a thread's clock is a system call, at which the kernel often gives the core away while
+    the GIL is held. So of cheap steps, about one is timed for each 100 ms of the process's CPU.
     """
     return chain.from_iterable(_stretches())
 

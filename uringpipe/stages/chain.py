@@ -31,7 +31,8 @@ class Assembly:
     like: Callable[[Any], Any] = lambda columns: columns
     stored_keys: Mapping[str, str] = field(default_factory=dict)  # by the name of each column
     decoded_last: Mapping[str, EncodedFeature] | None = None  # after any transform
-    makes_items: bool = False  # as `rebatch` does, whose values may vary and are never None
+    makes_items: bool = False  # as `rebatch` does, whose items are never None
+    is_uneven: bool = False  # whether a field may be a Ragged in one batch and not in the next
     follows_lists: bool = False  # see `Collator`
     on_none: str = (
         "It must return a record for each one that it is given; to drop some, use .filter() on a "
@@ -125,7 +126,7 @@ def stages_for(
             )
         )
     if size and collate is None:
-        stages += [*last, *[Call("collate", watch.note)] * (transforms or form.makes_items)]
+        stages += [*last, *[Call("collate", watch.note)] * (transforms or form.is_uneven)]
     if size and wishes.batch_transform is not None:
         stages.append(BatchMap(wishes.batch_transform, means, rank, size * wishes.drop_last))
     return stages

@@ -54,6 +54,8 @@ class Setup:
 class Expander:
     """A new kind supplies `lots`, `unpack` and `describe`. By default its items are in lists."""
 
+    is_uneven = True  # see `Assembly`
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.collator = Collator(setup.pool.empty, follows_lists=setup.follows_lists)

@@ -55,7 +55,7 @@ class Resources:
     watch: TypeWatch
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Items(Origins):
     """A batch's items: the number of the first in their stream, and the mark of the last."""
 
@@ -137,9 +137,8 @@ class StreamPass:
             stream.feed.check_shares()
             assert stream.mark is not None
             names, first = partial(self._expander.describe, items), (task.before + step) * size
-            rows = Rows(
-                items, len(items), len(items), _Items(first, len(items), names, stream.mark)
-            )
+            taken = len(items)
+            rows = Rows(items, taken, taken, _Items(first, taken, names, stream.mark))
             if step + 1 == task.length:
                 stream.feed.park()
                 self._stream = None
@@ -157,6 +156,7 @@ class StreamPass:
             like=expander.like,
             decoded_last=given.decode,
             makes_items=True,
+            is_uneven=expander.is_uneven,
             follows_lists=expander.collator.follows_lists,
             on_none="To drop items, use expand.",
         )

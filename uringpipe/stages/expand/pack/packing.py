@@ -28,7 +28,7 @@ class PackedRows:
     columns: dict[str, NDArray[Any]]
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(self.columns[_FILLED])
 
     def __getitem__(self, rows: Any) -> "PackedRows":
         return PackedRows({name: column[rows] for name, column in self.columns.items()})
@@ -52,6 +52,8 @@ def _origin_in_pile(origins: Provenance, skip: int, row: int) -> Origin:
 
 class ByPacking(Expander):
     """An origin's `skip` counts a document's tokens, or without `split` a pile's rows."""
+
+    is_uneven = False
 
     def __init__(self, pack: Pack, setup: Setup) -> None:
         super().__init__(setup)
@@ -158,6 +160,8 @@ class ByPacking(Expander):
     def join(self, parts: list[PackedRows]) -> PackedRows:
         """Always a copy, so that a batch keeps no other rows alive."""
         names = parts[0].columns
+        if len(parts) == 1:
+            return PackedRows({name: column.copy() for name, column in names.items()})
         return PackedRows({n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 
     def pick(self, items: PackedRows, order: Ints) -> PackedRows:

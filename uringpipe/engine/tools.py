@@ -16,7 +16,7 @@ class Encoded:
     """A column to decode. The values of one row share their random draws."""
 
     column: Any  # a BytesColumn, or Raggeds around one
-    keys: Words  # for each row's draws
+    keys: Callable[[], Words]  # gives a word for each row's draws
     # Gives each row's file, and what tells a file's name in the cache. Few decoders ask.
     files: Callable[[], tuple[Ints, Callable[[int], str]] | None] = lambda: None
 

@@ -1,7 +1,8 @@
 """The stage that decodes columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -33,7 +34,7 @@ class Decoded:
     stacks: Sequence[nested.Name] = ()  # one tensor in a batch, of a shape that only decoding tells
 
 
-def decode_column(rows: Rows, field: Decoded, keys: Words, means: Means) -> Work:
+def decode_column(rows: Rows, field: Decoded, keys: Callable[[], Words], means: Means) -> Work:
     encoded = Encoded(nested.get(rows.columns, field.name), keys, rows.files)
     result, errors = yield from field.decoder.decode(encoded, means.tools)
     columns = zip(
@@ -64,11 +65,13 @@ class Decoding:
     stays_whole: bool  # whether the columns are handed over as a batch, and not taken apart
     name = "decode"
 
+    def _keys(self, rows: Rows, view: int | None) -> Words:
+        keys = self.means.keys(rows, Draw.IMAGE)
+        return keys if view is None else hashed(keys, view)
+
     def work(self, rows: Rows) -> Work:
         for field in self.fields:
-            keys = self.means.keys(rows, Draw.IMAGE)
-            keys = keys if field.view is None else hashed(keys, field.view)
-            yield from decode_column(rows, field, keys, self.means)
+            yield from decode_column(rows, field, partial(self._keys, rows, field.view), self.means)
         for field in self.fields if self.stays_whole else ():
             for name in field.stacks:
                 _stack(rows, name)

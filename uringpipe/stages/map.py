@@ -1,6 +1,7 @@
 """The stages that run a user's functions: on each record, and on each batch."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,8 @@ class ColumnMap:
             yield from self._by_record.work(rows)
             return
         encoded, rows.columns = rows.columns, nested.updated(rows.columns, {field: column})
-        yield from decode_column(
-            rows, Decoded(field, self._decoder), means.keys(rows, Draw.TRANSFORM), means
-        )
+        keys = partial(means.keys, rows, Draw.TRANSFORM)
+        yield from decode_column(rows, Decoded(field, self._decoder), keys, means)
         if not (self._collates and is_collated(rows.columns)):
             self._by_record._take_apart(rows)
             rows.taken_from = encoded

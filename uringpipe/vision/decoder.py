@@ -16,7 +16,6 @@ import torch
 from uringpipe.arrays import Ints
 from uringpipe.columns import BytesColumn, Flat, take
 from uringpipe.engine import jpeg, views
-from uringpipe.engine.jpeg import Pixels
 from uringpipe.engine.png import Headers, may_be_png
 from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
@@ -63,20 +62,17 @@ class ImageDecoder:
             return None
         return self._point_files.of(found[0][rows], found[1])
 
-    def decode(self, encoded: Encoded, tools: Tools, block: Pixels | None = None) -> Work:
-        """Returns the decoded column, and the first error of each row that has one.
-
-        A caller that has found PNGs alone, all of one shape and dtype, may give a `block` for them.
-        """
+    def decode(self, encoded: Encoded, tools: Tools) -> Work:
+        """Returns the decoded column, and the first error of each row that has one."""
         if self.recipe:
             (column,), errors = yield from self._decode_views(
-                encoded, [(self, encoded.keys)], tools
+                encoded, [(self, encoded.keys())], tools
             )
             return column, errors
         flat = Flat.of(encoded.column)
-        if block is None and (shape := known_shape(self.feature)):
-            block = tools.pool.empty_bytes((len(flat.values), *shape))
-        keys, points = encoded.keys[flat.rows], self._points(encoded, flat.rows)
+        shape = known_shape(self.feature)
+        block = tools.pool.empty_bytes((len(flat.values), *shape)) if shape else None
+        keys, points = encoded.keys()[flat.rows], self._points(encoded, flat.rows)
         order = jpeg.ImageOrder(self.feature, flat.values, keys, self.by_numpy, block, points)
         arrays: list[Any] = [None] * len(flat.values)
         left = yield from self._jpegs(order, arrays, tools)
@@ -167,5 +163,6 @@ class ViewsDecoder:
     views: Sequence[tuple[ImageDecoder, int]]
 
     def decode(self, encoded: Encoded, tools: Tools) -> Work:
-        keyed = [(decoder, hashed(encoded.keys, number)) for decoder, number in self.views]
+        keys = encoded.keys()
+        keyed = [(decoder, hashed(keys, number)) for decoder, number in self.views]
         return self.views[0][0]._decode_views(encoded, keyed, tools)

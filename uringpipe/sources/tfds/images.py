@@ -14,6 +14,7 @@ from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.sources.tfds.conversion import convert, is_colour_png
 from uringpipe.sources.tfds.leaves import Leaf
+from uringpipe.vision import png
 from uringpipe.vision.decoder import ImageDecoder
 from uringpipe.work import Work
 
@@ -35,7 +36,7 @@ def _is_as_declared(headers: Headers, leaf: Leaf) -> bool:
     channels = 4 if leaf.dtype == torch.float32 else leaf.shape[2]
     fitting = headers.sample_bytes == (2 if leaf.dtype == torch.uint16 else 1)
     fitting &= (headers.channels == channels) | (channels < 0)
-    return bool((headers.is_png & ~headers.is_indexed & fitting).all())
+    return bool((png.stored_as(headers, "unchanged") & ~headers.is_indexed & fitting).all())
 
 
 def _suits_a_feature(values: BytesColumn, leaf: Leaf) -> bool:
@@ -61,9 +62,9 @@ class LeafDecoder:
             ends[list(refused)] = values._starts[list(refused)]
             values = bytes_over(values._data, values._starts, ends)
             headers = Headers(values)
-        each = replace(encoded, column=values, keys=encoded.keys[flat.rows])
+        each = replace(encoded, column=values, keys=lambda: encoded.keys()[flat.rows])
         if _is_as_declared(headers, self.leaf):
-            images, errors = yield from self._as_stored(each, tools)
+            images, errors = yield from self._as_stored(each, headers, tools)
         elif _suits_a_feature(values, self.leaf):
             images, errors = yield from self._converted(each, headers, tools)
         else:
@@ -79,16 +80,15 @@ class LeafDecoder:
         is_whole = -1 not in self.leaf.shape
         return tools.pool.empty((count, channels, height, width), dtype) if is_whole else None
 
-    def _as_stored(self, each: Encoded, tools: Tools) -> Work:
+    def _as_stored(self, each: Encoded, headers: Headers, tools: Tools) -> Work:
         """A float is stored as the four channels of a pixel."""
         floats, block = self.leaf.dtype == torch.float32, self._block(len(each.column), tools)
-        feature = ImageFeature(mode="unchanged", layout="hwc" if floats else "chw")
-        pixels = None if block is None else block.numpy()
-        if floats and pixels is not None:
-            pixels = pixels[:, 0, :, :, None].view(np.uint8)
-        images, errors = yield from ImageDecoder(feature, self.label).decode(each, tools, pixels)
         if block is not None:
-            return block, errors
+            unsound = yield from png.decode_into(headers, not floats, block.numpy(), tools.pool)
+            if not unsound:
+                return block, {}
+        feature = ImageFeature(mode="unchanged", layout="hwc" if floats else "chw")
+        images, errors = yield from ImageDecoder(feature, self.label).decode(each, tools)
         if floats:
             images = [i if i is None else i.view(torch.float32)[None, ..., 0] for i in images]
         return images, errors

@@ -28,7 +28,7 @@ class PackedRows:
     columns: dict[str, NDArray[Any]]
 
     def __len__(self) -> int:
-        return len(self.columns[_FILLED])
+        return len(next(iter(self.columns.values())))
 
     def __getitem__(self, rows: Any) -> "PackedRows":
         return PackedRows({name: column[rows] for name, column in self.columns.items()})

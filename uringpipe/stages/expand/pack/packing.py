@@ -160,8 +160,6 @@ class ByPacking(Expander):
     def join(self, parts: list[PackedRows]) -> PackedRows:
         """Always a copy, so that a batch keeps no other rows alive."""
         names = parts[0].columns
-        if len(parts) == 1:
-            return PackedRows({name: column.copy() for name, column in names.items()})
         return PackedRows({n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 
     def pick(self, items: PackedRows, order: Ints) -> PackedRows:

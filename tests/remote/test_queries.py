@@ -1,11 +1,15 @@
 """A URL's query may sign it, and may choose the file."""
 
+import json
+from pathlib import Path
+
 import oracle
 import pytest
 
 import uringpipe as up
 from uringpipe.cli import main
 
+SAMPLE = Path(__file__).parents[1] / "samples/query-state-v1.json"
 ROOMY = {"cache_bytes": 1 << 20}
 
 
@@ -69,6 +73,13 @@ def test_a_state_tells_files_apart_by_their_tokens(download):
     del state["settings"]["queries"]  # as the first release saved it
     pipe.load_state_dict(state)
     assert list(pipe) == [bytes([n]) for n in range(1, 16)]
+
+
+def test_a_stored_state_that_names_tokens(download):
+    url = download(*([bytes([n])] for n in range(4)))
+    pipe = up.RecordPipe([f"{url}?token={n}" for n in range(4)])
+    pipe.load_state_dict(json.loads(SAMPLE.read_text()))
+    assert list(pipe) == [b"\1", b"\2", b"\3"]
 
 
 def test_indexes_that_go_by_name_refuse_files_that_share_one(download, tmp_path, capsys):

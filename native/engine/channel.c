@@ -1,15 +1,23 @@
 #include "engine/channel.h"
 
+#include <math.h>
+
 #include "base/thread.h"
 
 enum { MOST_JOBS = 1024 };
 
 /* Varints and deflated values grow when they are parsed. Until it is seen by how much, groups are
- * kept small. */
+ * kept small, and few batches are begun. */
 enum { FIRST_GROWTH = 64 };
 
 static uint64_t growth(const up_channel *channel) {
     return channel->growth ? channel->growth : channel->config->schema ? FIRST_GROWTH : 1;
+}
+
+/* What parsing is likely to add to batches that are charged this much. */
+static uint64_t likely_addition(const up_channel *channel, uint64_t charge) {
+    double share = channel->growth ? channel->added_share : (double)(growth(channel) - 1);
+    return (uint64_t)fmin(share * (double)charge, (double)channel->budget->limit);
 }
 
 static bool has_room(const up_channel *channel) {
@@ -18,7 +26,7 @@ static bool has_room(const up_channel *channel) {
         return !config->frugal || channel->awaited ||
                channel->last_job_bytes <= channel->budget->limit;
     uint64_t bytes = channel->budget->batch_bytes + channel->last_job_bytes +
-                     channel->unbuilt_count * channel->last_added_bytes;
+                     likely_addition(channel, channel->unbuilt_bytes);
     return bytes <= up_budget_batch_limit(channel->budget) && channel->job_count < MOST_JOBS &&
            (!config->channel_records ||
             channel->job_records + config->batch_records <= config->channel_records);
@@ -56,9 +64,10 @@ static void seal(up_channel *channel) {
         channel->unparsed = job;
     channel->job_count++;
     channel->unparsed_count++;
-    channel->unbuilt_count++;
+    channel->unbuilt_bytes += job->charge;
     channel->job_records += up_records_count(&job->input);
-    channel->last_job_bytes = up_max(channel->last_job_bytes, job->charge);
+    channel->last_job_bytes =
+        up_max(channel->last_job_bytes, job->charge + likely_addition(channel, job->charge));
     channel->budget->batch_bytes += job->charge;
 }
 
@@ -148,8 +157,9 @@ void up_channel_finish(up_channel *channel, up_job *job) {
     uint64_t grown = job->built_bytes / up_max(up_job_bytes_with_defaults(job), 1);
     channel->growth = up_max(up_max(grown, growth(channel) / 2), 1);
     channel->last_job_bytes = up_max(job->charge, job->built_bytes);
-    channel->last_added_bytes = channel->last_job_bytes - job->charge;
-    channel->unbuilt_count--;
+    channel->added_share =
+        (double)(channel->last_job_bytes - job->charge) / (double)up_max(job->charge, 1);
+    channel->unbuilt_bytes -= job->charge;
     channel->budget->batch_bytes += job->built_bytes - job->charge;
     job->charge = job->built_bytes;
     job->built = true;

@@ -36,8 +36,8 @@ typedef struct {
     uint32_t unparsed_count;
     uint64_t job_records;
     uint64_t last_job_bytes;
-    uint32_t unbuilt_count;
-    uint64_t last_added_bytes; /* what parsing added to the last batch's charge */
+    uint64_t unbuilt_bytes; /* the charges of the batches that aren't built yet */
+    double added_share;     /* what parsing added to the last batch, for each byte of its charge */
     uint64_t growth; /* how many times larger than expected batches have lately been; 0 at first */
     uint64_t extents_handed_over;
     bool closed;

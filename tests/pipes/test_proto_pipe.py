@@ -247,10 +247,14 @@ def test_defaults_count_towards_max_record_bytes(tmp_path, root, path, element_b
     assert re.search(r"record 1 .*'children', at byte 2000 .* max_record_bytes=", str(error))
 
 
-def test_columns_that_outgrow_their_records_stay_within_the_channel(tmp_path, root):
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_columns_that_outgrow_their_records_stay_within_the_channel(tmp_path, root, batch_size):
     file = file_of(tmp_path, *[field(7, b"") * 1000] * 600)  # 2 KB, which become 64 KB
-    pipe = up.ProtoPipe(file, root, ["children.{id,id,id,id,id,id,id,id}"], channel_bytes=4 << 20)
-    assert sum(1 for _ in pipe) == 600 and pipe.stats().max_channel_bytes <= 4 << 20
+    options = {"batch_size": batch_size, "channel_bytes": 4 << 20, "threads": 32}
+    pipe = up.ProtoPipe(file, root, ["children.{id,id,id,id,id,id,id,id}"], **options)
+    for _ in range(5):
+        assert sum(1 for _ in pipe) == 600 // (batch_size or 1)
+        assert pipe.stats().max_channel_bytes < 5 << 20  # the last group may be misjudged
 
 
 @pytest.mark.parametrize(

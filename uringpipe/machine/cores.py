@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from uringpipe.machine.cgroups import limiting_files
@@ -10,6 +11,7 @@ from uringpipe.machine.cgroups import limiting_files
 _RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
 
+@cache  # each pipe of a mix asks, for each pass
 def _quotas() -> list[float]:
     """The CPU limits of this process's cgroups and their parents, in cores."""
     quotas = []

@@ -138,6 +138,22 @@ def test_a_step_that_fails_isnt_counted(pipes):
     assert batches(next(iter(resumed))) == [[6, 7, 8]] * 2
 
 
+def test_what_a_subclass_adds_to_its_state_comes_back_to_it(tmp_path):
+    class Noting(up.ExamplePipe):
+        def state_dict(self):
+            return {**super().state_dict(), "note": 7}
+
+        def load_state_dict(self, state):
+            self.note = state["note"]
+            super().load_state_dict(state)
+
+    pipe = Noting(numbered(tmp_path, [9]), ID, batch_size=3)
+    zipped = up.zip_cycle(pipe)
+    next(iter(zipped))
+    zipped.load_state_dict(zipped.state_dict())
+    assert batches(next(iter(zipped))) == [[3, 4, 5]] and pipe.note == 7
+
+
 def test_mix_follows_its_weights_alike_on_all_ranks(pipes):
     counts = collections.Counter(up.mix(["a", "b", "c"], [3, 0, 1], num_batches=2000))
     assert set(counts) == {"a", "c"} and 1430 < counts["a"] < 1570

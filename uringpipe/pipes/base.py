@@ -262,6 +262,11 @@ class Pipe(IterDataPipe[Any]):
         fields = {"settings": settings, **self._state_fields(position)}
         return states.new_state(self._kind, epoch, **self._copied(fields))
 
+    def _deferred_state(self) -> Callable[[], dict[str, Any]]:
+        """Gives the state of this moment later. A mix takes one at each step, and uses few."""
+        state = self.state_dict()
+        return lambda: state
+
     def _checked_state(self, state: Any) -> Start:
         epoch = states.check_state(state, self._kind, *self._STATE_FIELDS)
         self._accept_settings(state["settings"])

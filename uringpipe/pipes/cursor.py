@@ -129,6 +129,11 @@ class Cursor:
         current = self._current()
         return (current.epoch, current.position()) if current else self.epochs.upcoming()
 
+    def running(self) -> Pass | None:
+        """The pass whose own position is the place, if there is one."""
+        current = self._current()
+        return current.running if current and not current.read_ahead else None
+
     def warn_if_ahead(self) -> None:
         outer = self._latest and self._latest.outer
         if outer and outer.open and _outer_pass() is not outer:

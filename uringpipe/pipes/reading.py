@@ -350,9 +350,18 @@ class ReadingPipe(Pipe):
         return {**state, "settings": settings, "position": position}, doubtful
 
     def _copied(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """They are JSON, which this copies ten times as fast. A mix takes a state at each step."""
+        """They are JSON, which this copies ten times as fast."""
         copied: dict[str, Any] = pickle.loads(pickle.dumps(fields))
         return copied
+
+    def _deferred_state(self) -> Callable[[], dict[str, Any]]:
+        running = self._cursor.running()
+        # A user's subclass may add to the state.
+        if not isinstance(running, ReadingPass) or type(self).state_dict is not Pipe.state_dict:
+            return super()._deferred_state()
+        kind, epoch, position = self._kind, running.request.epoch, running.deferred_position()
+        settings = self._cursor.settings(self._settings)
+        return lambda: states.new_state(kind, epoch, settings=settings, position=position())
 
     def _steps_left(self, position: Any) -> int:
         return self._sharding.steps_left(position)

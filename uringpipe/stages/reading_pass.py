@@ -142,7 +142,11 @@ class ReadingPass:
         yield rows, wanted
 
     def position(self) -> Any:
-        return states.dump_position(self.request.position.after(self.steps, self._bookmark))
+        return self.deferred_position()()
+
+    def deferred_position(self) -> Callable[[], Any]:
+        start, steps, bookmark = self.request.position, self.steps, self._bookmark
+        return lambda: states.dump_position(start.after(steps, bookmark))
 
     def items(self) -> Generator[Any, None, None]:
         batches = self._context.options.batch_size

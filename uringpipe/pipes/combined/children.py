@@ -1,7 +1,7 @@
 """Drives the iterables inside to_device, zip_cycle and mix, whether or not they are pipes."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -160,6 +160,14 @@ class ChildPass:
 
     def place(self) -> dict[str, Any]:
         return place_of(self._iterable, self.taken)
+
+    def deferred_place(self) -> Callable[[], dict[str, Any]]:
+        """Gives the place of this moment later."""
+        if self._pipe and self._pipe._has_state:
+            taken, state = self.taken, self._pipe._deferred_state()
+            return lambda: {"taken": taken, "inner": state()}
+        place = self.place()
+        return lambda: place
 
     def interrupt(self) -> None:
         """Any thread may call this."""

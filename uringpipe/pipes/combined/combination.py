@@ -56,8 +56,10 @@ class _Cycle:
         item = self.next()
         return self.next() if item is END else item
 
-    def place(self) -> Any:
-        return {"laps": self.passes, **self.current.place()} if self.current else self._saved
+    def deferred_place(self) -> Callable[[], Any]:
+        laps, saved = self.passes, self._saved
+        place = self.current.deferred_place() if self.current else None
+        return lambda: {"laps": laps, **place()} if place else saved
 
 
 class CombinedPass:
@@ -78,7 +80,7 @@ class CombinedPass:
     def _place(self, ended: bool) -> dict[str, Any]:
         """The place between two steps: an error may leave the pipes in the midst of one."""
         for cycle in () if ended else list(self._moved):
-            self._places[cycle] = cycle.place()
+            self._places[cycle] = cycle.deferred_place()
             if children.own_pipe(cycle.iterable):  # any other may move without being asked to
                 self._moved.remove(cycle)
         firsts = self._firsts
@@ -86,7 +88,8 @@ class CombinedPass:
         return {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
 
     def position(self) -> Any:
-        return self._position
+        position = self._position
+        return {**position, "places": [place and place() for place in position["places"]]}
 
     def _check_open(self) -> None:
         if not self.open:

@@ -142,7 +142,9 @@ def test_a_stream_reads_its_shuffled_source_only_from_near_its_place(tmp_path):
         for first in range(0, TOTAL, 100)
     ]
     prepare(tmp_path, {"id": tensor("int64")}, {"train": shards})
-    source = up.TfdsPipe(tmp_path, "train", shuffle=True, shuffle_bytes=400_000)
+    # A bookmark is where a group of records began, and a small channel keeps groups below a window.
+    sizes = {"shuffle_bytes": 400_000, "channel_bytes": 1 << 20}
+    source = up.TfdsPipe(tmp_path, "train", shuffle=True, **sizes)
     pipe = up.rebatch(source, 10, shuffle=30)
     whole = batches(pipe)
     pipe.set_epoch(0)

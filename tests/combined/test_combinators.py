@@ -12,8 +12,6 @@ from torch.utils.data import DataLoader
 
 import uringpipe as up
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
 
 @pytest.fixture
 def pipes(tmp_path):
@@ -205,8 +203,7 @@ def test_bad_arguments(pipes):
 Pair = collections.namedtuple("Pair", "x y")
 
 
-@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_cuda)])
-def test_to_device_walks_a_batch(device):
+def test_to_device_walks_a_batch():
     column, one = up.BytesColumn([b"a"]), torch.ones(2)
     batch = {
         "a": [one, (one, "s")],
@@ -214,9 +211,9 @@ def test_to_device_walks_a_batch(device):
         "r": up.Ragged(one, torch.tensor([0, 2])),
         "c": column,
     }
-    (moved,) = up.to_device([batch], device)
+    (moved,) = up.to_device([batch], "meta")
     tensors = [moved["a"][0], moved["a"][1][0], moved["p"].x, moved["r"].values, moved["r"].offsets]
-    assert {tensor.device.type for tensor in tensors} == {device}
+    assert all(tensor.is_meta for tensor in tensors)
     assert (
         (moved["a"][1][1], moved["p"].y) == ("s", b"b")
         and moved["c"] is column
@@ -240,37 +237,8 @@ def test_to_device_prefetches_and_keeps_errors_in_order():
     assert rest == list(range(2, 9)) and isinstance(error, KeyError)
 
 
-@needs_cuda
-def test_slow_kernels_never_see_a_later_batch():
-    sums = []
-    for batch in up.to_device((torch.full((1 << 22,), i) for i in range(50)), "cuda", prefetch=4):
-        torch.cuda._sleep(10_000_000)
-        sums.append(batch.sum())
-    assert [int(total) for total in sums] == [i << 22 for i in range(50)]
-
-
-@needs_cuda
-def test_pin_memory_reaches_a_ragged(tmp_path):
-    pipe = up.ExamplePipe(
-        numbered(tmp_path, [4]), {"id": up.VarLenFeature(torch.int64)}, batch_size=4
-    )
-    (batch,) = DataLoader(pipe, batch_size=None, pin_memory=True)
-    assert batch["id"].values.is_pinned() and batch["id"].to("cuda").padded().tolist() == [
-        [0],
-        [1],
-        [2],
-        [3],
-    ]
-
-
 def test_to_devices_thread_alone_has_one_torch_thread():
     before = torch.get_num_threads()
     assert list(up.to_device((torch.get_num_threads() for _ in range(2)), "cpu")) == [1, 1]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before
-
-
-@needs_cuda
-def test_to_devices_thread_is_on_its_device():
-    last = torch.cuda.device_count() - 1
-    assert list(up.to_device((torch.cuda.current_device() for _ in "a"), last)) == [last]

@@ -44,12 +44,17 @@ class _PlainCopier:
         return sent
 
 
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """Sparse and nested tensors have no `record_stream`, so they can't come from a side stream."""
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     """A copy to send from. `pin_memory()` would lose a subclass, and refuse an expanded tensor.
 
     torch's host allocator reuses pinned buffers, each once its copy has finished.
     """
-    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_nested:
+    if type(tensor) is not torch.Tensor:
         return tensor  # only its own `to` knows what it must keep
     if tensor.is_pinned() or tensor.requires_grad:
         return tensor
@@ -72,11 +77,12 @@ class _CudaCopier(_PlainCopier):
         made_on = torch.cuda.current_stream(self._device)
 
         def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
-            if tensor.is_cpu:
-                tensor = _pinned(tensor)
-            else:
+            if not tensor.is_cpu:
                 self._stream.wait_stream(made_on)
-            return tensor.to(self._device, non_blocking=True)
+            if not _is_dense(tensor):
+                return tensor
+            ready = _pinned(tensor) if tensor.is_cpu else tensor
+            return ready.to(self._device, non_blocking=True)
 
         with torch.cuda.stream(self._stream):
             return map_tensors(batch, copy_tensor), self._stream.record_event()
@@ -85,9 +91,15 @@ class _CudaCopier(_PlainCopier):
         batch, copied = sent
         stream = torch.cuda.current_stream(self._device)
         stream.wait_event(copied)
-        # Or the side stream could reuse this memory while the consumer's kernels still read it.
-        map_tensors(batch, lambda tensor: tensor.record_stream(stream))
-        return batch
+
+        def take_over(tensor: torch.Tensor) -> torch.Tensor:
+            if not _is_dense(tensor):
+                return tensor.to(self._device)
+            # Or the side stream could reuse this memory while the consumer's kernels still read it.
+            tensor.record_stream(stream)
+            return tensor
+
+        return map_tensors(batch, take_over)
 
 
 class _Prefetch:

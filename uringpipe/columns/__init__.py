@@ -15,7 +15,15 @@ from uringpipe.columns.operations import (
     select,
 )
 from uringpipe.columns.splitting import cut_up, split
-from uringpipe.columns.types import BytesColumn, Ragged, as_array, bytes_over, map_tensors, take
+from uringpipe.columns.types import (
+    BytesColumn,
+    Ragged,
+    as_array,
+    bytes_over,
+    is_dense,
+    map_tensors,
+    take,
+)
 
 __all__ = [
     "BytesColumn",
@@ -26,6 +34,7 @@ __all__ = [
     "copied",
     "cut_up",
     "empty_like",
+    "is_dense",
     "join",
     "lengths_of",
     "map_tensors",

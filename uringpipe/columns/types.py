@@ -155,6 +155,11 @@ class Ragged:
         return f"Ragged({len(self)} rows, {len(self.values)} values)"
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is neither sparse nor nested. Those lack many of torch's operations."""
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
 def as_array(value: Any) -> NDArray[Any] | None:
     """A tensor's values, if NumPy can hold them. torch would start threads to copy them."""
     is_plain = isinstance(value, torch.Tensor) and value.is_cpu and not value.requires_grad

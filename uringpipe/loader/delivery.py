@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate, default_convert, get_worker_info
 
-from uringpipe.columns import BytesColumn, Ragged, select
+from uringpipe.columns import BytesColumn, Ragged, is_dense, select
 from uringpipe.columns.splitting import split
 from uringpipe.loader import parcel, torch_internals
 from uringpipe.loader.heap import all_values
@@ -63,7 +63,7 @@ def _joined(tensors: list[torch.Tensor], uncopied: bool) -> torch.Tensor:
 
 def _stack(tensors: list[torch.Tensor], *, collate_fn_map: Any) -> Any:
     """As torch's own, which in a worker would put the result into /dev/shm."""
-    if tensors[0].is_nested or tensors[0].layout != torch.strided:
+    if not is_dense(tensors[0]):
         return collate_tensors(tensors, collate_fn_map=collate_fn_map)
     return torch.stack(tensors)
 

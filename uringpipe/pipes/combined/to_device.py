@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from uringpipe import arguments
-from uringpipe.columns import map_tensors
+from uringpipe.columns import is_dense, map_tensors
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.combined import children
@@ -44,11 +44,6 @@ class _PlainCopier:
         return sent
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
-    """Sparse and nested tensors have no `record_stream`, so they can't come from a side stream."""
-    return tensor.layout == torch.strided and not tensor.is_nested
-
-
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     """A copy to send from. `pin_memory()` would lose a subclass, and refuse an expanded tensor.
 
@@ -79,8 +74,8 @@ class _CudaCopier(_PlainCopier):
         def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
             if not tensor.is_cpu:
                 self._stream.wait_stream(made_on)
-            if not _is_dense(tensor):
-                return tensor
+            if not is_dense(tensor):
+                return tensor  # it has no `record_stream`, so the consumer's stream copies it
             ready = _pinned(tensor) if tensor.is_cpu else tensor
             return ready.to(self._device, non_blocking=True)
 
@@ -93,7 +88,7 @@ class _CudaCopier(_PlainCopier):
         stream.wait_event(copied)
 
         def take_over(tensor: torch.Tensor) -> torch.Tensor:
-            if not _is_dense(tensor):
+            if not is_dense(tensor):
                 return tensor.to(self._device)
             # Or the side stream could reuse this memory while the consumer's kernels still read it.
             tensor.record_stream(stream)

@@ -11,6 +11,7 @@ from pathlib import Path
 import oracle
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import torch
 from torch.utils.data import IterableDataset
 
@@ -19,6 +20,8 @@ import uringpipe as up
 ROOT = Path(__file__).parent.parent
 ID = {"id": up.FixedLenFeature((), torch.int64)}
 KINDS = ("plain", "gzip", "files", "parquet")
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 def write(path, payloads, encode=bytes):

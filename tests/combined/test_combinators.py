@@ -7,7 +7,7 @@ from itertools import islice
 
 import pytest
 import torch
-from data_sets import ID, batches, flat, ids, numbered, plain, until_error, wait_until
+from data_sets import ID, batches, flat, ids, needs_cuda, numbered, plain, until_error, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -203,7 +203,8 @@ def test_bad_arguments(pipes):
 Pair = collections.namedtuple("Pair", "x y")
 
 
-def test_to_device_walks_a_batch():
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_cuda)])
+def test_to_device_walks_a_batch(device):
     column, one = up.BytesColumn([b"a"]), torch.ones(2)
     batch = {
         "a": [one, (one, "s")],
@@ -211,9 +212,9 @@ def test_to_device_walks_a_batch():
         "r": up.Ragged(one, torch.tensor([0, 2])),
         "c": column,
     }
-    (moved,) = up.to_device([batch], "meta")
+    (moved,) = up.to_device([batch], device)
     tensors = [moved["a"][0], moved["a"][1][0], moved["p"].x, moved["r"].values, moved["r"].offsets]
-    assert all(tensor.is_meta for tensor in tensors)
+    assert {tensor.device.type for tensor in tensors} == {device}
     assert (
         (moved["a"][1][1], moved["p"].y) == ("s", b"b")
         and moved["c"] is column
@@ -239,6 +240,7 @@ def test_to_device_prefetches_and_keeps_errors_in_order():
 
 def test_to_devices_thread_alone_has_one_torch_thread():
     before = torch.get_num_threads()
+    torch.set_num_threads(before)  # a loader that pins memory leaves new threads with one
     assert list(up.to_device((torch.get_num_threads() for _ in range(2)), "cpu")) == [1, 1]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before

@@ -5,13 +5,13 @@ from itertools import islice
 
 import pytest
 import torch
-from data_sets import ID, batches, numbered, script
+from data_sets import ID, batches, needs_cuda, numbered, plain, script
 from pictures import encode, picture
 from torch.utils.data import DataLoader
 
 import uringpipe as up
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+pytestmark = needs_cuda
 
 FEATURES = {
     **ID,
@@ -34,11 +34,6 @@ def occupy_stream():
     """Some milliseconds of work, so that what is queued after it runs well after the host."""
     square = torch.ones(4096, 4096, device="cuda")
     square @ square @ square
-
-
-def values(batch):
-    tokens = [row.tolist() for row in batch["tokens"]]
-    return batch["id"].tolist(), batch["image"].cpu().numpy().tobytes(), tokens, list(batch["name"])
 
 
 class Boxes(torch.Tensor):
@@ -116,16 +111,24 @@ def test_batches_are_those_of_the_cpu(pipe, workers, pin_memory):
     for _ in range(2):  # the second epoch forks a process that has used CUDA
         held = list(on_gpu)
         assert all(batch["image"].is_cuda and batch["tokens"].offsets.is_cuda for batch in held)
-        assert list(map(values, held)) == list(map(values, on_cpu))
+        assert plain(held) == plain(list(on_cpu))
 
 
 def test_a_state_counts_what_was_handed_over(pipe):
     expected, first = batches(pipe.replace()), up.to_device(pipe.replace(), "cuda", prefetch=4)
     iterator = iter(first)
-    taken = [batch["id"].tolist() for batch in islice(iterator, 5)]
+    taken = batches(islice(iterator, 5))
     second = up.to_device(pipe, "cuda")
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     assert taken + batches(second) == expected
+
+
+def test_pin_memory_reaches_a_ragged(tmp_path):
+    features = {"id": up.VarLenFeature(torch.int64)}
+    pipe = up.ExamplePipe(numbered(tmp_path, [4]), features, batch_size=4)
+    (batch,) = DataLoader(pipe, batch_size=None, pin_memory=True)
+    assert batch["id"].values.is_pinned()
+    assert batch["id"].to("cuda").padded().tolist() == [[0], [1], [2], [3]]
 
 
 def test_a_ragged_is_pinned_and_works_on_the_device(pipe):
@@ -144,11 +147,11 @@ def test_normalize(pipe, dtype):
 
 
 def test_batches_stay_on_the_cpu_under_another_default_device(pipe):
-    expected = list(map(values, pipe.replace()))
+    expected = plain(list(pipe.replace()))
     with torch.device("cuda"):
         held = list(pipe)
     assert all(batch["image"].is_cpu and batch["tokens"].offsets.is_cpu for batch in held)
-    assert list(map(values, held)) == expected
+    assert plain(held) == expected
 
 
 def test_the_thread_is_on_its_device():

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from data_sets import ID, wait_until
+from data_sets import ID, needs_cuda, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -162,7 +162,7 @@ def test_a_batch_too_large_for_the_caches(tmp_path):
     assert batch == payloads
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@needs_cuda
 def test_pin_memory(path):
     batches = list(loader_over(path, pin_memory=True))
     assert all(batch["pixels"].is_pinned() and is_right(batch) for batch in batches)

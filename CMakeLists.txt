@@ -87,7 +87,7 @@ if(SKBUILD)
     OUTPUT _native.c
     COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/native/bindings.py
             ${PROJECT_SOURCE_DIR}/native/uringpipe.h _native.c
-    DEPENDS native/bindings.py native/uringpipe.h native/recipes.h)
+    DEPENDS native/bindings.py native/uringpipe.h native/images.h native/recipes.h)
   python_add_library(_native MODULE USE_SABI 3.10 WITH_SOABI ${PROJECT_BINARY_DIR}/_native.c)
   target_link_libraries(_native PRIVATE engine)
   target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)

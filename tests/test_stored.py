@@ -5,11 +5,11 @@ import json
 import os
 import pickle
 import shutil
-import zlib
 from pathlib import Path
 
 import oracle
 import pytest
+import torch
 from data_sets import ID, ids, numbered, pipe_over, plain
 
 import uringpipe as up
@@ -64,30 +64,59 @@ def test_written_records():
         assert plain(list(up.ExamplePipe(path))) == stored and len(stored) == 40
 
 
-def check_epochs(pipes, digests):
-    found = {name: zlib.crc32(repr(plain(list(pipe))).encode()) for name, pipe in pipes.items()}
-    assert found == json.loads((SAMPLES / digests).read_text())
+class Skipped:
+    """Stands in for the pipes and other programs that the older samples hold beside their data."""
+
+    def __init__(self, *arguments):
+        pass
+
+    def __setstate__(self, state):
+        self.state = state
 
 
-def test_objects_pickled_by_the_third_release(monkeypatch):
-    monkeypatch.chdir(SAMPLES)
-    check_epochs(pickle.loads((SAMPLES / "objects-0.3.pickle").read_bytes()), "objects-0.3.json")
+class DataOnly(pickle.Unpickler):
+    """Loads batches and specs as `pickle.load` does."""
+
+    def find_class(self, module, name):
+        is_data = module.startswith(("uringpipe.columns", "uringpipe.features"))
+        if module.startswith(("uringpipe", "albumentations")) and not is_data:
+            return Skipped
+        if name == "getattr":
+            return Skipped
+        return super().find_class(module, name)
 
 
-def test_pickled_objects(monkeypatch):
-    monkeypatch.chdir(SAMPLES)
-    pipes, values = pickle.loads((SAMPLES / "objects-0.1.pickle").read_bytes())
-    check_epochs(pipes, "objects-0.1.json")
-    assert pipes["examples"].state_dict()["epoch"] == 1 and values["column"] == [b"a", b"bc"]
-    assert values["stats"].records == 18 and values["options"].batch_size == 6
+def stored_values(name):
+    with open(SAMPLES / name, "rb") as file:
+        return DataOnly(file).load()[1]
 
 
-def test_objects_pickled_by_the_second_release(monkeypatch):
-    monkeypatch.chdir(SAMPLES)
-    pipes, values = pickle.loads((SAMPLES / "objects-ce00844.pickle").read_bytes())
-    check_epochs(pipes, "objects-ce00844.json")
+def test_values_pickled_by_the_first_release():
+    values = stored_values("objects-0.1.pickle")
+    assert values["column"] == [b"a", b"bc"] and values["ragged"].values == [b"a"]
+    feature = values["feature"]
+    assert feature == up.VarLenFeature(up.ImageFeature(feature.item.size))
+
+
+def test_values_pickled_by_the_second_release():
+    values = stored_values("objects-ce00844.pickle")
     assert values["column"] == [b"a", b"bc"] and plain(values["ragged"]) == [[0], [1, 2]]
-    assert values["stats"].records == 7 and values["info"].splits == {"train": 6}
-    (encoded,) = next(iter(up.ExamplePipe("tfds/toy-train.tfrecord-*")))["steps/image"]
-    decoded = values["decode"]({"image": encoded})
-    assert plain(values["augment"](decoded)["image"]) == plain(decoded["image"].flip(-1))
+
+
+def test_specs_and_a_batch_pickled_by_the_third_release():
+    stored = pickle.loads((SAMPLES / "specs-and-batch-ea04596.pickle").read_bytes())
+    assert plain(stored["batch"]) == {
+        "column": [b"a", b"", b"bc"],
+        "ragged": [[5], [6, 7]],
+        "nested": [[], [[b"a", b""], [b"bc"]]],
+    }
+    specs = stored["specs"]
+    assert specs["raw"] == up.RawFeature(("height", -1), torch.uint8, compression="zlib")
+    assert specs["tensor"] == up.TensorFeature((None, 3), torch.float32)
+    assert specs["sequence"] == up.SequenceFeature(up.VarLenFeature(bytes))
+    assert specs["image"] == up.ImageFeature(
+        (8, 6), resize=9, crop="random", flip=True, mode="gray", layout="hwc", antialias=True
+    )
+    readable = {name: specs[name] for name in ("fixed", "text", "varying", "origin")}
+    records = list(up.ExamplePipe(SAMPLES / "plain/part-00000", readable))
+    assert plain(records[3]) == {"fixed": [7, 8], "text": "none", "varying": [3], "origin": 3}

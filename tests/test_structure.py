@@ -20,7 +20,7 @@ PYTHON_LAYERS = [
     {"sources"},
     {"pipes"},
     {"probing"},
-    {"cli", "compat", "former_names"},
+    {"cli", "compat"},
     {"__init__", "__main__"},
 ]
 NATIVE_LAYERS = [

@@ -1,6 +1,6 @@
 """Feed TFRecord files to PyTorch through a native io_uring loop."""
 
-from uringpipe import former_names, vision
+from uringpipe import vision
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
 from uringpipe.features import (
@@ -63,5 +63,3 @@ __all__ = [
     "vision",
     "zip_cycle",
 ]
-
-former_names.register()

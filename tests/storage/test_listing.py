@@ -1,14 +1,12 @@
 """Which files a name stands for, and what is said when they aren't one whole data set."""
 
 import io
-import json
 import tempfile
 import warnings
 from itertools import islice
 
 import pytest
-from data_sets import ID, ROOT, ids, numbered, pipe_over
-from torchdata.stateful_dataloader import StatefulDataLoader
+from data_sets import ID, ids, numbered
 
 import uringpipe as up
 
@@ -41,43 +39,17 @@ def test_parquet_keeps_arrows_rule(tmp_path):
     assert ids(up.ParquetPipe(tmp_path)) == ids(up.ParquetPipe(f"{tmp_path}/**/*")) == [0, 1]
 
 
-@pytest.mark.parametrize("kind", ["plain", "files"])
-@pytest.mark.parametrize(
-    "wrap", [lambda pipe: pipe, lambda pipe: up.mix([pipe], [1], num_batches=5)]
-)
-def test_a_state_for_the_list_without_underscores_goes_on(tmp_path, monkeypatch, kind, wrap):
-    monkeypatch.chdir(tmp_path)
-    numbered(tmp_path / "data", [9, 11], kind)
-
-    def make():
-        return wrap(pipe_over("data", kind, batch_size=4, shuffle=True))
-
-    saved = make()
-    list(islice(saved, 2))
-    state, whole = saved.state_dict(), make()
-    expected = [ids(whole)[8:], ids(whole)]
-    extra = next(numbered(tmp_path / "new", [1], kind).iterdir())
-    (extra.parent if kind == "files" else extra).rename(tmp_path / "data/_new")
-    resumed = make()
-    monkeypatch.chdir(ROOT)
-    with pytest.warns(UserWarning, match="goes on with the list.*_new"):
-        resumed.load_state_dict(json.loads(json.dumps(state)))
-    assert [ids(resumed), ids(resumed)] == expected
-
-
-@pytest.mark.filterwarnings("ignore:This state was saved when")
-def test_workers_keep_to_the_list_of_their_state(tmp_path):
-    def make():
-        pipe = up.ExamplePipe(tmp_path, ID, batch_size=4)
-        return StatefulDataLoader(pipe.as_dataset(), batch_size=None, num_workers=2)
-
-    numbered(tmp_path, [20])
-    loader = make()
-    seen = ids(islice(loader, 2))
+def test_a_state_that_left_out_a_name_loads_for_the_same_list(tmp_path):
+    listed = sorted(numbered(tmp_path, [9, 11]).iterdir())
+    saved = up.ExamplePipe(tmp_path, ID, batch_size=4)
+    seen = ids(islice(saved, 2))
+    state = saved.state_dict()
     shards(tmp_path, "_new")
-    resumed = make()
-    resumed.load_state_dict(loader.state_dict())
-    assert sorted(seen + ids(resumed)) == sorted(ids(resumed)) == list(range(20))
+    with pytest.raises(ValueError, match="files"):
+        up.ExamplePipe(tmp_path, ID, batch_size=4).load_state_dict(state)
+    resumed = up.ExamplePipe(listed, ID, batch_size=4)
+    resumed.load_state_dict(state)
+    assert seen + ids(resumed) == list(range(20))
 
 
 @pytest.mark.parametrize(

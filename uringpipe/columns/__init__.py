@@ -25,6 +25,9 @@ from uringpipe.columns.types import (
     take,
 )
 
+# Saved batches from releases in which this was one module ask for the function here.
+from uringpipe.columns.types import _unpack_bytes as _unpack_bytes
+
 __all__ = [
     "BytesColumn",
     "Flat",

@@ -77,11 +77,6 @@ class Field:
     origin: str | None = None  # what an OriginFeature asks for; the parser never sees such a field
     hidden: bool = False  # parsed only for the sizes that it states
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "image" in state:  # pickled by an earlier release
-            vars(self)["encoded"] = vars(self).pop("image")
-
     @property
     def image(self) -> ImageFeature | None:
         return self.encoded if isinstance(self.encoded, ImageFeature) else None

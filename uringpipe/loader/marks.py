@@ -10,7 +10,6 @@ class Marks:
 
     given: Literal["epoch", "state"] | None = None  # what the user set last, until it is followed
     numbered: bool = False  # whether the user ever set either
-    former_list: bool = False  # a loaded state goes on with an earlier release's list of files
     news: dict[str, Any] = field(default_factory=dict)  # see `Epochs.is_news`
     tallies: dict[str, Any] = field(default_factory=dict)  # see `Epochs.tally`
 

@@ -69,8 +69,6 @@ class Pipe(IterDataPipe[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         lightning.declare_columns()
         vars(self).update(state)
-        if "_cursor" not in state:  # pickled by release 0.1
-            self._cursor = Cursor(vars(self).pop("_epochs", None))
 
     # What each kind supplies.
 

@@ -19,7 +19,6 @@ from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.ranks import RankFinder
 from uringpipe.options import FOR_BATCHES, Options, changed
-from uringpipe.pipes import former_pickles
 from uringpipe.pipes.base import Local, Pipe
 from uringpipe.pipes.cursor import Cursor
 from uringpipe.pipes.map_dataset import MapDataset
@@ -75,9 +74,6 @@ class ReadingPipe(Pipe):
         self._ranks, self._made_in_worker = RankFinder(), get_worker_info() is not None
         self._local: Local[_Runtime] = Local()
         self._settle(files)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state if "_source" in state else former_pickles.with_source(state))
 
     @property
     def _kind(self) -> str:
@@ -198,12 +194,6 @@ class ReadingPipe(Pipe):
         """The files as they are now."""
         source, epochs = self._source, self._cursor.epochs
         assert source.files is not None
-        # A state that a worker loaded decides the list for its parent's later workers too.
-        with epochs.marks() as marks:
-            goes_back = marks.former_list
-        if goes_back and (former := source.files.under(source.rule.former)):
-            source.files = former
-            source.accept_options()
         if (shrinking := source.look()) and epochs.is_news("shrunk", shrinking):
             warnings.warn(shrinking, stacklevel=2)
         return source.files
@@ -319,26 +309,9 @@ class ReadingPipe(Pipe):
         return source.settings(source.files)
 
     def _accept_settings(self, saved: Mapping[str, Any]) -> None:
-        settings, source, files = self._settings(), self._source, self._source.files
-        assert files is not None
-        former = saved.get("files") != settings["files"] and files.under(source.rule.former)
+        settings = self._settings()
         # Whether the batch size may differ depends on the position.
-        saved = {**saved, "batch_size": settings["batch_size"]}
-        states.check_settings(saved, source.settings(former) if former else settings)
-        if not former:
-            return
-        differing = sorted(set(files.paths.all()) ^ set(former.paths.all()))
-        warnings.warn(
-            "This state was saved when every name that starts with '_' was left out of a listing. "
-            f"The pipe goes on with the list of that time, which differs in {len(differing):,} "
-            f"files, such as {differing[0]!r}. To read the whole list, make a new pipe and call "
-            "set_epoch() in place of loading this state.",
-            stacklevel=2,
-        )
-        source.files = former
-        source.accept_options()
-        with self._cursor.epochs.marks() as marks:
-            marks.former_list = True
+        states.check_settings({**saved, "batch_size": settings["batch_size"]}, settings)
 
     def _position_in(self, state: Mapping[str, Any]) -> Any:
         return self._sharding.loadable(state["position"], states.batch_size_in(state))

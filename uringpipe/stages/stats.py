@@ -38,9 +38,6 @@ class Stats:
     cpu_s: dict[str, float] = field(default_factory=_by_stage, hash=False)
     wait_s: dict[str, float] = field(default_factory=_by_stage, hash=False)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(vars(Stats()) | state)  # earlier releases had fewer fields
-
 
 def _joined(
     first: Stats, second: Stats, counts: Callable[[Any, Any], Any], peaks: Callable[[int, int], int]

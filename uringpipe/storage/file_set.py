@@ -1,12 +1,10 @@
 """The files of a pipe: listed once when it is made, and looked at again for each pass."""
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from uringpipe.arrays import Ints
-from uringpipe.storage.paths import PathList, is_url, names_in
+from uringpipe.storage.paths import PathList, names_in
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import find_gaps
 from uringpipe.storage.snapshot import Snapshot
@@ -43,20 +41,6 @@ class FileSet:
     def through(self, store: Store) -> "FileSet":
         """The same files, reached with other options."""
         return FileSet(store, self.paths, self.names)
-
-    def under(self, rule: Rule | None) -> "FileSet | None":
-        """What the same names stand for under another rule, if that differs."""
-        if self.names is None or rule is None:
-            return None
-        prefix, paths = os.path.join(self.names.folder, ""), []
-        for name in self.names.all():
-            relative = not (is_url(name) or os.path.isabs(os.path.expanduser(name)))
-            with suppress(OSError, ValueError):
-                found = self.store.expand(prefix * relative + name, rule)
-                paths += [path.removeprefix(prefix * relative) for path in found]
-        if not paths or paths == self.paths.all():
-            return None
-        return FileSet(self.store, PathList(paths, self.names.folder))
 
     def look(self) -> str | None:
         """Take a new snapshot. Returns a sentence about the files that have shrunk, if any have."""

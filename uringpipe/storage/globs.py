@@ -147,7 +147,7 @@ async def glob(tree: Tree, folder: str, pattern: str, rule: Rule) -> list[str]:
     @cache
     def is_hidden(passed: str) -> bool:
         unspelt = (part for part in passed.split("/") if part not in spelt_out)
-        return rule.hides_in_globs and any(map(rule.hides_folder, unspelt))
+        return any(map(rule.hides_folder, unspelt))
 
     wanted = []
     for name, path in await _matches(tree, folder, parts):

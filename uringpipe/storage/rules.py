@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 _NOTES = (".json", ".txt", ".md", ".csv", ".pbtxt")
@@ -38,36 +38,20 @@ def _is_parquet_data(name: str) -> bool:
     return _is_data(name) and not _is_hidden_from_arrow(name)
 
 
-def _was_data(name: str) -> bool:
-    """The rule that some saved states were made under, in place of the two above."""
-    return not (
-        name.startswith((".", "_", "README", "LICENSE")) or name.endswith(_NOTES + _INDEXES)
-    )
-
-
 def _is_main_file(sidecars: tuple[str, ...], name: str) -> bool:
     return not name.startswith(".") and not name.endswith(sidecars)
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`former` is the rule that some saved states were made under, if that was another."""
-
     wants_file: Callable[[str], bool]
     hides_folder: Callable[[str], bool]
     recursive: bool  # whether a directory's subdirectories are entered
-    hides_in_globs: bool = True  # whether a wildcard passes over hidden folders on its way
-    former: "Rule | None" = None
 
 
-_FORMER = Rule(_was_data, _is_hidden_from_arrow, recursive=False, hides_in_globs=False)
-_FORMER_RECURSIVE = replace(_FORMER, recursive=True)
-
-TFRECORD = Rule(_is_data, _is_hidden, recursive=False, former=_FORMER)
-PARQUET = Rule(_is_parquet_data, _is_hidden_from_arrow, recursive=True, former=_FORMER_RECURSIVE)
+TFRECORD = Rule(_is_data, _is_hidden, recursive=False)
+PARQUET = Rule(_is_parquet_data, _is_hidden_from_arrow, recursive=True)
 
 
 def loose_files(sidecars: tuple[str, ...] = ()) -> Rule:
-    wanted = partial(_is_main_file, sidecars)
-    former = replace(_FORMER_RECURSIVE, wants_file=wanted)
-    return Rule(wanted, _is_hidden, recursive=True, former=former)
+    return Rule(partial(_is_main_file, sidecars), _is_hidden, recursive=True)

@@ -48,11 +48,6 @@ class Augment:
     albumentations' transforms see the labels after a box's corners, and may change them.
     """
 
-    # For pickles of earlier releases.
-    _keypoints: tuple[Name, ...] = ()
-    _layout: str | None = None
-    _unsaid: tuple[str, ...] = ()
-
     def __init__(
         self,
         compose: Any,

@@ -148,15 +148,6 @@ class _ToDevice(Pipe):
         self._counters: Local[list[Any]] = Local()
         super().__init__()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_counters": Local(), **state})
-        if "_own_epoch" in state:  # pickled by release 0.1
-            epoch, taken = state["_loaded"]
-            self._cursor.epochs.load(state["_own_epoch"], None)
-            if taken:
-                self._cursor.epochs.load(epoch, {"taken": taken, "inner": None})
-            del self._own_epoch, self._loaded, self._progress
-
     def _inner_epoch(self) -> int | None:
         # Finding the counters walks a graph, which must not happen while the thread runs it.
         return children.first_epoch(self._counters.get(lambda: children.counters(self._iterable)))

@@ -107,9 +107,6 @@ class _Rebatch(Pipe):
         self._local: Local[_Kept] = Local()
         super().__init__()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_local": Local()})
-
     @property
     def _kept(self) -> _Kept:
         return self._local.get(lambda: _Kept(TypeWatch(self._cursor.epochs.is_news)))

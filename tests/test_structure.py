@@ -19,6 +19,7 @@ PYTHON_LAYERS = [
     {"stages"},
     {"sources"},
     {"pipes"},
+    {"streams"},
     {"probing"},
     {"cli", "compat"},
     {"__init__", "__main__"},

@@ -13,7 +13,6 @@ from uringpipe.features import (
     VarLenFeature,
 )
 from uringpipe.pipes.combined.mix import mix
-from uringpipe.pipes.combined.rebatch.pipe import rebatch
 from uringpipe.pipes.combined.to_device import to_device
 from uringpipe.pipes.combined.zip_cycle import zip_cycle
 from uringpipe.pipes.example_pipe import ExamplePipe
@@ -24,10 +23,11 @@ from uringpipe.pipes.proto_pipe import ProtoPipe
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.probing.report import probe
-from uringpipe.stages.expand.buckets import Buckets
-from uringpipe.stages.expand.group import Group
-from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.windows import Windows
+from uringpipe.streams.expand.buckets import Buckets
+from uringpipe.streams.expand.group import Group
+from uringpipe.streams.expand.pack.pack import Pack
+from uringpipe.streams.expand.windows import Windows
+from uringpipe.streams.pipe import rebatch
 from uringpipe.version import __version__ as __version__
 from uringpipe.writer import RecordWriter
 

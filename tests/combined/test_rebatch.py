@@ -202,7 +202,7 @@ def test_its_own_state_redoes_one_window_and_another_ranks_replays(tmp_path):
 
 
 def test_a_long_replay_says_what_it_is_doing(source, monkeypatch):
-    monkeypatch.setattr("uringpipe.stages.batch._PATIENCE_S", -1)
+    monkeypatch.setattr("uringpipe.streams.batcher._PATIENCE_S", -1)
     pipe = up.rebatch(source(), 2, num_batches=5)
     pipe.set_epoch(3)
     with pytest.warns(UserWarning, match=r"read past \d+ more items") as caught:

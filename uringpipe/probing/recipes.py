@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from uringpipe.pipes.base import Pipe
-from uringpipe.pipes.combined.rebatch.pipe import _Rebatch
 from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.streams.pipe import _Rebatch
 from uringpipe.vision.decoder import ViewsDecoder
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.recipes import Recipe, recipe_of

@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader
 
 from uringpipe.machine.cores import cores_for_rank
 from uringpipe.pipes.base import Pipe, pipes_in
-from uringpipe.pipes.combined.rebatch.pipe import _Rebatch
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.probing.advice import Setting, diagnose, fills_cores, other_cpu_s
 from uringpipe.probing.recipes import recipes_of, step_lines
 from uringpipe.probing.trial import Trial, try_out
+from uringpipe.streams.pipe import _Rebatch
 
 SECONDS = 5
 _WIDTH = 100

@@ -8,12 +8,12 @@ import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.combined.rebatch import turns
-from uringpipe.pipes.combined.rebatch.open_files import OpenFiles
-from uringpipe.pipes.combined.rebatch.reader import Sizes, SourceReader
-from uringpipe.stages.expand.expander import Portions
-from uringpipe.stages.expand.ledger import Ledger
-from uringpipe.stages.expand.portions import Place, Places, Portion
+from uringpipe.streams import turns
+from uringpipe.streams.expand.expander import Portions
+from uringpipe.streams.expand.ledger import Ledger
+from uringpipe.streams.expand.portions import Place, Places, Portion
+from uringpipe.streams.open_files import OpenFiles
+from uringpipe.streams.reader import Sizes, SourceReader
 
 REJECTED = (
     "a whole epoch of the source gave no item{whose}, so there is nothing to make a batch from: "

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from uringpipe.plan.keys import hashed
-from uringpipe.stages.batch import Mark, Marked, mark_in
-from uringpipe.stages.expand.expander import Expander, Lot, Lots
+from uringpipe.streams.batcher import Mark, Marked, mark_in
+from uringpipe.streams.expand.expander import Expander, Lot, Lots
 
 _ENDED: Any = object()
 

@@ -22,13 +22,6 @@ from uringpipe.options import refuse_without_batches
 from uringpipe.pipes.base import Local, Pipe, warn_of_inexact
 from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.combined.rebatch import bookmarks, restarts
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks
-from uringpipe.pipes.combined.rebatch.feed import REJECTED, Feed
-from uringpipe.pipes.combined.rebatch.reader import SourceReader, is_too_small, name_in_mix
-from uringpipe.pipes.combined.rebatch.restarts import Restart
-from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
-from uringpipe.pipes.combined.rebatch.stream_pass import Callbacks, Resources, StreamPass, Task
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.keys import StreamDraw
@@ -36,10 +29,17 @@ from uringpipe.plan.shards import is_miscounted
 from uringpipe.sources.source import NEEDS_LIST
 from uringpipe.stages import allowances
 from uringpipe.stages.collate import TypeWatch
-from uringpipe.stages.expand.buckets import Buckets
-from uringpipe.stages.expand.choice import Expand, check_expand, expander_for, settings_of
-from uringpipe.stages.expand.expander import Setup
 from uringpipe.stages.stats import Stats, on_top
+from uringpipe.streams import bookmarks, restarts
+from uringpipe.streams.bookmarks import Bookmarks
+from uringpipe.streams.expand.buckets import Buckets
+from uringpipe.streams.expand.choice import Expand, check_expand, expander_for, settings_of
+from uringpipe.streams.expand.expander import Setup
+from uringpipe.streams.feed import REJECTED, Feed
+from uringpipe.streams.reader import SourceReader, is_too_small, name_in_mix
+from uringpipe.streams.restarts import Restart
+from uringpipe.streams.stream import Arguments, Stream
+from uringpipe.streams.stream_pass import Callbacks, Resources, StreamPass, Task
 from uringpipe.vision.decoder import check_features
 
 _SHAPE = ("world_size", "batch_size")  # the settings that `exact=False` lets differ

@@ -7,12 +7,12 @@ from typing import Any
 
 from uringpipe.features import EncodedFeature
 from uringpipe.machine.memory import Headroom
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmark
-from uringpipe.pipes.combined.rebatch.feed import Feed
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
-from uringpipe.stages.batch import Batcher, Mark, unmixed
-from uringpipe.stages.expand.expander import Expander
-from uringpipe.stages.window import mixed
+from uringpipe.streams.batcher import Batcher, Mark, unmixed
+from uringpipe.streams.bookmarks import Bookmark
+from uringpipe.streams.expand.expander import Expander
+from uringpipe.streams.feed import Feed
+from uringpipe.streams.shuffle import mixed
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,16 @@ from uringpipe.arrays import Ints
 from uringpipe.columns import Ragged, cut_up, join, nested, select, split
 from uringpipe.plan.keys import hashed
 from uringpipe.plan.state import damaged
-from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, ReadyMade, Setup
-from uringpipe.stages.expand.portions import Arrival, Places, Portion
+from uringpipe.streams.expand.expander import (
+    Expander,
+    Lot,
+    Lots,
+    Origin,
+    Portions,
+    ReadyMade,
+    Setup,
+)
+from uringpipe.streams.expand.portions import Arrival, Places, Portion
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged, nested
-from uringpipe.stages.expand.pack.documents import Documents, Provenance
-from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.portions import Portion, Stretch
+from uringpipe.streams.expand.pack.documents import Documents, Provenance
+from uringpipe.streams.expand.pack.pack import Pack
+from uringpipe.streams.expand.portions import Portion, Stretch
 
 _Column = tuple[NDArray[Any], Ints]  # values end to end, and each record's number of them
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from uringpipe import arguments
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.expand.each_record import Maker, ValueExpander, checked_items
-from uringpipe.stages.expand.expander import Lots, Portions, ReadyMade, Setup
+from uringpipe.streams.expand.each_record import Maker, ValueExpander, checked_items
+from uringpipe.streams.expand.expander import Lots, Portions, ReadyMade, Setup
 
 
 @dataclass(frozen=True)

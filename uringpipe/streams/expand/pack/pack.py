@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.stages.expand.expander import ReadyMade
+from uringpipe.streams.expand.expander import ReadyMade
 
 ADDED = ("segment_ids", "positions")
 

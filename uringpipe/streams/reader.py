@@ -9,16 +9,16 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
-from uringpipe.pipes.combined.rebatch.open_files import SourceBookmarks
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.plan.position import Layer, Position
 from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
-from uringpipe.stages.expand.portions import Arrival, Stretch
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
+from uringpipe.streams.expand.portions import Arrival, Stretch
+from uringpipe.streams.open_files import SourceBookmarks
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
 # It also makes groups of up to this many, over which the work for each group is spread.

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmark
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.position import Layer, Position
+from uringpipe.streams.bookmarks import Bookmark
 
 # "epoch" and "steps" are the place of each rank in the `rebatch`. "pipes" has an epoch and a
 # position for each source, and "mix" is null or the mix's epoch and steps.

@@ -11,8 +11,8 @@ from typing import Any
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.marks import Marks
 from uringpipe.plan import state as states
-from uringpipe.stages.batch import Mark
-from uringpipe.stages.expand.portions import Place
+from uringpipe.streams.batcher import Mark
+from uringpipe.streams.expand.portions import Place
 
 # "stream" is [rank, strand, strands, the source's first epoch], and "item" numbers an item of that
 # stream. "place" and "skip" are that item's origin. "files", if it is there, has each pipe's own

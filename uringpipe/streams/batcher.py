@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from uringpipe.machine.memory import Headroom
-from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin
+from uringpipe.streams.expand.expander import Expander, Lot, Lots, Origin
 
 _PATIENCE_S = 10.0
 # The next window is full when this much of the current one has been given out.

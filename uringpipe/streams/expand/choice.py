@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from uringpipe.stages.expand.buckets import Buckets, ByBuckets
-from uringpipe.stages.expand.each_record import AsTheyAre, ByFunction
-from uringpipe.stages.expand.expander import Expander, ReadyMade, Setup
-from uringpipe.stages.expand.group import ByGroups, Group
-from uringpipe.stages.expand.pack.pack import Pack
-from uringpipe.stages.expand.pack.pairs import packing_expander
-from uringpipe.stages.expand.windows import ByWindows, Windows
+from uringpipe.streams.expand.buckets import Buckets, ByBuckets
+from uringpipe.streams.expand.each_record import AsTheyAre, ByFunction
+from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
+from uringpipe.streams.expand.group import ByGroups, Group
+from uringpipe.streams.expand.pack.pack import Pack
+from uringpipe.streams.expand.pack.pairs import packing_expander
+from uringpipe.streams.expand.windows import ByWindows, Windows
 
 _EXPANDERS: dict[type, Callable[[Any, Setup], Expander]] = {
     Buckets: ByBuckets,

@@ -6,7 +6,7 @@ from typing import Any
 
 from uringpipe.plan import state as states
 from uringpipe.plan.lanes import Bookmark
-from uringpipe.stages.expand.portions import Place
+from uringpipe.streams.expand.portions import Place
 
 # A source has a bookmark for each of its windows, and reads ahead of the item that a state names.
 _KEPT = 256

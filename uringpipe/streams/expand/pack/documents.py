@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
-from uringpipe.stages.expand.expander import Origin
+from uringpipe.streams.expand.expander import Origin
 
 
 @dataclass(frozen=True)

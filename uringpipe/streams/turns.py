@@ -6,8 +6,8 @@ import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.combined.rebatch.reader import SourceReader
-from uringpipe.stages.expand.ledger import Ledger
+from uringpipe.streams.expand.ledger import Ledger
+from uringpipe.streams.reader import SourceReader
 
 _DRAWS = 1024  # that are made at a time
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.stages.expand.each_record import EachRecord, Entry
-from uringpipe.stages.expand.episode import Episode, Offsets
-from uringpipe.stages.expand.expander import ReadyMade, Setup
-from uringpipe.stages.expand.portions import Arrival
+from uringpipe.streams.expand.each_record import EachRecord, Entry
+from uringpipe.streams.expand.episode import Episode, Offsets
+from uringpipe.streams.expand.expander import ReadyMade, Setup
+from uringpipe.streams.expand.portions import Arrival
 from uringpipe.vision import records
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.stages.expand.expander import Setup
-from uringpipe.stages.expand.pack import fitting
-from uringpipe.stages.expand.pack.documents import Documents
-from uringpipe.stages.expand.pack.pack import Pack, added_names
-from uringpipe.stages.expand.pack.packing import ByPacking, PackedRows
+from uringpipe.streams.expand.expander import Setup
+from uringpipe.streams.expand.pack import fitting
+from uringpipe.streams.expand.pack.documents import Documents
+from uringpipe.streams.expand.pack.pack import Pack, added_names
+from uringpipe.streams.expand.pack.packing import ByPacking, PackedRows
 
 
 def _numbered(numbers: Ints, lengths: Ints, places: Ints, shape: tuple[int, int]) -> Any:

@@ -13,12 +13,12 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns.splitting import split
 from uringpipe.engine.packed_rows import lay, number
 from uringpipe.plan.state import damaged
-from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
-from uringpipe.stages.expand.pack import documents, fitting
-from uringpipe.stages.expand.pack.documents import Documents, Provenance
-from uringpipe.stages.expand.pack.extracting import Extractor
-from uringpipe.stages.expand.pack.pack import ADDED, Pack
-from uringpipe.stages.expand.portions import Arrival
+from uringpipe.streams.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
+from uringpipe.streams.expand.pack import documents, fitting
+from uringpipe.streams.expand.pack.documents import Documents, Provenance
+from uringpipe.streams.expand.pack.extracting import Extractor
+from uringpipe.streams.expand.pack.pack import ADDED, Pack
+from uringpipe.streams.expand.portions import Arrival
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.columns.collation import Collator
 from uringpipe.engine.pool import BufferPool
-from uringpipe.stages.expand.ledger import Ledger
-from uringpipe.stages.expand.portions import Arrival, Place, Portion
+from uringpipe.streams.expand.ledger import Ledger
+from uringpipe.streams.expand.portions import Arrival, Place, Portion
 
 # Where an expander can begin again: a record's place, and how much of its output to leave out.
 Origin = tuple[Place, int]

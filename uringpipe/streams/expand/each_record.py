@@ -11,9 +11,9 @@ from uringpipe.arrays import Ints
 from uringpipe.columns.collation import Collator
 from uringpipe.plan.keys import hashed
 from uringpipe.stages.calling import with_rng
-from uringpipe.stages.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
-from uringpipe.stages.expand.portions import Arrival, Kind, Places
 from uringpipe.stages.rows import located
+from uringpipe.streams.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
+from uringpipe.streams.expand.portions import Arrival, Kind, Places
 
 _LOT_ITEMS = 256  # so that a generator's items needn't all exist at once
 

@@ -12,16 +12,16 @@ from uringpipe.arrays import Ints
 from uringpipe.columns import nbytes
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.tools import Tools
-from uringpipe.pipes.combined.rebatch.bookmarks import Bookmarks, bookmark_at
-from uringpipe.pipes.combined.rebatch.stream import Arguments, Stream
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed
-from uringpipe.stages.batch import Mark
 from uringpipe.stages.chain import Assembly, limits_for, stages_for
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor, Line
 from uringpipe.stages.rows import Origins, Rows
 from uringpipe.stages.stage import Call, Means, Stage
 from uringpipe.stages.stats import Stats
+from uringpipe.streams.batcher import Mark
+from uringpipe.streams.bookmarks import Bookmarks, bookmark_at
+from uringpipe.streams.stream import Arguments, Stream
 from uringpipe.work import Clock, weights
 
 _DRAWS = {

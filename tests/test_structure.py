@@ -10,7 +10,7 @@ PACKAGE, NATIVE = ROOT / "uringpipe", ROOT / "native"
 
 # A part may import itself, and the parts on the lines above its own.
 PYTHON_LAYERS = [
-    {"arguments", "arrays", "errors", "machine", "version", "work"},
+    {"arguments", "arrays", "draws", "errors", "machine", "version", "work"},
     {"cache", "columns", "features", "plan"},
     {"storage"},
     {"engine"},

@@ -207,15 +207,6 @@ def test_skipping_the_rest_of_a_loaded_epoch_warns(tmp_path):
     assert len(ids(pipe)) == 5
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_default_that_the_generator_replaces_warns(tmp_path):
-    pipe = up.ExamplePipe(numbered(tmp_path, [1]), ID)
-    with pytest.warns(UserWarning, match="'train', gets the record's random generator"):
-        list(pipe.replace(transform=lambda record, train=False: record))
-    assert list(pipe.replace(transform=lambda record, *, train=False: train)) == [False]
-    assert list(pipe.replace(transform=lambda record, random=None: random is None)) == [False]
-
-
 def test_habits_from_the_tfrecord_package_are_pointed_the_right_way(tmp_path):
     folder = numbered(tmp_path, [1])
     with pytest.raises(TypeError, match="pass shuffle=True"):

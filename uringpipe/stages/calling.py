@@ -1,15 +1,15 @@
-"""Calls a user's transform with the arguments that it takes."""
+"""Calls a user's function with the arguments that it takes, and with generators of its own."""
 
 import inspect
 import operator
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from uringpipe.draws import own_draws
 from uringpipe.vision import torchvision
 from uringpipe.vision.albumentations import is_albumentations
 from uringpipe.vision.bare_transform import BareTransform
@@ -17,64 +17,82 @@ from uringpipe.vision.bare_transform import BareTransform
 Transform = Callable[[Any, np.random.Generator], Any]
 
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
-_RNG_NAMES = ("rng", "generator", "seed", "random_state", "_")
 
 
-def _signature(function: Any) -> inspect.Signature | None:
-    is_module = isinstance(function, torch.nn.Module)
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    if isinstance(function, _GETTERS):
+        return []
     # A module that has a `__call__` of its own never reaches its `forward`.
-    if is_module and type(function).__call__ is torch.nn.Module.__call__:
+    if (
+        isinstance(function, torch.nn.Module)
+        and type(function).__call__ is torch.nn.Module.__call__
+    ):
         function = function.forward
     try:
         signature = inspect.signature(function, follow_wrapped=False)
         if any(each.kind == each.VAR_POSITIONAL for each in signature.parameters.values()):
-            return inspect.signature(function)  # a decorator, which passes on what it gets
+            signature = inspect.signature(function)  # a decorator, which passes on what it gets
     except (TypeError, ValueError):
+        return []
+    return list(signature.parameters.values())
+
+
+def _is_for_rng(second: inspect.Parameter) -> bool:
+    """A default is kept: a generator in place of `train=False` would be true."""
+    is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return is_positional and (second.default is second.empty or second.name == "rng")
+
+
+def _taking_rng(function: Callable[..., Any]) -> Transform | None:
+    """The function as one of a value and a NumPy generator. None if it wants no generator."""
+    if is_albumentations(function):
+        return BareTransform(function)
+    parameters = _parameters(function)
+    if len(parameters) > 1 and _is_for_rng(parameters[1]):
+        return function
+    if torchvision.is_torchvision(function):
+        return BareTransform(function)
+    if isinstance(function, partial) and "rng" in function.keywords:
         return None
-    return signature
-
-
-def _accepts(function: Any, count: int) -> bool | None:
-    """Whether it can be called with this many arguments. None if it doesn't say."""
-    if (signature := _signature(function)) is None:
-        return None
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
-
-
-def _warn_of_lost_default(function: Any) -> None:
-    """A generator in place of `train=False` would be true, and nothing would fail."""
-    signature = _signature(function)
-    for second in list(signature.parameters.values())[1:2] if signature else ():
-        if isinstance(second.default, int | float | str) and second.name not in _RNG_NAMES:
-            warnings.warn(
-                f"This function's second parameter, {second.name!r}, gets the record's random "
-                f"generator in place of its default {second.default!r}. To keep the default, put "
-                "a * before that parameter. To take the generator, name the parameter rng.",
-                stacklevel=2,
-            )
-
-
-def _takes_one(function: Any) -> bool:
-    if isinstance(function, _GETTERS):
-        return True
-    if (two := _accepts(function, 2)) is None:
-        return isinstance(function, type | torch.nn.Module) or inspect.isbuiltin(function)
-    return not two and bool(_accepts(function, 1))
+    if any(each.name == "rng" for each in parameters[1:]):
+        return lambda value, rng: function(value, rng=rng)
+    takes_any_number = any(each.kind == each.VAR_POSITIONAL for each in parameters[:2])
+    return function if takes_any_number and not inspect.isbuiltin(function) else None
 
 
 def with_rng(function: Callable[..., Any]) -> Transform:
-    """The function as one of a record and its generator, whichever of them it takes."""
-    if is_albumentations(function) or (
-        torchvision.is_torchvision(function) and _accepts(function, 1) is not False
-    ):
-        return BareTransform(function)
-    if not _takes_one(function):
-        _warn_of_lost_default(function)
-        return function
-    if torchvision.holds_torchvision(function):
-        return partial(torchvision.call_seeded, function)
-    return lambda record, rng: function(record)
+    return _taking_rng(function) or (lambda value, rng: function(value))
+
+
+class Seeded:
+    """A user's function, all of whose draws depend on a key: those of `rng`, and the global ones."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._with_rng = _taking_rng(function)
+
+    def _call(self, value: Any, key: int) -> Any:
+        if self._with_rng is None:
+            return self._function(value)
+        return self._with_rng(value, np.random.default_rng(key))
+
+    def __call__(self, value: Any, key: int) -> Any:
+        with own_draws(key):
+            return self._call(value, key)
+
+    def items(self, value: Any, key: int) -> Any:
+        """For a function that gives many items, and may draw while they are taken from it."""
+        draws = own_draws(key)
+        with draws:
+            result = self._call(value, key)
+        return _taken_within(draws, result) if isinstance(result, Iterator) else result
+
+
+def _taken_within(draws: own_draws, items: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        with draws:
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+        yield item

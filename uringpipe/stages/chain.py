@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from uringpipe.columns import nested, split
@@ -123,6 +124,7 @@ def stages_for(
                 wishes.ragged,
                 Collator(means.tools.pool.empty, follows_lists=form.follows_lists),
                 form.as_batch,
+                partial(means.batch_key, rank=rank),
             )
         )
     if size and collate is None:

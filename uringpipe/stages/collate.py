@@ -7,7 +7,10 @@ from typing import Any
 
 from uringpipe.columns import Ragged, nested
 from uringpipe.columns.collation import Collator
+from uringpipe.draws import own_draws
 from uringpipe.stages.rows import Rows
+
+_APART = 1 << 96  # keeps the draws of `collate` from those of `batch_transform`
 
 
 class TypeWatch:
@@ -45,6 +48,7 @@ class Collating:
     ragged: Sequence[nested.Name]
     collator: Collator
     as_batch: Callable[[Rows], Any]  # for rows that are still in their columns
+    batch_key: Callable[[Rows], int]
     name = "collate"
 
     def work(self, rows: Rows) -> None:
@@ -54,7 +58,8 @@ class Collating:
         if like is None:
             batch = self.as_batch(rows)
         elif self.collate:
-            batch = self.collate(rows.columns)
+            with own_draws(self.batch_key(rows) + _APART):
+                batch = self.collate(rows.columns)
         else:  # records without features are listed if they are uneven, but a list has no fields
             is_listed = isinstance(like, list) and self.ragged
             batch = self.collator.batch(rows.columns, None if is_listed else like)

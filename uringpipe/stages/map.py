@@ -4,18 +4,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from uringpipe.columns import BytesColumn, nested
 from uringpipe.columns.collation import is_collated
 from uringpipe.plan.keys import Draw
-from uringpipe.stages.calling import with_rng
+from uringpipe.stages.calling import Seeded
 from uringpipe.stages.decode import Decoded, decode_column
 from uringpipe.stages.rows import Rows, located
 from uringpipe.stages.stage import Means
 from uringpipe.vision.decoder import ImageDecoder
 from uringpipe.vision.mappers import Decode
-from uringpipe.vision.torch_draws import OwnDraws
 from uringpipe.work import Work
 
 
@@ -31,15 +28,18 @@ class RecordMap:
         means: Means,
         on_none: str,
     ) -> None:
-        self._transform, self._take_apart = with_rng(transform), take_apart
-        self._means, self._on_none = means, on_none
+        self._transform = Seeded(transform)
+        self._take_apart = take_apart
+        self._means = means
+        self._on_none = on_none
 
     def work(self, rows: Rows) -> Work:
         self._take_apart(rows)
-        records, keys = rows.columns, self._means.keys(rows, Draw.TRANSFORM).tolist()
+        records = rows.columns
+        keys = self._means.keys(rows, Draw.TRANSFORM).tolist()
 
         def apply(row: int) -> None:
-            records[row] = self._transform(records[row], np.random.default_rng(keys[row]))
+            records[row] = self._transform(records[row], keys[row])
 
         rows.reject((yield rows.count, apply), self._means.skips)
         for row, record in enumerate(rows.columns if self._on_none else ()):
@@ -80,22 +80,22 @@ class ColumnMap:
 
 
 class BatchMap:
-    """Runs a `batch_transform`. A batch's first record and the rank name it, for its draws."""
+    """Runs a `batch_transform`."""
 
     name = "transform"
 
     def __init__(self, transform: Callable[..., Any], means: Means, rank: int, least: int) -> None:
         """A batch of fewer than `least` slots is never handed over."""
-        self._transform, self._means = with_rng(transform), means
-        self._rank, self._least = rank, least
+        self._transform = Seeded(transform)
+        self._means = means
+        self._rank = rank
+        self._least = least
 
     def work(self, rows: Rows) -> None:
         if not rows.is_wanted or rows.slots < self._least:
             return
-        key = [int(self._means.keys(rows, Draw.BATCH)[0]), self._rank]
         try:
-            with OwnDraws(np.random.default_rng([*key, 1])):
-                rows.columns = self._transform(rows.columns, np.random.default_rng(key))
+            rows.columns = self._transform(rows.columns, self._means.batch_key(rows, self._rank))
             if rows.columns is None:
                 raise TypeError("batch_transform returned None, and must return the batch")
         except Exception as error:

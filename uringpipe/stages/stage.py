@@ -29,6 +29,10 @@ class Means:
     keys: Callable[[Rows, Draw], Words]  # a word for each row, which seeds its draws of that kind
     skips: bool  # whether a bad record is left out, or ends the pass
 
+    def batch_key(self, rows: Rows, rank: int) -> int:
+        """Seeds the draws for a whole batch, which its first record and the rank name."""
+        return int(self.keys(rows, Draw.BATCH)[0]) + (rank << 64)
+
 
 @dataclass(frozen=True)
 class Call:

@@ -1,7 +1,10 @@
 """Makes columns from the values of records. Each field is decided by itself."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from uringpipe.columns.operations import Allocate
 from uringpipe.columns.types import BytesColumn, Ragged, as_array
 
 _NUMBERS = int | float | np.number | np.bool_
+_MAPPINGS = (dict, Mapping)  # the first is quick to test for
 
 
 class _Uneven(ValueError):
@@ -47,7 +51,7 @@ def _offsets(rows: Sequence[Any]) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Collator:
-    """Stacks arrays and numbers within dicts and tuples, and lists the rest.
+    """Stacks arrays and numbers within mappings and tuples, and lists the rest.
 
     Arrays that differ only in their first axis become a Ragged. `like` is the column that the
     values were taken from, if there was one. It settles uneven values: those from a list are listed
@@ -70,14 +74,15 @@ class Collator:
     def _column(self, values: list[Any], like: Any, name: str | None, even: bool = False) -> Any:
         """With `even`, what can't be stacked raises."""
         first = values[0]
-        if isinstance(like, list) and (name is not None or self.as_read or isinstance(first, dict)):
+        is_field = name is not None or isinstance(first, Mapping)
+        if isinstance(like, list) and (is_field or self.as_read):
             try:
                 return values if self.as_read else self._column(values, None, name, even=True)
             except _Uneven:
                 return values
         if _is_array(first):
             return self._arrays(values, like, name, even)
-        if isinstance(first, dict | tuple):
+        if isinstance(first, Mapping | tuple):
             return self._fields(values, like, name, even)
         if isinstance(like, Ragged) and self._are_rows(values):
             return self.ragged(values, like.values, name)
@@ -86,13 +91,16 @@ class Collator:
         return default_collate(values) if isinstance(first, _NUMBERS) else values
 
     def _fields(self, values: list[Any], like: Any, name: str | None, even: bool) -> Any:
-        first, prefix = values[0], "" if name is None else f"{name}/"
+        first = values[0]
+        prefix = "" if name is None else f"{name}/"
         if isinstance(first, tuple):
             parts = enumerate(zip(*values, strict=True))
             columns = (self._column(list(part), None, f"{prefix}{i}", even) for i, part in parts)
             return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
-        if not all(isinstance(value, dict) and value.keys() == first.keys() for value in values):
-            keys = [set(value) if isinstance(value, dict) else set() for value in values]
+        if not all(
+            isinstance(value, _MAPPINGS) and value.keys() == first.keys() for value in values
+        ):
+            keys = [set(value) if isinstance(value, Mapping) else set() for value in values]
             lacking = sorted(map(repr, set.union(*keys) - set.intersection(*keys)))
             raise _Uneven(
                 f"{_values_of(name)} have different keys, as only some have {', '.join(lacking)}: "
@@ -152,6 +160,41 @@ class Collator:
         inner = Collator(self.allocate, self.as_read or (like is not None and _fits(items, like)))
         return Ragged(inner._column(items, like, name or ""), _offsets(rows))
 
+    def as_column(self, value: Any, name: str | None) -> Any:
+        """A column that a user's function gave, as the kind of column that a pipe would give.
+
+        Unlike in `batch`, rows that are lists or 1-D arrays make a Ragged however alike they are,
+        so that a field is of one kind whatever rows it has.
+        """
+        if isinstance(value, Ragged):
+            return Ragged(self.as_column(value.values, name), value.offsets)
+        if isinstance(value, np.ndarray) and value.ndim:
+            if not _is_array(value):
+                return self.as_column(value.tolist(), name)
+            return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        if isinstance(value, BytesColumn) or (isinstance(value, torch.Tensor) and value.ndim):
+            return value
+        if not isinstance(value, list):
+            raise TypeError(
+                f"{_values_of(name)} must be a tensor, an array, a Ragged, a BytesColumn or a "
+                f"list, with a value for each row, and not a single {type(value).__name__}"
+            )
+        if not value or type(value[0]) is int:
+            with suppress(TypeError, OverflowError):  # tokens, at a third of what NumPy takes
+                return torch.from_numpy(np.array(array("q", value), np.int64))
+        kinds = set(map(type, value))
+        if all(issubclass(kind, _NUMBERS) for kind in kinds):
+            numbers = np.array(value)
+            return torch.from_numpy(numbers) if _is_array(numbers) else value
+        if kinds == {bytes}:
+            return BytesColumn(value)
+        if kinds <= {list, tuple}:
+            return Ragged(self.as_column(list(chain.from_iterable(value)), name), _offsets(value))
+        axes = {row.ndim for row in value} if all(map(_is_array, value)) else None
+        if axes == {0}:
+            return self._column(value, None, name)
+        return self.ragged(value, None, name) if axes == {1} else value
+
     def made_ragged(self, batch: Any, names: Sequence[nested.Name]) -> Any:
         """The batch with these fields, and any inside them, as Raggeds."""
         for name in names:
@@ -187,7 +230,9 @@ def _kept_ragged(batch: Any, like: Any) -> dict[nested.Name, tuple[Any, Any]]:
     """
     if not (isinstance(like, dict) and isinstance(batch, dict)):
         return {}
-    fields, read, kept = dict(nested.leaves(batch, dict)), dict(nested.leaves(like, dict)), {}
+    fields = dict(nested.leaves(batch, dict))
+    read = dict(nested.leaves(like, dict))
+    kept = {}
     if not any(
         isinstance(column, Ragged) or (isinstance(column, list) and _is_array(column[0]))
         for column in fields.values()

@@ -61,6 +61,18 @@ def map_leaves(
     )
 
 
+def zip_leaves(
+    change: Callable[[list[Any]], Any], values: list[Any], enters: type | tuple[type, ...]
+) -> Any:
+    """For values that have the same fields: those containers, holding what `change` makes of each
+    field's leaves."""
+    first = values[0]
+    if not isinstance(first, enters):
+        return change(values)
+    keys = first if isinstance(first, Mapping) else range(len(values[0]))
+    return rebuilt(first, [zip_leaves(change, [v[key] for v in values], enters) for key in keys])
+
+
 def as_dicts(value: Any) -> Any:
     """With a plain dict in place of each mapping."""
     return {k: as_dicts(v) for k, v in value.items()} if isinstance(value, Mapping) else value

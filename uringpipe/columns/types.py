@@ -6,7 +6,7 @@ Neither class is a registered Sequence, so a DataLoader passes them on whole.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, SupportsIndex, overload
 
@@ -20,12 +20,43 @@ from uringpipe.columns import nested
 
 # Rows with more values than this are quicker to copy one by one than through an index of values.
 _LONG_ROW = 100
+_FEW_ROWS = 24  # and so are this few rows
+_CACHED_BYTES = 1 << 18  # writing this much twice costs less than one more call for each row
+
+# What a column takes in place of one row's number: a slice, a bool mask, or the rows' numbers.
+Index = slice | torch.Tensor | NDArray[Any] | list[int]
+
+
+def _is_one_row(index: object) -> bool:
+    return not isinstance(index, slice | list) and getattr(index, "ndim", 0) == 0
+
+
+def _rows_at(index: Index, count: int) -> Ints:
+    """The numbers of the rows that an index chooses, by the rules of a tensor's first axis."""
+    if isinstance(index, slice):
+        return np.arange(*index.indices(count))
+    is_byte_mask = isinstance(index, torch.Tensor) and index.dtype == torch.uint8
+    rows = index.numpy(force=True) if isinstance(index, torch.Tensor) else np.asarray(index)
+    if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "biu"):
+        raise IndexError(
+            "a column takes a slice, or a 1-D mask or list of row numbers, and not "
+            f"{rows.dtype} of shape {rows.shape}"
+        )
+    if rows.dtype == bool or is_byte_mask:
+        if len(rows) != count:
+            raise IndexError(f"a mask of {len(rows)} values doesn't fit a column of {count} rows")
+        return np.flatnonzero(rows)
+    for row in (rows.min(), rows.max()) if len(rows) else ():
+        if not -count <= int(row) < count:
+            raise IndexError(f"index {row} is out of range for a column of {count} rows")
+    return rows.astype(np.int64) % max(count, 1)
 
 
 class BytesColumn:
     """A batch of bytes values that stay in one place until they are asked for.
 
-    `len`, indexing and iteration give `bytes`. Pipes make these, or you can from `values`.
+    One index and iteration give `bytes`. A slice, a bool mask or a tensor of indices gives a column
+    over the same memory. Pipes make these, or you can from `values`.
     """
 
     __slots__ = ("_data", "_ends", "_starts")
@@ -34,7 +65,8 @@ class BytesColumn:
         parts = list(values)
         offsets = offsets_of([len(part) for part in parts])
         self._data = memoryview(b"".join(parts))
-        self._starts, self._ends = offsets[:-1], offsets[1:]
+        self._starts = offsets[:-1]
+        self._ends = offsets[1:]
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -44,14 +76,20 @@ class BytesColumn:
         row = operator.index(index)
         return self._data[self._starts[row] : self._ends[row]]
 
+    @property
+    def lengths(self) -> torch.Tensor:
+        """How many bytes each value has."""
+        return torch.from_numpy(self._ends - self._starts)
+
     @overload
-    def __getitem__(self, index: SupportsIndex) -> bytes: ...
+    def __getitem__(self, index: int) -> bytes: ...
     @overload
-    def __getitem__(self, index: slice) -> BytesColumn: ...
-    def __getitem__(self, index: SupportsIndex | slice) -> bytes | BytesColumn:
-        if isinstance(index, slice):
-            return bytes_over(self._data, self._starts[index], self._ends[index])
-        return self.view(index).tobytes()
+    def __getitem__(self, index: Index) -> BytesColumn: ...
+    def __getitem__(self, index: Any) -> bytes | BytesColumn:
+        if _is_one_row(index):
+            return self.view(index).tobytes()
+        rows = index if isinstance(index, slice) else _rows_at(index, len(self))
+        return bytes_over(self._data, self._starts[rows], self._ends[rows])
 
     def _views(self) -> Iterator[memoryview]:
         spans = map(slice, self._starts.tolist(), self._ends.tolist())
@@ -80,7 +118,8 @@ def bytes_over(data: Any, starts: Ints, ends: Ints) -> BytesColumn:
     """A column of the given spans of a buffer."""
     column = BytesColumn.__new__(BytesColumn)
     column._data = memoryview(data).toreadonly()
-    column._starts, column._ends = starts, ends
+    column._starts = starts
+    column._ends = ends
     return column
 
 
@@ -114,15 +153,18 @@ class Ragged:
         part = self.values[start:end]
         return part if isinstance(part, torch.Tensor) else list(part)
 
-    def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        if isinstance(index, slice):
-            start, stop, step = index.indices(len(self))
-            if step != 1:
-                return take(self, np.arange(start, stop, step))
+    def __getitem__(self, index: SupportsIndex | Index) -> Any:
+        """One row. A slice, a bool mask or a tensor of indices gives a Ragged of those rows."""
+        if isinstance(index, SupportsIndex) and _is_one_row(index):
+            row = range(len(self))[index]
+            return self._row(*self.offsets[row : row + 2].tolist())
+        if not isinstance(index, slice | torch.Tensor | np.ndarray | list):
+            raise TypeError(f"a Ragged can't be indexed by a {type(index).__name__}")
+        if isinstance(index, slice) and index.step in (None, 1):
+            start, stop, _ = index.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]
             return Ragged(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
-        row = range(len(self))[index]
-        return self._row(*self.offsets[row : row + 2].tolist())
+        return take(self, _rows_at(index, len(self)))
 
     def __iter__(self) -> Iterator[Any]:
         return (self._row(start, end) for start, end in pairwise(self.offsets.tolist()))
@@ -132,13 +174,38 @@ class Ragged:
         values = self.values.padded(value) if isinstance(self.values, Ragged) else self.values
         if not isinstance(values, torch.Tensor):
             raise TypeError("only a Ragged of numbers can be padded")
+        offsets = self.offsets.cpu().numpy()
+        lengths = offsets[1:] - offsets[:-1]
         if length is None:
-            length = int(self.lengths.max()) if len(self) else 0
-        length = arguments.integer("length", length, 0)
-        filler = values.new_full((1, *values.shape[1:]), value)
+            length = int(lengths.max(initial=0))
+        else:
+            length = arguments.integer("length", length, 0)
+            lengths = np.minimum(lengths, length)
+        filler = values.new_full((), value)
+        if values.is_cpu and not values.requires_grad:
+            rows = np.empty((len(lengths), length, *values.shape[1:]), _as_bits(filler).dtype)
+            _fill_rows(rows, _as_bits(values), offsets[:-1], lengths, _as_bits(filler))
+            padded = torch.from_numpy(rows)
+            return padded if padded.dtype == values.dtype else padded.view(values.dtype)
         places = self.offsets[:-1, None] + torch.arange(length, device=self.offsets.device)
         places = places.masked_fill(places >= self.offsets[1:, None], len(values))
-        return torch.cat([values, filler])[places]
+        return torch.cat([values, filler.expand(1, *values.shape[1:])])[places]
+
+    def by_key(self) -> Ragged:
+        """For rows that each hold n lists: a Ragged of all first lists, then all second ones, ...
+
+        Its `values` and `lengths` are those of torchrec's `KeyedJaggedTensor`.
+        """
+        offsets = self.offsets.cpu().numpy()
+        counts = np.diff(offsets)
+        if not isinstance(self.values, Ragged) or (counts != counts[:1]).any():
+            raise ValueError(
+                "by_key() needs the same number of lists in each row, as VarLenFeature(key=[...]) "
+                "gives"
+            )
+        lists = np.arange(counts.max(initial=0))[:, None] + offsets[:-1]
+        by_key: Ragged = take(self.values, lists.ravel())
+        return by_key
 
     def to(self, device: Any, non_blocking: bool = False) -> Ragged:
         """A copy with its tensors on the device. Bytes stay where they are."""
@@ -155,6 +222,29 @@ class Ragged:
         return f"Ragged({len(self)} rows, {len(self.values)} values)"
 
 
+def _as_bits(tensor: torch.Tensor) -> NDArray[Any]:
+    """For copying. NumPy lacks bfloat16, so integers of its size stand in."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _fill_rows(
+    rows: NDArray[Any], values: NDArray[Any], starts: Ints, lengths: Ints, filler: NDArray[Any]
+) -> None:
+    """Begin each row with its span of the values, and end it with the filler."""
+    is_short = rows.size <= _LONG_ROW * len(rows)
+    fills_all = is_short or rows.nbytes <= _CACHED_BYTES
+    if fills_all:
+        rows[...] = filler
+    if is_short and len(rows) > _FEW_ROWS:
+        is_real = np.arange(rows.shape[1]) < lengths[:, None]
+        rows[is_real] = _joined_spans(values, starts, offsets_of(lengths))
+        return
+    for row, (start, count) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
+        rows[row, :count] = values[start : start + count]
+        if not fills_all:
+            rows[row, count:] = filler
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is neither sparse nor nested. Those lack many of torch's operations."""
     return tensor.layout == torch.strided and not tensor.is_nested
@@ -166,30 +256,55 @@ def as_array(value: Any) -> NDArray[Any] | None:
     return value.numpy() if is_plain and value.dtype != torch.bfloat16 else None
 
 
+def _items_in(starts: Ints, offsets: Ints) -> Ints:
+    """The number of each item in spans that begin at `starts`, and lie at `offsets` when joined."""
+    items: Ints = np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1])
+    items += np.arange(len(items))
+    return items
+
+
+def _joined_spans(array: NDArray[Any], starts: Ints, offsets: Ints) -> NDArray[Any]:
+    """A copy of those items of an array. Nothing between the spans is read."""
+    if offsets[-1] <= _LONG_ROW * len(starts):
+        return array.take(_items_in(starts, offsets), axis=0)
+    spans = map(slice, starts.tolist(), (starts + np.diff(offsets)).tolist())
+    return np.concatenate(list(map(array.__getitem__, spans)))
+
+
+def joined_bytes(columns: Sequence[BytesColumn]) -> BytesColumn:
+    """Their values one after another, in memory of their own."""
+    lengths = [column._ends - column._starts for column in columns]
+    parts = [
+        _joined_spans(np.frombuffer(column._data, np.uint8), column._starts, offsets_of(own))
+        for column, own in zip(columns, lengths, strict=True)
+    ]
+    if len(parts) == 1:
+        return _unpack_bytes(parts[0], lengths[0])
+    return _unpack_bytes(np.concatenate(parts), np.concatenate(lengths))
+
+
 def take(column: Any, rows: Ints) -> Any:
     """These rows of one column, or these steps of one value."""
     if isinstance(column, torch.Tensor):
         array = as_array(column)
-        return column[torch.from_numpy(rows)] if array is None else torch.from_numpy(array[rows])
+        if array is None:
+            return column[torch.from_numpy(rows)]
+        return torch.from_numpy(array[rows])
     if isinstance(column, np.ndarray):
         return column[rows]
     if isinstance(column, BytesColumn):
         return bytes_over(column._data, column._starts[rows], column._ends[rows])
     if isinstance(column, Ragged):
         bounds = column.offsets.cpu().numpy()
-        starts, lengths = bounds[:-1][rows], np.diff(bounds)[rows]
-        offsets = offsets_of(lengths)
-        array = as_array(column.values)
-        if array is not None and offsets[-1] > _LONG_ROW * len(rows):
-            spans = map(slice, starts.tolist(), (starts + lengths).tolist())
-            joined = torch.from_numpy(np.concatenate(list(map(array.__getitem__, spans))))
-            return Ragged(joined, torch.from_numpy(offsets))
-        items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Ragged(
-            take(column.values, items), torch.from_numpy(offsets).to(column.offsets.device)
-        )
-    values = [column[row] for row in rows.tolist()]
-    return tuple(values) if isinstance(column, tuple) else values
+        starts = bounds[:-1][rows]
+        offsets = offsets_of(bounds[1:][rows] - starts)
+        if (array := as_array(column.values)) is not None:
+            values = torch.from_numpy(_joined_spans(array, starts, offsets))
+        else:
+            values = take(column.values, _items_in(starts, offsets))
+        return Ragged(values, torch.from_numpy(offsets).to(column.offsets.device))
+    taken = list(map(column.__getitem__, rows.tolist()))
+    return tuple(taken) if isinstance(column, tuple) else taken
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:

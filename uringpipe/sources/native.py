@@ -1,5 +1,6 @@
 """The native engine as a source of rows."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,6 +92,12 @@ class NativeOrigins(Origins):
         if self._keys is not None:
             return self._keys[self.slots()]
         return self._names.keys(self.places["file"], self.places["number"])
+
+    def detached(self) -> Origins:
+        origins = copy.copy(self)
+        origins.places = self.places
+        del origins._batch
+        return origins
 
     def files(self) -> tuple[Ints, Callable[[int], str]]:
         return self.places["file"], lambda file: self._store.real_name(self._names.path(file, 0))

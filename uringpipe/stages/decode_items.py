@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import offsets_of
-from uringpipe.columns import BytesColumn, Flat, Ragged, nested, split
+from uringpipe.columns import BytesColumn, Flat, Ragged, nested, select, split
 from uringpipe.engine.fields import to_field
 from uringpipe.features import EncodedFeature
 from uringpipe.stages.decode import Decoding
@@ -63,7 +63,9 @@ class ItemDecoding:
     def work(self, rows: Rows) -> Work:
         if not rows.is_wanted:
             return
-        held, are_records = rows.columns, rows.taken_from is not None or type(rows.columns) is list
+        held = rows.columns
+        are_records = rows.taken_from is not None or type(held) is list
+        slots = np.array(rows.row_slots())
         given = {
             key: [nested.get(each, key) for each in held] if are_records else nested.get(held, key)
             for key in self._keys.values()
@@ -71,8 +73,10 @@ class ItemDecoding:
         encoded = {key: _encoded(values, key) for key, values in given.items()}
         rows.columns = {name: encoded[key] for name, key in self._keys.items()}
         yield from self._decoding.work(rows)
-        if rows.error:
+        if not rows.is_wanted:
             return
+        if rows.count < len(slots):  # some items had an image that was skipped
+            held = select(held, slots.searchsorted(rows.row_slots()))
         if are_records:
             rows.columns = list(map(_with_fields, held, split(rows.columns)))
             return

@@ -24,6 +24,10 @@ class Origins(Protocol):
 
     def describe(self, row: int) -> str: ...
 
+    def detached(self) -> "Origins":
+        """Origins that keep none of the batch's data alive, and can still `describe` its rows."""
+        return self
+
     def files(self) -> tuple[Ints, Callable[[int], str]] | None:
         """Each row's file, and what gives a file's name as the cache knows it."""
         return None
@@ -75,6 +79,10 @@ class Rows:
 
     def describe(self, row: int) -> str:
         return self.origins.describe(row if self.kept is None else int(self.kept[row]))
+
+    def detached(self) -> "Rows":
+        """These rows without their data, to `describe` them by for a long time."""
+        return replace(self, columns=None, origins=self.origins.detached(), taken_from=None)
 
     def give_away(self) -> Any:
         """The columns, which these rows then let go of: hundreds of pipes may be paused here."""

@@ -137,7 +137,7 @@ def test_a_stack_of_pages_is_not_cut_to_its_first():
 
 
 def test_a_12_bit_scan_is_not_blackened_in_silence():
-    with pytest.warns(match="mode='unchanged'"):
+    with pytest.raises(up.ParseError, match="mode='unchanged'"):
         decoded(encode(noise("u2", 1, high=4095)[..., 0], "PNG"), mode="gray")
     decoded(encode(noise("u2", 1)[..., 0], "PNG"), mode="gray")
     with pytest.warns(match="mode='unchanged'"):

@@ -33,7 +33,7 @@ class own_draws:
     where it was if the context is entered again.
     """
 
-    __slots__ = ("_numpy", "_outer", "_python", "_seed", "_torch")
+    __slots__ = ("_numpy", "_outer", "_python", "_seed", "_torch", "is_reseeded")
 
     def __init__(self, key: int) -> None:
         # torch uses only a seed's low bits, so all of the key must reach those.
@@ -41,6 +41,7 @@ class own_draws:
         self._python: random.Random | None = None
         self._numpy: np.random.RandomState | None = None
         self._torch: dict[torch.device, torch.Generator] = {}
+        self.is_reseeded = False
 
     def __enter__(self) -> None:
         if not _is_installed:
@@ -95,6 +96,11 @@ os.register_at_fork(
 )
 
 
+def is_reseeded() -> bool:
+    """Whether this thread's code has set or saved a generator, as it does to repeat its draws."""
+    return _thread.draws is not None and _thread.draws.is_reseeded
+
+
 class _Diverted(wrapping.StandIn):
     """A function of a global generator, which calls a method of the thread's own if it has one."""
 
@@ -104,10 +110,13 @@ class _Diverted(wrapping.StandIn):
         super().__init__(getattr(module, name), module, name)
         self._generator = generator
         self._method = method
+        self._handles_state = "seed" in name or "state" in name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (draws := _thread.draws) is None:
             return self.original(*args, **kwargs)
+        if self._handles_state:
+            draws.is_reseeded = True
         return getattr(self._generator(draws), self._method)(*args, **kwargs)
 
 

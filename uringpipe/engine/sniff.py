@@ -16,6 +16,8 @@ _IMAGES = {
     "JPEG 2000": rb"\x00\x00\x00\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
     "PPM": rb"P[1-6]\s+(#|\d+\s+\d)",
     "AVIF": rb"....ftypavi[fs]",
+    "HEIC": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
+    "JPEG XL": rb"\x00\x00\x00\x0cJXL \r\n\x87\n",
 }
 
 _FILES = {

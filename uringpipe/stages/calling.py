@@ -65,7 +65,7 @@ def with_rng(function: Callable[..., Any]) -> Transform:
 
 
 class Seeded:
-    """A user's function, all of whose draws depend on a key: those of `rng`, and the global ones."""
+    """A user's function, whose draws depend on a key: those of `rng`, and the global ones."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

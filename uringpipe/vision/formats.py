@@ -22,6 +22,7 @@ _PNG_CHANNELS = {2: 3, 4: 2, 6: 4}  # by colour type
 _PPM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})" * 3 + rb"\s")
 # The start of the code stream, its sizes, the number of components, and the first one's depth.
 _JPEG_2000_HEADER = re.compile(rb"\xff\x4f\xff\x51.{36}(..)(?=.)", re.DOTALL)
+_NEARLY_BLACK = 64
 _AVIF_CODEC = re.compile(rb"av1C\x81.(.)", re.DOTALL)
 
 
@@ -29,7 +30,7 @@ def _deep_png(data: memoryview) -> Pixels | None:
     if len(data) < 26 or data[24] != 16 or data[25] not in _PNG_CHANNELS:
         return None
     pillow.check_header(data)
-    return opencv.decode(data, _PNG_CHANNELS[data[25]], "uint16")
+    return opencv.decode(memoryview(pillow.without_notes(data)), _PNG_CHANNELS[data[25]], "uint16")
 
 
 def _ppm(data: memoryview) -> Pixels | None:
@@ -91,14 +92,47 @@ def may_have_alpha(data: memoryview) -> bool:
     return image_format(bytes(data[:16])) != "TIFF" or tiff.TiffTags.of(data).has_alpha
 
 
+def _loses_low_bits(name: str | None, data: memoryview) -> bool:
+    """Whether Pillow makes 8 bits of it by keeping the top half of 16."""
+    if name == "PNG":
+        return data[24] == 16
+    if name == "TIFF":
+        return tiff.TiffTags.of(data).bits > 8
+    if name == "PPM" and (header := _PPM_HEADER.match(data)):
+        return int(header[4]) >= 2**15
+    if name == "JPEG 2000" and (header := _JPEG_2000_HEADER.search(data)):
+        return data[header.end()] == 15
+    return False
+
+
+def _decoded(name: str | None, data: memoryview, mode: str) -> Pixels:
+    if name == "TIFF":
+        return tiff.decode(data, mode)
+    exact = _EXACT[name](data) if mode == "unchanged" and name in _EXACT else None
+    return pillow.decode(data, mode) if exact is None else exact
+
+
+def _check_is_not_dimmed(name: str | None, data: memoryview, pixels: Pixels) -> None:
+    if not _loses_low_bits(name, data) or pixels.max() >= _NEARLY_BLACK:
+        return
+    if not pixels.any():
+        stored = _decoded(name, data, "unchanged")
+        if not stored[..., : 3 if stored.shape[2] > 2 else 1].any():
+            return  # it really is black
+    raise ParseError(
+        "the 16-bit image uses only its lower bits, as a 12-bit scan does. The modes 'rgb' and "
+        "'gray' keep the top 8, which are nearly black: use mode='unchanged'"
+    )
+
+
 def decode(data: memoryview, mode: str) -> Pixels:
     """The whole image as [H, W, C], as it is stored: no tag turns it."""
     name = image_format(bytes(data[:16]))
     try:
-        if name == "TIFF":
-            return tiff.decode(data, mode)
-        exact = _EXACT[name](data) if mode == "unchanged" and name in _EXACT else None
-        return pillow.decode(data, mode) if exact is None else exact
+        pixels = _decoded(name, data, mode)
+        if mode != "unchanged":
+            _check_is_not_dimmed(name, data, pixels)
+        return pixels
     except (ParseError, MemoryError, ModuleNotFoundError):
         raise
     except Exception as error:  # the libraries raise many kinds

@@ -1,7 +1,7 @@
 """Decodes images with Pillow, and resizes with its filters those that aren't resized natively."""
 
 import io
-import warnings
+import re
 from functools import cache
 from typing import Any
 
@@ -16,9 +16,11 @@ from uringpipe.errors import ParseError, import_extra
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 _KEPT_MODES = ("L", "LA", "P", "PA", "RGB", "RGBA", "I", "F")
 _FILTERS = {"nearest": 0, "linear": 2, "cubic": 3, "area": 4}  # Image.Resampling
-_BITS, _ORIENTATION = 258, 274  # TIFF's tags
+_ORIENTATION = 274  # TIFF's tag
 _TURNS_BACK = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # for each orientation, an Image.Transpose
-_NEARLY_BLACK = 64
+_PNG_PIXEL_CHUNKS = (b"tRNS", b"eXIf")  # the optional chunks that say more than notes do
+_JPEG_FRAMES = re.compile(rb"\xff[\xc0-\xc3\xc5-\xc7\xc9-\xcb\xcd-\xcf]")
+_CONVERT = "Store it as an 8-bit JPEG or a PNG, or read it as bytes and decode it in a transform"
 
 
 @cache
@@ -28,20 +30,56 @@ def _pillow() -> tuple[Any, list[str]]:
     return module, [name for name in _FORMATS if name in module.OPEN]
 
 
+def without_notes(png: memoryview) -> bytes:
+    """A PNG less its texts and profiles, which libraries refuse if they are long or damaged."""
+    parts = [png[:8]]
+    at = 8
+    while at + 8 <= len(png):
+        kind = bytes(png[at + 4 : at + 8])
+        end = at + 12 + int.from_bytes(png[at : at + 4], "big")
+        if not kind[:1].islower() or kind in _PNG_PIXEL_CHUNKS or end > len(png):
+            parts.append(png[at:end])
+        at = end
+    return b"".join(parts)
+
+
+def _jpeg_bits(data: memoryview) -> int | None:
+    at = 2
+    while at + 4 < len(data) and data[at] == 0xFF:
+        if _JPEG_FRAMES.match(data, at):
+            return data[at + 4]
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return None
+
+
+def _refusal(data: memoryview) -> Exception:
+    """Why Pillow knows no way to open it."""
+    name = image_format(bytes(data[:16]))
+    if name is None and data[:2] == b"\xff\x0a":  # too short a sign to go by in other places
+        name = "JPEG XL"
+    if name in ("HEIC", "JPEG XL"):
+        return ParseError(f"it is a {name} image, and that format isn't decoded. {_CONVERT}")
+    if name == "JPEG" and (bits := _jpeg_bits(data)) not in (None, 8):
+        return ParseError(f"it is a {bits}-bit JPEG, and only 8 bits are decoded. {_CONVERT}")
+    if name is not None:
+        return ValueError("its header is damaged, or of a kind that isn't read")
+    if not data:
+        return ParseError("the value is empty, so it has no known image format")
+    return ParseError(
+        f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format. "
+        "If they are raw pixels, give their shape, as in ImageFeature(raw=(32, 32, 3))"
+    )
+
+
 def _opened(data: memoryview) -> Any:
     module, formats = _pillow()
+    file = io.BytesIO(without_notes(data) if image_format(bytes(data[:8])) == "PNG" else data)
     try:
-        image = module.open(io.BytesIO(data), formats=formats)
+        image = module.open(file, formats=formats)
     except module.DecompressionBombError:
         raise ParseError(f"the image is over the limit of {MAX_PIXELS} pixels") from None
     except module.UnidentifiedImageError:
-        if image_format(bytes(data[:16])):
-            raise ValueError("its header is damaged, or of a kind that isn't read") from None
-        raise ParseError(
-            f"its {len(data)} bytes, starting with {bytes(data[:8])!r}, are no known image format. "
-            "If they are raw pixels, read them with RawFeature(shape, torch.uint8), which needs no "
-            "decoding"
-        ) from None
+        raise _refusal(data) from None
     check_size(image.height, image.width)
     return image
 
@@ -56,12 +94,6 @@ def _loaded(image: Any) -> Any:
     orientation = image.getexif().get(_ORIENTATION) if image.format == "TIFF" else None
     image.load()
     return image.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else image
-
-
-def _stored_bits(image: Any, data: memoryview) -> int:
-    if image.format == "TIFF":
-        return int(image.tag_v2.get(_BITS, (1,))[0])
-    return data[24] if image.format == "PNG" else 16 if image.mode.startswith("I") else 8
 
 
 def _pixels(image: Any, mode: str) -> NDArray[Any]:
@@ -85,15 +117,7 @@ def _pixels(image: Any, mode: str) -> NDArray[Any]:
 def decode(data: memoryview, mode: str) -> NDArray[Any]:
     """The whole image as [H, W, C]. Pillow's own errors are left to `formats.decode`."""
     with _opened(data) as image:
-        is_cut = mode != "unchanged" and _stored_bits(image, data) > 8
-        pixels = np.atleast_3d(_pixels(image, mode))
-    if is_cut and pixels.max() < _NEARLY_BLACK:
-        warnings.warn(
-            "A 16-bit image uses only its lower bits, as a 12-bit scan does. Its top 8 bits, which "
-            "the modes 'rgb' and 'gray' keep, are nearly black: use mode='unchanged'.",
-            stacklevel=1,
-        )
-    return pixels
+        return np.atleast_3d(_pixels(image, mode))
 
 
 def resized(pixels: NDArray[Any], height: int, width: int, interpolation: str) -> NDArray[Any]:

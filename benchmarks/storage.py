@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from with_uringpipe import counted, make_pipe
 
 import uringpipe as up
-from uringpipe.cli.probe.measure import evict
+from uringpipe.cli.probe.stand_in import evict
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
 

@@ -13,9 +13,6 @@ from PIL import Image
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probe.bottleneck import Circumstances, diagnose, why_too_small
-from uringpipe.cli.probe.measure import Measurement
-from uringpipe.stages.stats import Stats
 
 
 @pytest.fixture
@@ -36,91 +33,6 @@ def test_the_version_is_the_manuals(capsys):
     assert capsys.readouterr().out == f"uringpipe {up.__version__}\n"
     release = up.__version__.rpartition(".")[0]
     assert f"describes release {release}," in (ROOT / "docs/reference.md").read_text()
-
-
-def test_probe_on_its_own_sample():
-    done = python("-m", "uringpipe", "probe", "--json", "--seconds=1")
-    report = json.loads(done.stdout)
-    assert "records/s" in done.stderr and "MB/s" in done.stderr
-    assert list(report["stages"]) == ["read", "parse", "decode"] and report["records"] > 0
-    assert (report["bottleneck"] is None) != (report["too_small"] is None)
-
-
-@pytest.mark.parametrize(
-    "flags", [[], ["--workers=2", "--cold"], ["--direct", "--shuffle", "global"], ["--shuffle"]]
-)
-def test_probe(run, tmp_path, backend, flags):
-    payloads = [oracle.example({"a": [1] * (1 + (i == 150))}) for i in range(200)]
-    report = run(
-        "probe",
-        "--json",
-        "--queue-depth=4",
-        "--batch-size=7",
-        *flags,
-        write(tmp_path / "a", payloads),
-    )
-    assert (report["backend"], report["records"], report["bytes"]) == (
-        backend,
-        200,
-        sum(map(len, payloads)),
-    )
-    assert (
-        report["records_per_s"] == 200 / report["seconds"]
-        and report["stages"]["parse"]["records"] == 200
-    )
-
-
-def test_probe_sweep(run, tmp_path):
-    text = run(
-        "probe", numbered(tmp_path / "data", [9]), "--sweep=1,4", "--plot", tmp_path / "sweep.png"
-    )
-    assert (
-        "too small to show a bottleneck: it has 9 records" in text
-        and "stand-in's bottleneck" not in text
-        and "queue depth" in text
-        and Image.open(tmp_path / "sweep.png").width > 500
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "cpu_s", "stats", "later"),
-    [
-        ("storage", 0.2, {}, {"parse": 1.1}),
-        ("read", 3.9, {}, {}),
-        ("inflate", 3.9, {"bytes_read": 30}, {}),
-        ("python", 1.0, {"producer_wait_s": 0.9}, {}),
-        ("parse", 3.9, {}, {"parse": 5, "decode": 6}),
-        ("decode", 0.2, {}, {"parse": 1, "decode": 9}),
-    ],
-)
-def test_bottlenecks(name, cpu_s, stats, later):
-    stages = {"read": Measurement(10, 100, 1, cpu_s, Stats(**{"bytes_read": 100} | stats))}
-    stages |= {
-        stage: Measurement(10, 100, seconds, 4 * seconds, Stats())
-        for stage, seconds in later.items()
-    }
-    assert diagnose(stages, Circumstances(4, 0, False, False, "zlib")).name == name
-
-
-@pytest.mark.parametrize(
-    ("records", "size", "seconds", "workers", "reason"),
-    [
-        (0, 0, [1], 0, "0 records"),
-        (50, 10**6, [0.01, 2], 0, "50 records"),
-        (10**5, 10**8, [0.02, 0.04], 0, "0.040 s"),
-        (10**5, 10**8, [0.5], 2, "0.500 s"),
-        (10**5, 10**8, [0.5], 0, None),
-        (50, 10**9, [0.5], 0, None),
-        (2048, 10**7, [0.01, 2], 0, None),
-    ],
-)
-def test_what_is_too_small_for_a_diagnosis(records, size, seconds, workers, reason):
-    stages = {
-        name: Measurement(records, size, s, s, Stats())
-        for name, s in zip(("read", "parse"), seconds, strict=False)
-    }
-    found = why_too_small(stages, Circumstances(4, workers, False, False, "zlib"))
-    assert reason in found if reason else found is None
 
 
 def suggested(report):

@@ -54,8 +54,31 @@ def test_it_names_the_costly_stage(data, capsys, workers, stage, make):
     report = up.probe(DataLoader(pipe, None, num_workers=workers) if workers else pipe, BRIEF_S)
     assert report.bottleneck == stage and tuple(report.cpu_s) == STAGES
     assert 0.001 < report.cpu_s[stage] / report.records < 0.005
-    assert report.records_per_s == report.records / report.seconds
     assert capsys.readouterr().out == f"{report}\n" and f"Bottleneck: {stage} (" in str(report)
+
+
+def test_the_rate_is_of_the_records_after_the_first_batch(data):
+    handed_at = []
+
+    def noted(batch):
+        time.sleep(0.005 if handed_at else 0.5)
+        handed_at.append(time.perf_counter())
+
+    report = up.probe(pipe_over(data, batch_size=100).map(noted), BRIEF_S)
+    ended = time.perf_counter()
+    assert report.records == 100 * (len(handed_at) - 1)
+    assert report.records_per_s >= report.records / (ended - handed_at[0])
+    assert report.records_per_s <= report.records / (handed_at[-1] - handed_at[1])
+
+
+def test_it_advises_columns_where_a_transform_takes_a_table_apart(data):
+    advice = up.probe(pipe_over(data, batch_size=4, transform=burning), BRIEF_S).advice
+    assert "batch_transform" in advice and "Batched(f)" in advice
+    for pipe in (
+        up.RecordPipe(data, batch_size=4, transform=burning),
+        pipe_over(data, batch_size=1, batch_transform=burning),
+    ):
+        assert "Batched" not in up.probe(pipe, 0.1).advice
 
 
 def test_it_tells_waiting_from_computing(data):
@@ -214,12 +237,6 @@ def test_the_command_probes_a_pipe_from_a_module(data, tmp_path):
 def test_mistakes_in_the_command(capsys, monkeypatch, arguments, words):
     monkeypatch.syspath_prepend(".")  # so that the path is put back
     assert main(["probe", *arguments]) == 2 and words in capsys.readouterr().err
-
-
-def test_the_command_says_when_it_ran_a_stand_in(data, capsys):
-    assert main(["probe", str(data)]) == 0
-    text = capsys.readouterr().out
-    assert "stand-in recipe" in text and "--pipe MODULE:NAME" in text
 
 
 class Slow(A.ImageOnlyTransform):

@@ -1,6 +1,7 @@
 """`stats()`: CPU time by stage, pipes of pipes, and passes that workers make."""
 
 import pickle
+import threading
 import time
 from itertools import islice
 
@@ -20,9 +21,21 @@ def burn(seconds):
         pass
 
 
+HOUR = 3600
+calls = []  # the thread of each
+
+
 def burning(value, *_):
-    burn(0.002)
+    calls.append(threading.get_ident())
     return value
+
+
+@pytest.fixture
+def planted_time(monkeypatch):
+    """By Python's CPU clocks, a call of `burning` takes an hour, and nothing else takes any time."""
+    calls.clear()
+    monkeypatch.setattr(time, "thread_time", lambda: HOUR * calls.count(threading.get_ident()))
+    monkeypatch.setattr(time, "process_time", lambda: HOUR * len(calls))
 
 
 @pytest.fixture
@@ -53,13 +66,13 @@ def test_the_engine_counts_its_stages(tmp_path, backend, kind):
         ("collate", lambda data: up.rebatch(pipe_over(data), 1, collate=burning)),
     ],
 )
-def test_a_function_is_charged_to_its_stage_alone(data, stage, make):
+def test_a_function_is_charged_to_its_stage_alone(data, planted_time, stage, make):
     pipe = make(data)
     for _ in range(2):  # each pass counts afresh
         list(pipe)
         stats = pipe.stats()
-        assert stats.records == 60 and 0.1 <= stats.cpu_s[stage] < 0.24
-        assert sum(stats.cpu_s.values()) - stats.cpu_s[stage] < 0.1
+        hours = {name: round(seconds / HOUR) for name, seconds in stats.cpu_s.items()}
+        assert stats.records == 60 and hours == dict.fromkeys(STAGES, 0) | {stage: 60}
 
 
 def test_waiting_is_no_cpu_time(data):

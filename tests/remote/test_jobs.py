@@ -18,7 +18,7 @@ from servers import KEY, SECRET
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probe import bottleneck
+from uringpipe.cli.probe import stand_in
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_pack(server, command, tmp_path):
 
 
 def test_the_probe_names_the_network(http, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(bottleneck, "_LEAST_S", 0)
+    monkeypatch.setattr(stand_in, "_LEAST_S", 0)
     url = http.put(tmp_path)
     http.write(f"{url}/a", oracle.frames([b""] * 1200))
     assert main(["probe", f"{url}/a?token={SECRET}", "--cold", "--json"]) == 0

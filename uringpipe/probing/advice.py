@@ -14,13 +14,19 @@ _CHEAPER = {
     "decode": "Use more cores, or store the images nearer to the size that you train on.",
     "augment": "Use more cores, fewer or cheaper steps, or a smaller size.",
     "expand": "Leave decoding and augmenting until after expand, and give it only the fields that "
-    "you need. Windows, Pack and Buckets are faster than a function that does the same.",
+    "you need. Batched, Windows, Pack and Buckets work on whole columns, and so are faster than a "
+    "function of one record.",
     "transform": "Make the transform cheaper, or do its work on whole batches in batch_transform.",
     "collate": "Leave collate out if the default would do, or make it cheaper.",
 }
 _AS_RECIPE = (
     "If the transform is a Compose of torchvision, timm or albumentations, pass it as "
     "ImageFeature(transform=...), which runs it natively. If not, make it cheaper."
+)
+_AS_COLUMNS = (
+    "The transform takes the table's columns apart into records, which are then collated again. "
+    "Work on whole columns instead: in batch_transform, or, to drop or add rows, with "
+    "rebatch(pipe, batch_size, Batched(f))."
 )
 
 
@@ -38,17 +44,14 @@ class Setting:
     cores: int
     has_batches: bool  # whether every pipe makes its own
     has_images: bool
+    splits_table: bool = False  # whether a `transform` gets the single rows of a table
     obstacle: str | None = None  # the first step of a recipe that has no native form
 
     @property
     def in_python(self) -> tuple[str, ...]:
         """The stages that run the user's own code."""
-        return ("expand", "transform", "collate", *["augment"] * bool(self.obstacle))
-
-
-def other_cpu_s(trial: Trial) -> float:
-    """What no stage counted: handing over, a DataLoader, and the user's code after the pipe."""
-    return max(trial.cpu_s - sum(trial.stats.cpu_s.values()), 0.0)
+        always = ("expand", "transform", "collate")
+        return (*always, "augment") if self.obstacle else always
 
 
 def fills_cores(trial: Trial, setting: Setting) -> bool:
@@ -72,7 +75,7 @@ def _of_source(trial: Trial) -> Diagnosis:
     )
     name = max(_SOURCE, key=stats.cpu_s.__getitem__)
     is_idle = _only_waits(sum(stats.cpu_s[stage] for stage in _SOURCE), waited_s, trial)
-    if stats.requests and (is_idle or other_cpu_s(trial) > stats.cpu_s[name]):
+    if stats.requests and (is_idle or trial.other_cpu_s > stats.cpu_s[name]):
         advice = (
             "Set cache_bytes, so that later epochs are local. Raise queue_depth and channel_bytes "
             "for more requests at a time, and use DataLoader workers if one core is busy with them."
@@ -96,15 +99,17 @@ def _of_python(trial: Trial, setting: Setting) -> Diagnosis:
     if trial.workers:
         tries.append("Try num_workers=0: a pipe uses all the cores without them.")
     tries.append("If a .map() or collate_fn is slow, move its work to the pipe's transform.")
+    if setting.splits_table:
+        tries.append(_AS_COLUMNS)
     evidence = "the time goes to handing batches over, or to code that runs after the pipe"
     return Diagnosis("python", evidence, " ".join(tries))
 
 
 def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
     cpu_s = trial.stats.cpu_s[name]
-    evidence, tries = _cpu_share(trial, cpu_s), [_CHEAPER[name]]
+    evidence = _cpu_share(trial, cpu_s)
     if name not in setting.in_python:
-        return Diagnosis(name, evidence, tries[0])
+        return Diagnosis(name, evidence, _CHEAPER[name])
     if _only_waits(cpu_s, trial.seconds * trial.readers, trial):
         return Diagnosis(
             name,
@@ -112,14 +117,17 @@ def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
             "It waits for something, such as a file, a lock, a server or a free core. Do that once "
             "beforehand, or use more DataLoader workers, so that more calls wait at once.",
         )
+    tries = [_CHEAPER[name]]
     if name == "transform" and setting.has_images:
         tries = [_AS_RECIPE]
+    elif name in ("transform", "collate") and setting.splits_table:
+        tries = [_AS_COLUMNS]
     elif name == "augment":
         tries = [
             f"There is no native form of {setting.obstacle}, so it and the steps after it run in "
             "Python. Replace it with a step that docs/recipes.md lists, or put it later."
         ]
-    if not trial.workers and other_cpu_s(trial) > trial.cpu_s / 5:
+    if not trial.workers and trial.other_cpu_s > trial.cpu_s / 5:
         tries.append(
             "If it calls torch, the time under 'other' may be torch's own threads, which "
             "torch.set_num_threads(1) saves."
@@ -133,11 +141,13 @@ def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
 
 
 def diagnose(trial: Trial, setting: Setting) -> Diagnosis:
-    cpu_s, wait_s, half_s = trial.stats.cpu_s, trial.stats.wait_s, trial.seconds * trial.readers / 2
+    cpu_s = trial.stats.cpu_s
+    wait_s = trial.stats.wait_s
+    half_s = trial.seconds * trial.readers / 2
     if wait_s["read"] > half_s:
         return _of_source(trial)
     costliest = max(cpu_s, key=cpu_s.__getitem__)
-    if fills_cores(trial, setting) and cpu_s[costliest] > other_cpu_s(trial):
+    if fills_cores(trial, setting) and cpu_s[costliest] > trial.other_cpu_s:
         return _of_stage(costliest, trial, setting)
     # Otherwise the limit is the stage that holds its threads longest, however little it computes.
     # Images spread over all the cores while one thread waits for them.

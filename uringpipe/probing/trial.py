@@ -1,106 +1,129 @@
-"""Runs a copy of a pipe for some seconds, and measures its steady state."""
+"""Runs a copy of a pipe for some seconds, and measures it."""
 
 import itertools
-import operator
 import time
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 
 import torch.distributed as dist
 from tqdm import tqdm
 
+from uringpipe.columns import nbytes
 from uringpipe.machine.cores import core_ticks
 from uringpipe.probing.copies import Copier
 from uringpipe.probing.workers import Counts, Workers
-from uringpipe.stages.stats import Stats, of_workers, since
+from uringpipe.stages.stats import Stats, of_workers
 
-_BAR = "probe: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 _REDRAW_S = 0.1
 
 
 @dataclass(frozen=True)
 class Trial:
-    """All but `first_s` is of the time after the first batch, or each worker's first."""
+    """What was counted while a copy ran."""
 
     stats: Stats
     seconds: float
-    first_s: float
+    first_s: float  # until the first batch, or each worker's first
     cpu_s: float  # of all the processes
     workers: int
     readers: int  # processes in which a pipe ran
     had_idle_cores: bool = True  # if not, this or other programs kept them busy
+    bytes: int = 0  # that were handed over; counted only for one pass
+    jpegs: Counter[str] = field(default_factory=Counter)  # by the way that they were decoded
+
+    @property
+    def records_per_s(self) -> float:
+        return self.stats.records / self.seconds
+
+    @property
+    def busy_cores(self) -> float:
+        return self.cpu_s / self.seconds
+
+    @property
+    def other_cpu_s(self) -> float:
+        """What no stage counted: handing over, a DataLoader, and the user's code after the pipe."""
+        return max(self.cpu_s - sum(self.stats.cpu_s.values()), 0.0)
 
 
-@dataclass(frozen=True)
 class _Moment:
-    time: float
-    ticks: tuple[int, int]
-    counts: list[Counts | None]  # this process's, and then each worker's
+    """The running totals of this process and of each worker, now."""
 
-    @staticmethod
-    def now(subject: Any, loaders: Sequence[Workers]) -> "_Moment":
-        when, own = time.perf_counter(), Counts.here(subject)
-        theirs = (each for workers in loaders for each in workers.counts())
-        return _Moment(when, core_ticks(), [own, *theirs])
-
-
-def _passes(subject: Any) -> Generator[Any, None, None]:
-    """Ranks get one pass, since starting a DataLoader's pass may wait for all of them."""
-    for _ in range(1) if dist.is_available() and dist.is_initialized() else itertools.count():
-        items = iter(subject)
-        try:
-            yield next(items)
-        except StopIteration:
-            raise ValueError("there is nothing to probe: a pass gives no record") from None
-        yield from items
+    def __init__(self, subject: object, loaders: Sequence[Workers]) -> None:
+        self.time = time.perf_counter()
+        self.counts = [Counts.here(subject)]
+        for workers in loaders:
+            self.counts += workers.counts()
+        self.idle_ticks, self.ticks = core_ticks()
 
 
-def _between(began: float, start: _Moment, end: _Moment) -> Trial:
-    pairs = [
-        (before or Counts(Stats(), 0.0), after)
-        for before, after in zip(start.counts, end.counts, strict=True)
-        if after
-    ]
-    stats = [since(before.stats, after.stats) for before, after in pairs]
-    cpu_s = [after.cpu_s - before.cpu_s for before, after in pairs]
-    idle, ticks = map(operator.sub, end.ticks, start.ticks)
+def _between(start: _Moment, end: _Moment, first_s: float, size: int) -> Trial:
+    parts = list(map(Counts.since, end.counts, start.counts))
     return Trial(
-        of_workers(stats),
+        of_workers(part.stats for part in parts),
         seconds=end.time - start.time,
-        first_s=start.time - began,
-        cpu_s=sum(cpu_s),
-        workers=len(pairs) - 1,
-        readers=max(1, sum(part.backend is not None for part in stats)),
-        had_idle_cores=idle >= 0.1 * ticks,
+        first_s=first_s,
+        cpu_s=sum(part.cpu_s for part in parts),
+        workers=len(parts) - 1,
+        readers=max(1, sum(part.stats.backend is not None for part in parts)),
+        had_idle_cores=end.idle_ticks - start.idle_ticks >= 0.1 * (end.ticks - start.ticks),
+        bytes=size,
+        jpegs=sum((part.jpegs for part in parts), Counter[str]()),
     )
 
 
-def _timed(subject: Any, loaders: Sequence[Workers], seconds: float) -> Trial:
+def _sizes(subject: Iterable[object], one_pass: bool) -> Generator[int, None, None]:
+    """A number for each item: its bytes in one pass, and else 0, to spare a user's pipe that cost."""
+    if one_pass:
+        yield from map(nbytes, subject)
+        return
+    # Ranks get one pass too, since starting a DataLoader's pass may wait for all of them.
+    repeats = not (dist.is_available() and dist.is_initialized())
+    while True:
+        is_empty = True
+        for _ in subject:
+            is_empty = False
+            yield 0
+        if is_empty or not repeats:
+            return
+
+
+def _run(
+    subject: Iterable[object], loaders: Sequence[Workers], seconds: float, one_pass: bool, name: str
+) -> Trial:
     # Workers give their batches in bursts, one from each, so only whole turns are measured.
     turn = max(map(len, loaders), default=1)
-    with closing(_passes(subject)) as items, tqdm(total=seconds, bar_format=_BAR) as bar:
-        bar.set_postfix_str("waiting for the first batch")
-        began = time.perf_counter()
-        for _ in itertools.islice(items, turn):
-            pass
-        start, redraw_at = _Moment.now(subject, loaders), 0.0
-        for steps, _ in enumerate(items, 1):
-            if (spent := time.perf_counter() - start.time) < min(redraw_at, seconds):
-                continue
-            redraw_at = spent + _REDRAW_S
-            bar.set_postfix_str(f"{steps / spent:,.1f} steps/s", refresh=False)
-            bar.update(min(spent, seconds) - bar.n)
+    progress = tqdm(desc=name, bar_format="{desc}: {elapsed}{postfix}")
+    with progress, closing(_sizes(subject, one_pass)) as sizes:
+        progress.set_postfix_str("waiting for the first batch")
+        start = _Moment(subject, loaders)
+        size = sum(itertools.islice(sizes, turn))
+        first_s = time.perf_counter() - start.time
+        if not one_pass:
+            start = _Moment(subject, loaders)
+        redraw_at = 0.0
+        for steps, item_bytes in enumerate(sizes, 1):
+            size += item_bytes
+            spent = time.perf_counter() - start.time
+            if spent >= redraw_at:
+                redraw_at = spent + _REDRAW_S
+                progress.set_postfix_str(f"{steps / spent:,.1f} steps/s")
             if spent >= seconds and steps % turn == 0:
                 break
-        return _between(began, start, _Moment.now(subject, loaders))
+        return _between(start, _Moment(subject, loaders), first_s, size)
 
 
-def try_out(original: Any, seconds: float) -> Trial:
+def try_out(
+    original: Iterable[object], seconds: float, *, one_pass: bool = False, name: str = "probe"
+) -> Trial:
+    """Measure the time after the first batch, over as many epochs as it takes.
+
+    With `one_pass`, measure one pass from its very start, as a cold cache or a server needs.
+    """
     copier = Copier()
-    with ExitStack() as stack:
-        subject = copier.copy(original)
+    try:
+        return _run(copier.copy(original), copier.workers, seconds, one_pass, name)
+    finally:
         for workers in copier.workers:
-            stack.callback(workers.close)
-        return _timed(subject, copier.workers, seconds)
+            workers.close()

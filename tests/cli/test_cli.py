@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from data_sets import ID, ROOT, flip, ids, numbered, plain, python, script, write
+from data_sets import ID, ROOT, flip, ids, numbered, plain, script, write
 from PIL import Image
 
 import uringpipe as up

@@ -17,6 +17,7 @@ from uringpipe.stages.stats import Stats
 def any_size(monkeypatch):
     monkeypatch.setattr(stand_in, "_LEAST_S", 0)
     monkeypatch.setattr(stand_in, "_LEAST_RECORDS", 1)
+    monkeypatch.setattr(stand_in, "_MOST_SHARE_FOR_STARTING", 1)
 
 
 def test_its_own_sample():
@@ -102,3 +103,8 @@ def test_what_is_too_small_for_a_diagnosis(records, size, seconds, workers, reas
     trials = [Trial(Stats(records=records), s, 0, s, workers, 1, bytes=size) for s in seconds]
     found = stand_in.why_too_small(*trials)
     assert reason in found if reason else found is None
+
+
+def test_a_pass_that_mostly_starts_up_shows_no_bottleneck():
+    trial = Trial(Stats(records=10**5), seconds=3, first_s=2, cpu_s=1, workers=0, readers=1)
+    assert "starting up took 2.00 s" in stand_in.why_too_small(trial, trial)

@@ -32,7 +32,7 @@ def burning(value, *_):
 
 @pytest.fixture
 def planted_time(monkeypatch):
-    """By Python's CPU clocks, a call of `burning` takes an hour, and nothing else takes any time."""
+    """By Python's CPU clocks, a call of `burning` takes an hour, and all else takes no time."""
     calls.clear()
     monkeypatch.setattr(time, "thread_time", lambda: HOUR * calls.count(threading.get_ident()))
     monkeypatch.setattr(time, "process_time", lambda: HOUR * len(calls))

@@ -18,7 +18,6 @@ from servers import KEY, SECRET
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.cli.probe import stand_in
 
 
 @pytest.fixture
@@ -99,12 +98,12 @@ def test_pack(server, command, tmp_path):
 
 
 def test_the_probe_names_the_network(http, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(stand_in, "_LEAST_S", 0)
+    monkeypatch.setattr(http.proxy, "latency_s", 0.1)
     url = http.put(tmp_path)
-    http.write(f"{url}/a", oracle.frames([b""] * 1200))
-    assert main(["probe", f"{url}/a?token={SECRET}", "--cold", "--json"]) == 0
+    http.write(f"{url}/a", oracle.frames([bytes(8000)] * 1200))
+    assert main(["probe", f"{url}/a?token={SECRET}", "--cold", "--queue-depth=1", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["bottleneck"]["name"] == "network" and report["bytes_fetched"] == 1200 * 16
+    assert report["bottleneck"]["name"] == "network" and report["bytes_fetched"] == 1200 * 8016
 
 
 def test_reports_hold_no_credential(http, tmp_path, capsys):

@@ -4,16 +4,17 @@ import math
 import numbers
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch.utils.data import DataLoader
 
 from uringpipe.machine.cores import cores_for_rank
 from uringpipe.pipes.base import Pipe, pipes_in
+from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.probing.advice import Setting, diagnose, fills_cores, other_cpu_s
+from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.probing.advice import Setting, diagnose, fills_cores
 from uringpipe.probing.recipes import recipes_of, step_lines
 from uringpipe.probing.trial import Trial, try_out
 from uringpipe.streams.pipe import _Rebatch
@@ -33,6 +34,7 @@ class Report:
     records: int
     seconds: float
     other_cpu_s: float
+    evidence: str
     lines: list[str] = field(repr=False)
 
     def __str__(self) -> str:
@@ -53,12 +55,20 @@ def _makes_batches(pipe: Pipe) -> bool:
     return all(map(_makes_batches, pipe._inner()))
 
 
+def _splits_table(pipe: Pipe) -> bool:
+    """Whether a pipe of columns gives its `transform` single rows, and collates them itself."""
+    if not isinstance(pipe, ReadingPipe) or isinstance(pipe, RecordPipe | FilePipe):
+        return False
+    return pipe.options.transform is not None and pipe.options.collate is None
+
+
 def _costs(trial: Trial) -> Iterator[str]:
-    costs = {**trial.stats.cpu_s, "other": other_cpu_s(trial)}
+    costs = {**trial.stats.cpu_s, "other": trial.other_cpu_s}
     yield f"{'stage':<10}{'CPU µs/record':>15}{'share':>7}"
     for name, cpu_s in costs.items():
         if cpu_s:
-            each, share = 1e6 * cpu_s / trial.stats.records, cpu_s / sum(costs.values())
+            each = 1e6 * cpu_s / trial.stats.records
+            share = cpu_s / sum(costs.values())
             yield f"{name:<10}{each:>15,.2f}{share:>7.0%}"
 
 
@@ -78,21 +88,19 @@ def _about_the_loop(pipes: list[Pipe], trial: Trial) -> str:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "DataLoader workers make this pass")
         last = [pipe.stats() for pipe in pipes]
-    ahead_s, behind_s = (
-        sum(getattr(stats, name) for stats in last)
-        for name in ("producer_wait_s", "consumer_wait_s")
-    )
+    ahead_s = sum(stats.producer_wait_s for stats in last)
+    behind_s = sum(stats.consumer_wait_s for stats in last)
     if ahead_s > max(2 * behind_s, 0.25):
         return (
             f"In this pipe's last pass, though, your loop was the slower side: batches waited "
             f"{ahead_s:,.1f} s for it, and it waited {behind_s:,.1f} s for them. A faster pipe "
             "would gain little."
         )
-    rate = trial.stats.records / trial.seconds
+    rate = trial.records_per_s
     return f"If your loop takes well under {rate:,.0f} records/s, this pipe isn't what slows it."
 
 
-def checked_pipes(subject: Any) -> list[Pipe]:
+def checked_pipes(subject: object) -> list[Pipe]:
     dataset = subject.dataset if isinstance(subject, DataLoader) else subject
     if not hasattr(dataset, "__iter__") or isinstance(dataset, list | tuple | dict):
         pipes = []
@@ -107,42 +115,62 @@ def checked_pipes(subject: Any) -> list[Pipe]:
     return pipes
 
 
-def examine(subject: Any, seconds: float) -> Report:
-    """As `probe`, but it leaves the printing to its caller."""
-    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
-        raise ValueError(f"seconds must be a positive number, not {seconds!r}")
+def report_on(subject: object, trial: Trial) -> Report:
+    """What a trial of this pipe or loader shows. It must have counted some records."""
     outermost = checked_pipes(subject)
-    pipes, trial = list(_all_within(outermost)), try_out(subject, seconds)
-    stats = trial.stats
-    if not stats.records:
-        raise ValueError("the probe counted no record after the first batch, so it has no rate")
+    pipes = list(_all_within(outermost))
     ranks = max((p._sharding.rank[1] for p in pipes if isinstance(p, ReadingPipe)), default=1)
     recipes = recipes_of(pipes)
+    has_images = trial.stats.cpu_s["decode"] > 0
     setting = Setting(
         cores_for_rank(ranks),
         has_batches=all(map(_makes_batches, outermost)),
-        has_images=stats.cpu_s["decode"] > 0,
+        has_images=has_images,
+        splits_table=not has_images and any(map(_splits_table, pipes)),
         obstacle=next((recipe.obstacle for _, recipe in recipes if recipe.rest), None),
     )
-    found, rate = diagnose(trial, setting), stats.records / trial.seconds
+    found = diagnose(trial, setting)
+
     opening = (
-        f"{rate:,.0f} records/s over {trial.seconds:.1f} s, with {trial.cpu_s / trial.seconds:.1f} "
-        f"of {setting.cores} cores busy. The first batch took {trial.first_s:.2f} s."
+        f"{trial.records_per_s:,.0f} records/s over {trial.seconds:.1f} s, with "
+        f"{trial.busy_cores:.1f} of {setting.cores} cores busy. The first batch took "
+        f"{trial.first_s:.2f} s."
     )
-    closing = [
+    lines = [opening, "", *_costs(trial), ""]
+    for name, recipe in recipes:
+        lines += step_lines(name, recipe)
+    for paragraph in (
         f"Bottleneck: {found.name} ({found.evidence}).",
         f"What to try: {found.advice}",
         *_doubts(pipes, trial, setting),
         _about_the_loop(outermost, trial),
-    ]
-    wrapped = (line for text in closing for line in textwrap.wrap(text, _WIDTH))
-    steps = (line for recipe in recipes for line in step_lines(*recipe))
-    lines = [opening, "", *_costs(trial), "", *steps, *wrapped]
-    measured = stats.records, trial.seconds, other_cpu_s(trial)
-    return Report(rate, stats.cpu_s, found.name, found.advice, *measured, lines)
+    ):
+        lines += textwrap.wrap(paragraph, _WIDTH)
+    return Report(
+        records_per_s=trial.records_per_s,
+        cpu_s=trial.stats.cpu_s,
+        bottleneck=found.name,
+        advice=found.advice,
+        records=trial.stats.records,
+        seconds=trial.seconds,
+        other_cpu_s=trial.other_cpu_s,
+        evidence=found.evidence,
+        lines=lines,
+    )
 
 
-def probe(pipe: Any, seconds: float = SECONDS) -> Report:
+def examine(subject: Iterable[object], seconds: float) -> Report:
+    """As `probe`, but it leaves the printing to its caller."""
+    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+        raise ValueError(f"seconds must be a positive number, not {seconds!r}")
+    checked_pipes(subject)
+    trial = try_out(subject, seconds)
+    if not trial.stats.records:
+        raise ValueError("there is nothing to probe: the pipe gives no record after a first batch")
+    return report_on(subject, trial)
+
+
+def probe(pipe: Iterable[object], seconds: float = SECONDS) -> Report:
     """Run a copy of a pipe, or of a DataLoader over one, and print what limits its speed.
 
     The pipe's epoch and state stay as they are. The seconds count from the first batch.

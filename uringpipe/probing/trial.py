@@ -74,7 +74,7 @@ def _between(start: _Moment, end: _Moment, first_s: float, size: int) -> Trial:
 
 
 def _sizes(subject: Iterable[object], one_pass: bool) -> Generator[int, None, None]:
-    """A number for each item: its bytes in one pass, and else 0, to spare a user's pipe that cost."""
+    """A number for each item: its bytes in one pass, and else 0, as weighing takes time."""
     if one_pass:
         yield from map(nbytes, subject)
         return

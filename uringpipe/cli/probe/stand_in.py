@@ -27,6 +27,7 @@ _LEAST_RECORDS = 1000
 _LEAST_BYTES = 32_000_000
 _LEAST_S = 0.25
 _LEAST_WITH_WORKERS_S = 1.0
+_MOST_SHARE_FOR_STARTING = 0.5
 
 
 def evict(paths: list[str]) -> None:
@@ -118,4 +119,7 @@ def why_too_small(read: Trial, last: Trial) -> str | None:
             f"the longest pass took {longest_s:.3f} s, and starting up distorts a pass of "
             f"under {least_s:g} s"
         )
+    starting_s = last.first_s - last.stats.wait_s["read"] / last.readers
+    if starting_s > _MOST_SHARE_FOR_STARTING * last.seconds:
+        return f"starting up took {starting_s:.2f} s of the last pass's {last.seconds:.2f} s"
     return None

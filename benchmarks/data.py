@@ -38,6 +38,18 @@ def _row(rng: np.random.Generator) -> dict[str, Any]:
     return floats | {f"int_{i}": rng.integers(10 ** (1 + i % 7)) for i in range(27)}
 
 
+def _with_boxes(rng: np.random.Generator) -> dict[str, Any]:
+    count = rng.integers(1, 14)
+    corners = rng.uniform(0, (480, 360), (count, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(20, (160, 120), (count, 2))])
+    photograph = photographs.usual(rng, quality=90, subsampling="4:2:0", size=(640, 480))
+    return photograph | {"boxes": boxes.astype(np.float32), "labels": rng.integers(80, size=count)}
+
+
+def _small_pixels(rng: np.random.Generator) -> dict[str, Any]:
+    return {"image": rng.bytes(32 * 32 * 3), "label": rng.integers(10)}
+
+
 # For each: what makes a record, how many different ones there are, and the records in a shard.
 SETS: dict[str, tuple[Maker, int, int]] = {
     "images": (partial(photographs.usual, quality=96, subsampling="4:4:4"), 127, 512),
@@ -47,6 +59,8 @@ SETS: dict[str, tuple[Maker, int, int]] = {
         127,
         128,
     ),
+    "detection": (_with_boxes, 127, 128),
+    "small_pixels": (_small_pixels, 1021, 1024),
     "held_out": (photographs.held_out, 251, 512),
     "arrays": (_array, 1021, 4096),
     "tokens": (_tokens, 4093, 16384),

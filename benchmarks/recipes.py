@@ -1,15 +1,12 @@
 """Whole augmentation recipes, beside the same recipes in a DataLoader and beside DALI."""
 
 import io
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import data
@@ -35,12 +32,9 @@ _BUSY_TARGET = 0.6
 
 def _recipes() -> dict[str, list[Any]]:
     """The views that each recipe makes of an image."""
-    # The Makefile installs these two apart. Beside the CPU build of torch, torchvision's import
-    # misses two declarations.
-    sys.path += [str(Path(sys.prefix, name)) for name in ("torchvision", "timm")]
-    for name in () if torch.version.cuda else ("nms", "qnms"):
-        torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
-    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    import vision_libraries  # noqa: F401
+
+    # isort: split
     import albumentations as A
     from timm.data import create_transform
     from torchvision.transforms import InterpolationMode, v2

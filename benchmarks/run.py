@@ -15,6 +15,7 @@ import episodes
 import images
 import loaders
 import masks
+import pasted
 import peers
 import protobufs
 import random_access
@@ -30,6 +31,7 @@ from uringpipe.machine.cores import usable_cores
 
 # Each takes the number of rounds, and prints its tables.
 _TABLES: dict[str, Callable[[int], None]] = {
+    "pasted": pasted.run,
     "decoding": images.run,
     "masks": masks.run,
     "loaders": loaders.run,

@@ -140,7 +140,7 @@ def test_a_12_bit_scan_is_not_blackened_in_silence():
     with pytest.raises(up.ParseError, match="mode='unchanged'"):
         decoded(encode(noise("u2", 1, high=4095)[..., 0], "PNG"), mode="gray")
     decoded(encode(noise("u2", 1)[..., 0], "PNG"), mode="gray")
-    with pytest.warns(match="mode='unchanged'"):
+    with pytest.raises(up.ParseError, match="mode='unchanged'"):
         decoded(tiff(noise("u2", 3, high=10000), photometric="rgb"), mode="rgb")
     decoded(tiff(noise("u1", 3, high=9), photometric="rgb"), mode="rgb")
 

@@ -11,12 +11,27 @@ __all__ = ["CorruptRecordError", "ParseError", "UringpipeError"]
 
 CHANGED = "the file was changed, replaced or truncated while it was being read"
 
-_LOGIN = re.compile(r"(?:(?<=://)[^/\s@:]*:|(?<=http://)|(?<=https://))[^/\s]*@")
-_QUERY = re.compile(r"""(https?://[^\s?"]{0,4096}\?)[^\s"]*?(?=[':,.)]{0,3}(?:[\s"]|$))""")
+_LOGIN = re.compile(r"(?i)(?:(?<=://)[^/\s@:]*:|(?<=http://)|(?<=https://))[^/\s]*@")
+_END = r"""(?=[':,.)]{0,3}(?:[\s"]|$))"""
+_QUERY = re.compile(rf"""(?i)(https?://[^?"\n]{{0,4096}}\?)[^\s"]+?{_END}""")
+# For a query that follows a bare name, or a URL of another protocol.
+_SIGNATURE = re.compile(
+    rf"""(?i)([?&][\w-]*(?:sig|signature|token|credential)=)[^\s"&]+?(?:(?=&)|{_END})"""
+)
+
+
+def without_credentials(text: str) -> str:
+    """With the login and the query of each URL hidden."""
+    if "://" in text:
+        text = _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
+    return _SIGNATURE.sub(r"\1***", text) if "=" in text else text
 
 
 class UringpipeError(Exception):
     """The base of this package's own errors."""
+
+    def __init__(self, *message: object) -> None:
+        super().__init__(*(without_credentials(m) if isinstance(m, str) else m for m in message))
 
 
 class CorruptRecordError(UringpipeError):
@@ -25,11 +40,6 @@ class CorruptRecordError(UringpipeError):
 
 class ParseError(UringpipeError):
     """A sound record doesn't hold what was asked of it."""
-
-
-def without_credentials(text: str) -> str:
-    """With the login and the query of each URL hidden."""
-    return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text)) if "://" in text else text
 
 
 def printable(text: str) -> str:

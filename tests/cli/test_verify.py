@@ -140,15 +140,18 @@ def test_reshard_takes_the_class_names_along(run, tmp_path, folder):
 
     assert copied(first) == {"classes.json", "README.md"}
     assert copied(first / "part-00000") == {"classes.json"}
-    assert copied(first, second) == {"README.md"}
+    (second / "classes.json").write_text(json.dumps(["cat"]))
+    assert copied(first, second) == {"classes.json", "README.md"}
     assert copied(folder) == {"features.json"}
 
 
 def test_reshard_and_index_take_a_tfds_folder_by_its_shards(run, tmp_path, folder, capsys):
     (folder / "text.subwords").write_text("no shard\n")
     assert "Indexed 7 records in 3 files" in run("index", folder.parent)
-    assert main(["reshard", str(folder.parent), str(tmp_path / "out")]) == 0
-    assert "join the splits 'test', 'train'" in capsys.readouterr().err
+    for names in ([folder.parent], folder.glob("*.tfrecord*")):
+        assert main(["reshard", *map(str, names), str(tmp_path / "out")]) == 2
+        assert "join the splits 'test', 'train'" in capsys.readouterr().err
+    run("reshard", folder / "*-test.*", folder / "*-train.*", tmp_path / "out")
     assert ids(up.ExamplePipe(tmp_path / "out", ID)) == list(range(7))
 
 

@@ -99,7 +99,6 @@ def test_resuming_leaves_finished_files_alone(http, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["plain", "parquet"])
-@pytest.mark.filterwarnings("ignore:.*has shrunk")
 def test_an_object_that_changes(blobs, tmp_path, kind):
     """A pass over the Hub goes on with the commit that it began with."""
     folder = numbered(tmp_path / "set", [70, 70, 70], kind, padding=4000)
@@ -117,7 +116,8 @@ def test_an_object_that_changes(blobs, tmp_path, kind):
     assert isinstance(error, up.CorruptRecordError), error
     assert "part-00001" in str(error) and "changed" in str(error)
     assert ids(seen) == list(range(len(ids(seen)))) and len(ids(seen)) <= 70
-    assert ids(pipe) == [*range(70), *range(70), *range(140, 210)]
+    again = pipe_over(url, kind, storage_options=blobs.options)
+    assert ids(again) == [*range(70), *range(70), *range(140, 210)]
 
 
 def test_a_server_that_ignores_ranges(http, folder, monkeypatch):

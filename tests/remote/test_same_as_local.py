@@ -72,7 +72,7 @@ def test_names(server, tmp_path):
         with pytest.raises(FileNotFoundError, match=url):
             up.RecordPipe(url + name, storage_options=server.options)
     server.remove(f"{url}/{names[2]}")
-    with pytest.warns(UserWarning, match=f"1 of 4 shards is missing.*{names[2]}"):
+    with pytest.raises(FileNotFoundError, match=f"1 of 4 shards is missing.*{names[2]}"):
         up.RecordPipe(f"{url}/train-*", storage_options=server.options)
 
 

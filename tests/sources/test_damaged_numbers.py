@@ -1,9 +1,9 @@
 """Damage that hides several records doesn't change the numbers of the others."""
 
 import gzip
+import json
 import os
 import random
-import warnings
 from itertools import islice
 
 import oracle
@@ -12,6 +12,7 @@ from data_sets import ID, flat, ids, until_error
 from tfds_folders import prepare, tensor
 
 import uringpipe as up
+from uringpipe.sources.tfrecord.index.scan import Scanner
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped")
 
@@ -146,16 +147,78 @@ def test_a_shuffled_run_that_met_such_damage_goes_on_exactly(shard, batch_size):
         assert ids(items) + ids(resumed) == expected
 
 
-def test_without_a_count_the_pipe_warns_that_numbers_may_have_moved(shard):
+def test_without_a_count_numbers_that_may_have_moved_are_an_error(shard):
     zero(shard, 7, 5)
     pipe = up.ExamplePipe(shard, ID, on_error="skip")
     numbered = up.ExamplePipe(shard, {"number": up.OriginFeature()}, on_error="skip")
-    for other in (pipe.replace(records=range(50, 60)), pipe.split([0.5, 0.5])[0], numbered):
-        with pytest.warns(UserWarning, match=f"offset {7 * FRAME}.* other numbers"):
-            list(other)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*other numbers")
-        assert len(list(pipe.replace(shuffle=True))) == 95
+    slices = (pipe.replace(records=range(50, 60)), pipe.replace(records=slice(-3, None)))
+    for other in (*slices, *pipe.split([0.5, 0.5]), numbered, numbered):
+        with pytest.raises(up.CorruptRecordError, match=f"offset {7 * FRAME}.*--salvage"):
+            next(iter(other))
+    assert ids(pipe.replace(records=slice(2, 7))) == list(range(2, 7))
+    assert len(list(pipe.replace(shuffle=True))) == 95
+
+
+def test_a_damaged_payload_moves_no_record_between_parts(shard, tmp_path):
+    def parts():
+        return list(map(ids, up.ExamplePipe(shard, ID, on_error="skip").split([0.5, 0.5])))
+
+    before, data = parts(), bytearray(shard.read_bytes())
+    data[7 * FRAME + 500] ^= 1
+    shard.write_bytes(data)
+    assert parts() == [sound(part, [7]) for part in before]
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_compressed_file_damaged_after_indexing_shifts_no_record(shard, backend, on_error):
+    def compress():
+        (path := shard.with_name("a.gz")).write_bytes(gzip.compress(shard.read_bytes(), 0))
+        os.utime(path, (1, 1))
+        return path
+
+    pipe = up.ExamplePipe(compress(), ID, on_error=on_error)
+    assert len(pipe) == 100
+    zero(shard, 7, 5)
+    compress()
+    assert ids(pipe.replace(records=slice(50, 60))) == list(range(50, 60))
+    assert ids(pipe.replace(records=[3, 12, 70])) == [3, 12, 70]
+    assert ids(pipe.replace(rank=1, world_size=2)) == list(range(50, 100))
+
+
+def test_a_plain_pass_counts_damage_as_its_resumed_pass_will(shard):
+    assert len(up.ExamplePipe(shard, ID)) == 100
+    zero(shard, 7, 5)
+    first, second = (up.ExamplePipe(shard, ID, on_error="skip") for _ in range(2))
+    seen = ids(islice(first, 20))
+    second.load_state_dict(first.state_dict())
+    assert seen + ids(second) == sound(range(100), range(7, 12))
+
+
+def state_size(shard):
+    """As TensorFlow Datasets has since it first noted counts."""
+    info = json.loads((path := shard.with_name("dataset_info.json")).read_text())
+    info["splits"][0]["numBytes"] = str(120 * (FRAME - 16))
+    path.write_text(json.dumps(info))
+
+
+@pytest.mark.parametrize("has_size", [False, True])
+@pytest.mark.parametrize("encode", [bytes, gzip.compress])
+def test_records_that_were_cleanly_removed_shift_no_slice(shard, has_size, encode):
+    if has_size:
+        state_size(shard)
+    data = shard.read_bytes()
+    shard.write_bytes(encode(data[: 7 * FRAME] + data[9 * FRAME :]))
+    cutting = [tfds(shard, split) for split in ("train[:50]", "train[50:60]", "train[50:]")]
+    for pipe in (*cutting, tfds(shard, records=slice(20, 30), shuffle=True)):
+        with pytest.raises(up.CorruptRecordError, match="has 98 records, and"):
+            next(iter(pipe))
+    assert ids(tfds(shard, "train[105:110]")) == list(range(105, 110))
+
+
+def test_a_split_of_the_stated_size_is_sliced_with_no_scan(shard, monkeypatch):
+    state_size(shard)
+    monkeypatch.delattr(Scanner, "scan")
+    assert ids(tfds(shard, "train[50:60]")) == list(range(50, 60))
 
 
 @pytest.mark.parametrize("seed", range(40))

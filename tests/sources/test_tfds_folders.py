@@ -195,14 +195,26 @@ def test_a_broken_description_is_named(folder, name, text):
         up.TfdsPipe(folder, "test")
 
 
-def test_example_pipe_warns_if_it_joins_splits(folder):
-    with pytest.warns(UserWarning, match="join the splits 'train', 'test' .*TfdsPipe"):
-        assert sorted(ids(up.ExamplePipe(folder, ID))) == TRAIN + TEST
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert ids(up.ExamplePipe(folder / "*-train.*", ID)) == TRAIN
-        (folder / "dataset_info.json").write_text("{}")
-        assert len(up.ExamplePipe(folder, ID)) == 31
+@pytest.mark.parametrize("make", [up.ExamplePipe, up.RecordPipe])
+def test_other_pipes_join_splits_only_if_each_is_named(folder, make):
+    for files in (folder, folder / "*.tfrecord*"):
+        with pytest.raises(ValueError, match=r"join the splits 'train', 'test' .*TfdsPipe"):
+            make(files)
+    assert ids(up.ExamplePipe([folder / "*-train.*", folder / "*-test.*"], ID)) == TRAIN + TEST
+    assert len(make(sorted(folder.glob("*.tfrecord*")))) == 31
+    (folder / "dataset_info.json").write_text("{}")
+    assert len(make(folder)) == 31
+
+
+@pytest.mark.parametrize("text", ["a\rb\rc\r", "\ufeffa\r\nb\r\nc", "a\n\nb\nc\n"])
+def test_labels_as_people_save_them(tmp_path, text):
+    folder = prepare(tmp_path, {"id": label(3)}, {"train": shards([1, 2])})
+    (folder / "id.labels.txt").write_bytes(text.encode())
+    assert up.TfdsPipe(folder, "train").info.class_names == {"id": ["a", "b", "c"]}
+    for wrong in ("a\nc\n", "a,b,c", "name\na\nb\nc"):
+        (folder / "id.labels.txt").write_text(wrong)
+        with pytest.raises(up.ParseError, match=r"id\.labels\.txt.* says that there are 3"):
+            up.TfdsPipe(folder, "train")
 
 
 def test_the_example_learns():

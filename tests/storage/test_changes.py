@@ -126,20 +126,32 @@ def test_files_that_change_between_epochs(tmp_path, kind):
         resumed.load_state_dict(state)
         assert len(ids(resumed)) == rest
     resumed.load_state_dict(within)
-    numbered(tmp_path, [5, 2], kind)
-    with pytest.warns(UserWarning, match="part-00001 has shrunk") as caught:
-        assert len(ids(pipe)) == len(ids(pipe)) == 7
-    with pytest.warns(UserWarning), pytest.raises(ValueError, match="have changed since"):
+    numbered(tmp_path, [5, 600], kind)
+    with pytest.raises(ValueError, match="have changed since"):
         next(iter(resumed))
-    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("kind", ["plain", "gzip", "parquet"])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_file_that_has_shrunk_is_an_error_until_it_is_restored(tmp_path, kind, on_error):
+    pipe = pipe_over(numbered(tmp_path, [5, 50], kind), kind, on_error=on_error)
+    assert len(ids(pipe)) == 55
+    state = pipe.state_dict()
+    numbered(tmp_path, [5, 2], kind)
+    for use in (ids, ids, len, lambda pipe: ids(pipe.replace(cache_bytes=1))):
+        with pytest.raises(up.CorruptRecordError, match=r"part-00001 has shrunk.*new pipe"):
+            use(pipe)
+    assert pipe.state_dict() == state
+    assert len(ids(pipe_over(tmp_path, kind))) == 7
+    numbered(tmp_path, [5, 50], kind)
+    assert len(ids(pipe)) == 55
 
 
 def test_workers_notice_a_file_that_shrank(tmp_path):
     loader = DataLoader(up.ExamplePipe(numbered(tmp_path, [9]), ID), num_workers=1)
     list(loader)
     numbered(tmp_path, [8])
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match="shrunk"):
-        warnings.filterwarnings("error", ".*shrunk")
+    with pytest.raises(up.CorruptRecordError, match="shrunk"):
         next(iter(loader))
 
 

@@ -1,8 +1,7 @@
-"""Which files a name stands for, and what is said when they aren't one whole data set."""
+"""Which files a name stands for."""
 
 import io
 import tempfile
-import warnings
 from itertools import islice
 
 import pytest
@@ -50,34 +49,6 @@ def test_a_state_that_left_out_a_name_loads_for_the_same_list(tmp_path):
     resumed = up.ExamplePipe(listed, ID, batch_size=4)
     resumed.load_state_dict(state)
     assert seen + ids(resumed) == list(range(20))
-
-
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [
-        ([f"a-{n:05}-of-00004" for n in (0, 1, 3)], "1 of 4 shards is missing.*a-00002-of-00004"),
-        (["a-1-of-3.gz", "a-3-of-3.gz"], r": a-2-of-3\.gz\.$"),
-        (["a-00000-of-01024"], "1,023 of 1,024 shards are.* and 1,015 more"),
-        (["a-0-of-1", "a-0-of-2", "a-1-of-2"], r"a-\*-of-1 and .*a-\*-of-2 are different"),
-        (["\x1b-0-of-2"], r"\\x1b-1-of-2"),
-    ],
-)
-def test_an_incomplete_set_warns_once(tmp_path, names, message):
-    for files in (shards(tmp_path, *names), f"{tmp_path}/*"):
-        with pytest.warns(UserWarning, match=message) as caught:
-            pipe = up.ExamplePipe(files, ID)
-            assert ids(pipe) == ids(pipe.replace()) == list(range(len(names)))
-        assert len(caught) == 1
-
-
-def test_whole_sets_and_chosen_shards_dont_warn(tmp_path):
-    names = ["a-0-of-3", "a-1-of-3", "a-2-of-3", "b-1-of-2", "b-2-of-2"]
-    shards(tmp_path, *names, f"c-0-of-2-{'a' * 16}", f"c-1-of-2-{'b' * 16}", "lone/d-5-of-9")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert ids(up.ExamplePipe(tmp_path, ID)) == list(range(7))
-        assert ids(up.ExamplePipe(f"{tmp_path}/a-[01]*", ID)) == [0, 1]
-        assert ids(up.ExamplePipe(tmp_path / "lone/d-5-of-9", ID)) == [7]
 
 
 def test_braces(tmp_path):

@@ -45,6 +45,12 @@ def data_names(store: Store, names: list[str]) -> list[str]:
     return [part for n in names for part in (_shards(folders[n]) if n in folders else [n])]
 
 
+def data_files(store: Store, names: list[str]) -> Snapshot:
+    """All the data files that are there, whether or not they make one whole data set."""
+    with store.at_one_moment():
+        return FileSet.find(store, data_names(store, names), TFRECORD).snapshot
+
+
 def _shards(folder: Folder) -> list[str]:
     folder.check_format()
     paths = (path for split in folder.splits.values() for path in folder.shard_paths(split))

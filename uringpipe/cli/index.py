@@ -12,7 +12,7 @@ from typing import Any
 
 from uringpipe.cache.folder import cache_folder
 from uringpipe.cli import entry_points
-from uringpipe.cli.finding import data_names, other_kind
+from uringpipe.cli.finding import data_files, other_kind
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
 from uringpipe.engine.library import COMPRESSIONS
@@ -24,9 +24,11 @@ from uringpipe.sources.tfrecord.index import cache, portable
 from uringpipe.sources.tfrecord.index.idx import write_idx
 from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.sources.tfrecord.index.scan import Scanner
+from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.output import written
 from uringpipe.storage.paths import name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.rules import TFRECORD
 from uringpipe.storage.snapshot import Snapshot
 
 
@@ -49,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def index_of(files: list[str]) -> Index:
-    pipe = RecordPipe(files)
+    pipe = RecordPipe(FileSet.find(FsspecStore(), files, TFRECORD).paths)
     return pipe._source.index(pipe._look())
 
 
@@ -120,7 +122,7 @@ def _export(
 
 def run(arguments: argparse.Namespace) -> Outcome:
     store = FsspecStore()
-    snapshot = RecordPipe(data_names(store, arguments.files))._look().snapshot
+    snapshot = data_files(store, arguments.files)
     target = None
     if arguments.portable is not None:
         target = choose_target(store, snapshot.paths, arguments.portable)

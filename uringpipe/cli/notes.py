@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from uringpipe.errors import printable
+from uringpipe.sources.tfrecord.joining import CLASSES
 from uringpipe.storage.output import exists, written
 from uringpipe.storage.paths import absolute, folder_of, is_url, name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import is_note
-
-CLASSES = "classes.json"
 
 
 def _notes(store: FsspecStore, names: list[str], paths: list[str]) -> dict[str, list[str]]:
@@ -39,12 +38,10 @@ def copy_notes(
     for name, sources in _notes(store, names, paths).items():
         if name in but or exists(store, copy := path_in(target, name)):
             continue
-        if not _are_alike(store, sources):
-            warnings.warn(
-                f"the folders differ in their {printable(name)}, so none is copied"
-                + ", and one label may stand for several classes" * (name == CLASSES),
-                stacklevel=1,
-            )
+        # Lists of classes were compared before any record was copied.
+        if name != CLASSES and not _are_alike(store, sources):
+            message = f"the folders differ in their {printable(name)}, so none is copied"
+            warnings.warn(message, stacklevel=1)
             continue
         with store.open(sources[0]) as original, written(store, copy) as file:
             shutil.copyfileobj(original, file, 8 << 20)

@@ -17,11 +17,11 @@ from typing import Any
 
 from uringpipe.cli import staging
 from uringpipe.cli.images import flaw_of
-from uringpipe.cli.notes import CLASSES
 from uringpipe.cli.output import BAD_DATA, Outcome, counted, positive, progress, size
 from uringpipe.engine.sniff import image_format
 from uringpipe.errors import ParseError, printable
 from uringpipe.pipes.file_pipe import FilePipe
+from uringpipe.sources.tfrecord.joining import CLASSES
 from uringpipe.storage.local import Lister
 from uringpipe.storage.network.urls import plain_name
 from uringpipe.storage.paths import is_url, path_in

@@ -7,7 +7,6 @@ classes.json. It appears only when it is complete.
 
 import argparse
 import tempfile
-import warnings
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -27,10 +26,13 @@ from uringpipe.engine.library import CODECS
 from uringpipe.errors import printable
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.plan.keys import Draw, hashed
-from uringpipe.sources.tfds.folder import INFO, joined_splits
+from uringpipe.sources.tfds.folder import INFO
 from uringpipe.sources.tfrecord.index import portable
-from uringpipe.storage.paths import path_in
+from uringpipe.sources.tfrecord.joining import refuse_joined_splits, refuse_other_classes
+from uringpipe.storage import rules
+from uringpipe.storage.paths import PathList, path_in
 from uringpipe.storage.remote import FsspecStore
+from uringpipe.storage.shard_names import find_faults
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.writer import RecordWriter
 
@@ -102,18 +104,31 @@ def _write_shards(
             raise OSError("the files changed while they were being read")
 
 
+def _one_data_set(store: FsspecStore, given: list[str]) -> PathList:
+    """A shell may have made a list of a pattern, so files that are named alone are checked too."""
+    names = data_names(store, given)
+    found = store.expand_each(names, rules.TFRECORD)
+    for fault in find_faults(names, found):
+        raise fault
+    searched = [paths for name, paths in zip(names, found, strict=True) if paths != [name]]
+    alone = [name for name, paths in zip(names, found, strict=True) if paths == [name]]
+    advice = "Name the shards of each split that you want with a quoted pattern: 'FOLDER/*-train.*'"
+    for paths in (*searched, alone):
+        refuse_joined_splits(store, paths, advice)
+    every_path = list(chain.from_iterable(found))
+    refuse_other_classes(store, every_path, "Or reshard each folder by itself")
+    return PathList(every_path)
+
+
 def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.seed is not None and not arguments.shuffle:
         raise ValueError("--seed is for the shuffle: add --shuffle")
     seed, compression = checks.seed(arguments.seed or 0), arguments.compression
     compression = None if compression == "none" else compression
     store = FsspecStore()
-    pipe = RecordPipe(data_names(store, arguments.files), shard=False, channel_bytes=_CHANNEL_BYTES)
-    snapshot = pipe._look().snapshot
-    if joined := joined_splits(store, snapshot.paths):
-        warnings.warn(
-            f"{joined} To reshard one, name its shards: 'FOLDER/*-train.*'.", stacklevel=1
-        )
+    listed = _one_data_set(store, arguments.files)
+    pipe = RecordPipe(listed, shard=False, channel_bytes=_CHANNEL_BYTES)
+    snapshot = Snapshot.take(store, listed.absolute())
     sizes = snapshot.sizes
     count = arguments.shards or len(sizes)
     names = [f"data-{i:05d}-of-{count:05d}.tfrecord{_SUFFIXES[compression]}" for i in range(count)]

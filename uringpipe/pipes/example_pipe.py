@@ -1,6 +1,5 @@
 """The pipe of parsed Examples."""
 
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ from typing_extensions import Unpack
 from uringpipe.features import Feature
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.sources.tfds.folder import joined_splits
 from uringpipe.sources.tfrecord.example_columns import to_fields
 from uringpipe.sources.tfrecord.examples import Examples
 from uringpipe.sources.tfrecord.source import TFRecordSource
@@ -39,6 +37,3 @@ class ExamplePipe(ReadingPipe):
         fields = None if features is None else to_fields(features)
         check_features({field.name: field.image for field in fields or () if field.image})
         super().__init__(partial(TFRecordSource, parsing=Examples(fields)), files, options)
-        listed = self._source.files
-        if listed and (joined := joined_splits(listed.store, listed.paths.all())):
-            warnings.warn(joined, stacklevel=2)

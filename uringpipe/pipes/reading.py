@@ -13,6 +13,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 
 from uringpipe import arguments
 from uringpipe.engine.pool import BufferPool
+from uringpipe.errors import CorruptRecordError
 from uringpipe.features import EncodedFeature
 from uringpipe.integrations import frameworks
 from uringpipe.integrations.host import Host
@@ -90,15 +91,12 @@ class ReadingPipe(Pipe):
 
     def _settle(self, files: Any) -> None:
         """List the files, unless they are listed or stay with a datapipe, and check the options."""
-        source, gaps = self._source, []
+        source = self._source
         with source.store.at_one_moment():
             if source.files is None and (self._upstream is None or self.options.shard):
-                gaps, self._upstream = source.list_files(files), None
+                source.list_files(files)
+                self._upstream = None
             source.accept_options()
-        if gaps:
-            warnings.warn(
-                f"These files aren't one whole data set: {'; '.join(gaps)}.", stacklevel=4
-            )
 
     def replace(self: Self, **options: Any) -> Self:
         """A copy with other options, at the same epoch."""
@@ -192,11 +190,7 @@ class ReadingPipe(Pipe):
 
     def _look(self) -> FileSet:
         """The files as they are now."""
-        source, epochs = self._source, self._cursor.epochs
-        assert source.files is not None
-        if (shrinking := source.look()) and epochs.is_news("shrunk", shrinking):
-            warnings.warn(shrinking, stacklevel=2)
-        return source.files
+        return self._source.look()
 
     def _count(self) -> int:
         if not self._source.has_length:
@@ -303,13 +297,15 @@ class ReadingPipe(Pipe):
         source = self._source
         if source.files is None:
             raise TypeError(f"there is no state to save or load: {NEEDS_LIST}")
-        # Files that can't be reached just now are taken to be as they were.
-        with suppress(OSError) if source.files.seen.identity else nullcontext():
+        # Files that can't be reached just now, or have shrunk, are taken to be as they were.
+        with suppress(OSError, CorruptRecordError) if source.files.seen.identity else nullcontext():
             self._look()
         return source.settings(source.files)
 
     def _accept_settings(self, saved: Mapping[str, Any]) -> None:
-        settings = self._settings()
+        settings, source = self._settings(), self._source
+        assert source.files is not None
+        saved = source.migrated(dict(saved), source.files)
         # Whether the batch size may differ depends on the position.
         states.check_settings({**saved, "batch_size": settings["batch_size"]}, settings)
 

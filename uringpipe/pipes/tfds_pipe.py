@@ -12,6 +12,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from uringpipe.engine.library import FRAME_BYTES
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import Feature
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
@@ -23,7 +24,7 @@ from uringpipe.sources.tfds.guess import guess_leaves
 from uringpipe.sources.tfds.leaves import FEATURES, Leaf, class_names, read_leaves
 from uringpipe.sources.tfds.outputs import choose_outputs
 from uringpipe.sources.tfds.slices import Slice, parse_slices
-from uringpipe.sources.tfrecord.index.declared import Declared
+from uringpipe.sources.tfrecord.index.declared import Declared, ExpectedSize
 from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.sources.tfrecord.source import TFRecordSource
 from uringpipe.storage.paths import PathList, not_found
@@ -101,7 +102,10 @@ def _shards(
     # Those who try a large data set often download only its first shards.
     end = max(stop for _, stop in ranges)
     needed = len(paths) if end == sum(counts) else bisect_left(list(accumulate(counts)), end) + 1
-    return paths[:needed], Declared(tuple(counts[:needed]), folder.file(INFO), ranges)
+    sizes = [split.payload_bytes for split in splits.values() if split.total]
+    total_bytes = None if None in sizes else sum(filter(None, sizes)) + FRAME_BYTES * sum(counts)
+    expected = ExpectedSize(total_bytes, tuple(paths[needed:]))
+    return paths[:needed], Declared(tuple(counts[:needed]), folder.file(INFO), ranges, expected)
 
 
 @lists_options(RecordKeywords)

@@ -58,6 +58,12 @@ class Spans:
         edges = np.concatenate([self._starts, self._starts + self._counts])
         return bool(((edges > start) & (edges < stop)).any())
 
+    def cut_parts(self, bounds: Ints) -> list[int]:
+        """Of the parts between these bounds, those within which a run starts or stops."""
+        edges = np.concatenate([self._starts, self._starts + self._counts])
+        inner = np.setdiff1d(edges, bounds)
+        return sorted(set((np.searchsorted(bounds, inner) - 1).tolist()))
+
     def select(self, records: Records | None) -> "Subset":
         """The subset of this one that the `records` option names."""
         if records is None:

@@ -86,7 +86,6 @@ def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
 
 class LooseFiles(Source):
     KIND = "files"
-    HAS_SHARDS = False
 
     def __init__(self, options: Options, sidecars: tuple[str, ...]) -> None:
         super().__init__(options)

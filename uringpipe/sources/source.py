@@ -13,9 +13,10 @@ from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Reading
 from uringpipe.storage.file_set import FileSet, Seen
 from uringpipe.storage.identity import queries_of
-from uringpipe.storage.paths import PathList
+from uringpipe.storage.paths import PathList, names_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
+from uringpipe.storage.shard_names import find_faults
 
 Self = TypeVar("Self", bound="Source")
 
@@ -28,7 +29,6 @@ class Source:
     """It knows nothing of epochs or ranks. `files` is None if a datapipe hands it paths instead."""
 
     KIND: ClassVar[str]  # names the kind in states
-    HAS_SHARDS: ClassVar[bool] = True  # whether a file holds many records
 
     files: FileSet | None = None
     _subset: tuple[int, Subset] | None = None  # with how many records it was chosen among
@@ -100,18 +100,27 @@ class Source:
         if self.files is None and (self.options.world_size or 1) > 1:
             raise ValueError(f"rank and world_size are unavailable: {NEEDS_LIST}")
 
-    def list_files(self, names: Any) -> list[str]:
-        """Returns what is missing from sets of shards. A `PathList` is taken as it is."""
-        if isinstance(names, PathList):
-            self.files = FileSet(self.store, names)
-        else:
-            self.files = FileSet.find(self.store, names, self.rule)
-        if not self.HAS_SHARDS:
-            return []
-        self.files.look()
-        return [] if isinstance(names, PathList) else self.files.gaps()
+    def check_listing(self, names: list[str], found: list[list[str]]) -> None:
+        """Raise unless the files that were found for each name make one whole data set."""
+        if self.rule.has_shards:
+            for fault in find_faults(names, found):
+                raise fault
+
+    def migrated(self, saved: dict[str, Any], files: FileSet) -> dict[str, Any]:
+        """A state's settings as this release would have saved them."""
+        return saved
 
     # The same for all.
+
+    def list_files(self, files: Any) -> None:
+        """A `PathList` is taken as it is."""
+        if not isinstance(files, PathList):
+            names = list(names_in(files))
+            found = self.store.expand_each(names, self.rule)
+            self.check_listing(names, found)
+            files = PathList(path for paths in found for path in paths)
+        self.files = FileSet(self.store, files)
+        self.look()
 
     def with_options(self: Self, options: Options) -> Self:
         """A copy, which has yet to `accept_options`."""
@@ -123,13 +132,14 @@ class Source:
             source.files = self.files and self.files.through(source.store)
         return source
 
-    def look(self) -> str | None:
-        """See the files as they are now. Returns a sentence about any that have shrunk."""
+    def look(self) -> FileSet:
+        """The files as they are now."""
         assert self.files is not None
-        if self.HAS_SHARDS:
-            return self.files.look()
-        self.files.seen = Seen()  # too many to look at, so nothing that was known of them is kept
-        return None
+        if self.rule.has_shards:
+            self.files.look()
+        else:  # they are too many to look at, so nothing that was known of them is kept
+            self.files.seen = Seen()
+        return self.files
 
     def identity(self, files: FileSet) -> dict[str, Any]:
         identity = files.seen.identity or self.identify(files) | queries_of(files.paths.all())

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.errors import printable
 from uringpipe.storage.network import urls
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(//|:)")
@@ -52,7 +53,7 @@ def with_suffix(path: str, suffix: str) -> str:
 
 
 def not_found(path: str, cause: str = os.strerror(errno.ENOENT)) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, cause, path)
+    return FileNotFoundError(errno.ENOENT, cause, printable(path) if is_url(path) else path)
 
 
 def names_in(files: Any) -> Iterator[str]:

@@ -119,16 +119,23 @@ class FsspecStore(LocalStore):
         return listing
 
     def expand(self, name: str, rule: Rule) -> list[str]:
-        return self.expand_all([name], rule)
+        return self.expand_each([name], rule)[0]
 
-    def expand_all(self, names: Sequence[str], rule: Rule) -> list[str]:
-        found = _by_place(
+    def expand_each(self, names: Sequence[str], rule: Rule) -> list[list[str]]:
+        return _by_place(
             names,
             str,
             partial(super().expand, rule=rule),
             lambda urls: loop.wait(self._view().expand_each(urls, rule)),
         )
-        return [path for paths in found for path in paths]
+
+    def are_files(self, paths: Sequence[str]) -> list[bool]:
+        """A URL that is refused is none, as that is how some servers say that a file is missing."""
+
+        def ask(urls: list[str]) -> list[bool]:
+            return [isinstance(each, Status) for each in loop.wait(self._view().outcomes(urls))]
+
+        return _by_place(paths, str, os.path.isfile, ask)
 
     def siblings(self, path: str) -> list[str] | None:
         if not is_url(path):

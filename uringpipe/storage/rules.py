@@ -47,6 +47,7 @@ class Rule:
     wants_file: Callable[[str], bool]
     hides_folder: Callable[[str], bool]
     recursive: bool  # whether a directory's subdirectories are entered
+    has_shards: bool = True  # whether a file holds many records
 
 
 TFRECORD = Rule(_is_data, _is_hidden, recursive=False)
@@ -54,4 +55,4 @@ PARQUET = Rule(_is_parquet_data, _is_hidden_from_arrow, recursive=True)
 
 
 def loose_files(sidecars: tuple[str, ...] = ()) -> Rule:
-    return Rule(partial(_is_main_file, sidecars), _is_hidden, recursive=True)
+    return Rule(partial(_is_main_file, sidecars), _is_hidden, recursive=True, has_shards=False)

@@ -1,10 +1,13 @@
 """How shards are named: the spellings that stand for many, and which are missing from a set."""
 
+import fnmatch
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from uringpipe.errors import printable
+from uringpipe.storage.paths import folder_of, name_in_folder
 
 _MOST_SHARDS = 10**6
 _MOST_NAMED = 8
@@ -12,7 +15,14 @@ _MOST_NAMED = 8
 _COUNTED = re.compile(r"(.+)@(\d+)(\.[^/]*)?")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{},]*(?:,[^{},]*)+))\}")
 # Hugging Face puts a hash of each shard's contents after its number.
-_NUMBERED = re.compile(r"(.*?)(\d{1,9})(-of-)(\d{1,9})(-[0-9a-f]{16})?(\D[^/]*|)", re.DOTALL)
+_OF_TOTAL = re.compile(
+    r"(?P<start>.*?)(?P<number>\d{1,9})-of-(?P<total>\d{1,9})(-[0-9a-f]{16})?"
+    r"(?P<end>|\D.*?)(\.gz|\.zlib)?",
+    re.DOTALL,
+)
+# Tar shards state no total. Other formats leave out numbers on purpose, as Spark does.
+_TAR = re.compile(r"(?P<start>.*?)(?P<number>\d{2,9})(?P<end>\.tar|\.tgz)(\.gz)?", re.DOTALL)
+_TAKE_AS_GIVEN = "To read just the files that are there, give them as a list"
 
 
 def sharded_names(name: str) -> list[str] | None:
@@ -32,60 +42,113 @@ def braced_names(name: str) -> list[str] | None:
     else:
         first, last = int(match[1]), int(match[2])
         if abs(last - first) >= _MOST_SHARDS:
-            raise ValueError(f"{name!r} stands for more than {_MOST_SHARDS:,} files")
-        padded = any(len(end) > 1 and end[0] == "0" for end in match.group(1, 2))
-        width, step = max(len(match[1]), len(match[2])) * padded, 1 if first <= last else -1
+            raise ValueError(f"{printable(name)} stands for more than {_MOST_SHARDS:,} files")
+        is_padded = any(len(end) > 1 and end[0] == "0" for end in match.group(1, 2))
+        width = max(len(match[1]), len(match[2])) if is_padded else 0
+        step = 1 if first <= last else -1
         parts = [str(number).zfill(width) for number in range(first, last + step, step)]
     return [name[: match.start()] + part + name[match.end() :] for part in parts]
 
 
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(printable(name.rpartition("/")[2]) for name in names[:_MOST_NAMED])
-    return shown + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+def _without_braces(pattern: str) -> list[str]:
+    if names := braced_names(pattern):
+        return [plain for name in names for plain in _without_braces(name)]
+    return [pattern]
 
 
-# For the start and the end that some names share, and for each spelling of their total: the
-# spellings of the numbers that are there.
-_Sets = dict[tuple[str, str], dict[str, set[str]]]
+class _Shard(NamedTuple):
+    name: str
+    start: str  # what comes before its number
+    digits: str
+    total: int | None
+    end: str  # its suffix, less one for compression
+
+    @classmethod
+    def parse(cls, name: str) -> "_Shard | None":
+        if "-of-" in name and (match := _OF_TOTAL.fullmatch(name)):
+            return cls(name, match["start"], match["number"], int(match["total"]), match["end"])
+        if ".t" in name and (match := _TAR.fullmatch(name)):
+            return cls(name, match["start"], match["number"], None, match["end"])
+        return None
+
+    def name_of(self, number: int) -> str:
+        """That of another shard of its set."""
+        rest = self.name[len(self.start) + len(self.digits) :]
+        return f"{self.start}{number:0{len(self.digits)}}{rest}"
 
 
-def _sets_in(paths: Iterable[str]) -> _Sets:
-    sets: _Sets = defaultdict(lambda: defaultdict(set))
+def _sets_in(paths: Iterable[str]) -> dict[tuple[str, str, str], list[_Shard]]:
+    """By their folder, and by what comes before and after their numbers."""
+    sets = defaultdict(list)
     for path in paths:
-        folder, slash, name = path.rpartition("/")
-        if "-of-" in name and (match := _NUMBERED.fullmatch(name)):
-            sets[folder + slash + match[1], match[6]][match[4]].add(match[2])
+        if ("-of-" in path or ".t" in path) and (shard := _Shard.parse(name_in_folder(path))):
+            sets[folder_of(path), shard.start, shard.end].append(shard)
     return sets
 
 
-def find_gaps(paths: Iterable[str], siblings: Callable[[str], Iterable[str] | None]) -> list[str]:
-    """A sentence for each set of `-of-N` shards that is incomplete or stands beside another.
+def _expected_numbers(shards: list[_Shard]) -> range:
+    numbers = {int(shard.digits) for shard in shards}
+    if (total := shards[0].total) is not None:
+        first = 1 if total in numbers and 0 not in numbers else 0
+        return range(first, first + total) if total <= _MOST_SHARDS else range(0)
+    # Numbers that are far apart, or of any width, are more likely years or names of classes.
+    span = range(min(numbers), max(numbers) + 1)
+    widths = {len(shard.digits) for shard in shards}
+    is_padded = len(widths) == 1 and len(str(span.start)) < min(widths)
+    return span if is_padded and 2 * len(numbers) > len(span) else range(0)
 
-    `siblings` gives all the paths in a path's folder. A shard that is there, and that the user
-    just didn't choose, is no gap. So a folder that can't be listed has none.
+
+def _repeats(folder: str, shards: list[_Shard]) -> Iterator[ValueError]:
+    """An error if these shards are of several totals, or if two have one number."""
+    first_with_number: dict[str, _Shard] = {}
+    for shard in shards:
+        other = first_with_number.setdefault(shard.digits, shard)
+        if shard.total != shards[0].total:
+            other = shards[0]
+        if other != shard:
+            yield ValueError(
+                f"{printable(other.name)} and {printable(shard.name)} in "
+                f"{printable(folder or '.')} are different generations of one data set, so records "
+                f"would repeat. Name one generation with a pattern. {_TAKE_AS_GIVEN}"
+            )
+            return
+
+
+def _missing(shards: list[_Shard], pattern: str, everywhere: Counter[_Shard]) -> list[str]:
+    """The names of the shards that are absent, and that this pattern or folder would stand for."""
+    numbers, expected = {int(shard.digits) for shard in shards}, _expected_numbers(shards)
+    model = min(shards, key=lambda shard: len(shard.digits))
+    absent = [model.name_of(number) for number in expected if number not in numbers]
+    # One set may be spread over several folders or patterns, with each shard in one of them.
+    if all(everywhere[shard] == 1 for shard in shards):
+        absent = [name for name in absent if _Shard.parse(name) not in everywhere]
+    if not absent:
+        return []
+    fits = re.compile("|".join(map(fnmatch.translate, _without_braces(pattern)))).match
+    return list(filter(fits, absent)) if fits(model.name) else absent
+
+
+def find_faults(names: Sequence[str], found: Sequence[list[str]]) -> Iterator[Exception]:
+    """An error for each set of numbered shards that is incomplete, or stands beside another.
+
+    `found` has the files that each of the names stands for. A file's own name is never at fault.
     """
-    gaps = []
-    folders: dict[str, _Sets | None] = {}
-    for (start, end), totals in _sets_in(paths).items():
-        folder = start.rpartition("/")[0]
-        if len(totals) > 1:
-            names = " and ".join(printable(f"{start}*-of-{total}{end}") for total in sorted(totals))
-            gaps.append(f"{names} are different generations of one data set, so records may repeat")
-        for total, spelt in totals.items():
-            if len(spelt) >= int(total) or int(total) > _MOST_SHARDS:
-                continue
-            if folder not in folders:
-                listed = siblings(start)
-                folders[folder] = None if listed is None else _sets_in(listed)
-            if (there := folders[folder]) is None:
-                continue
-            numbers = set(map(int, spelt | there[start, end][total]))
-            first, width = int(int(total) in numbers and 0 not in numbers), min(map(len, spelt))
-            absent = (n for n in range(first, first + int(total)) if n not in numbers)
-            if names_absent := [f"{start}{n:0{width}}-of-{total}{end}" for n in absent]:
-                gaps.append(
-                    f"{len(names_absent):,} of {int(total):,} shards "
-                    f"{'is' if len(names_absent) == 1 else 'are'} missing from "
-                    f"{printable(folder or '.')}: {_listed(names_absent)}"
+    pairs = [(name, paths) for name, paths in zip(names, found, strict=True) if paths != [name]]
+    if not pairs:
+        return
+    every_set = _sets_in({path for paths in found for path in paths})
+    every_shard = Counter(shard for shards in every_set.values() for shard in shards)
+    for name, paths in pairs:
+        for (folder, _, _), shards in _sets_in(paths).items():
+            if errors := list(_repeats(folder, shards)):
+                yield from errors
+            elif absent := _missing(shards, name_in_folder(name), every_shard):
+                shown = ", ".join(map(printable, absent[:_MOST_NAMED]))
+                if len(absent) > _MOST_NAMED:
+                    shown += f" and {len(absent) - _MOST_NAMED:,} more"
+                count = f"{len(absent):,} of {len(_expected_numbers(shards)):,} shards"
+                verb = "is" if len(absent) == 1 else "are"
+                yield FileNotFoundError(
+                    f"{count} {verb} missing from {printable(folder or '.')}: {shown}. "
+                    f"{_TAKE_AS_GIVEN}"
                 )
-    return gaps

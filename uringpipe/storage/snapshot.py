@@ -28,16 +28,16 @@ class Snapshot:
     def status(self, file: int) -> Status:
         return Status(int(self.sizes[file]), int(self.mtimes_ns[file]))
 
-    def describe_shrinking(self, sizes_before: Ints) -> str | None:
+    def refuse_shrinking(self, sizes_before: Ints) -> None:
         (shrunk,) = (self.sizes < sizes_before).nonzero()
         if not len(shrunk):
-            return None
+            return
         file = shrunk[0]
-        return (
+        others = f", and {len(shrunk) - 1:,} more files have shrunk too" if len(shrunk) > 1 else ""
+        raise CorruptRecordError(
             f"{printable(self.paths[file])} has shrunk from {sizes_before[file]:,} to "
-            f"{self.sizes[file]:,} bytes"
-            + f", and {len(shrunk) - 1:,} more files have shrunk too" * (len(shrunk) > 1)
-            + ". Epochs may hold fewer records from now on."
+            f"{self.sizes[file]:,} bytes{others}, so records would be lost. Restore it, or make a "
+            "new pipe to read the files as they are now"
         )
 
 

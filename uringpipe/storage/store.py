@@ -59,8 +59,8 @@ class Store(ABC):
 
     # A store for which each question is a request answers these with fewer, or with many at once.
 
-    def expand_all(self, names: Sequence[str], rule: Rule) -> list[str]:
-        return [path for name in names for path in self.expand(name, rule)]
+    def expand_each(self, names: Sequence[str], rule: Rule) -> list[list[str]]:
+        return [self.expand(name, rule) for name in names]
 
     def statuses(self, paths: Sequence[str]) -> list[Status]:
         return list(map(self.status, paths))

@@ -12,6 +12,7 @@ from uringpipe.arrays import Ints
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.storage.paths import is_url, names_in
 from uringpipe.storage.rules import Rule
+from uringpipe.storage.shard_names import find_faults
 from uringpipe.storage.store import Store
 
 T = TypeVar("T")
@@ -34,8 +35,15 @@ class StreamedPaths:
     def _expanded(self, names: list[str]) -> Iterable[str]:
         if len(names) > 1:
             with suppress(FileNotFoundError):  # which must come after the files before it
-                return self._store.expand_all(names, self._rule)
-        return (path for name in names for path in self._store.expand(name, self._rule))
+                return self._listed(names)
+        return (path for name in names for path in self._listed([name]))
+
+    def _listed(self, names: list[str]) -> list[str]:
+        found = self._store.expand_each(names, self._rule)
+        if self._rule.has_shards:
+            for fault in find_faults(names, found):
+                raise fault
+        return [path for paths in found for path in paths]
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         names = (next(names_in([item])) for item in self._upstream)

@@ -51,7 +51,7 @@ def _shown(value: Any) -> str:
 
 def show_record(title: str, path: str, number: int) -> tuple[Outcome, dict[str, Any]]:
     """Record `number` of this one file. Also returns its features."""
-    (payload,) = RecordPipe(path, records=[number], shard=False)
+    (payload,) = RecordPipe(path, records=slice(number, number + 1), shard=False)
     record = parse_one(payload)
     lines = [f"{title} is record {number:,} of {printable(path)}: {counted(len(payload), 'byte')}"]
     report = {"path": path, "record_in_file": number, "bytes": len(payload), "values": None}

@@ -15,11 +15,11 @@ from uringpipe.cli.verify.parquet import check_parquet
 from uringpipe.cli.verify.records import Salvage, check_records
 from uringpipe.errors import printable
 from uringpipe.sources.tfds.folder import INFO, Folder
-from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.paths import PathList
 from uringpipe.storage.paths import path_in
 from uringpipe.storage.remote import FsspecStore
-from uringpipe.storage.rules import TFRECORD
-from uringpipe.storage.shard_names import find_gaps
+from uringpipe.storage.rules import PARQUET, TFRECORD
+from uringpipe.storage.shard_names import find_faults
 from uringpipe.storage.snapshot import Snapshot
 
 
@@ -38,18 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _gaps(store: FsspecStore, names: list[str], paths: list[str]) -> list[Flaw]:
-    """The faults of whole folders. Files that are named one by one are checked as they are."""
-    named = {*names, *(os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names)}
-    return [Flaw(message=gap) for gap in find_gaps(sorted(set(paths) - named), store.siblings)]
+def _gaps(names: list[str], found: list[list[str]]) -> list[Flaw]:
+    return [Flaw(message=str(fault)) for fault in find_faults(names, found)]
 
 
 def _shards(
     store: FsspecStore, plain: list[str], folders: list[Folder]
 ) -> tuple[Snapshot, list[Flaw]]:
     """Also returns a flaw for those that are missing."""
-    paths = FileSet.find(store, plain, TFRECORD).paths.absolute() if plain else []
-    flaws = _gaps(store, plain, paths)
+    found = store.expand_each(plain, TFRECORD)
+    paths = PathList(path for each in found for path in each).absolute() if plain else []
+    flaws = _gaps(plain, found)
     for folder in folders:
         folder.check_format()
         present, its_flaws = declared.present_shards(folder)
@@ -86,7 +85,7 @@ def _on_parquet(snapshot: Snapshot, arguments: argparse.Namespace) -> Outcome:
     if arguments.images or arguments.salvage:
         raise ValueError("--images and --salvage are for TFRecord files, and these are Parquet")
     rows, flaws = check_parquet(snapshot)
-    flaws += _gaps(FsspecStore(), arguments.files, snapshot.paths)
+    flaws += _gaps(arguments.files, FsspecStore().expand_each(arguments.files, PARQUET))
     return _outcome(snapshot, rows, flaws, "Parquet row")
 
 

@@ -31,6 +31,11 @@ def _catalog(files: FileSet) -> Catalog:
     return catalog
 
 
+def _fingerprint(catalog: Catalog, as_spelt: bool = False) -> str:
+    facts = catalog.bounds.tobytes(), catalog.sizes.tobytes()
+    return fingerprint(catalog.paths, *facts, as_spelt=as_spelt)
+
+
 def _listed_parts(catalog: Catalog, runs: Iterable[order.Runs]) -> Iterator[Part]:
     for run in runs:
         units, starts, counts = order.cut(run, catalog.bounds)
@@ -68,12 +73,19 @@ class ParquetSource(Source):
         return Spans.over([(0, _catalog(files).total)])
 
     def identify(self, files: FileSet) -> dict[str, Any]:
-        catalog, store = _catalog(files), files.store
-        facts = catalog.bounds.tobytes(), catalog.sizes.tobytes()
+        catalog = _catalog(files)
         return {
-            "files": fingerprint(catalog.paths, *facts, as_spelt=True),
-            "contents": fingerprint([], sample_contents(store, catalog.paths)),
+            "files": _fingerprint(catalog),
+            "contents": fingerprint([], sample_contents(files.store, catalog.paths)),
         }
+
+    def migrated(self, saved: dict[str, Any], files: FileSet) -> dict[str, Any]:
+        """Up to release 0.3, a URL's signature was part of its name here."""
+        now = self.identity(files)["files"]
+        if saved.get("files") == now:
+            return saved
+        is_same = saved.get("files") == _fingerprint(_catalog(files), as_spelt=True)
+        return {**saved, "files": now} if is_same else saved
 
     def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
         request, store = context.request, self.store

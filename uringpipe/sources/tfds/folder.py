@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -70,6 +69,7 @@ class Split:
     counts: tuple[int, ...] | None  # of each shard's records; the first releases didn't note them
     total: int | None
     template: str
+    payload_bytes: int | None  # of all its records, without their framing
 
 
 def _split(entry: dict[str, Any]) -> Split:
@@ -78,10 +78,11 @@ def _split(entry: dict[str, Any]) -> Split:
     if not 0 <= min(counts, default=0) <= sum(counts) < 2**62 or not 0 <= shards <= _MOST_SHARDS:
         raise ValueError(f"split {entry['name']!r} has impossible counts")
     template = str(member(entry, "filepath_template") or _TEMPLATE)
+    name, payload_bytes = str(entry["name"]), int(member(entry, "num_bytes", 0)) or None
     if counts or not shards:
-        return Split(str(entry["name"]), shards, counts, sum(counts), template)
+        return Split(name, shards, counts, sum(counts), template, payload_bytes)
     total = member(member(entry, "statistics", {}), "num_examples")
-    return Split(str(entry["name"]), shards, None, total and int(total), template)
+    return Split(name, shards, None, total and int(total), template, payload_bytes)
 
 
 class Folder:
@@ -176,25 +177,3 @@ class Folder:
 
     def shard_paths(self, split: Split) -> list[str]:
         return list(map(self.file, self.shard_names(split)))
-
-
-def joined_splits(store: Store, paths: list[str]) -> str | None:
-    """A warning, if these files belong to several splits of a prepared data set."""
-    by_folder = defaultdict(set)
-    for path in paths:
-        by_folder[folder_of(path)].add(name_in_folder(path))
-    for path, names in by_folder.items():
-        # The shards of one split differ only in their numbers, and then no file need be opened.
-        if len({re.sub(r"\d{5,}", "", name) for name in names}) < 2:
-            continue
-        with suppress(OSError, ParseError):
-            if not (found := Folder.at(store, path)):
-                continue
-            splits = [s.name for s in found.splits.values() if names & set(found.shard_names(s))]
-            if len(splits) > 1:
-                return (
-                    f"These files join the splits {', '.join(map(repr, splits))} of the TensorFlow "
-                    f"Datasets folder {printable(path or '.')}. TfdsPipe(folder, {splits[0]!r}) "
-                    "reads one split, and knows its features."
-                )
-    return None

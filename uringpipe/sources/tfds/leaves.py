@@ -4,6 +4,7 @@ A leaf is a feature that holds no others. Up to TFDS 4.4 a node is `{"type", "co
 4.6 it is a protobuf message in JSON. Release 4.5 mixes the two.
 """
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -171,9 +172,16 @@ def read_leaves(folder: Folder) -> list[Leaf] | None:
 def stored_names(folder: Folder, leaf: Leaf) -> list[str] | None:
     name = f"{leaf.file_stem}.labels.txt"
     with described_by(folder.file(name)):
-        if (data := folder.read(name)) is not None:
-            return list(filter(None, map(str.strip, data.decode().split("\n"))))
-    return None
+        if (data := folder.read(name)) is None:
+            return None
+        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
+        names = list(filter(None, map(str.strip, lines)))
+        if names and leaf.classes and len(names) != leaf.classes:
+            raise ValueError(
+                f"it names {len(names):,} classes, and {FEATURES} says that there are "
+                f"{leaf.classes:,}. Give it a line for each, or remove it to call them by number"
+            )
+        return names
 
 
 def class_names(folder: Folder, leaves: list[Leaf]) -> dict[str, list[str]]:

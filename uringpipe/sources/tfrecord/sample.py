@@ -17,6 +17,7 @@ from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.context import Context
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
+from uringpipe.storage.file_set import FileSet
 
 
 def _fill(rows: Rows, batch: Batch) -> None:
@@ -36,7 +37,7 @@ def sample(files: Any, max_records: int, **options: Any) -> Iterator[dict[str, A
     source = TFRecordSource(checked, _AsStored())
     with source.store.at_one_moment():
         if not isinstance(files, IterDataPipe):
-            source.list_files(files)
+            source.list_files(FileSet.find(source.store, files, source.rule).paths)
         source.accept_options()
     context = Context.alone(checked)
     return islice(ReadingPass(source.read(context, files), source.form, context).items(), count)

@@ -1,22 +1,23 @@
 """Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
 
 import copy
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from uringpipe.arrays import Ints
+from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.library import CODECS
 from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
+from uringpipe.errors import CorruptRecordError
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
 from uringpipe.plan import plans
@@ -42,8 +43,9 @@ from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache
 from uringpipe.sources.tfrecord.index.inflating import entered
 from uringpipe.sources.tfrecord.index.large_windows import bounded_extents
 from uringpipe.sources.tfrecord.index.locator import Locator
-from uringpipe.sources.tfrecord.index.portable import spares_downloads
+from uringpipe.sources.tfrecord.index.portable import fits_all
 from uringpipe.sources.tfrecord.index.scan import Scanner
+from uringpipe.sources.tfrecord.joining import refuse_joined_splits, refuse_other_classes
 from uringpipe.sources.tfrecord.reading import Start, TFRecordReading
 from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
@@ -51,7 +53,7 @@ from uringpipe.stages.rows import Reading, Rows
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
-from uringpipe.storage.paths import absolute
+from uringpipe.storage.paths import absolute, has_url
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Store
 from uringpipe.storage.streamed import StreamedPaths
@@ -142,12 +144,19 @@ class TFRecordSource(Source):
         source.parsing = parsing
         return source
 
-    def list_files(self, names: Any) -> list[str]:
-        gaps = super().list_files(names)
+    def check_listing(self, names: list[str], found: list[list[str]]) -> None:
+        super().check_listing(names, found)
+        searched = [paths for name, paths in zip(names, found, strict=True) if paths != [name]]
+        advice = "To join them all the same, give the files as a list"
+        for paths in searched:
+            refuse_joined_splits(self.store, paths, advice)
+        refuse_other_classes(self.store, list(chain.from_iterable(searched)), advice)
+
+    def list_files(self, files: Any) -> None:
+        super().list_files(files)
         assert self.files is not None
         with suppress(OSError):  # so that there is a state even if they go missing
             self.identity(self.files)
-        return gaps
 
     def accept_options(self) -> None:
         super().accept_options()
@@ -186,7 +195,9 @@ class TFRecordSource(Source):
         if seen.catalog is None:
             found = Index(snapshot, _scanner(self.options), self.idx_paths)
             if self.declared:
-                self.declared.check(snapshot.paths, found.counts, found.damaged)
+                for file in np.flatnonzero(found.counts != self.declared.counts).tolist():
+                    path = snapshot.paths[file]
+                    self.declared.check(path, file, found.counts[file], found.damaged[file])
             seen.catalog = found
         index: Index = seen.catalog
         return index
@@ -221,13 +232,25 @@ class TFRecordSource(Source):
         is_needed = self.idx_paths or declared.has_unread_bytes(snapshot.sizes)
         # Without offsets, a rank would fetch all that comes before its part of a file.
         is_at_hand = self.options.index == "auto" and (
-            files.seen.catalog or spares_downloads(snapshot, self.options.compression)
+            files.seen.catalog or (has_url(snapshot.paths) and fits_all(snapshot, self.options.compression))
         )
 
         def plan(locator: Locator, request: Request) -> Plan[Piece]:
             return plans.plan_visits(locator, subset, request).map(locator.extents)
 
-        return self._way_by(files, self.index(files) if is_needed or is_at_hand else None, plan)
+        if is_needed or is_at_hand:
+            return self._way_by(files, self.index(files), plan)
+        if self.options.index is not False and isinstance(subset, Spans):
+            self._count_cut_files(snapshot, declared, subset)
+        return self._way_by(files, None, plan)
+
+    def _count_cut_files(self, snapshot: Snapshot, declared: Declared, subset: Spans) -> None:
+        """A pass finds that whole records were removed from a file only at its end. A slice that
+        starts or stops inside the file would hold other records by then."""
+        cut = subset.cut_parts(offsets_of(declared.counts))
+        if cut and declared.are_in_doubt(snapshot):
+            for file, (summary, _) in _scanner(self.options).scan(snapshot, cut, lambda _: None):
+                declared.check(snapshot.paths[file], file, summary.records, summary.damaged)
 
     def _indexed_way(self, files: FileSet) -> _Way:
         is_whole, subset = self.options.records is None and not self.declared, self.subset(files)
@@ -270,9 +293,21 @@ class TFRecordSource(Source):
         is_simple = request.consumer == Consumer() and not (
             request.shuffle or request.position.started or self.idx_paths or self.declared
         )
-        if unindexed or (is_simple and options.records is None and not self.parsing.shows_numbers):
+        needs_numbers = options.records is not None or self.parsing.shows_numbers
+        if unindexed or (is_simple and not needs_numbers and not self._skips_by_index(files)):
             return self._whole_files_way(files.snapshot, request)
         return self._indexed_way(files)
+
+    def _skips_by_index(self, files: FileSet) -> bool:
+        """An index from before some damage counts each record that was lost. A resumed pass would
+        use it, so the pass that saves the state must count in the same way."""
+        if self.options.on_error != "skip":
+            return False
+        snapshot, compression = files.snapshot, self.options.compression
+        if files.seen.catalog or fits_all(snapshot, compression):
+            return True
+        sound = [is_known_sound(snapshot, compression, file) for file in range(len(files.paths))]
+        return all(sound) or (any(sound) and not has_url(snapshot.paths))
 
     def _tuned(self, settings: Settings) -> Settings:
         if records := self.channel_records:
@@ -299,22 +334,28 @@ class TFRecordSource(Source):
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return Start(plan, self._tuned(settings), bookmarks)
 
-    def _warn_of_shifted_numbers(self, locator: Locator | None, context: Context) -> None:
+    def _refuse_shifted_numbers(self, locator: Locator | None) -> None:
         """Without a count from elsewhere, nothing says how many records a damaged place held."""
-        if not (locator and locator.index and locator.index.damaged.any()) or self.declared:
+        records = self.options.records
+        if self.declared or not locator or (records is None and not self.parsing.shows_numbers):
             return
-        uses_numbers = self.options.records is not None or self.parsing.shows_numbers
-        if uses_numbers and context.is_news("shifted") and (place := locator.unsure_place()):
-            warnings.warn(
-                f"{place}: the damage here may hide several records, and counts as one. So the "
-                "records after it may have other numbers than they had, and records=, split() and "
-                "OriginFeature may now name other records.",
-                stacklevel=2,
-            )
+        if not (unsure := locator.first_unsure()):
+            return
+        number, place = unsure
+        if isinstance(records, slice) and records.stop is not None:
+            edges = (records.start or 0, records.stop)
+            if all(0 <= edge <= number for edge in edges):
+                return
+        raise CorruptRecordError(
+            f"{place}: the damage here may hide several records, so records=, split() and "
+            "OriginFeature would name other records than they did. Restore the file, or give an "
+            "index from before the damage as index=, or number the sound records anew by reading "
+            "the copies that `uringpipe verify --salvage` writes"
+        )
 
     def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
         way = self._way(context.request, upstream)
-        self._warn_of_shifted_numbers(way.locator, context)
+        self._refuse_shifted_numbers(way.locator)
         fill, schema = self.parsing.parser(self, way.files.names, context)
         start = partial(self._start, way, context, schema)
         return TFRecordReading(start, way.locator, way.files, context, fill)
@@ -331,7 +372,7 @@ class TFRecordSource(Source):
         locator = Locator(
             files.snapshot, _scanner(self.options), index, self.declared, lambda *_: True
         )
-        self._warn_of_shifted_numbers(locator, context)
+        self._refuse_shifted_numbers(locator)
         known = self._files_of(locator)
         fill, schema = self.parsing.parser(self, known.names, context)
         settings = replace(engine_settings(context, Arrangement()), schema=schema)

@@ -9,6 +9,7 @@ from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine import faults
 from uringpipe.engine.extents import Piece, file_extents, window_order
 from uringpipe.engine.library import CODECS, FRAME_BYTES, FRAMES, PLAIN, RECORD_OVERHEAD_BYTES
+from uringpipe.errors import CHANGED, CorruptRecordError, printable
 from uringpipe.plan.order import Runs, cut
 from uringpipe.plan.subsets import Picks
 from uringpipe.sources.tfrecord.index.declared import Declared
@@ -48,11 +49,8 @@ class Locator:
             self._is_numbered = np.ones(len(self.sizes), bool)
         else:
             assert index is not None
-            # Entry points lead past later damage to a compressed file, where a survey would stop.
-            self.counts, self._is_numbered = (
-                index.counts,
-                (index.codecs == PLAIN) & ~index.damaged.astype(bool),
-            )
+            self.counts = index.counts
+            self._is_numbered = index.damaged == 0
         self.bounds = offsets_of(self.counts)
         self.total = int(self.bounds[-1])
         for file in np.flatnonzero(index.damaged).tolist() if index and declared else ():
@@ -70,21 +68,22 @@ class Locator:
         else:
             found = survey.by_count(count, lambda a, b: self._needs_numbers(first + a, first + b))
         if found is None:
-            assert self.declared is not None
-            raise self.declared.mismatch(
-                self.snapshot.paths[file], file, f"{len(survey.offsets):,}"
-            )
+            path = self.snapshot.paths[file]
+            if self.declared:
+                raise self.declared.mismatch(path, file, f"{len(survey.offsets):,}")
+            raise CorruptRecordError(f"{printable(path)}: {CHANGED}")
         self._numberings[file] = found
         return before is None or not np.array_equal(before.gaps, found.gaps)
 
-    def unsure_place(self) -> str | None:
-        """The first damage that the index knows of, and that may hide several records."""
-        assert self.index is not None
-        for file in np.flatnonzero(self.index.damaged).tolist():
+    def first_unsure(self) -> tuple[int, str] | None:
+        """The number and place of the first damage in the index that may hide several records."""
+        for file in np.flatnonzero(self.index.damaged).tolist() if self.index else ():
             survey = self._scanner.survey(self.snapshot, file)
-            for item in survey.unsure[:1].tolist():
+            if len(survey.unsure):
+                item = int(survey.unsure[0])
                 path, codec = self.snapshot.paths[file], int(self._codecs[file])
-                return faults.place(path, FRAMES, codec, item, int(survey.offsets[item]))
+                place = faults.place(path, FRAMES, codec, item, int(survey.offsets[item]))
+                return int(self.bounds[file]) + item, place
         return None
 
     def offsets(self, files: Ints, numbers: Ints) -> Ints:

@@ -280,8 +280,8 @@ def find_beside(snapshot: Snapshot, files: list[int], compression: str | None) -
     return matched
 
 
-def spares_downloads(snapshot: Snapshot, compression: str | None) -> bool:
-    """Whether some of these files are remote, and an index beside them fits them all."""
+def fits_all(snapshot: Snapshot, compression: str | None) -> bool:
+    """Whether an index beside these files fits them all."""
     files = list(range(len(snapshot.paths)))
-    found = any(map(is_url, snapshot.paths)) and find_beside(snapshot, files, compression)
-    return bool(found and len(found.rows) == len(files))
+    found = find_beside(snapshot, files, compression)
+    return found is not None and len(found.rows) == len(files)

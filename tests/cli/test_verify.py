@@ -142,6 +142,8 @@ def test_reshard_takes_the_class_names_along(run, tmp_path, folder):
     assert copied(first / "part-00000") == {"classes.json"}
     (second / "classes.json").write_text(json.dumps(["cat"]))
     assert copied(first, second) == {"classes.json", "README.md"}
+    for shard in folder.glob("*-test.*"):
+        shard.unlink()
     assert copied(folder) == {"features.json"}
 
 

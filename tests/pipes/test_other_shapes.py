@@ -72,14 +72,14 @@ def random_pipe(tmp_path, rng):
         picks = rng.choices(range(1000), k=900)
         pipe = pipe.replace(records=rng.choice([None, None, slice(30, -7), picks]))
     if kind in ("plain", "tfds") and rng.random() < 0.5:
-        if kind == "plain" and rng.random() < 0.5:
+        if kind == "plain" and (rng.random() < 0.5 or pipe.options.records is not None):
             len(pipe)  # so that the index knows nothing of the damage
         damage(max(tmp_path.iterdir(), key=os.path.getsize), rng)
         pipe = pipe.replace(on_error="skip")
     return pipe
 
 
-@pytest.mark.filterwarnings("ignore:Skipped", "ignore:.*other numbers")
+@pytest.mark.filterwarnings("ignore:Skipped")
 @pytest.mark.parametrize("seed", range(60))
 def test_each_record_once_through_any_changes(tmp_path, seed):
     rng = random.Random(seed)

@@ -77,7 +77,6 @@ def test_inspect_verify_and_export(server, command, tmp_path):
     assert "overwrites nothing" in command("verify", url, "--salvage", f"{url}-sound", status=2)
 
 
-@pytest.mark.filterwarnings("ignore:These files aren")
 def test_pack(server, command, tmp_path):
     for name in ("cat/1.png", "cat/deep/2.png", "dog/a b.png", "dog/notes.txt"):
         (path := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +85,7 @@ def test_pack(server, command, tmp_path):
     command("pack", tmp_path / "photos", tmp_path / "packed", "--shards", 2)
     server.proxy.choose = lambda r: "403" if r.writes("00001-of") else None
     command("pack", url, f"{url}-packed", "--shards", 2, status=2)
-    with pytest.raises(up.CorruptRecordError, match="text file"):
+    with pytest.raises(FileNotFoundError, match="00001-of-00002"):
         list(up.RecordPipe(f"{url}-packed", storage_options=server.options))
     server.proxy.reset()
     assert command("pack", url, f"{url}-packed", "--shards", 2)["records"] == 3

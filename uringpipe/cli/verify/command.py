@@ -1,7 +1,6 @@
 """The arguments of `uringpipe verify`, and what it does with them."""
 
 import argparse
-import os
 from dataclasses import asdict
 from typing import Any
 
@@ -15,8 +14,7 @@ from uringpipe.cli.verify.parquet import check_parquet
 from uringpipe.cli.verify.records import Salvage, check_records
 from uringpipe.errors import printable
 from uringpipe.sources.tfds.folder import INFO, Folder
-from uringpipe.storage.paths import PathList
-from uringpipe.storage.paths import path_in
+from uringpipe.storage.paths import PathList, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import PARQUET, TFRECORD
 from uringpipe.storage.shard_names import find_faults

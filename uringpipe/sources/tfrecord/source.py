@@ -232,7 +232,8 @@ class TFRecordSource(Source):
         is_needed = self.idx_paths or declared.has_unread_bytes(snapshot.sizes)
         # Without offsets, a rank would fetch all that comes before its part of a file.
         is_at_hand = self.options.index == "auto" and (
-            files.seen.catalog or (has_url(snapshot.paths) and fits_all(snapshot, self.options.compression))
+            files.seen.catalog
+            or (has_url(snapshot.paths) and fits_all(snapshot, self.options.compression))
         )
 
         def plan(locator: Locator, request: Request) -> Plan[Piece]:

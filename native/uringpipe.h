@@ -174,6 +174,8 @@ typedef enum {
     UP_FAULT_COUNT,
     UP_FAULT_RAW_SIZE,
     UP_FAULT_RANGE,
+    UP_FAULT_FLOAT_RANGE,
+    UP_FAULT_UNKNOWN_ID,
     UP_FAULT_RAGGED,
     UP_FAULT_NOT_TEXT,
     /* Unpacking a tensor. */
@@ -185,7 +187,8 @@ typedef enum {
     UP_FAULT_AXIS_COUNT,
     UP_FAULT_AXIS_NEGATIVE,
     UP_FAULT_NOT_ZLIB,
-    /* Parsing a message of any type, which also has NOT_EXAMPLE (malformed), DEPTH and NOT_TEXT. */
+    /* Parsing a message of any type, which also has NOT_EXAMPLE (malformed), DEPTH, NOT_TEXT
+     * and RANGE (an integer that its column of floats would round). */
     UP_FAULT_OTHER_MESSAGE,
     UP_FAULT_LISTS_TOO_LARGE,
     UP_FAULT_MEMORY
@@ -211,6 +214,7 @@ typedef struct {
 typedef struct {
     up_record record;
     int32_t column; /* -1 unless one column is at fault */
+    uint32_t key;   /* which of that column's keys */
     int64_t step;   /* -1 outside a feature list; for a packed tensor, which of the values it is */
     int64_t found;  /* the offending kind, count, size or value */
 } up_fault;
@@ -284,8 +288,26 @@ typedef struct {
     const up_axis *axes;    /* outside a TensorProto, the size of at most one is left to work out */
 } up_packed;
 
+/* Words whose ids are their places. Word `i` lies in `text` from offset `i` to the next one. */
 typedef struct {
-    up_span key;
+    const uint8_t *text;
+    const int64_t *offsets;
+    uint64_t count;      /* less than 2^32 - 1 */
+    uint64_t *slots;     /* a hash table */
+    uint64_t slot_count; /* a power of two, and more than `count` */
+} up_vocabulary;
+
+/* The slots start as zeros. */
+void up_vocabulary_fill_slots(const up_vocabulary *vocabulary);
+
+/* A word's place, or else `count` plus the text's FarmHash Fingerprint64 modulo `buckets`. If there
+ * are no buckets, that is -1. */
+int64_t up_id_of(const up_vocabulary *vocabulary, uint64_t buckets, up_span text);
+
+/* A record gives the column an item, or a list, for each of its keys in turn. */
+typedef struct {
+    const up_span *keys; /* only one if `packed` */
+    uint32_t key_count;
     up_type type;
     uint64_t item_values; /* values in one item; a list holds one item unless `varying` */
     uint64_t raw_bytes;
@@ -294,7 +316,11 @@ typedef struct {
     bool varying;
     bool sequence; /* read a feature list: one list for each step */
     bool loose;    /* torchdata's rules: numbers of either kind, and steps joined into one list */
-    const void *fallback;   /* an item in the output type, for a missing feature; or NULL */
+    /* If not NULL, the column is of INT64 ids, and this has the second argument of up_id_of for each
+     * key. Integers count as their decimal text. */
+    const uint64_t *buckets;
+    up_vocabulary vocabulary;
+    const void *fallback;   /* for each key, an item in the output type if it is missing; or NULL */
     int32_t bundle;         /* a fixed-size column lies in this shared array; else -1 */
     uint64_t bundle_offset; /* bytes in one row of all the columns before it in that array */
 } up_column;
@@ -386,7 +412,7 @@ typedef struct {
     up_array bytes;    /* what spans point into; without a buffer, they point into the batch */
     up_array shapes;   /* int64s for each unpacked tensor: start in `bytes`, dtype, rank, sizes */
     up_span reach;     /* from the lowest to the highest address of those spans */
-    uint32_t absences; /* records that lack the column's key */
+    bool lacks_key; /* one of the column's keys was in no record */
 } up_output;
 
 /* The table's `lists` holds int64 pairs (token, count). A record is a run of keys closed by END.
@@ -602,7 +628,41 @@ void up_pack_values(const up_pack_job *job, uint8_t *rows, size_t rows_bytes);
 void up_pack_number(const uint8_t *starts, const int64_t *filled, size_t rows, size_t length,
                     int64_t *segment_ids, int64_t *positions);
 
-/* ---- Pieces that the writer, the index and the tests use ---- */
+/* ---- Writing ---- */
+
+enum { UP_HEAD_KIND_BITS = 2 };
+
+/* Lists of values: one for each key of the first record, then of the second, and so on. A list's
+ * head is its count, shifted left over its up_kind, and its values are the next of that kind. With
+ * `has_steps`, a key has the number of its steps as a head, and then a list for each. */
+typedef struct {
+    const uint8_t *keys; /* end to end */
+    const uint64_t *key_sizes;
+    uint64_t key_count;
+    bool has_steps;
+    const uint64_t *heads;
+    const int64_t *integers;
+    const double *floats;
+    const uint8_t *text; /* bytes values, end to end */
+    const uint64_t *text_sizes;
+} up_value_lists;
+
+typedef struct {
+    const up_value_lists *columns; /* if the last has steps, the records are SequenceExamples */
+    uint64_t column_count;
+    uint64_t rows;
+    uint64_t *places; /* room for two numbers a row, which the first call leaves for the second */
+} up_examples;
+
+/* The bytes of the records in their frames. If a float is too large for 32 bits, it is -1 less the
+ * number of that key among those of all the columns. */
+int64_t up_examples_measure(const up_examples *examples);
+void up_examples_write(const up_examples *examples, uint8_t *out);
+
+/* Fills in the 12 bytes before a payload and the 4 after it. */
+void up_frame_seal(uint8_t *frame, uint64_t frame_bytes);
+
+/* ---- Pieces that the index and the tests use ---- */
 
 /* The places of a window's records, in the order in which an engine gives them out. */
 void up_window_order(uint64_t seed, uint64_t window, uint32_t count, uint32_t *order);
@@ -614,9 +674,6 @@ int up_read_mapped_words(const uint64_t *addresses, size_t count, uint64_t *word
 
 uint32_t up_crc32c(const uint8_t *data, size_t size);
 uint32_t up_crc32c_masked(const uint8_t *data, size_t size);
-
-/* `out` has room for ten bytes a value. Returns the bytes written. */
-size_t up_varints_encode(const int64_t *values, size_t count, uint8_t *out);
 
 /* Each part with several implementations starts with the fastest that this build and CPU have.
  * Selecting one (NULL for that first choice) is false if it is absent, and is not safe while an

@@ -47,7 +47,10 @@ def test_protobuf_reads_what_it_writes(tmp_path, name, decode):
 
 
 @pytest.mark.parametrize(
-    "value", [None, [1, b"a"], {"b": 1}, 2**63, np.array([2**63], np.uint64), 1j]
+    "value",
+    [None, [1, b"a"], {"b": 1}, frozenset("ab"), 2**63, [1, 2**63], np.array([2**63], np.uint64), 1j,
+     1e39, [-1e39], torch.tensor(1e39, dtype=torch.float64), [0.5, 2**24 + 1],
+     up.Ragged(torch.ones(2), torch.tensor([0, 1, 2]))],
 )
 def test_what_cant_be_stored_leaves_the_old_file(tmp_path, value):
     (tmp_path / "a").write_bytes(b"old")
@@ -110,6 +113,9 @@ def test_a_sequence_example_is_protobufs(tmp_path, context, steps, stored):
         ({}, [[1]], "feature_lists must be a dict"),
         (b"raw", {}, "context"),
         ({"k": (3, "int")}, None, r"'k'.*\(value, 'int'\) pair of the tfrecord package"),
+        *(({"k": (v, "byte")}, None, "'k'.*pair.*value alone") for v in (b"abc", "a", [b"a"], [])),
+        ({"k": ([], "int")}, None, "pair"),
+        ({}, {"k": ([b"a"], "byte")}, "list 'k'.*pair"),
         ({"k": (np.ones(2), "float")}, None, r"\(value, 'float'\) pair"),
         ({}, {"k": ([[1], [2]], "int")}, r"list 'k'.*\(value, 'int'\) pair"),
     ],
@@ -120,12 +126,80 @@ def test_a_refused_record_is_left_out(tmp_path, record, lists, message):
     assert (tmp_path / "a").read_bytes() == b""
 
 
-def test_pairs_of_the_tfrecord_package_warn_and_are_stored_as_given(tmp_path, recwarn):
-    record = {"a": (b"x", "byte"), "b": ([], "int"), "c": [b"x", "byte"], "d": ("long", "int")}
+def test_strings_that_only_resemble_a_pair_are_stored(tmp_path):
     with up.RecordWriter(tmp_path / "a") as writer:
-        writer.write(record)
+        writer.write({"c": [b"x", "byte"], "d": ("long", "int")})
     (payload,) = oracle.unframe((tmp_path / "a").read_bytes())
-    stored = {"a": [b"x", b"byte"], "b": [b"int"], "c": [b"x", b"byte"], "d": [b"long", b"int"]}
-    assert oracle.parse(payload) == stored
-    assert [str(w.message).split()[1] for w in recwarn] == ["'a'", "'b'"]
-    assert all("tfrecord package" in str(w.message) and w.filename == __file__ for w in recwarn)
+    assert oracle.parse(payload) == {"c": [b"x", b"byte"], "d": [b"long", b"int"]}
+
+
+@pytest.mark.parametrize("size", [0, 1, 100, 127, 128, 16_370, 16_384])
+def test_each_length_is_written_as_protobuf_writes_it(tmp_path, size):
+    integers = [(-1) ** n * 2 ** (n % 63) for n in range(size)]
+    values = [(bytes, [bytes(size)]), (float, [-np.inf] * size), (int, integers)]
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for kind, items in values:
+            writer.write({"é" * size: np.array(items, object if kind is bytes else kind)})
+    expected = [oracle.example({"é" * size: value}) for value in values]
+    assert oracle.unframe((tmp_path / "a").read_bytes()) == expected
+
+
+def ragged(values, *offsets):
+    return up.Ragged(values, torch.tensor(offsets))
+
+
+TEXTS = up.BytesColumn([b"a", b"", b"b\0" * 100, b"c"])
+COLUMNS = {
+    "integers": torch.tensor([1, -2, 2**40]),
+    "flags": torch.tensor([True, False, True]),
+    "strided": torch.arange(24.0, dtype=torch.bfloat16).view(4, 3, 2).transpose(0, 1),
+    "nothing": torch.zeros(3, 0),
+    "array": np.array([0.1, np.nan, np.inf]),
+    "words": np.array(["a", "é", ""]),
+    "bytes": TEXTS[torch.tensor([3, 0, 2])],
+    "mixed": [1, [0.5, 2], "a"],
+    "tensors": [torch.ones(2), torch.ones(0), []],
+    "range": range(3),
+    "lists": ragged(torch.arange(12).view(6, 2), 1, 3, 3, 5),
+    "lists of bytes": ragged(TEXTS, 0, 0, 3, 4),
+    "lists of text": ragged(["a", "b"], 0, 2, 2, 2),
+    "lists of lists": ragged(ragged(torch.ones(3), 0, 0, 1, 3), 0, 1, 1, 3),
+}
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_batch_is_written_as_its_rows_are(tmp_path, compression):
+    with up.RecordWriter(tmp_path / "rows", compression) as writer:
+        for row in range(3):
+            writer.write({name: column[row] for name, column in COLUMNS.items()})
+        for record in [*TEXTS, {"a": 1}]:
+            writer.write(record)
+    with up.RecordWriter(tmp_path / "batch", compression) as writer:
+        writer.write_batch({name: column[:0] for name, column in COLUMNS.items()})
+        writer.write_batch(COLUMNS)
+        writer.write_batch(TEXTS)
+        writer.write_batch([{"a": 1}])
+    assert (tmp_path / "batch").read_bytes() == (tmp_path / "rows").read_bytes()
+    assert oracle.parse(list(up.RecordPipe(tmp_path / "batch"))[2])["lists"] == [6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ([1], "has 1 rows, but 'a' has 2"),
+        ("ab", "not a single str"),
+        (torch.tensor(1), "not a single Tensor"),
+        ({"x": [1, 2], "y": [1, 2]}, "not a single dict"),
+        ([1, None], "NoneType"),
+        (np.array([1, 2**63], np.uint64), "doesn't fit int64"),
+        (np.array([1, 1e39]), "doesn't fit float32"),
+        (ragged(torch.ones(2), 0, 1, 3), "offsets"),
+        (ragged(torch.ones(2), 0, 2, 1), "offsets"),
+        (([b"x", b"y"], "byte"), "tfrecord package"),
+    ],
+)
+def test_a_refused_batch_is_left_out(tmp_path, column, cause):
+    refused = pytest.raises((TypeError, ValueError), match=f"'k'.*{cause}")
+    with up.RecordWriter(tmp_path / "a") as writer, refused:
+        writer.write_batch({"a": [1, 2], "k": column})
+    assert (tmp_path / "a").read_bytes() == b""

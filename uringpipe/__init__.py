@@ -5,6 +5,7 @@ from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.errors import CorruptRecordError, ParseError, UringpipeError
 from uringpipe.features import (
     FixedLenFeature,
+    IdFeature,
     ImageFeature,
     OriginFeature,
     RawFeature,
@@ -39,6 +40,7 @@ __all__ = [
     "FilePipe",
     "FixedLenFeature",
     "Group",
+    "IdFeature",
     "ImageFeature",
     "OriginFeature",
     "Pack",

@@ -1,7 +1,9 @@
 """The specs that say what to read from each record."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,6 +13,7 @@ from uringpipe import arguments
 
 __all__ = [
     "FixedLenFeature",
+    "IdFeature",
     "ImageFeature",
     "OriginFeature",
     "RawFeature",
@@ -21,14 +24,18 @@ __all__ = [
 
 DType: TypeAlias = torch.dtype | type[bytes] | type[str]
 
+# A stored name, or several whose values make one column.
+Key: TypeAlias = str | Sequence[str] | None
+
 NUMBER_DTYPES = (
-    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16),
-    *(torch.uint32, torch.int32, torch.uint64, torch.int64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16,
+    torch.uint32, torch.int32, torch.uint64, torch.int64,
+    torch.float16, torch.bfloat16, torch.float32, torch.float64,
 )
 
 MOST_VALUES = 2**40
 MOST_AXES = 32
+MOST_WORDS = 2**31
 
 
 def _sizes_in(shape: Any) -> list[Any]:
@@ -80,18 +87,37 @@ def _default_numbers(value: Any, dtype: torch.dtype) -> torch.Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"default_value {value!r} is not of type {dtype}") from error
     if dtype.is_floating_point:
-        return exact.to(dtype).flatten()
-    if not torch.equal(converted.to(torch.float64), exact):
+        converted = exact.to(dtype)
+        fits = torch.equal(converted.isinf(), exact.isinf())
+    else:
+        fits = torch.equal(converted.to(torch.float64), exact)
+    if not fits:
         raise ValueError(f"default_value {value!r} doesn't fit {dtype}")
     return converted.flatten()
 
 
+def _checked_keys(keys: Any) -> tuple[str, ...]:
+    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
+        raise TypeError(f"key must be a string or a list of strings, not {keys!r}")
+    if not keys:
+        raise ValueError("key is an empty list")
+    return tuple(keys)
+
+
 class _Spec:
-    key: str | None
+    key: Key
+
+    def _settle_keys(self) -> None:
+        """For the specs that may have a list of keys."""
+        if not isinstance(self.key, str | None):
+            object.__setattr__(self, "key", _checked_keys(self.key))
+
+    def _check_one_key(self) -> None:
+        if not isinstance(self.key, str | None):
+            name = type(self).__name__
+            raise TypeError(f"{name} reads one key, so key must be a string, not {self.key!r}")
 
     def _settle(self, **fields: Any) -> None:
-        if self.key is not None and not isinstance(self.key, str):
-            raise TypeError(f"key must be a string, not {self.key!r}")
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
@@ -102,37 +128,123 @@ class FixedLenFeature(_Spec):
 
     `default_value`, one value or a whole shape of them, stands in for a missing feature.
     `dtype` is a torch dtype, `bytes` or `str`.
-    `key` is the stored name, by default the spec's own name in the dict.
+    `key` is the stored name, by default the spec's own name in the dict. A list of names adds a
+    first axis, and `default_value` may then also have a shape of values for each.
     """
 
     shape: Sequence[int]
     dtype: DType
     default_value: Any = None
-    key: str | None = None
+    key: Key = None
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
+        self._settle_keys()
         self._settle(shape=checked_shape(self.shape))
-        self._default_values()
+        default_values(self, len(self.key) if isinstance(self.key, tuple) else 1)
 
-    def _default_values(self) -> torch.Tensor | list[bytes] | None:
-        if self.default_value is None:
-            return None
-        values = (
-            _default_numbers(self.default_value, self.dtype)
-            if isinstance(self.dtype, torch.dtype)
-            else _flatten_bytes(self.default_value)
+
+def default_values(spec: FixedLenFeature, key_count: int) -> torch.Tensor | list[bytes] | None:
+    """What stands in for each of the keys in turn, as one flat list."""
+    if spec.default_value is None:
+        return None
+    values: torch.Tensor | list[bytes]
+    if isinstance(spec.dtype, torch.dtype):
+        values = _default_numbers(spec.default_value, spec.dtype)
+    else:
+        values = _flatten_bytes(spec.default_value)
+        if spec.dtype is str and any(v.decode(errors="ignore").encode() != v for v in values):
+            raise ValueError(f"default_value {spec.default_value!r} is not UTF-8 text")
+    item_values = math.prod(spec.shape)
+    if len(values) == key_count * item_values:
+        return values
+    if len(values) == 1:
+        repeats = key_count * item_values
+    elif len(values) == item_values:
+        repeats = key_count
+    else:
+        keys = f", for each of {key_count} keys" if key_count > 1 else ""
+        raise ValueError(
+            f"default_value has {len(values)} values, but the shape is {spec.shape}{keys}"
         )
-        if self.dtype is str and any(v.decode(errors="ignore").encode() != v for v in values):
-            raise ValueError(f"default_value {self.default_value!r} is not UTF-8 text")
-        count = math.prod(self.shape)
-        if len(values) == count:
-            return values
-        if len(values) != 1:
-            raise ValueError(
-                f"default_value has {len(values)} values, but the shape is {self.shape}"
-            )
-        return values * count if isinstance(values, list) else values.repeat(count)
+    return values * repeats if isinstance(values, list) else values.repeat(repeats)
+
+
+def id_text(name: str, value: Any) -> bytes:
+    """The string that an id is made from."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode()
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a string, bytes or an integer, not {value!r}")
+    return b"%d" % operator.index(value)
+
+
+def _checked_vocabulary(given: Any) -> tuple[bytes, ...]:
+    if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):
+        raise TypeError(
+            f"vocabulary must list the words in the order of their ids, and not be a "
+            f"{type(given).__name__}. For a file, give Path(...).read_bytes().splitlines()"
+        )
+    listed = given.tolist() if hasattr(given, "tolist") else given
+    words = tuple(id_text("each word in vocabulary", word) for word in listed)
+    arguments.integer("the length of vocabulary", len(words), 0, MOST_WORDS)
+    if len(set(words)) < len(words):
+        ((word, _),) = Counter(words).most_common(1)
+        raise ValueError(f"vocabulary has {word!r} more than once, so it would have two ids")
+    return words
+
+
+@dataclass(frozen=True)
+class IdFeature(_Spec):
+    """One string as an int64 id, equal to that of TensorFlow's tables and hash buckets.
+
+    The id is the string's place in `vocabulary`, or else `len(vocabulary)` plus its FarmHash
+    Fingerprint64 modulo `buckets`. With no buckets, an unknown string is a ParseError. An integer
+    counts as its decimal text. `default_value` is the string that stands for a missing key.
+    `key` is the stored name, by default the spec's own name in the dict. A list of names adds a
+    first axis, and `buckets` may then be a list with a number for each.
+    """
+
+    buckets: int | Sequence[int] = 0
+    _: KW_ONLY
+    vocabulary: Iterable[str | bytes | int] | None = field(default=None, repr=False)
+    default_value: str | bytes | int | None = None
+    key: Key = None
+
+    def __post_init__(self) -> None:
+        self._settle_keys()
+        words: tuple[bytes, ...] = ()
+        if self.vocabulary is not None:
+            words = _checked_vocabulary(self.vocabulary)
+            self._settle(vocabulary=words)
+        is_list = isinstance(self.buckets, list | tuple) or getattr(self.buckets, "ndim", 0) > 0
+        given: Any = self.buckets if is_list else [self.buckets]
+        counts = tuple(arguments.integer("buckets", n, 0, 2**63 - 1 - len(words)) for n in given)
+        self._settle(buckets=counts if is_list else counts[0])
+        if self.key is not None:
+            buckets_by_key(self, len(self.key) if isinstance(self.key, tuple) else 1)
+        if 0 in counts and not words:
+            raise ValueError("an IdFeature needs buckets, a vocabulary or both")
+        if self.default_value is not None:
+            default = id_text("default_value", self.default_value)
+            if 0 in counts and default not in words:
+                raise ValueError(
+                    f"default_value {self.default_value!r} has no id: it is a string that stands "
+                    "for a missing one, so add it to vocabulary, or give buckets"
+                )
+
+
+def buckets_by_key(spec: IdFeature, key_count: int) -> Sequence[int]:
+    if isinstance(spec.buckets, int):
+        return [spec.buckets] * key_count
+    if len(spec.buckets) != key_count:
+        raise ValueError(
+            f"buckets has {len(spec.buckets)} numbers, but needs one for each key, and there "
+            f"are {key_count}"
+        )
+    return spec.buckets
 
 
 def _raw_shape(given: Any) -> Sequence[int | str]:
@@ -161,10 +273,11 @@ class RawFeature(_Spec):
 
     shape: Sequence[int | str]
     dtype: torch.dtype
-    key: str | None = None
+    key: Key = None
     compression: str | None = None
 
     def __post_init__(self) -> None:
+        self._settle_keys()
         if not isinstance(self.dtype, torch.dtype):
             raise TypeError(f"a RawFeature's dtype must be a torch dtype, not {self.dtype!r}")
         shape = _raw_shape(self.shape)
@@ -194,7 +307,7 @@ class TensorFeature(_Spec):
                 "a TensorFeature's dtype must be a torch dtype that TensorFlow has, bytes or None, "
                 f"not {self.dtype!r}"
             )
-        self._settle()
+        self._check_one_key()
         if self.shape is not None:
             sizes = [-1 if size is None else size for size in _sizes_in(self.shape)]
             _check_rank(sizes)
@@ -227,6 +340,8 @@ def _checked_range(name: str, bounds: Any, highest: float) -> tuple[float, float
 
 class EncodedFeature(_Spec):
     """One bytes value, which a decoder replaces. `stages/decoders.py` names those."""
+
+    key: str | None
 
 
 @dataclass(frozen=True)
@@ -288,6 +403,7 @@ class ImageFeature(EncodedFeature):
             self._settle(interpolation="nearest")
 
     def __post_init__(self) -> None:
+        self._check_one_key()
         if arguments.choice("target", self.target, "image", "mask") == "mask":
             self._settle_mask()
         if self.transform is not None:
@@ -312,7 +428,7 @@ class ImageFeature(EncodedFeature):
         )
 
 
-Item: TypeAlias = FixedLenFeature | RawFeature | TensorFeature | EncodedFeature
+Item: TypeAlias = FixedLenFeature | IdFeature | RawFeature | TensorFeature | EncodedFeature
 
 
 @dataclass(frozen=True)
@@ -320,20 +436,21 @@ class VarLenFeature(_Spec):
     """Any number of items, each read as `item`, which is a dtype or a spec.
 
     A missing feature has none.
-    `key` is the stored name, by default the spec's own name in the dict.
+    `key` is the stored name, by default the spec's own name in the dict. With a list of names, a
+    record has a list of items for each.
     """
 
     item: DType | Item
-    key: str | None = None
+    key: Key = None
 
     def __post_init__(self) -> None:
-        self._settle()
+        self._settle_keys()
         if not isinstance(self.item, Item):
             check_dtype(self.item)
         elif isinstance(self.item, FixedLenFeature):
             checked_shape(self.item.shape, lowest=1)
-            if self.item.default_value is not None:
-                raise ValueError("a VarLenFeature's item takes no default: missing means no items")
+        if getattr(self.item, "default_value", None) is not None:
+            raise ValueError("a VarLenFeature's item takes no default: missing means no items")
 
 
 @dataclass(frozen=True)
@@ -344,10 +461,10 @@ class SequenceFeature(_Spec):
     """
 
     item: DType | Item | VarLenFeature
-    key: str | None = None
+    key: Key = None
 
     def __post_init__(self) -> None:
-        self._settle()
+        self._settle_keys()
         if not isinstance(self.item, Item | VarLenFeature):
             check_dtype(self.item)
 

@@ -1,17 +1,16 @@
 """Writes TFRecord files."""
 
 import os
-import struct
-import warnings
 import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, BinaryIO
 
 from uringpipe import arguments
-from uringpipe.engine.encode import encode_example, is_typed_pair, masked_crc, pair_advice
+from uringpipe.columns import BytesColumn
+from uringpipe.engine.encode import frame_columns, frame_example, frame_payload
 from uringpipe.errors import printable
 from uringpipe.storage.output import draft_for, open_draft, publish
 from uringpipe.storage.paths import is_url
@@ -30,13 +29,19 @@ def _discard(file: BinaryIO, temporary: str, pid: int) -> None:
             os.unlink(temporary)
 
 
-def _warn_of_pairs(values: Mapping[str, Any], noun: str) -> None:
-    """These values were encoded, so a pair among them holds strings or nothing."""
-    for key, value in values.items():
-        if is_typed_pair(value) and (value[1] == "byte" or not isinstance(value[0], str)):
-            stored = f"{noun} {key!r} is stored with {value[1]!r} as one more string"
-            advice = f"{pair_advice(value)}, or a list if that string is data"
-            warnings.warn(f"{stored}: {advice}", stacklevel=3)
+def _frame(record: Any, feature_lists: Any = None) -> bytearray:
+    if feature_lists is not None and not isinstance(feature_lists, Mapping):
+        raise TypeError(f"feature_lists must be a dict, not {type(feature_lists).__name__}")
+    if isinstance(record, Mapping):
+        return frame_example(record, feature_lists)
+    if feature_lists is not None:
+        raise TypeError(
+            "with feature_lists, the record is the context and must be a dict ({} for none), "
+            f"not {type(record).__name__}"
+        )
+    if not isinstance(record, bytes | bytearray | memoryview):
+        raise TypeError(f"a record must be bytes or a dict, not {type(record).__name__}")
+    return frame_payload(record)
 
 
 class RecordWriter:
@@ -87,27 +92,27 @@ class RecordWriter:
         With `feature_lists`, which maps each key to its steps, the dict is the context of a
         tf.SequenceExample.
         """
+        self._append(_frame(record, feature_lists))
+
+    def write_batch(self, columns: Mapping[str, Any] | BytesColumn | Sequence[Any]) -> None:
+        """Add a record for each row of a batch, with the bytes that `write` gives for that row.
+
+        The batch is a dict of tensors, arrays, Raggeds, BytesColumns and lists, or it lists whole
+        records. If a row is refused, none is written.
+        """
+        if isinstance(columns, Mapping):
+            self._append(frame_columns(columns))
+        elif isinstance(columns, BytesColumn | list):
+            self._append(b"".join(map(_frame, columns)))
+        else:
+            given = type(columns).__name__
+            raise TypeError(f"a batch must be a dict of columns or a list of records, not {given}")
+
+    def _append(self, frames: bytes | bytearray) -> None:
         if not self._discard.alive:
             raise ValueError("this RecordWriter is closed")
-        if feature_lists is not None and not isinstance(feature_lists, Mapping):
-            raise TypeError(f"feature_lists must be a dict, not {type(feature_lists).__name__}")
-        if isinstance(record, Mapping):
-            payload = encode_example(record, feature_lists)
-            _warn_of_pairs(record, "feature")
-            _warn_of_pairs(feature_lists or {}, "feature list")
-        elif feature_lists is not None:
-            raise TypeError(
-                "with feature_lists, the record is the context and must be a dict ({} for none), "
-                f"not {type(record).__name__}"
-            )
-        elif isinstance(record, bytes | bytearray | memoryview):
-            payload = bytes(record)
-        else:
-            raise TypeError(f"a record must be bytes or a dict, not {type(record).__name__}")
-        length = struct.pack("<Q", len(payload))
-        frame = b"".join((length, masked_crc(length), payload, masked_crc(payload)))
         try:
-            self._pending += self._compressor.compress(frame) if self._compressor else frame
+            self._pending += self._compressor.compress(frames) if self._compressor else frames
             if len(self._pending) >= 1 << 20:
                 self._flush()
         except BaseException:

@@ -9,6 +9,12 @@
 #error "uringpipe needs a little-endian machine"
 #endif
 
+static inline uint16_t up_load16(const uint8_t *data) {
+    uint16_t value;
+    memcpy(&value, data, sizeof value);
+    return value;
+}
+
 static inline uint32_t up_load32(const uint8_t *data) {
     uint32_t value;
     memcpy(&value, data, sizeof value);

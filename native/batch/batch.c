@@ -18,7 +18,8 @@ static void measure_rows(up_job *job, const up_schema *schema) {
     for (uint32_t i = 0; i < schema->column_count; i++) {
         const up_column *column = &schema->columns[i];
         const up_span *spans = column->type == UP_TYPE_SPAN ? column->fallback : NULL;
-        for (uint64_t value = 0; spans && value < column->item_values; value++)
+        uint64_t count = column->item_values * up_max(column->key_count, 1);
+        for (uint64_t value = 0; spans && value < count; value++)
             job->default_bytes += sizeof *spans + spans[value].size;
     }
 }

@@ -50,7 +50,10 @@ bool up_parser_begin(up_parser *parser, up_batch *batch, const up_config *config
 bool up_parser_finish(up_parser *parser) {
     up_unpacker_free(parser->unpacker);
     parser->unpacker = NULL;
-    return !parser->messages || up_proto_parser_finish(parser->messages);
+    if (parser->messages)
+        return up_proto_parser_finish(parser->messages);
+    up_example_parser_finish(parser->examples);
+    return true;
 }
 
 up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault) {

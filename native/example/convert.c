@@ -31,6 +31,8 @@ size_t up_column_value_bytes(const up_column *column) {
 }
 
 bool up_column_accepts(const up_column *column, up_kind kind) {
+    if (column->buckets)
+        return kind != UP_KIND_FLOAT;
     up_kind own = types[column->type].kind;
     return kind == own || (column->loose && own != UP_KIND_BYTES && kind != UP_KIND_BYTES);
 }
@@ -87,14 +89,20 @@ static uint16_t to_float16(float value) {
     return (uint16_t)(sign | up_min(round_off(magnitude - ((127 - 15) << 23), 13), 0x7c00));
 }
 
-static void store_real(up_type type, double value, uint8_t *out, size_t i) {
-    if (type == UP_TYPE_FLOAT64)
+/* False if a finite value would become infinite. */
+static bool store_real(up_type type, double value, uint8_t *out, size_t i) {
+    if (type == UP_TYPE_FLOAT64) {
         ((double *)(void *)out)[i] = value;
-    else if (type == UP_TYPE_FLOAT32)
+        return true;
+    }
+    if (type == UP_TYPE_FLOAT32) {
         ((float *)(void *)out)[i] = (float)value;
-    else
-        ((uint16_t *)(void *)out)[i] =
-            type == UP_TYPE_FLOAT16 ? to_float16((float)value) : to_bfloat16((float)value);
+        return true;
+    }
+    uint16_t bits = type == UP_TYPE_FLOAT16 ? to_float16((float)value) : to_bfloat16((float)value);
+    uint16_t infinity = type == UP_TYPE_FLOAT16 ? 0x7c00 : 0x7f80;
+    ((uint16_t *)(void *)out)[i] = bits;
+    return (bits & 0x7fff) != infinity || isinf(value);
 }
 
 static up_fault_code store_integers(up_type type, const int64_t *in, size_t count, uint8_t *out,
@@ -128,16 +136,17 @@ static up_fault_code convert_floats(up_type type, const up_values *values, uint8
     for (size_t i = 0; i < values->count; i++) {
         float value;
         memcpy(&value, values->data + 4 * i, sizeof value);
+        *found = bits_of(value);
         if (types[type].kind == UP_KIND_FLOAT) {
-            store_real(type, value, out, i);
+            if (!store_real(type, value, out, i))
+                return UP_FAULT_FLOAT_RANGE;
             continue;
         }
-        *found = INT64_MAX;
         if (!(fabsf(value) < 0x1p63f))
-            return UP_FAULT_RANGE;
+            return UP_FAULT_FLOAT_RANGE;
         int64_t whole = type == UP_TYPE_BOOL && value != 0 && value != 1 ? 2 : (int64_t)value;
-        if (store_integers(type, &whole, 1, out + i * types[type].bytes, found))
-            return UP_FAULT_RANGE;
+        if (store_integers(type, &whole, 1, out + i * types[type].bytes, &(int64_t){0}))
+            return UP_FAULT_FLOAT_RANGE;
     }
     return UP_FAULT_NONE;
 }
@@ -161,8 +170,11 @@ up_fault_code up_convert(const up_column *column, const up_values *values, uint8
     } else if (types[type].kind == UP_KIND_INT64) {
         return store_integers(type, integers, count, out, found);
     } else {
-        for (size_t i = 0; i < count; i++)
-            store_real(type, (double)integers[i], out, i);
+        for (size_t i = 0; i < count; i++) {
+            *found = integers[i];
+            if (!store_real(type, (double)integers[i], out, i))
+                return UP_FAULT_RANGE;
+        }
     }
     return UP_FAULT_NONE;
 }

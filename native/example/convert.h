@@ -13,7 +13,7 @@ bool up_column_accepts(const up_column *column, up_kind kind);
 size_t up_text_prefix(up_span text);
 
 /* The values are of an accepted kind, and raw ones of the right size. On UP_FAULT_RANGE, `found`
- * is the value that doesn't fit. */
+ * is the value that doesn't fit, and on UP_FAULT_FLOAT_RANGE its bits. */
 up_fault_code up_convert(const up_column *column, const up_values *values, uint8_t *out,
                          int64_t *found);
 

@@ -1,5 +1,7 @@
 #include "example/example.h"
 
+#include "example/convert.h"
+
 /* Other messages number their fields from 1 too, so a misfit among the first few gives them away.
  */
 enum { LAST_TELLING_FIELD = 3 };
@@ -9,6 +11,14 @@ typedef struct {
     bool has_misfit;
 } evidence;
 
+/* A message that lies where an Example has a key is no text: its tags are control characters. */
+static bool is_name(up_span key) {
+    for (uint64_t i = 0; i < key.size; i++)
+        if (key.data[i] < ' ')
+            return false;
+    return up_text_prefix(key) == key.size;
+}
+
 /* Looks at a map (depth 1) or one of its entries (depth 2). */
 static void weigh(up_span message, unsigned depth, evidence *found) {
     up_wire wire = up_wire_over(message);
@@ -16,7 +26,7 @@ static void weigh(up_span message, unsigned depth, evidence *found) {
     while (up_wire_next(&wire, &field)) {
         if (field.tag == UP_TAG(1, UP_WIRE_BYTES) && depth == 1)
             weigh(field.bytes, 2, found);
-        else if (field.tag == UP_TAG(1, UP_WIRE_BYTES))
+        else if (field.tag == UP_TAG(1, UP_WIRE_BYTES) && is_name(field.bytes))
             found->has_key = true;
         else if (depth == 1 || field.tag != UP_TAG(2, UP_WIRE_BYTES))
             found->has_misfit |= field.tag >> 3 <= LAST_TELLING_FIELD;

@@ -1,69 +1,51 @@
 #include "example/finder.h"
 
-#include <stddef.h>
-
-bool up_finder_init(up_finder *finder, uint32_t most_keys) {
-    finder->sightings = calloc(2 * (size_t)most_keys + 1, sizeof *finder->sightings);
-    return finder->sightings && up_keys_init(&finder->keys, most_keys);
+bool up_finder_init(up_finder *finder, size_t most_keys) {
+    finder->in_context = calloc(most_keys + 1, sizeof *finder->in_context);
+    finder->in_lists = calloc(most_keys + 1, sizeof *finder->in_lists);
+    return finder->in_context && finder->in_lists && up_keys_init(&finder->keys, most_keys);
 }
 
 void up_finder_free(up_finder *finder) {
-    free(finder->keys.buckets);
-    free(finder->sightings);
+    up_keys_free(&finder->keys);
+    free(finder->in_context);
+    free(finder->in_lists);
 }
 
-const up_sighting *up_finder_want(up_finder *finder, up_span key) {
-    return &finder->sightings[2 * up_keys_add(&finder->keys, key)];
-}
-
-static void expect_again(up_expectation *next, up_span key, up_sighting *target) {
-    uint8_t bytes[sizeof next->bytes] = {UP_TAG(1, UP_WIRE_BYTES), (uint8_t)key.size};
-    uint8_t mask[sizeof bytes] = {0};
-    *next =
-        (up_expectation){.size = key.size + 3 <= sizeof bytes ? key.size + 3 : 0, .target = target};
-    if (next->size) {
-        memcpy(bytes + 2, key.data, key.size);
-        bytes[key.size + 2] = UP_TAG(2, UP_WIRE_BYTES);
-        memcpy(next->bytes, bytes, sizeof bytes);
-        memcpy(next->mask, memset(mask, 0xff, next->size), sizeof mask);
-    }
-}
-
-/* Passes the short entries that have the keys which the last record had in these places. */
-static inline up_expectation *take_expected(up_expectation *next, up_wire *map, uint64_t serial) {
-    const uint8_t *at = map->at;
-    for (; next->size && map->end - at > 2 + (ptrdiff_t)sizeof next->bytes; next++) {
-        size_t size = at[1], value_size = at[2 + next->size];
-        uint64_t differs = ((up_load64(at + 2) & next->mask[0]) ^ next->bytes[0]) |
-                           ((up_load64(at + 10) & next->mask[1]) ^ next->bytes[1]) |
-                           (at[0] ^ UP_TAG(1, UP_WIRE_BYTES)) | (size & 0x80) |
-                           (size ^ (next->size + 1 + value_size));
-        if (differs || size + 2 > (size_t)(map->end - at))
+/* Takes the next entries that are as protobuf writes them, with one byte for each length:
+ * a tag and the entry's size, a tag and the key's size, the key, a tag and the value's size, and the
+ * value. Returns where they end. */
+static const uint8_t *take_short_entries(const up_finder *finder, up_sighting *sightings,
+                                         const uint8_t *at, const uint8_t *end) {
+    const uint32_t tags = UP_TAG(1, UP_WIRE_BYTES) | UP_TAG(1, UP_WIRE_BYTES) << 16;
+    const up_keys keys = finder->keys;
+    const uint64_t serial = finder->serial;
+    while (end - at >= 12 && (up_load32(at) & 0x00ff80ff) == tags) {
+        size_t size = at[1];
+        size_t key_size = at[3];
+        size_t value_size = size - key_size - 4;
+        if (size + 2 > (size_t)(end - at) || value_size > size)
             break;
-        *next->target = (up_sighting){{{at + 3 + next->size, value_size}, true}, serial};
-        at += 2 + size;
+        const uint8_t *value = at + key_size + 6;
+        if (up_load16(value - 2) != (UP_TAG(2, UP_WIRE_BYTES) | value_size << 8))
+            break;
+        uint32_t number = *up_keys_find(&keys, up_key_padded((up_span){at + 4, key_size}));
+        sightings[number] = (up_sighting){{{value, value_size}, true}, serial};
+        at += size + 2;
     }
-    map->at = at;
-    return next;
+    return at;
 }
 
 up_fault_code up_finder_search(up_finder *finder, up_span record) {
     up_entries entries = up_entries_over(record, finder->want_lists);
     up_span key;
     up_entry entry;
-    uint64_t serial = ++finder->serial;
-    up_expectation *next = finder->expected;
+    finder->serial++;
     while (up_entries_next(&entries, &key, &entry)) {
-        const up_key_bucket *bucket = up_keys_find(&finder->keys, key);
-        up_sighting *target = bucket->key
-                                  ? &finder->sightings[2 * bucket->number + entries.in_lists]
-                                  : &finder->unwanted;
-        *target = (up_sighting){entry, serial};
-        if (entries.in_lists || next == finder->expected + UP_EXPECTED_ENTRIES)
-            continue;
-        if (next->target != target || (!bucket->key && entry.body.size < 0x80))
-            expect_again(next, key, target);
-        next = take_expected(next + 1, &entries.map, serial);
+        up_sighting *sightings = entries.in_lists ? finder->in_lists : finder->in_context;
+        uint32_t number = *up_keys_find(&finder->keys, up_key_of(key));
+        sightings[number] = (up_sighting){entry, finder->serial};
+        entries.map.at = take_short_entries(finder, sightings, entries.map.at, entries.map.end);
     }
     return entries.record.fault;
 }

@@ -2,44 +2,110 @@
 
 #include "example/convert.h"
 #include "example/finder.h"
+#include "example/ids.h"
+#include "example/short_lists.h"
 
+/* What a key is first tried as. Whatever doesn't fit that takes the general way. */
+typedef enum {
+    SHORTCUT_NONE,
+    SHORTCUT_FLOAT,
+    SHORTCUT_INTEGER,
+    SHORTCUT_ID,
+    SHORTCUT_FLOATS,
+    SHORTCUT_INTEGERS
+} shortcut;
+
+/* One key of one column. */
 typedef struct {
+    const up_sighting *context;
+    uint8_t *rows; /* in a fixed-size column, where the key's item lies in the first row */
+    size_t row_bytes;
+    uint64_t scalar_fallback;
+    shortcut shortcut;
+    bool has_fallback;
     const up_column *column;
-    const up_sighting *context, *lists;
-    size_t item_bytes;
-    uint8_t *rows;     /* a fixed-size column's place in its bundle */
-    uint64_t marks[3]; /* a varying column's sizes before the record in hand */
-} column_state;
+    up_output *output;
+    const up_sighting *lists;
+    uint32_t place; /* among its column's keys */
+} key_state;
+
+/* A column that lies in no bundle, with the sizes of its arrays before the record in hand. */
+typedef struct {
+    uint32_t column;
+    uint64_t values, lists, steps;
+} column_mark;
 
 struct up_example_parser {
     const up_schema *schema;
     up_finder finder;
     up_values values;
+    uint64_t serial_before_batch;
     uint64_t table_marks[4]; /* the table's sizes before the record in hand */
-    column_state columns[];
+    column_mark *marks;
+    size_t mark_count;
+    size_t key_count;
+    key_state keys[];
 };
 
+static size_t item_bytes(const up_column *column) {
+    return column->item_values * up_column_value_bytes(column);
+}
+
+static const uint8_t *fallback_of(const key_state *key) {
+    return (const uint8_t *)key->column->fallback + key->place * item_bytes(key->column);
+}
+
+static shortcut shortcut_for(const up_column *column) {
+    bool is_scalar = column->bundle >= 0;
+    bool is_list = column->varying && !column->sequence && !column->loose;
+    if (column->item_values != 1 || !(is_scalar || is_list))
+        return SHORTCUT_NONE;
+    if (column->buckets)
+        return is_scalar ? SHORTCUT_ID : SHORTCUT_NONE;
+    if (column->type == UP_TYPE_FLOAT32)
+        return is_scalar ? SHORTCUT_FLOAT : SHORTCUT_FLOATS;
+    if (column->type == UP_TYPE_INT64)
+        return is_scalar ? SHORTCUT_INTEGER : SHORTCUT_INTEGERS;
+    return SHORTCUT_NONE;
+}
+
+static void add_column(up_example_parser *parser, uint32_t number) {
+    const up_column *column = &parser->schema->columns[number];
+    up_finder *finder = &parser->finder;
+    finder->want_lists |= column->sequence || column->loose;
+    if (column->bundle < 0)
+        parser->marks[parser->mark_count++].column = number;
+    for (uint32_t place = 0; place < column->key_count; place++) {
+        uint32_t wanted = up_keys_add(&finder->keys, column->keys[place]);
+        key_state *key = &parser->keys[parser->key_count++];
+        *key = (key_state){.context = &finder->in_context[wanted],
+                           .lists = &finder->in_lists[wanted],
+                           .row_bytes = column->key_count * item_bytes(column),
+                           .shortcut = shortcut_for(column),
+                           .has_fallback = column->fallback && !column->loose,
+                           .column = column,
+                           .place = place};
+        if (key->shortcut && key->has_fallback)
+            memcpy(&key->scalar_fallback, fallback_of(key), item_bytes(column));
+    }
+}
+
 up_example_parser *up_example_parser_new(const up_schema *schema, up_pool *pool) {
-    uint32_t count = schema->column_count;
-    up_example_parser *parser = calloc(1, sizeof *parser + count * sizeof *parser->columns);
+    size_t key_count = 0;
+    for (uint32_t i = 0; i < schema->column_count; i++)
+        key_count += schema->columns[i].key_count;
+    up_example_parser *parser = calloc(1, sizeof *parser + key_count * sizeof *parser->keys);
     if (!parser)
         return NULL;
     parser->schema = schema;
     parser->values.pool = pool;
-    if (!up_finder_init(&parser->finder, count)) {
+    parser->marks = calloc((size_t)schema->column_count + 1, sizeof *parser->marks);
+    if (!parser->marks || !up_finder_init(&parser->finder, key_count)) {
         up_example_parser_free(parser);
         return NULL;
     }
-    for (uint32_t i = 0; i < count; i++) {
-        const up_column *column = &schema->columns[i];
-        const up_sighting *pair = up_finder_want(&parser->finder, column->key);
-        parser->columns[i] =
-            (column_state){.column = column,
-                           .context = pair,
-                           .lists = pair + 1,
-                           .item_bytes = column->item_values * up_column_value_bytes(column)};
-        parser->finder.want_lists |= column->sequence || column->loose;
-    }
+    for (uint32_t i = 0; i < schema->column_count; i++)
+        add_column(parser, i);
     return parser;
 }
 
@@ -48,6 +114,7 @@ void up_example_parser_free(up_example_parser *parser) {
         return;
     up_array_free(&parser->values.scratch);
     up_finder_free(&parser->finder);
+    free(parser->marks);
     free(parser);
 }
 
@@ -55,7 +122,7 @@ static int64_t last_offset(const up_array *offsets) {
     return ((const int64_t *)(const void *)(offsets->data + offsets->size))[-1];
 }
 
-static bool add_offset(up_example_parser *parser, up_array *offsets, uint64_t count) {
+static inline bool add_offset(up_example_parser *parser, up_array *offsets, uint64_t count) {
     int64_t offset = (offsets->size ? last_offset(offsets) : 0) + (int64_t)count;
     return up_array_append(offsets, parser->values.pool, &offset, sizeof offset);
 }
@@ -71,51 +138,127 @@ bool up_example_parser_begin(up_example_parser *parser, up_batch *batch) {
     for (uint32_t i = 0; i < schema->column_count; i++) {
         const up_column *column = &schema->columns[i];
         up_output *output = &batch->outputs[i];
-        if (column->bundle >= 0)
-            parser->columns[i].rows =
-                batch->bundles[column->bundle].data + column->bundle_offset * batch->slots;
         if ((column->varying && !add_offset(parser, &output->lists, 0)) ||
             (column->sequence && !add_offset(parser, &output->steps, 0)))
             return false;
     }
+    for (key_state *key = parser->keys; key < parser->keys + parser->key_count; key++) {
+        const up_column *column = key->column;
+        key->output = &batch->outputs[column - schema->columns];
+        if (column->bundle >= 0)
+            key->rows = batch->bundles[column->bundle].data + column->bundle_offset * batch->slots +
+                        key->place * item_bytes(column);
+    }
+    parser->serial_before_batch = parser->finder.serial;
     return true;
 }
 
-/* One number as protobuf writes it, which is all that a table's columns hold. */
-static inline bool store_scalar(const column_state *state, uint32_t row) {
-    const up_entry *entry = &state->context->entry;
-    const uint8_t *at = entry->body.data;
-    uint64_t size = entry->body.size, value;
-    if (!entry->plain || size < 5 || size > 14)
-        return false;
-    uint32_t frame = (uint32_t)(size - 2) << 8 | 0x0a << 16 | (uint32_t)(size - 4) << 24;
-    if (state->column->type == UP_TYPE_FLOAT32 && size == 8 && up_load32(at) == (frame | 0x12)) {
-        memcpy(state->rows + 4 * (size_t)row, at + 4, 4);
-        return true;
+void up_example_parser_finish(up_example_parser *parser) {
+    for (key_state *key = parser->keys; key < parser->keys + parser->key_count; key++) {
+        const up_sighting *last = key->column->sequence ? key->lists : key->context;
+        key->output->lacks_key |= last->serial <= parser->serial_before_batch;
     }
-    if (state->column->type != UP_TYPE_INT64 || up_load32(at) != (frame | 0x1a))
+}
+
+/* ---- The shortcuts. Each is false, and has added nothing, if it doesn't apply. ---- */
+
+/* A missing number is read from one of these and then replaced, as a branch on whether a key is
+ * there would often be mispredicted. */
+static const up_entry any_float = {{(const uint8_t *)"\x12\x06\x0a\x04\0\0\0\0", 8}, true};
+static const up_entry any_integer = {{(const uint8_t *)"\x1a\x03\x0a\x01\0", 5}, true};
+
+static inline uint64_t choose(bool first, uint64_t a, uint64_t b) {
+    return b ^ ((a ^ b) & -(uint64_t)first);
+}
+
+static inline const up_entry *entry_or(const key_state *key, bool is_there, const up_entry *other) {
+    return (const up_entry *)choose(is_there, (uintptr_t)&key->context->entry, (uintptr_t)other);
+}
+
+static inline bool store_float(const key_state *key, bool is_there, size_t row) {
+    uint32_t bits;
+    if (!(is_there | key->has_fallback) || !up_short_float(entry_or(key, is_there, &any_float), &bits))
         return false;
-    if (size <= 8) {
-        /* The last four bytes lie within the feature, whatever the value's length. */
-        uint32_t word = up_load32(at + size - 4) >> 8 * (8 - size);
-        if ((word & 0x80808080u) != (uint32_t)(0x808080ull >> 8 * (8 - size)))
-            return false;
-        value =
-            (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
-    } else if (up_wire_varint(at + 4, at + size, &value) != at + size) {
-        return false;
-    }
-    memcpy(state->rows + 8 * (size_t)row, &value, 8);
+    bits = (uint32_t)choose(is_there, bits, key->scalar_fallback);
+    memcpy(key->rows + row * key->row_bytes, &bits, sizeof bits);
     return true;
 }
 
-/* One column of one record, while its values are stored. */
+static inline bool store_integer(const key_state *key, bool is_there, size_t row) {
+    uint64_t value;
+    if (!(is_there | key->has_fallback) ||
+        !up_short_integer(entry_or(key, is_there, &any_integer), &value))
+        return false;
+    value = choose(is_there, value, key->scalar_fallback);
+    memcpy(key->rows + row * key->row_bytes, &value, sizeof value);
+    return true;
+}
+
+static inline bool store_id(const key_state *key, bool is_there, size_t row) {
+    int64_t id = -1;
+    up_span text;
+    if (is_there && up_short_run(&key->context->entry, UP_KIND_BYTES, &text))
+        id = up_id_of(&key->column->vocabulary, key->column->buckets[key->place], text);
+    else if (!is_there && key->has_fallback)
+        id = (int64_t)key->scalar_fallback;
+    memcpy(key->rows + row * key->row_bytes, &id, sizeof id);
+    return id >= 0;
+}
+
+static inline bool has_room(const up_array *array, size_t size) {
+    return array->data && size <= array->capacity - array->size;
+}
+
+static inline bool store_floats(up_example_parser *parser, const key_state *key) {
+    up_array *values = &key->output->values;
+    up_span run;
+    if (!up_short_run(&key->context->entry, UP_KIND_FLOAT, &run) || run.size % 4 ||
+        !has_room(values, run.size) || !add_offset(parser, &key->output->lists, run.size / 4))
+        return false;
+    memcpy(values->data + values->size, run.data, run.size);
+    values->size += run.size;
+    return true;
+}
+
+static inline bool store_integers(up_example_parser *parser, const key_state *key, up_span record) {
+    up_array *values = &key->output->values;
+    up_span run;
+    size_t count;
+    if (!up_short_run(&key->context->entry, UP_KIND_INT64, &run) ||
+        run.size > UP_SHORT_MOST_VARINT_BYTES ||
+        (record.data + record.size) - (run.data + run.size) < 8 ||
+        !has_room(values, run.size * sizeof(int64_t)) ||
+        !up_short_integers(run, (int64_t *)(void *)(values->data + values->size), &count) ||
+        !add_offset(parser, &key->output->lists, count))
+        return false;
+    values->size += count * sizeof(int64_t);
+    return true;
+}
+
+static inline bool take_shortcut(up_example_parser *parser, const key_state *key, bool is_there,
+                                 size_t row, up_span record) {
+    if (key->shortcut == SHORTCUT_FLOAT)
+        return store_float(key, is_there, row);
+    if (key->shortcut == SHORTCUT_INTEGER)
+        return store_integer(key, is_there, row);
+    if (key->shortcut == SHORTCUT_ID)
+        return store_id(key, is_there, row);
+    if (key->shortcut == SHORTCUT_NONE)
+        return false;
+    if (!is_there)
+        return add_offset(parser, &key->output->lists, 0);
+    return key->shortcut == SHORTCUT_FLOATS ? store_floats(parser, key)
+                                            : store_integers(parser, key, record);
+}
+
+/* ---- The general way ---- */
+
+/* One key of one record, while its values are stored. */
 typedef struct {
     up_example_parser *parser;
-    const column_state *state;
-    up_output *output;
+    const key_state *key;
     up_fault *fault;
-    uint32_t row;
+    size_t row;
     uint64_t stored; /* values in the list in hand */
 } cell;
 
@@ -125,15 +268,27 @@ static up_fault_code refuse(cell *cell, up_fault_code code, uint64_t found) {
 }
 
 static uint8_t *make_room(cell *cell, size_t count) {
-    const column_state *state = cell->state;
-    size_t width = up_column_value_bytes(state->column);
-    if (state->column->bundle >= 0)
-        return state->rows + cell->row * state->item_bytes + cell->stored * width;
-    return up_array_extend(&cell->output->values, cell->parser->values.pool, count * width);
+    const key_state *key = cell->key;
+    size_t width = up_column_value_bytes(key->column);
+    if (key->column->bundle >= 0)
+        return key->rows + cell->row * key->row_bytes + cell->stored * width;
+    return up_array_extend(&key->output->values, cell->parser->values.pool, count * width);
+}
+
+static up_fault_code convert_values(cell *cell) {
+    const up_column *column = cell->key->column;
+    const up_values *values = &cell->parser->values;
+    void *room = make_room(cell, values->count);
+    if (!room)
+        return UP_FAULT_MEMORY;
+    if (!column->buckets)
+        return up_convert(column, values, room, &cell->fault->found);
+    return up_ids_convert(&column->vocabulary, column->buckets[cell->key->place], values, room,
+                          &cell->fault->found);
 }
 
 static up_fault_code store_values(cell *cell) {
-    const up_column *column = cell->state->column;
+    const up_column *column = cell->key->column;
     const up_values *values = &cell->parser->values;
     if (values->kind == UP_KIND_NONE)
         return UP_FAULT_NONE;
@@ -150,28 +305,26 @@ static up_fault_code store_values(cell *cell) {
     }
     up_fault_code fault = UP_FAULT_NONE;
     /* Too many values are only counted, and refused when the list ends. */
-    if (column->varying || cell->stored + values->count <= column->item_values) {
-        uint8_t *room = make_room(cell, values->count);
-        fault = room ? up_convert(column, values, room, &cell->fault->found) : UP_FAULT_MEMORY;
-    }
+    if (column->varying || cell->stored + values->count <= column->item_values)
+        fault = convert_values(cell);
     cell->stored += values->count;
     return fault;
 }
 
 static up_fault_code end_list(cell *cell) {
-    const up_column *column = cell->state->column;
+    const up_column *column = cell->key->column;
     uint64_t stored = cell->stored;
     cell->stored = 0;
     if (column->varying ? stored % column->item_values : stored != column->item_values)
         return refuse(cell, UP_FAULT_COUNT, stored);
     if (column->varying &&
-        !add_offset(cell->parser, &cell->output->lists, stored / column->item_values))
+        !add_offset(cell->parser, &cell->key->output->lists, stored / column->item_values))
         return UP_FAULT_MEMORY;
     return UP_FAULT_NONE;
 }
 
 static up_fault_code store_list(cell *cell) {
-    const up_column *column = cell->state->column;
+    const up_column *column = cell->key->column;
     if (cell->parser->values.kind != UP_KIND_NONE || column->varying) {
         up_fault_code fault = store_values(cell);
         return fault ? fault : end_list(cell);
@@ -180,12 +333,12 @@ static up_fault_code store_list(cell *cell) {
         return UP_FAULT_MISSING;
     uint8_t *room = make_room(cell, column->item_values);
     if (room)
-        memcpy(room, column->fallback, cell->state->item_bytes);
+        memcpy(room, fallback_of(cell->key), item_bytes(column));
     return room ? UP_FAULT_NONE : UP_FAULT_MEMORY;
 }
 
 static up_fault_code store_steps(cell *cell, const up_entry *entry) {
-    const up_column *column = cell->state->column;
+    const up_column *column = cell->key->column;
     up_values *values = &cell->parser->values;
     up_steps steps = up_steps_over(entry);
     uint64_t count = 0;
@@ -200,36 +353,45 @@ static up_fault_code store_steps(cell *cell, const up_entry *entry) {
     cell->fault->step = -1;
     if (steps.fault || column->loose)
         return steps.fault ? steps.fault : end_list(cell);
-    return add_offset(cell->parser, &cell->output->steps, count) ? UP_FAULT_NONE : UP_FAULT_MEMORY;
+    return add_offset(cell->parser, &cell->key->output->steps, count) ? UP_FAULT_NONE : UP_FAULT_MEMORY;
 }
 
-static up_fault_code store_column(cell *cell) {
-    const column_state *state = cell->state;
-    const up_column *column = state->column;
+static __attribute__((noinline)) up_fault_code store_key(cell *cell) {
+    static const up_entry no_steps = {{(const uint8_t *)"", 0}, true};
+    const key_state *key = cell->key;
+    const up_column *column = key->column;
     up_example_parser *parser = cell->parser;
-    bool in_context = state->context->serial == parser->finder.serial;
-    bool in_lists = state->lists->serial == parser->finder.serial;
-    cell->output->absences += !(column->sequence ? in_lists : in_context);
+    bool in_context = key->context->serial == parser->finder.serial;
+    bool in_lists = key->lists->serial == parser->finder.serial;
     if (column->sequence || (column->loose && !in_context)) {
-        static const uint8_t nothing[1];
-        if (in_lists || (column->sequence && column->varying))
-            return store_steps(cell,
-                               in_lists ? &state->lists->entry : &(up_entry){{nothing, 0}, 1});
-        return UP_FAULT_MISSING;
+        if (in_lists)
+            return store_steps(cell, &key->lists->entry);
+        return column->sequence && column->varying ? store_steps(cell, &no_steps)
+                                                   : UP_FAULT_MISSING;
     }
     up_values_clear(&parser->values);
     up_fault_code fault =
-        in_context ? up_entry_decode(&state->context->entry, &parser->values) : UP_FAULT_NONE;
+        in_context ? up_entry_decode(&key->context->entry, &parser->values) : UP_FAULT_NONE;
     return fault ? fault : store_list(cell);
 }
 
-static void undo_columns(up_example_parser *parser, up_batch *batch, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) {
-        const uint64_t *marks = parser->columns[i].marks;
-        batch->outputs[i].values.size = marks[0];
-        batch->outputs[i].lists.size = marks[1];
-        batch->outputs[i].steps.size = marks[2];
+/* ---- Records ---- */
+
+static up_fault_code store_keys(up_example_parser *parser, size_t row, up_span record,
+                                up_fault *fault) {
+    const uint64_t serial = parser->finder.serial;
+    const key_state *end = parser->keys + parser->key_count;
+    for (const key_state *key = parser->keys; key < end; key++) {
+        if (take_shortcut(parser, key, key->context->serial == serial, row, record))
+            continue;
+        up_fault_code code = store_key(&(cell){parser, key, fault, row, 0});
+        if (code) {
+            fault->column = (int32_t)(key->column - parser->schema->columns);
+            fault->key = key->place;
+            return code;
+        }
     }
+    return UP_FAULT_NONE;
 }
 
 static up_array *table_array(up_batch *batch, size_t number) {
@@ -237,37 +399,37 @@ static up_array *table_array(up_batch *batch, size_t number) {
                           &batch->table_floats}[number];
 }
 
+static void mark_sizes(up_example_parser *parser, up_batch *batch) {
+    for (column_mark *mark = parser->marks; mark < parser->marks + parser->mark_count; mark++) {
+        const up_output *output = &batch->outputs[mark->column];
+        mark->values = output->values.size;
+        mark->lists = output->lists.size;
+        mark->steps = output->steps.size;
+    }
+    for (size_t i = 0; parser->schema->table && i < 4; i++)
+        parser->table_marks[i] = table_array(batch, i)->size;
+}
+
 void up_example_parser_retract(up_example_parser *parser, up_batch *batch) {
-    undo_columns(parser, batch, parser->schema->column_count);
+    for (column_mark *mark = parser->marks; mark < parser->marks + parser->mark_count; mark++) {
+        up_output *output = &batch->outputs[mark->column];
+        output->values.size = mark->values;
+        output->lists.size = mark->lists;
+        output->steps.size = mark->steps;
+    }
     for (size_t i = 0; i < 4; i++)
         table_array(batch, i)->size = parser->table_marks[i];
 }
 
 up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
                                     up_fault *fault) {
-    uint32_t count = parser->schema->column_count, row = batch->rows, done = 0;
-    up_fault_code code = count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
-    for (; done < count && !code; done++) {
-        column_state *state = &parser->columns[done];
-        up_output *output = &batch->outputs[done];
-        if (state->column->bundle < 0) {
-            state->marks[0] = output->values.size;
-            state->marks[1] = output->lists.size;
-            state->marks[2] = output->steps.size;
-        } else if (state->column->item_values == 1 &&
-                   state->context->serial == parser->finder.serial && store_scalar(state, row)) {
-            continue;
-        }
-        if ((code = store_column(&(cell){parser, state, output, fault, row, 0})))
-            fault->column = (int32_t)done;
-    }
-    if (code) {
-        undo_columns(parser, batch, done);
-    } else if (parser->schema->table) {
-        for (size_t i = 0; i < 4; i++)
-            parser->table_marks[i] = table_array(batch, i)->size;
-        if ((code = up_table_add(batch, record, &parser->values)))
-            up_example_parser_retract(parser, batch);
-    }
+    mark_sizes(parser, batch);
+    up_fault_code code = parser->key_count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
+    if (!code)
+        code = store_keys(parser, batch->rows, record, fault);
+    if (!code && parser->schema->table)
+        code = up_table_add(batch, record, &parser->values);
+    if (code)
+        up_example_parser_retract(parser, batch);
     return code;
 }

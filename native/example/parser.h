@@ -12,6 +12,9 @@ void up_example_parser_free(up_example_parser *parser);
 /* Allocates the batch's columns for its `slots` records. False when memory is short. */
 bool up_example_parser_begin(up_example_parser *parser, up_batch *batch);
 
+/* Notes which columns have a key that no record of the batch had. */
+void up_example_parser_finish(up_example_parser *parser);
+
 /* Adds the record as row `batch->rows`. After a fault, the batch is as it was. */
 up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
                                     up_fault *fault);

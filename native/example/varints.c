@@ -9,7 +9,6 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define HIGH_BITS 0x8080808080808080u
 
 enum { BLOCK = 64 };
 
@@ -31,15 +30,6 @@ static const uint8_t *decode_scalar(const uint8_t *at, const uint8_t *end, int64
     while (at && at < stop)
         at = up_wire_varint(at, end, (uint64_t *)(*out)++);
     return at;
-}
-
-/* The value of the varint that starts at a word's lowest byte. */
-INLINE uint64_t squeeze(uint64_t word) {
-    uint64_t last = ~word & HIGH_BITS;
-    word &= last ^ (last - 1);
-    word = (word & 0x007f007f007f007fu) | (word & 0x7f007f007f007f00u) >> 1;
-    word = (word & 0x00003fff00003fffu) | (word & 0x3fff00003fff0000u) >> 2;
-    return (word & 0x000000000fffffffu) | (word & 0x0fffffff00000000u) >> 4;
 }
 
 /* Written so that the compiler vectorises the widening and the squeezing for each target. */
@@ -69,7 +59,7 @@ INLINE size_t decode_blocks(const uint8_t *at, size_t size, int64_t *first,
                 start = (size_t)__builtin_ctzll(ends) + 1;
             }
             for (size_t i = 0; i < count; i++)
-                out[i] = (int64_t)squeeze((uint64_t)out[i]);
+                out[i] = (int64_t)up_varint_squeeze((uint64_t)out[i]);
             out += count;
             at += start;
         }
@@ -80,7 +70,7 @@ INLINE size_t decode_blocks(const uint8_t *at, size_t size, int64_t *first,
 INLINE uint64_t find_ends_portable(const uint8_t *block) {
     uint64_t ends = 0;
     for (unsigned i = 0; i < BLOCK; i += 8)
-        ends |= ((~up_load64(block + i) & HIGH_BITS) * 0x0002040810204081u >> 56) << i;
+        ends |= ((~up_load64(block + i) & UP_VARINT_HIGH_BITS) * 0x0002040810204081u >> 56) << i;
     return ends;
 }
 
@@ -181,15 +171,4 @@ __attribute__((constructor)) static void prepare_varints(void) { up_varints_sele
 
 size_t up_varints_decode(const uint8_t *data, size_t size, int64_t *out) {
     return chosen->decode(data, size, out);
-}
-
-size_t up_varints_encode(const int64_t *values, size_t count, uint8_t *out) {
-    size_t size = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t value = (uint64_t)values[i];
-        for (; value >= 0x80; value >>= 7)
-            out[size++] = (uint8_t)(value | 0x80);
-        out[size++] = (uint8_t)value;
-    }
-    return size;
 }

@@ -84,9 +84,11 @@ INLINE bool begin_value(up_proto_parser *parser, up_node *node) {
     return true;
 }
 
-INLINE void store_number(const up_node *node, uint64_t number) {
+INLINE bool store_number(const up_node *node, uint64_t number) {
+    bool is_exact = true;
     for (const up_tree_cell *cell = node->cells; cell < node->cells_end; cell++)
-        up_cell_store(cell->store, up_cell_at(cell, node->axis->count - 1), number);
+        is_exact &= up_cell_store(cell->store, up_cell_at(cell, node->axis->count - 1), number);
+    return is_exact;
 }
 
 INLINE bool take_number(up_proto_parser *parser, up_node *node, uint64_t number) {
@@ -95,8 +97,7 @@ INLINE bool take_number(up_proto_parser *parser, up_node *node, uint64_t number)
         return true;
     if (!begin_value(parser, node))
         return false;
-    store_number(node, number);
-    return true;
+    return store_number(node, number) || refuse(parser, UP_FAULT_RANGE);
 }
 
 static bool take_span(up_proto_parser *parser, up_node *node, up_span span) {
@@ -205,7 +206,8 @@ INLINE const uint8_t *take_shortcuts(up_proto_parser *parser, const up_node *nod
             up_cell_store(UP_STORE_FLOAT_AS_DOUBLE, out, up_load32(at + 1));
             next = at + 5;
         } else if ((tag & 7) == UP_WIRE_VARINT && (next = read_varint(at + 1, end, &bits))) {
-            up_cell_store(shortcut->store, out, up_proto_number(shortcut->type, bits));
+            if (!up_cell_store(shortcut->store, out, up_proto_number(shortcut->type, bits)))
+                break;
         } else {
             break;
         }

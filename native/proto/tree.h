@@ -6,6 +6,8 @@
 #ifndef UP_PROTO_TREE_H
 #define UP_PROTO_TREE_H
 
+#include <float.h>
+
 #include "base/buffer.h"
 #include "proto/values.h"
 
@@ -121,8 +123,14 @@ static inline uint8_t *up_cell_at(const up_tree_cell *cell, uint64_t element) {
     return cell->column->values->data + element * cell->column->item_bytes + cell->offset;
 }
 
-/* `number` is from up_proto_number. */
-static inline void up_cell_store(up_store store, uint8_t *at, uint64_t number) {
+/* Whether a float with this many significant bits holds the integer exactly. */
+static inline bool up_float_holds(uint64_t number, bool is_signed, unsigned bits) {
+    uint64_t magnitude = is_signed && (int64_t)number < 0 ? -number : number;
+    return !magnitude || !(magnitude >> __builtin_ctzll(magnitude) >> bits);
+}
+
+/* `number` is from up_proto_number. False if it is an integer that has been rounded. */
+static inline bool up_cell_store(up_store store, uint8_t *at, uint64_t number) {
     float single;
     switch (store) {
     case UP_STORE_8:
@@ -140,17 +148,18 @@ static inline void up_cell_store(up_store store, uint8_t *at, uint64_t number) {
         break;
     case UP_STORE_SIGNED_AS_DOUBLE:
         *(double *)(void *)at = (double)(int64_t)number;
-        break;
+        return up_float_holds(number, true, DBL_MANT_DIG);
     case UP_STORE_UNSIGNED_AS_DOUBLE:
         *(double *)(void *)at = (double)number;
-        break;
+        return up_float_holds(number, false, DBL_MANT_DIG);
     case UP_STORE_SIGNED_AS_FLOAT:
         *(float *)(void *)at = (float)(int64_t)number;
-        break;
+        return up_float_holds(number, true, FLT_MANT_DIG);
     case UP_STORE_UNSIGNED_AS_FLOAT:
         *(float *)(void *)at = (float)number;
-        break;
+        return up_float_holds(number, false, FLT_MANT_DIG);
     }
+    return true;
 }
 
 #endif

@@ -47,11 +47,13 @@ def test_parsed_readers(files, reader):
         list(reader(files, ["label"]))
 
 
-def test_check_integrity(files, tmp_path):
+@pytest.mark.parametrize("reader", PARSED)
+def test_damage_is_refused_by_default(files, tmp_path, reader):
     flip(tmp_path / "part-00000", 12 + len(next(iter(up.RecordPipe(tmp_path)))))
-    assert len(list(PARSED[1](files, ["id"]))) == 12
-    with pytest.raises(up.CorruptRecordError):
-        list(PARSED[1](files, ["id"], check_integrity=True))
+    assert len(list(reader(files, ["id"], check_integrity=False))) == 12
+    for checked in (reader(files, ["id"]), sync_reader.TfrecordReader(files)):
+        with pytest.raises(up.CorruptRecordError):
+            list(checked)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

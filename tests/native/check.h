@@ -29,6 +29,18 @@ static inline size_t below(uint64_t *state, size_t bound) {
     return (size_t)(next_random(state) >> 16) % bound;
 }
 
+/* `out` has room for ten bytes a value. Returns the bytes written. */
+static inline size_t up_varints_encode(const int64_t *values, size_t count, uint8_t *out) {
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t value = (uint64_t)values[i];
+        for (; value >= 0x80; value >>= 7)
+            out[size++] = (uint8_t)(value | 0x80);
+        out[size++] = (uint8_t)value;
+    }
+    return size;
+}
+
 static inline void write_header(uint8_t *out, uint64_t size) {
     memcpy(out, &size, 8);
     uint32_t crc = up_crc32c_masked(out, 8);

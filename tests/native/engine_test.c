@@ -56,8 +56,9 @@ static void write_files(void) {
     }
 }
 
+static const up_span key = {(const uint8_t *)"i", 1};
 static const up_column column = {
-    .key = {(const uint8_t *)"i", 1}, .type = UP_TYPE_INT64, .item_values = 1};
+    .keys = &key, .key_count = 1, .type = UP_TYPE_INT64, .item_values = 1};
 static const up_schema schema = {&column, 1, (const uint64_t[]){8}, 1, true, NULL};
 
 /* The settings that the order doesn't depend on. */

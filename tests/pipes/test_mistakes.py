@@ -53,10 +53,9 @@ def test_a_share_in_which_nothing_parses_is_only_skipped(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "advice"),
     [
-        (up.VarLenFeature(bytes, key="pading"), "'x' is empty.*nearest stored keys are 'padding'"),
-        (up.FixedLenFeature((), torch.int64, 0, key="ID"), "default_value.*keys are 'id'"),
+        (up.VarLenFeature(bytes, key="padding2"), "'x' is empty.*nearest stored keys are 'padding'"),
+        (up.FixedLenFeature((), torch.int64, 0, key=["id", "uid"]), "'uid'.*default_value.*are 'id'"),
         (up.VarLenFeature(bytes, key="zzz"), "include 'id', 'padding'"),
-        (up.SequenceFeature(up.VarLenFeature(torch.int64), key="id"), "a plain feature"),
     ],
 )
 @pytest.mark.parametrize("streamed", [False, True])
@@ -66,6 +65,74 @@ def test_a_key_that_no_record_has_warns_once(tmp_path, spec, advice, streamed):
     with pytest.warns(UserWarning, match=f"first 1,000 records.*{advice}") as caught:
         assert len(list(pipe)) == len(list(pipe)) == 1200
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("spec", "advice"),
+    [
+        *(
+            (up.VarLenFeature(bytes, key=key), "have 'user/label'.*add a spec")
+            for key in ("user/lable", "user/labels", "user_label", "User/Label ", "user/lobel")
+        ),
+        (up.FixedLenFeature((), torch.int64, 0, key=["id", "ID"]), None),
+        (up.FixedLenFeature((), torch.int64, 0, key="ID"), "have 'id'"),
+        (up.VarLenFeature(torch.int64, key=["id", "steps"]), "read it with SequenceFeature"),
+        (up.SequenceFeature(up.VarLenFeature(torch.int64), key="id"), "a plain feature"),
+        (up.VarLenFeature(torch.int64, key=["box/ymin", "slot_2", "slot_b"]), None),
+    ],
+)
+def test_values_that_are_stored_another_way_are_not_read_as_absent(tmp_path, spec, advice):
+    record = {"id": [1], "user/label": [b"a"], "box/xmin": [1], "slot_1": [1], "slot_a": [1]}
+    path = write(tmp_path / "a", [oracle.example(record, {"steps": [[1]]})] * 3)
+    pipe = up.ExamplePipe(path, {"x": spec})
+    if advice is None:
+        with pytest.warns(UserWarning, match="None of the first 3"):
+            assert len(list(pipe)) == 3
+        return
+    for _ in range(2):
+        with pytest.raises(up.ParseError, match=f"first 3 records.*{advice}"):
+            next(iter(pipe))
+
+
+def wrapped(number, data):
+    return bytes([number << 3 | 2, len(data)]) + data
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        # A list of Examples, as for ranking: with text, with floats, and with a context.
+        wrapped(1, oracle.example({"utility": [b"a"]})) * 2,
+        wrapped(1, oracle.example({"utility": [-0.3], "x": [1]})),
+        wrapped(1, oracle.example({"utility": [1]})) + wrapped(2, oracle.example({"q": [1]})),
+        wrapped(2, oracle.example({"utility": [1]})),
+        # Messages in the places of a key and a value, a string as a value, and high fields only.
+        wrapped(1, wrapped(1, wrapped(1, b"\x08\x01") + wrapped(2, b""))),
+        wrapped(1, wrapped(1, wrapped(1, b"name") + wrapped(2, b"value"))),
+        wrapped(1, wrapped(7, b"text")),
+    ],
+)
+@pytest.mark.parametrize("spec", [up.VarLenFeature(bytes), up.FixedLenFeature((), torch.int64, -1)])
+def test_another_protobuf_is_not_read_as_defaults(tmp_path, payload, spec):
+    with pytest.raises(up.ParseError, match="ProtoPipe"):
+        list(up.ExamplePipe(write(tmp_path / "a", [payload] * 2), {"utility": spec}))
+
+
+@pytest.mark.parametrize(
+    ("value", "spec"),
+    [
+        (7e4, up.FixedLenFeature((), torch.float16)),
+        (-3.4e38, up.VarLenFeature(torch.bfloat16)),
+        (70_000, ((), torch.float16)),
+        (7e4, (None, torch.float16)),
+        (300, (None, torch.uint8)),
+        (300.0, ((), torch.uint8)),
+    ],
+)
+def test_a_value_is_not_wrapped_or_made_infinite(tmp_path, value, spec):
+    path = write(tmp_path / "a", [oracle.example({"a": [value]})])
+    with pytest.raises(up.ParseError, match="doesn't fit torch"):
+        list(up.ExamplePipe(path, {"a": spec}))
 
 
 def test_a_rare_key_doesnt_warn(tmp_path, recwarn):

@@ -122,6 +122,26 @@ def test_braces_promote(tmp_path, root, members, dtype):
     assert record["all"].dtype == dtype and record["all"].tolist() == wanted
 
 
+@pytest.mark.parametrize(
+    ("kind", "number", "dtype", "rounded"),
+    [
+        ("int64", -(2**53), torch.float64, -(2**53) - 1),
+        ("fixed64", 2**63, torch.float64, 2**64 - 1),
+        ("sint32", -(2**24), torch.float32, 2**24 + 1),
+        ("fixed32", 2**31, torch.float32, 2**31 + 1),
+    ],
+)
+def test_braces_never_round_an_integer(tmp_path, kind, number, dtype, rounded):
+    text = f'syntax="proto3"; message Root {{ {kind} id = 1; float x = 2; }}'
+    root = protos.compiled(tmp_path, text)
+    file = file_of(tmp_path, root(id=number, x=0.5), root(id=rounded))
+    records = iter(up.ProtoPipe(file, root, {"both": "{id,x}"}))
+    both = next(records)["both"]
+    assert both.dtype == dtype and both.tolist() == [number, 0.5]
+    with pytest.raises(up.ParseError, match=r"record 1 .*'id'.*rounded.*path of its own"):
+        next(records)
+
+
 def test_a_map_is_sorted_by_key_and_its_last_entry_wins(tmp_path, root):
     entries = [
         field(5, field(1, key) + field(2, 2 * n)) for n, key in enumerate([b"b", b"a", b"b"])

@@ -208,6 +208,8 @@ def test_shapes_defaults_and_keys(read):
 def test_floats_round_as_torch_does(read, dtype):
     bits = np.random.default_rng(0).integers(0, 2**20, 30_000, np.uint32) << 12
     values = torch.from_numpy(np.concatenate([bits, bits + 1]).view(np.float32))
+    given = torch.as_tensor(values)
+    values = values[(given.to(dtype).isinf() == given.isinf()).numpy()]  # the rest are refused
     (record,) = read([oracle.example({"a": values.tolist()})], {"a": up.VarLenFeature(dtype)})
     torch.testing.assert_close(record["a"], values.to(dtype), rtol=0, atol=0, equal_nan=True)
 

@@ -87,6 +87,18 @@ def stacked(members, depth, dtype):
     return [np.array(value).astype(dtype).item() for value in members]
 
 
+def unrounded(members):
+    """Without the integers that the floats among these could round, which are refused."""
+    kinds = [member[-1].cpp_type for member in members]
+    field = members[0][-1]
+    rounded = set()
+    if field.CPPTYPE_DOUBLE in kinds or field.CPPTYPE_FLOAT in kinds:
+        rounded.add(field.CPPTYPE_INT64)
+    if field.CPPTYPE_FLOAT in kinds and field.CPPTYPE_DOUBLE not in kinds:
+        rounded |= {field.CPPTYPE_INT32, field.CPPTYPE_UINT32, field.CPPTYPE_ENUM}
+    return [member for member in members if member[-1].cpp_type not in rounded]
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("syntax", ["proto2", "2023"])
 def test_random_braces(tmp_path, syntax, seed):
@@ -98,7 +110,7 @@ def test_random_braces(tmp_path, syntax, seed):
         if not any(field.is_repeated for field in route)
         and route[-1].cpp_type not in (route[-1].CPPTYPE_STRING, route[-1].CPPTYPE_UINT64)
     ]
-    braces = [rng.choices(numbers, k=rng.randrange(1, 5)) for _ in range(20)]
+    braces = [unrounded(rng.choices(numbers, k=rng.randrange(1, 5))) for _ in range(20)]
     prefix = f"{dotted(outer)}." * bool(outer)
     paths = [prefix + "{" + ",".join(map(dotted, members)) + "}" for members in braces]
     payloads = [protos.random_message(rng, root.DESCRIPTOR) for _ in range(30)]

@@ -27,6 +27,7 @@ class Fault:
     container: int
     codec: int
     column: int
+    key: int
     step: int
     found: int
     lost_bytes: int
@@ -37,8 +38,10 @@ def _copy_fault(fault: Any) -> Fault:
     record = fault.record
     is_parse_fault = record.fault >= lib.UP_FAULT_NOT_EXAMPLE
     return Fault(
-        *(record.fault, record.file, record.offset, record.number, record.slot, record.size),
-        *(record.container, record.codec, fault.column, fault.step, fault.found, record.lost_bytes),
+        code=record.fault, file=record.file, offset=record.offset, number=record.number,
+        slot=record.slot, size=record.size, container=record.container, codec=record.codec,
+        column=fault.column, key=fault.key, step=fault.step, found=fault.found,
+        lost_bytes=record.lost_bytes,
         payload=bytes(ffi.buffer(record.data, record.size)) if is_parse_fault else None,
     )
 
@@ -87,8 +90,8 @@ class Batch:
         return Bookmark((), found.records, lanes, found.window, found.lane, found.turn_bytes)
 
     def lacks(self, column: int) -> bool:
-        """Whether no record had this column's key."""
-        return bool(self.native.outputs[column].absences >= self.rows > 0)
+        """Whether one of this column's keys was in no record."""
+        return bool(self.native.outputs[column].lacks_key)
 
     def take_bytes(self, output: Any) -> BytesColumn:
         spans = np.frombuffer(take(output.values), np.int64)

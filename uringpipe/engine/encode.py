@@ -1,141 +1,128 @@
-"""Encodes dicts as tf.Example and tf.SequenceExample messages."""
+"""Encodes dicts and batches as tf.Example and tf.SequenceExample messages, in TFRecord frames."""
 
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.value_lists import ValueLists
 
-_TEXT = bytes | bytearray | memoryview | str
+_FRAME_HEAD_BYTES = 12
+_FRAME_TAIL_BYTES = 4
+
+_COLUMNS = torch.Tensor | np.ndarray | Ragged | BytesColumn | list | tuple | range
 
 
 def masked_crc(data: bytes) -> bytes:
     return struct.pack("<I", lib.up_crc32c_masked(data, len(data)))
 
 
-def _field(number: int, data: bytes) -> bytes:
-    head, size = [number << 3 | 2], len(data)
-    while size >= 0x80:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes((*head, size)) + data
+def _under_key(noun: str, key: str, error: Exception) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"{noun} {key!r}: {error}")
 
 
-def _varints(values: Any) -> bytes:
-    out = ffi.new("uint8_t[]", 10 * len(values))
-    size = lib.up_varints_encode(ffi.from_buffer("int64_t[]", values), len(values), out)
-    return bytes(ffi.buffer(out, size))
+def _describe(keys: list[str], lists: ValueLists, has_steps: bool = False) -> dict[str, Any]:
+    """The fields of an `up_value_lists`."""
+    try:
+        joined = "".join(keys)
+    except TypeError:
+        wrong = next(key for key in list[Any](keys) if not isinstance(key, str))
+        raise TypeError(f"a feature's key must be a string, not {wrong!r}") from None
+    sizes = map(len, keys if joined.isascii() else map(str.encode, keys))
+    fields = lists.native()
+    fields["keys"] = ffi.from_buffer("uint8_t[]", joined.encode())
+    fields["key_sizes"] = ffi.new("uint64_t[]", list(sizes))
+    fields["key_count"] = len(keys)
+    fields["has_steps"] = has_steps
+    return fields
 
 
-def _encode_array(array: Any) -> bytes:
-    if array.dtype.kind in "SUO":
-        return _encode_items(array.ravel().tolist()) if array.size else _field(1, b"")
-    if array.dtype.kind == "f":
-        number, run = lib.UP_KIND_FLOAT, array.astype("<f4").tobytes()
-    elif array.dtype.kind in "iub":
-        if array.dtype == np.uint64 and (array > 2**63 - 1).any():
-            raise ValueError("an integer doesn't fit int64")
-        number, run = lib.UP_KIND_INT64, _varints(array.ravel().astype(np.int64))
-    else:
-        raise TypeError(f"values of type {array.dtype} can't be stored")
-    return _field(number, _field(1, run) if run else b"")
+def _frames(columns: Sequence[dict[str, Any]], keys: Sequence[str], rows: int) -> bytearray:
+    native_columns = ffi.new("up_value_lists[]", columns)
+    places = ffi.new("uint64_t[]", 2 * rows)
+    examples = ffi.new("up_examples *", (native_columns, len(columns), rows, places))
+    size = lib.up_examples_measure(examples)
+    if size < 0:
+        raise ValueError(
+            f"feature {keys[-1 - size]!r}: a float doesn't fit float32, which is all that an "
+            "Example holds; store the array's bytes, and read them with RawFeature"
+        )
+    frames = bytearray(size)
+    lib.up_examples_write(examples, ffi.from_buffer("uint8_t[]", frames))
+    return frames
 
 
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, _TEXT | Mapping | set) or not hasattr(value, "__iter__"):
-        return [value]
-    items = list(value)
-    if set(map(type, items)) <= {int, float, bytes, str}:
-        return items
-    return [leaf for item in items for leaf in _leaves(item)]
+def frame_payload(payload: bytes | bytearray | memoryview) -> bytearray:
+    frame = bytearray(_FRAME_HEAD_BYTES)
+    frame += bytes(payload)
+    frame += bytes(_FRAME_TAIL_BYTES)
+    lib.up_frame_seal(ffi.from_buffer("uint8_t[]", frame), len(frame))
+    return frame
 
 
-def _encode_items(items: list[Any]) -> bytes:
-    # NumPy would guess here: it turns large integers into floats, and cuts zeros off bytes.
-    kinds = set(map(type, items))
-    if not kinds:
-        return b""
-    if all(issubclass(kind, _TEXT) for kind in kinds):
-        values = (item.encode() if isinstance(item, str) else bytes(item) for item in items)
-        return _field(lib.UP_KIND_BYTES, b"".join(_field(1, value) for value in values))
-    if all(issubclass(kind, int) for kind in kinds):
-        if min(items) < -(2**63) or max(items) >= 2**63:
-            raise ValueError("an integer doesn't fit int64")
-        return _encode_array(np.array(items, np.int64))
-    if all(issubclass(kind, int | float) for kind in kinds):
-        return _encode_array(np.array(items, np.float64))
-    names = " and ".join(sorted(kind.__name__ for kind in kinds))
-    raise TypeError(f"a feature holds integers, floats, or bytes and strings, not {names}")
-
-
-def _encode_feature(value: Any) -> bytes:
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        value = (value.float() if value.is_floating_point() else value).numpy()
-    return _encode_array(value) if isinstance(value, np.ndarray) else _encode_items(_leaves(value))
-
-
-def _kind_of(feature: bytes) -> int | None:
-    return feature[0] >> 3 if feature else None
-
-
-def _encode_steps(value: Any) -> bytes:
-    """A FeatureList. Readers want one kind in all its steps, the empty ones too."""
-    unordered = isinstance(value, Mapping | set | frozenset)
-    is_single = isinstance(value, _TEXT) or getattr(value, "ndim", 1) == 0
-    if unordered or is_single or not isinstance(value, Iterable):
-        raise TypeError(f"it must be a sequence of steps, not a single {type(value).__name__}")
-    # An iterator can be read only once, and a step of integers may be encoded again.
-    steps = [s if isinstance(s, torch.Tensor | np.ndarray) else _leaves(s) for s in value]
-    features = list(map(_encode_feature, steps))
-    kinds = {kind for kind in map(_kind_of, features) if kind is not None}
-    if len(kinds) > 1:
-        if lib.UP_KIND_BYTES in kinds:
-            raise TypeError("some steps hold numbers, and others bytes or strings")
-        kinds = {lib.UP_KIND_FLOAT}
-        features = [_encode_array(np.array(_leaves(step), np.float64)) for step in steps]
-    empty = _field(kinds.pop(), b"") if kinds else b""
-    return b"".join(_field(1, feature or empty) for feature in features)
-
-
-def is_typed_pair(value: Any) -> bool:
-    """Whether this is how the `tfrecord` package's writer is given a feature."""
-    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str)
-    return is_pair and value[1] in ("byte", "int", "float")
-
-
-def pair_advice(pair: tuple[Any, str]) -> str:
-    return (
-        f"this looks like a (value, {pair[1]!r}) pair of the tfrecord package, but RecordWriter "
-        "tells the type from the value: pass the value alone"
-    )
-
-
-def _encode_map(values: Mapping[str, Any], noun: str, encode: Callable[[Any], bytes]) -> bytes:
-    entries = []
-    for key, value in values.items():
-        if not isinstance(key, str):
-            raise TypeError(f"a {noun}'s key must be a string, not {key!r}")
-        try:
-            encoded = encode(value)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            cause = pair_advice(value) if is_typed_pair(value) else error
-            raise kind(f"{noun} {key!r}: {cause}") from None
-        entries.append(_field(1, _field(1, key.encode()) + _field(2, encoded)))
-    return b"".join(entries)
+def frame_example(
+    features: Mapping[str, Any], feature_lists: Mapping[str, Any] | None = None
+) -> bytearray:
+    """With feature lists it is a SequenceExample, whose context is encoded as an Example is."""
+    keys = list(features)
+    context = ValueLists()
+    try:
+        context.add_each(features.values())
+    except (TypeError, ValueError) as error:
+        raise _under_key("feature", keys[len(context.heads)], error) from None
+    columns = [_describe(keys, context)]
+    if feature_lists is not None:
+        steps = ValueLists()
+        for key, value in feature_lists.items():
+            try:
+                steps.add_steps(value)
+            except (TypeError, ValueError) as error:
+                raise _under_key("feature list", key, error) from None
+        columns.append(_describe(list(feature_lists), steps, has_steps=True))
+        keys += feature_lists
+    return _frames(columns, keys, rows=1)
 
 
 def encode_example(
     features: Mapping[str, Any], feature_lists: Mapping[str, Any] | None = None
 ) -> bytes:
-    """With feature lists it is a SequenceExample, whose context is encoded as an Example is."""
-    context = _field(1, _encode_map(features, "feature", _encode_feature))
-    if feature_lists is None:
-        return context
-    return context + _field(2, _encode_map(feature_lists, "feature list", _encode_steps))
+    """The payload alone."""
+    return bytes(frame_example(features, feature_lists)[_FRAME_HEAD_BYTES:-_FRAME_TAIL_BYTES])
+
+
+def _count_rows(columns: Mapping[str, Any]) -> int:
+    if not columns:
+        raise ValueError("the batch has no columns")
+    first = next(iter(columns))
+    for key, column in columns.items():
+        if not isinstance(column, _COLUMNS) or getattr(column, "ndim", 1) == 0:
+            raise TypeError(
+                f"column {key!r} must be a tensor, an array, a Ragged, a BytesColumn or a list, "
+                f"with a row for each record, and not a single {type(column).__name__}"
+            )
+        if len(column) != len(columns[first]):
+            raise ValueError(
+                f"column {key!r} has {len(column)} rows, but {first!r} has {len(columns[first])}"
+            )
+    return len(columns[first])
+
+
+def frame_columns(columns: Mapping[str, Any]) -> bytearray:
+    """An Example for each row."""
+    rows = _count_rows(columns)
+    described = []
+    for key, column in columns.items():
+        lists = ValueLists()
+        try:
+            lists.add_column(column)
+        except (TypeError, ValueError) as error:
+            raise _under_key("column", key, error) from None
+        if len(lists.heads) != rows:
+            raise ValueError(f"column {key!r} changed its length while it was written")
+        described.append(_describe([key], lists))
+    return _frames(described, list(columns), rows)

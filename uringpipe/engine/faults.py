@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import struct
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
@@ -147,7 +148,9 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
     if key in record:
         return f"key {key!r} has no value; a default_value would stand in for it"
     names = sorted(record)
-    listed = ", ".join(map(repr, names[:60])) + ", ..." * (len(names) > 60)
+    listed = ", ".join(map(repr, names[:60]))
+    if len(names) > 60:
+        listed += ", ..."
     guess = "".join(f" (did you mean {name!r}?)" for name in nearest(key, names)[:1])
     if not names:
         advice = "is it one for ProtoPipe or RecordPipe?"
@@ -158,6 +161,8 @@ def missing_key(key: str, record: dict[str, Any] | None, sequence: bool | None =
 def _wrong_kind(field: Field, found: int) -> str:
     if field.hidden:
         return f"holds {_KINDS[found]}, so it can't give a size in a RawFeature's shape"
+    if field.ids:
+        return "holds floats, but an IdFeature reads strings or integers"
     wanted = "bytes" if field.raw else getattr(field.dtype, "__name__", str(field.dtype))
     advice = {
         lib.UP_KIND_BYTES: "RawFeature reads bytes as a tensor, and ImageFeature decodes an image",
@@ -169,13 +174,28 @@ def _wrong_kind(field: Field, found: int) -> str:
 
 def _as_bytes(field: Field) -> str:
     """The spec that reads a field of texts without decoding them."""
-    default = ', default_value=b""' * (field.default is not None)
-    key = f", key={field.key!r}" * (
-        field.key != field.name and not field.key.startswith(f"{field.name}/")
-    )
-    spec = f"FixedLenFeature({field.shape}, bytes{default}{key})"
+    arguments = f"{field.shape}, bytes"
+    if field.default is not None:
+        arguments += ', default_value=b""'
+    if field.key_axis:
+        arguments += ", key=[...]"
+    elif field.key != field.name and not field.key.startswith(f"{field.name}/"):
+        arguments += f", key={field.key!r}"
+    spec = f"FixedLenFeature({arguments})"
     spec = f"VarLenFeature({spec})" if field.varying else spec
     return f"SequenceFeature({spec})" if field.sequence else spec
+
+
+def _unknown_id(fault: Fault, key: str) -> str:
+    stored = (parse_one(fault.payload or b"") or {}).get(key)
+    if isinstance(stored, FeatureList):
+        stored = stored[fault.step] if fault.step >= 0 else None
+    if stored is None:
+        value = "a value"
+    else:
+        word = stored[fault.found]
+        value = repr(word[:200]) if isinstance(word, bytes) else str(int(word))
+    return f"holds {value}, which isn't in the vocabulary; with buckets=1 such values share an id"
 
 
 def _wrong_value(fault: Fault, field: Field) -> str:
@@ -184,6 +204,11 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         return _wrong_kind(field, fault.found)
     if fault.code == lib.UP_FAULT_RANGE:
         return f"holds the value {fault.found}, which doesn't fit {field.dtype}"
+    if fault.code == lib.UP_FAULT_FLOAT_RANGE:
+        (value,) = struct.unpack("<f", struct.pack("<I", fault.found))
+        return f"holds the value {value:g}, which doesn't fit {field.dtype}"
+    if fault.code == lib.UP_FAULT_UNKNOWN_ID:
+        return _unknown_id(fault, field.keys[fault.key])
     if fault.code == lib.UP_FAULT_NOT_TEXT:
         return (
             f"holds a value that is not UTF-8 text, from its byte {fault.found} on; "
@@ -196,7 +221,8 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         return f"holds {fault.found} bytes, but shape {field.shape} of {field.dtype} takes {size}"
     if field.varying:
         return f"holds {fault.found} values, which isn't a multiple of shape {field.shape}"
-    wanted = "one" if field.raw or field.encoded or field.packed else f"shape {field.shape}"
+    is_single = field.raw or field.encoded or field.packed or field.ids
+    wanted = "one" if is_single else f"shape {field.shape}"
     return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
 
 
@@ -210,7 +236,8 @@ def _parse_cause(fault: Fault, schema: Schema | ProtoSchema | None, limit: int) 
         return NOT_AN_EXAMPLE
     if field.packed and fault.code >= lib.UP_FAULT_NOT_TENSOR:
         return unpacking_cause(fault, field, limit)
-    subject = f"key {field.key!r}" + (f", step {fault.step}," if fault.step >= 0 else "")
+    key = field.keys[fault.key]
+    subject = f"key {key!r}" + (f", step {fault.step}," if fault.step >= 0 else "")
     if fault.code == lib.UP_FAULT_NOT_EXAMPLE:
         return f"{subject} is malformed, so {NOT_AN_EXAMPLE}"
     if fault.code != lib.UP_FAULT_MISSING:
@@ -218,7 +245,7 @@ def _parse_cause(fault: Fault, schema: Schema | ProtoSchema | None, limit: int) 
     if fault.step >= 0:
         return f"{subject} has no value; a default_value would stand in for it"
     record = parse_one(fault.payload or b"")
-    return missing_key(field.key, record, None if field.loose else field.sequence)
+    return missing_key(key, record, None if field.loose else field.sequence)
 
 
 def to_error(

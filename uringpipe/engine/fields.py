@@ -1,15 +1,17 @@
 """Flattens the nested feature specs into what the native parser is told about each column."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 
+from uringpipe.engine.ids import Ids
 from uringpipe.features import (
     DType,
     EncodedFeature,
     FixedLenFeature,
+    IdFeature,
     ImageFeature,
     Item,
     OriginFeature,
@@ -17,8 +19,11 @@ from uringpipe.features import (
     SequenceFeature,
     TensorFeature,
     VarLenFeature,
+    buckets_by_key,
     check_dtype,
     checked_shape,
+    default_values,
+    id_text,
 )
 
 
@@ -64,18 +69,29 @@ class Packed:
 @dataclass(frozen=True)
 class Field:
     name: str
-    key: str
+    key: str  # the first, if there are several
     dtype: DType
     shape: tuple[int, ...] | None  # of one item; None takes the feature as it is stored
     raw: bool = False
     varying: bool = False
     sequence: bool = False
     loose: bool = False  # by torchdata's rules, where the shape may hold a -1
-    default: torch.Tensor | list[bytes] | None = None
+    default: torch.Tensor | list[bytes] | None = None  # an item for each key
     encoded: EncodedFeature | None = None
     packed: Packed | None = None
     origin: str | None = None  # what an OriginFeature asks for; the parser never sees such a field
     hidden: bool = False  # parsed only for the sizes that it states
+    key_axis: tuple[str, ...] = ()  # the keys along its first axis, if the spec lists them
+    ids: Ids | None = None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.key_axis or (self.key,)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether a key holds any number of items."""
+        return self.varying or self.sequence
 
     @property
     def image(self) -> ImageFeature | None:
@@ -83,11 +99,11 @@ class Field:
 
     @property
     def fixed_size(self) -> bool:
-        return isinstance(self.dtype, torch.dtype) and not (self.varying or self.sequence)
+        return isinstance(self.dtype, torch.dtype) and not self.is_nested
 
 
 def _torchdata_field(name: str, spec: Any) -> Field:
-    shape, dtype = (None, None) if spec is None else spec
+    shape, dtype = spec or (None, None)
     dtype = bytes if dtype is None or dtype is str else dtype
     check_dtype(dtype)
     if shape is None:
@@ -101,8 +117,64 @@ def _torchdata_field(name: str, spec: Any) -> Field:
 def _stored_key(name: str, specs: Mapping[str, Any]) -> str:
     """A size may be named as the features dict names it, or by its key."""
     spec = specs.get(name)
-    is_list = isinstance(spec, FixedLenFeature | VarLenFeature)
-    return to_field(name, spec).key if is_list else name
+    if not isinstance(spec, FixedLenFeature | VarLenFeature):
+        return name
+    field = to_field(name, spec)
+    if field.key_axis:
+        raise ValueError(f"{name!r} has a list of keys, so name those in a RawFeature's shape")
+    return field.key
+
+
+def _layers(name: str, spec: Any) -> list[Any]:
+    """A spec, its item, and so on down to the spec of one item."""
+    layers = [spec]
+    while isinstance(layers[-1], SequenceFeature | VarLenFeature):
+        item = layers[-1].item
+        layers.append(FixedLenFeature((), item) if isinstance(item, torch.dtype | type) else item)
+    if not isinstance(layers[-1], Item):
+        # The `tfrecord` package describes features by such words.
+        dtype = {"byte": "bytes", "float": "torch.float32"}.get(str(spec), "torch.int64")
+        raise TypeError(
+            f"feature {name!r} must be a spec like FixedLenFeature((), {dtype}), not {spec!r}"
+        )
+    return layers
+
+
+def _id_field(field: Field, spec: IdFeature) -> Field:
+    words: Any = spec.vocabulary or ()
+    ids = Ids(words, buckets_by_key(spec, len(field.keys)))
+    default = None
+    if spec.default_value is not None:
+        text = id_text("default_value", spec.default_value)
+        default = torch.tensor(ids.for_each_key(text), device="cpu")
+    return replace(field, dtype=torch.int64, ids=ids, default=default)
+
+
+def _raw_field(field: Field, spec: RawFeature, specs: Mapping[str, Any]) -> Field:
+    axes: list[int | Stated]
+    if isinstance(spec.shape, str):
+        axes = [Stated(_stored_key(spec.shape, specs), stride=0)]
+    else:
+        axes = [Stated(_stored_key(s, specs)) if isinstance(s, str) else s for s in spec.shape]
+    packed = Packed(spec.compression or "raw", spec.dtype, tuple(axes))
+    if packed.is_whole and not spec.compression:
+        return replace(field, dtype=spec.dtype, shape=checked_shape(spec.shape), raw=True)
+    return replace(field, packed=packed)
+
+
+def _with_item(field: Field, item: Item, specs: Mapping[str, Any]) -> Field:
+    """`field` has its keys and nesting, and one bytes value as its item."""
+    if isinstance(item, EncodedFeature):
+        return replace(field, encoded=item)
+    if isinstance(item, TensorFeature):
+        sizes = None if item.shape is None else checked_shape(item.shape, lowest=-1)
+        return replace(field, packed=Packed("proto", item.dtype, sizes))
+    if isinstance(item, RawFeature):
+        return _raw_field(field, item, specs)
+    if isinstance(item, IdFeature):
+        return _id_field(field, item)
+    default = default_values(item, len(field.keys))
+    return replace(field, dtype=item.dtype, shape=tuple(item.shape), default=default)
 
 
 def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Field:
@@ -113,36 +185,21 @@ def to_field(name: str, spec: Any, specs: Mapping[str, Any] | None = None) -> Fi
         return _torchdata_field(name, spec)
     if isinstance(spec, OriginFeature):
         return Field(name, name, str if spec.what == "path" else torch.int64, (), origin=spec.what)
-    layers = [spec]
-    while isinstance(layers[-1], SequenceFeature | VarLenFeature):
-        item = layers[-1].item
-        layers.append(FixedLenFeature((), item) if isinstance(item, torch.dtype | type) else item)
-    leaf = layers[-1]
-    if not isinstance(leaf, Item):
-        # The `tfrecord` package describes features by such words.
-        dtype = {"byte": "bytes", "float": "torch.float32"}.get(str(spec), "torch.int64")
-        raise TypeError(
-            f"feature {name!r} must be a spec like FixedLenFeature((), {dtype}), not {spec!r}"
-        )
+    layers = _layers(name, spec)
     key = next((layer.key for layer in layers if layer.key is not None), name)
-    nesting: dict[str, Any] = {
-        "varying": any(isinstance(layer, VarLenFeature) for layer in layers),
-        "sequence": isinstance(spec, SequenceFeature),
-    }
-    if isinstance(leaf, EncodedFeature):
-        return Field(name, key, bytes, (), encoded=leaf, **nesting)
-    if isinstance(leaf, TensorFeature):
-        sizes = None if leaf.shape is None else checked_shape(leaf.shape, lowest=-1)
-        return Field(name, key, bytes, (), packed=Packed("proto", leaf.dtype, sizes), **nesting)
-    if isinstance(leaf, RawFeature):
-        parts, stride = ([leaf.shape], 0) if isinstance(leaf.shape, str) else (leaf.shape, 1)
-        axes = (
-            Stated(_stored_key(s, specs or {}), stride) if isinstance(s, str) else s for s in parts
-        )
-        packed = Packed(leaf.compression or "raw", leaf.dtype, tuple(axes))
-        if packed.is_whole and not leaf.compression:
-            return Field(name, key, leaf.dtype, checked_shape(leaf.shape), raw=True, **nesting)
-        return Field(name, key, bytes, (), packed=packed, **nesting)
-    return Field(
-        name, key, leaf.dtype, tuple(leaf.shape), default=leaf._default_values(), **nesting
+    field = Field(
+        name,
+        key if isinstance(key, str) else key[0],
+        bytes,
+        shape=(),
+        varying=any(isinstance(layer, VarLenFeature) for layer in layers),
+        sequence=isinstance(spec, SequenceFeature),
+        key_axis=() if isinstance(key, str) else key,
     )
+    field = _with_item(field, layers[-1], specs or {})
+    if field.key_axis and (field.encoded or field.packed):
+        raise TypeError(
+            f"feature {name!r}: a list of keys can't read values that are decoded or unpacked, "
+            "such as images and tensors whose size is in the record: give each key its own spec"
+        )
+    return field

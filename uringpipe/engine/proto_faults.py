@@ -28,6 +28,11 @@ def proto_cause(fault: Fault, schema: ProtoSchema, limit: int) -> str:
     subject = f"{_field_at_fault(fault, schema)}, at byte {fault.found} of the record,"
     if fault.code == lib.UP_FAULT_LISTS_TOO_LARGE:
         return f"{subject} makes its columns larger than max_record_bytes={limit}"
+    if fault.code == lib.UP_FAULT_RANGE:
+        return (
+            f"{subject} holds an integer that would be rounded beside the floats in its braces: "
+            "give it a path of its own"
+        )
     if fault.code == lib.UP_FAULT_DEPTH:
         return f"{subject} nests groups more than 100 deep"
     if fault.code == lib.UP_FAULT_NOT_TEXT:

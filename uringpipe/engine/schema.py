@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
+import numpy as np
 import torch
 
 from uringpipe.columns import Ragged, nest
 from uringpipe.engine import stored_tensors as tensors
-from uringpipe.engine.batch import Batch, take_tensor
+from uringpipe.engine.batch import Batch, take, take_tensor
 from uringpipe.engine.fields import Field, Packed, Stated
 from uringpipe.engine.library import ffi, lib
 
@@ -20,6 +21,12 @@ _SHARED_ROW_BYTES = 256
 
 def _item_elements(field: Field) -> int:
     return abs(math.prod(field.shape or ()))
+
+
+def _row_shape(field: Field) -> tuple[int, ...]:
+    """What one record has in a column that isn't nested."""
+    shape = field.shape or ()
+    return (len(field.key_axis), *shape) if field.key_axis else shape
 
 
 class _Bundle:
@@ -37,9 +44,10 @@ class _Bundle:
 
     def add(self, field: Field) -> None:
         self.names.append(field.name)
-        self.elements.append(_item_elements(field))
-        if field.shape:
-            self.shaped.append((field.name, field.shape))
+        shape = _row_shape(field)
+        self.elements.append(math.prod(shape))
+        if shape:
+            self.shaped.append((field.name, shape))
 
     def fill(self, columns: dict[str, Any], array: Any, rows: int, slots: int) -> None:
         if len(self.names) == 1:
@@ -92,16 +100,19 @@ class Schema:
     def _span(self, data: bytes) -> tuple[Any, int]:
         return self._keep(ffi.new("uint8_t[]", data)), len(data)
 
+    def _spans(self, values: Sequence[bytes]) -> Any:
+        return self._keep(ffi.new("up_span[]", list(map(self._span, values))))
+
     def _fallback(self, default: torch.Tensor | list[bytes] | None) -> Any:
         if default is None:
             return ffi.NULL
         if isinstance(default, list):
-            return self._keep(ffi.new("up_span[]", [self._span(value) for value in default]))
+            return self._spans(default)
         data = default.contiguous().view(torch.uint8).numpy().tobytes() if len(default) else b""
         return self._span(data)[0]
 
     def _place(self, field: Field, dtype: torch.dtype) -> dict[str, int]:
-        narrow = _item_elements(field) * dtype.itemsize <= _SHARED_ROW_BYTES
+        narrow = math.prod(_row_shape(field)) * dtype.itemsize <= _SHARED_ROW_BYTES
         number = len(self._bundles)
         if narrow:
             number = self._shared_bundles.setdefault(dtype, number)
@@ -129,7 +140,8 @@ class Schema:
 
     def _describe(self, field: Field) -> dict[str, Any]:
         column = {
-            "key": self._span(field.key.encode()),
+            "keys": self._spans([key.encode() for key in field.keys]),
+            "key_count": len(field.keys),
             "type": lib.UP_TYPE_SPAN,
             "item_values": 1 if field.raw else _item_elements(field),
             "varying": field.varying,
@@ -141,6 +153,9 @@ class Schema:
         }
         if field.packed:
             column["packed"] = self._describe_packed(field.packed)
+        if field.ids:
+            column["buckets"] = self._keep(ffi.new("uint64_t[]", field.ids.buckets))
+            column["vocabulary"] = field.ids.vocabulary()
         if isinstance(field.dtype, torch.dtype):
             name = "RAW" if field.raw else str(field.dtype).removeprefix("torch.").upper()
             column["type"] = getattr(lib, f"UP_TYPE_{name}")
@@ -160,25 +175,39 @@ class Schema:
         return columns
 
 
-def _take_varying(batch: Batch, output: Any, field: Field, copies: bool) -> Any:
-    levels = [output.lists] * field.varying + [output.steps] * field.sequence
-    count = ffi.cast("int64_t *", levels[0].data + levels[0].size)[-1] if levels else batch.rows
-    offsets = [take_tensor(level, torch.int64) for level in levels]
-    shape, width = field.shape or (), _item_elements(field)
-    if -1 in shape:
-        shape, count, offsets = (), count * width, [offsets[0] * width]
-    column: Any
+def _take_items(
+    batch: Batch, output: Any, field: Field, shape: tuple[int, ...], count: int, copies: bool
+) -> Any:
+    """A column of `count` items of this shape."""
     if field.packed:
-        column = tensors.take_tensors(output, field.packed, count, copies)
-    elif isinstance(field.dtype, torch.dtype):
-        column = take_tensor(output.values, field.dtype, (count, *shape))
-    else:
-        column = batch.take_bytes(output)
-        if field.dtype is str:
-            column = list(map(str, column._views(), repeat("utf-8")))
-        if shape:
-            values = list(column)
-            column = [nest(values[i * width : (i + 1) * width], shape) for i in range(count)]
-    for level in offsets:
-        column = Ragged(column, level)
+        return tensors.take_tensors(output, field.packed, count, copies)
+    if isinstance(field.dtype, torch.dtype):
+        return take_tensor(output.values, field.dtype, (count, *shape))
+    column = batch.take_bytes(output)
+    if field.dtype is bytes and not shape:
+        return column
+    values = list(map(bytes.decode, column)) if field.dtype is str else column.tolist()
+    if not shape:
+        return values
+    width = math.prod(shape)
+    return [nest(values[i * width : (i + 1) * width], shape) for i in range(count)]
+
+
+def _take_varying(batch: Batch, output: Any, field: Field, copies: bool) -> Any:
+    if not field.is_nested:
+        return _take_items(batch, output, field, _row_shape(field), batch.rows, copies)
+    levels = []  # of offsets, from the innermost
+    if field.varying:
+        levels.append(np.frombuffer(take(output.lists), np.int64))
+    if field.sequence:
+        levels.append(np.frombuffer(take(output.steps), np.int64))
+    if field.key_axis:
+        levels.append(np.arange(batch.rows + 1) * len(field.key_axis))
+    shape = field.shape or ()
+    if -1 in shape:
+        levels[0] = levels[0] * _item_elements(field)
+        shape = ()
+    column = _take_items(batch, output, field, shape, int(levels[0][-1]), copies)
+    for offsets in levels:
+        column = Ragged(column, torch.from_numpy(offsets))
     return column

@@ -18,7 +18,7 @@ class IoUringTfrecordReaderParsed(ParsedReader):
         use_cycle: bool = False,
         queue_depth: int = 16,
         channel_size: int = 1024,
-        check_integrity: bool = False,
+        check_integrity: bool = True,
         length: int = -1,
     ) -> None:
         options: dict[str, Any] = {"queue_depth": queue_depth, "check_integrity": check_integrity}

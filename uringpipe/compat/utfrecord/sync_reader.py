@@ -16,7 +16,7 @@ class TfrecordReader(Reader):
         datapipe: Iterable[Any],
         spec: Mapping[str, Any] | None = None,
         channel_size: int = 1024,
-        check_integrity: bool = False,
+        check_integrity: bool = True,
         length: int = -1,
     ) -> None:
         super().__init__(
@@ -33,7 +33,7 @@ class TfrecordReaderParsed(ParsedReader):
         keys: Sequence[str],
         use_cycle: bool = False,
         channel_size: int = 1024,
-        check_integrity: bool = False,
+        check_integrity: bool = True,
         length: int = -1,
     ) -> None:
         options: dict[str, Any] = {"backend": "pread", "check_integrity": check_integrity}

@@ -157,6 +157,11 @@ class Selection:
 
     @classmethod
     def checked(cls, columns: Sequence[str] | None, fill: Mapping[str, Any] | None) -> "Selection":
+        if isinstance(columns, Mapping):
+            raise TypeError(
+                "columns must be a list of names, not a dict: Parquet has types of its own, and "
+                "specs such as IdFeature are for ExamplePipe"
+            )
         names = (
             None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
         )

@@ -1,7 +1,6 @@
 """Follows dotted paths through a message type, to the fields that they name."""
 
 import re
-from functools import reduce
 from typing import Any
 
 import torch
@@ -49,9 +48,9 @@ def _follow(types: MessageTypes, route: Route, names: str) -> Route:
 
 
 def _promoted(dtypes: set[Any]) -> DType:
-    """As torch promotes, which it doesn't from its wider unsigned integers to other integers."""
-    if floats := dtypes & {torch.float32, torch.float64}:
-        return reduce(torch.promote_types, floats)  # type: ignore[no-any-return]
+    """The type for a pair of braces. The parser refuses an integer that a float would round."""
+    if dtypes & {torch.float32, torch.float64}:
+        return torch.float64 if any(dtype.itemsize == 8 for dtype in dtypes) else torch.float32
     signed, unsigned = dtypes & {torch.int32, torch.int64}, dtypes & {torch.uint32, torch.uint64}
     if signed and torch.uint64 in unsigned:
         raise ValueError("no type holds both uint64 and signed integers: give each its own path")

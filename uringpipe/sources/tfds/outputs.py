@@ -191,6 +191,8 @@ def _replaced(name: str, spec: Any, leaves: list[Leaf]) -> Output:
     path, field = _path_for(name, leaves), to_field(name, spec)
     if isinstance(spec, OriginFeature):
         return Output(path, field)
+    if field.key_axis:
+        raise TypeError(f"feature {name!r}: TfdsPipe takes no list of keys, but ExamplePipe does")
     if any(leaf.obstacle and field.key.startswith(f"{leaf.name}/") for leaf in leaves):
         return Output(path, field)  # a class of the data set's own may store several keys
     leaf, *others = _below(field.key, leaves)

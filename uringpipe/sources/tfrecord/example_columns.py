@@ -34,9 +34,18 @@ def _as_stored(record: dict[str, Any], field: Field) -> Any:
     if not isinstance(field.dtype, torch.dtype):
         return list(value) if isinstance(value, FeatureList) else value
     try:
-        return (torch.stack(value) if isinstance(value, FeatureList) else value).to(field.dtype)
+        stored = torch.stack(value) if isinstance(value, FeatureList) else value
+        converted = stored.to(field.dtype)
     except (AttributeError, RuntimeError, TypeError):
         raise ParseError(f"key {field.key!r} doesn't hold a tensor's worth of numbers") from None
+    if field.dtype.is_floating_point:
+        fits = torch.equal(converted.isinf(), stored.isinf())
+    else:
+        whole = stored.trunc() if stored.is_floating_point() else stored
+        fits = torch.equal(converted.to(stored.dtype), whole)
+    if not fits:
+        raise ParseError(f"key {field.key!r} holds a value which doesn't fit {field.dtype}")
+    return converted
 
 
 def _reshaped(values: Any, shape: tuple[int, ...]) -> Any:
@@ -79,7 +88,10 @@ class ExampleColumns:
     def __init__(
         self, fields: list[Field] | None, skip: bool, single: bool, names: Names | None = None
     ) -> None:
-        self._fields, self._skip, self._single, self._names = fields, skip, single, names
+        self._fields = fields
+        self._skip = skip
+        self._single = single
+        self._names = names
         self._origins = {field.name: field.origin for field in fields or () if field.origin}
         self._untyped = [
             field
@@ -112,7 +124,8 @@ class ExampleColumns:
             try:
                 records[row] = self._pick(record)
             except ParseError as error:
-                errors[row], records[row] = error, {}
+                errors[row] = error
+                records[row] = {}
         if self._fields is None:
             rows.columns = records
         else:
@@ -138,7 +151,8 @@ class ExampleColumns:
         return (lambda columns: map(self._reshape_open, split(columns))) if self._open else split
 
     def _stack_open(self, column: Ragged, field: Field, rows: Rows) -> Any:
-        shape, lengths = field.shape or (), column.lengths
+        shape = field.shape or ()
+        lengths = column.lengths
         if isinstance(column.values, torch.Tensor) and bool((lengths == lengths[0]).all()):
             return column.values.view(len(column), *column[0].reshape(shape).shape)
         return _stacked([_reshaped(row, shape) for row in column], field, rows)

@@ -1,37 +1,87 @@
-"""Notices a misspelt key whose absence is no error, because its spec has something to stand in."""
+"""Notices a mistake that a `default_value` or a `VarLenFeature` would hide.
 
+A key may be rare, or absent from a whole split, and then what stands in for it is right. So an absent
+key is an error only where the first records show that the values are there in another way.
+"""
+
+import re
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any, NamedTuple
 
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field
-from uringpipe.engine.table import FeatureList
-from uringpipe.errors import UringpipeError
+from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList
+from uringpipe.errors import ParseError, UringpipeError, printable
 from uringpipe.sources.native import Fill, Names
 from uringpipe.sources.tfrecord.sample import sample
+from uringpipe.sources.tfrecord.source import TFRecordSource
+from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Rows
-from uringpipe.storage.file_set import FileSet
 
 _SAMPLE_RECORDS = 1000
+_EMPTY_EXAMPLE_BYTES = 4  # both maps, with nothing in them
+_MOST_WARNINGS = 10
 
 
-def _has(record: dict[str, Any], field: Field) -> bool:
-    return field.key in record and isinstance(record[field.key], FeatureList) == field.sequence
+class _Place(NamedTuple):
+    key: str
+    in_lists: bool
 
 
-def _describe(field: Field, stored: dict[str, Any], records: int) -> str:
+@dataclass
+class Refusal:
+    """The check is made once for a pipe. This keeps what it found for the later passes."""
+
+    message: str | None = None
+
+
+def _is_misspelling(key: str, stored: str) -> bool:
+    """Whether they differ only in case and punctuation, and by one slip in a word of some length.
+
+    Keys of one family differ in a number or in a single letter, and those are no slips.
+    """
+    if re.findall(r"\d+", key) != re.findall(r"\d+", stored):
+        return False
+    one, other = (re.sub(r"[\W_]", "", name.casefold()) for name in (key, stored))
+    if one == other:
+        return True
+    start = len(commonprefix([one, other]))
+    end = len(commonprefix([one[start:][::-1], other[start:][::-1]]))
+    changed, original = (name[start : len(name) - end] for name in (one, other))
+    is_swap = len(changed) == 2 and changed == original[::-1]
+    if not is_swap and max(len(changed), len(original)) > 1:
+        return False
+    words, stored_words = (set(re.findall(r"[^\W\d_]+", name.casefold())) for name in (key, stored))
+    is_axis = {changed, original} <= set("xyz")  # as in xmin and ymin
+    return not is_axis and all(len(word) >= 4 for word in words ^ stored_words)
+
+
+def _mistake(absent: _Place, unread: Collection[_Place]) -> str | None:
+    """`unread` is what the records hold and no spec names."""
+    if _Place(absent.key, not absent.in_lists) in unread:
+        stored = [] if absent.in_lists else FeatureList()
+        return faults.missing_key(absent.key, {absent.key: stored}, absent.in_lists)
+    for key in sorted(place.key for place in unread):
+        if _is_misspelling(absent.key, key):
+            return (
+                f"they have {key!r}, which no spec reads. Correct the spelling, or if these are "
+                f"two keys, add a spec for {key!r} too"
+            )
+    return None
+
+
+def _absence(place: _Place, field: Field, stored: Collection[_Place], records: int) -> str:
+    keys = sorted(each.key for each in stored)
     result = "empty" if field.default is None else "its default_value"
-    if field.key in stored:
-        advice = faults.missing_key(field.key, stored, field.sequence)
-    else:
-        names = faults.nearest(field.key, stored)
-        advice = "the nearest stored keys are " if names else "the stored keys include "
-        advice += ", ".join(map(repr, names or sorted(stored)[:20])) or "none"
+    names = faults.nearest(place.key, keys)
+    advice = "the nearest stored keys are " if names else "the stored keys include "
+    advice += ", ".join(map(repr, names or keys[:20])) or "none"
     return (
-        f"None of the first {records:,} records has the key {field.key!r}, so {field.name!r} is "
+        f"None of the first {records:,} records has the key {place.key!r}, so {field.name!r} is "
         f"{result} in each of them; {advice}."
     )
 
@@ -42,42 +92,74 @@ class KeyCheck:
     def __init__(
         self,
         fields: list[Field],
-        is_news: Callable[[str], bool],
+        source: TFRecordSource,
         names: Names,
-        files: FileSet | None,
-        storage_options: Any,
+        context: Context,
+        refusal: Refusal,
     ) -> None:
-        self._storage_options = storage_options
-        self._optional = {
-            column: field
+        self._fields = fields
+        self._optional = [
+            column
             for column, field in enumerate(fields)
             if (field.varying or field.default is not None) and not (field.loose or field.hidden)
-        }
-        self._is_news, self._names, self._files = is_news, names, files
+        ]
+        self._files = source.files
+        self._storage_options = source.store.options
+        self._names = names
+        self._is_news = context.is_news
+        self._refusal = refusal
+        self._is_checked = False
 
     def around(self, fill: Fill) -> Fill:
         def checked_fill(rows: Rows, batch: Batch) -> None:
-            if self._optional and batch.rows:
-                optional, self._optional = self._optional, {}
-                if any(map(batch.lacks, optional)) and self._is_news("keys_checked"):
-                    self._warn(list(optional.values()), batch)
+            if batch.rows and not self._is_checked:
+                self._is_checked = True
+                if any(map(batch.lacks, self._optional)) and self._is_news("keys_checked"):
+                    self._refusal.message = self._check(batch)
+                if self._refusal.message:
+                    raise ParseError(self._refusal.message)
             fill(rows, batch)
 
         return checked_fill if self._optional else fill
 
-    def _warn(self, absent: list[Field], batch: Batch) -> None:
-        first_file = self._names.path(int(batch.places()["file"][0]), 0)
-        stored: dict[str, Any] = {}
+    def _sample(self, files: Any, wanted: set[_Place]) -> tuple[set[_Place], int, bool]:
+        """The stored keys, the number of records seen, and whether the first is no Example."""
+        stored: set[_Place] = set()
         records = 0
-        with suppress(UringpipeError, OSError):  # the pass itself reports those
-            for record in sample(
-                self._files.paths.absolute() if self._files else first_file,
-                _SAMPLE_RECORDS,
-                storage_options=self._storage_options,
-            ):
+        try:
+            for record in sample(files, _SAMPLE_RECORDS, storage_options=self._storage_options):
                 records += 1
-                stored.update(record)
-                if not (absent := [field for field in absent if not _has(record, field)]):
+                stored.update(_Place(k, isinstance(v, FeatureList)) for k, v in record.items())
+                if wanted <= stored:
                     break
-        for field in {field.key: field for field in absent if records}.values():
-            warnings.warn(_describe(field, stored, records), stacklevel=2)
+        except ParseError as error:
+            return stored, records, not records and NOT_AN_EXAMPLE in str(error)
+        except (UringpipeError, OSError):
+            pass  # the pass itself reports those
+        return stored, records, False
+
+    def _check(self, batch: Batch) -> str | None:
+        """Warns of keys that are only absent, or returns what is wrong."""
+        places = batch.places()
+        path = self._names.path(int(places["file"][0]), 0)
+        lacking = [self._fields[column] for column in self._optional if batch.lacks(column)]
+        wanted = {_Place(key, field.sequence): field for field in lacking for key in field.keys}
+        files = self._files.paths.absolute() if self._files else path
+        stored, records, is_malformed = self._sample(files, set(wanted))
+        absent = {place: field for place, field in wanted.items() if place not in stored}
+
+        if len(lacking) == len(self._fields) and len(absent) == len(wanted):
+            has_no_names = not any(place.key.isprintable() for place in stored)
+            has_content = places["size"].min() > _EMPTY_EXAMPLE_BYTES
+            if is_malformed or (records and has_no_names and has_content):
+                return f"{printable(path)}: its records have none of the keys, and {NOT_AN_EXAMPLE}"
+        if not records:
+            return None
+        unread = stored - {_Place(k, field.sequence) for field in self._fields for k in field.keys}
+        for place in absent:
+            if mistake := _mistake(place, unread):
+                lead = f"none of the first {records:,} records has the key {place.key!r}"
+                return f"{printable(path)}: {lead}; {mistake}"
+        for place, field in list(absent.items())[:_MOST_WARNINGS]:
+            warnings.warn(_absence(place, field, stored, records), stacklevel=2)
+        return None

@@ -316,8 +316,8 @@ typedef struct {
     bool varying;
     bool sequence; /* read a feature list: one list for each step */
     bool loose;    /* torchdata's rules: numbers of either kind, and steps joined into one list */
-    /* If not NULL, the column is of INT64 ids, and this has the second argument of up_id_of for each
-     * key. Integers count as their decimal text. */
+    /* If not NULL, the column is of INT64 ids, and this has the second argument of up_id_of for
+     * each key. Integers count as their decimal text. */
     const uint64_t *buckets;
     up_vocabulary vocabulary;
     const void *fallback;   /* for each key, an item in the output type if it is missing; or NULL */
@@ -407,12 +407,12 @@ typedef struct {
 
 typedef struct {
     up_array values;
-    up_array lists;    /* int64 offsets of each list among the items, if `varying` */
-    up_array steps;    /* int64 offsets of each record among the lists, if `sequence` */
-    up_array bytes;    /* what spans point into; without a buffer, they point into the batch */
-    up_array shapes;   /* int64s for each unpacked tensor: start in `bytes`, dtype, rank, sizes */
-    up_span reach;     /* from the lowest to the highest address of those spans */
-    bool lacks_key; /* one of the column's keys was in no record */
+    up_array lists;  /* int64 offsets of each list among the items, if `varying` */
+    up_array steps;  /* int64 offsets of each record among the lists, if `sequence` */
+    up_array bytes;  /* what spans point into; without a buffer, they point into the batch */
+    up_array shapes; /* int64s for each unpacked tensor: start in `bytes`, dtype, rank, sizes */
+    up_span reach;   /* from the lowest to the highest address of those spans */
+    bool lacks_key;  /* one of the column's keys was in no record */
 } up_output;
 
 /* The table's `lists` holds int64 pairs (token, count). A record is a run of keys closed by END.

@@ -48,9 +48,21 @@ def test_protobuf_reads_what_it_writes(tmp_path, name, decode):
 
 @pytest.mark.parametrize(
     "value",
-    [None, [1, b"a"], {"b": 1}, frozenset("ab"), 2**63, [1, 2**63], np.array([2**63], np.uint64), 1j,
-     1e39, [-1e39], torch.tensor(1e39, dtype=torch.float64), [0.5, 2**24 + 1],
-     up.Ragged(torch.ones(2), torch.tensor([0, 1, 2]))],
+    [
+        None,
+        [1, b"a"],
+        {"b": 1},
+        frozenset("ab"),
+        2**63,
+        [1, 2**63],
+        np.array([2**63], np.uint64),
+        1j,
+        1e39,
+        [-1e39],
+        torch.tensor(1e39, dtype=torch.float64),
+        [0.5, 2**24 + 1],
+        up.Ragged(torch.ones(2), torch.tensor([0, 1, 2])),
+    ],
 )
 def test_what_cant_be_stored_leaves_the_old_file(tmp_path, value):
     (tmp_path / "a").write_bytes(b"old")

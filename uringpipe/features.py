@@ -28,9 +28,19 @@ DType: TypeAlias = torch.dtype | type[bytes] | type[str]
 Key: TypeAlias = str | Sequence[str] | None
 
 NUMBER_DTYPES = (
-    torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16,
-    torch.uint32, torch.int32, torch.uint64, torch.int64,
-    torch.float16, torch.bfloat16, torch.float32, torch.float64,
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.uint16,
+    torch.int16,
+    torch.uint32,
+    torch.int32,
+    torch.uint64,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
 )
 
 MOST_VALUES = 2**40

@@ -13,8 +13,8 @@ void up_finder_free(up_finder *finder) {
 }
 
 /* Takes the next entries that are as protobuf writes them, with one byte for each length:
- * a tag and the entry's size, a tag and the key's size, the key, a tag and the value's size, and the
- * value. Returns where they end. */
+ * a tag and the entry's size, a tag and the key's size, the key, a tag and the value's size, and
+ * the value. Returns where they end. */
 static const uint8_t *take_short_entries(const up_finder *finder, up_sighting *sightings,
                                          const uint8_t *at, const uint8_t *end) {
     const uint32_t tags = UP_TAG(1, UP_WIRE_BYTES) | UP_TAG(1, UP_WIRE_BYTES) << 16;

@@ -84,8 +84,8 @@ static state absorb(state old, const uint8_t *block, uint64_t factor, uint64_t w
     return (state){
         .words = {third, second, first},
         .front = absorb_half(block, (pair){old.front.high * factor, first + old.back.low}),
-        .back = absorb_half(block + 32,
-                            (pair){third + old.back.high, second + up_load64(block + 16)})};
+        .back =
+            absorb_half(block + 32, (pair){third + old.back.high, second + up_load64(block + 16)})};
 }
 
 /* The last block is the text's last 64 bytes, which may overlap the block before. */

@@ -177,7 +177,8 @@ static inline const up_entry *entry_or(const key_state *key, bool is_there, cons
 
 static inline bool store_float(const key_state *key, bool is_there, size_t row) {
     uint32_t bits;
-    if (!(is_there | key->has_fallback) || !up_short_float(entry_or(key, is_there, &any_float), &bits))
+    if (!(is_there | key->has_fallback) ||
+        !up_short_float(entry_or(key, is_there, &any_float), &bits))
         return false;
     bits = (uint32_t)choose(is_there, bits, key->scalar_fallback);
     memcpy(key->rows + row * key->row_bytes, &bits, sizeof bits);
@@ -353,7 +354,8 @@ static up_fault_code store_steps(cell *cell, const up_entry *entry) {
     cell->fault->step = -1;
     if (steps.fault || column->loose)
         return steps.fault ? steps.fault : end_list(cell);
-    return add_offset(cell->parser, &cell->key->output->steps, count) ? UP_FAULT_NONE : UP_FAULT_MEMORY;
+    return add_offset(cell->parser, &cell->key->output->steps, count) ? UP_FAULT_NONE
+                                                                      : UP_FAULT_MEMORY;
 }
 
 static __attribute__((noinline)) up_fault_code store_key(cell *cell) {
@@ -424,7 +426,8 @@ void up_example_parser_retract(up_example_parser *parser, up_batch *batch) {
 up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
                                     up_fault *fault) {
     mark_sizes(parser, batch);
-    up_fault_code code = parser->key_count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
+    up_fault_code code =
+        parser->key_count ? up_finder_search(&parser->finder, record) : UP_FAULT_NONE;
     if (!code)
         code = store_keys(parser, batch->rows, record, fault);
     if (!code && parser->schema->table)

@@ -40,7 +40,8 @@ static inline bool up_short_integer(const up_entry *entry, uint64_t *value) {
     /* The last four bytes lie within the feature, whatever the value's length. */
     uint64_t unused_bits = 8 * (4 - run.size);
     uint32_t word = up_load32(end - 4) >> unused_bits;
-    *value = (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
+    *value =
+        (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
     return (word & 0x80808080u) == 0x808080u >> unused_bits;
 }
 

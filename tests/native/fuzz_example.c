@@ -29,7 +29,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const uint64_t zeros[8];
     if (size < 3)
         return 0;
-    up_column column = {.keys = &(up_span){(const uint8_t *)"a", 1}, .key_count = 1,
+    up_column column = {.keys = &(up_span){(const uint8_t *)"a", 1},
+                        .key_count = 1,
                         .type = data[0] % (UP_TYPE_FLOAT64 + 1),
                         .item_values = 1 + data[1] % 3,
                         .raw_bytes = data[1] / 64,

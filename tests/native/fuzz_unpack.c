@@ -50,13 +50,15 @@ static up_batch *unpack(const uint8_t *head, up_packing packing, up_span value) 
                               : (up_axis){varies ? -1 : (head[2] >> (2 + i)) % 4, -1, 0, 0};
     }
     bool any_shape = packing == UP_PACKING_PROTO && head[0] & 8;
-    up_column columns[] = {{.keys = &(up_span){(const uint8_t *)"a", 1}, .key_count = 1,
+    up_column columns[] = {{.keys = &(up_span){(const uint8_t *)"a", 1},
+                            .key_count = 1,
                             .item_values = 1,
                             .varying = head[0] & 4,
                             .bundle = -1,
                             .packed = {packing, head[3] >> 2 & 31, 1u << head[3] % 4,
                                        any_shape ? -1 : head[1] >> 6, axes}},
-                           {.keys = &(up_span){(const uint8_t *)"n", 1}, .key_count = 1,
+                           {.keys = &(up_span){(const uint8_t *)"n", 1},
+                            .key_count = 1,
                             .type = UP_TYPE_INT64,
                             .item_values = 1,
                             .varying = true,

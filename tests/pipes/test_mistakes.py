@@ -53,8 +53,14 @@ def test_a_share_in_which_nothing_parses_is_only_skipped(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "advice"),
     [
-        (up.VarLenFeature(bytes, key="padding2"), "'x' is empty.*nearest stored keys are 'padding'"),
-        (up.FixedLenFeature((), torch.int64, 0, key=["id", "uid"]), "'uid'.*default_value.*are 'id'"),
+        (
+            up.VarLenFeature(bytes, key="padding2"),
+            "'x' is empty.*nearest stored keys are 'padding'",
+        ),
+        (
+            up.FixedLenFeature((), torch.int64, 0, key=["id", "uid"]),
+            "'uid'.*default_value.*are 'id'",
+        ),
         (up.VarLenFeature(bytes, key="zzz"), "include 'id', 'padding'"),
     ],
 )

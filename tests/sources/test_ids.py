@@ -65,7 +65,11 @@ def test_a_vocabulary_comes_before_the_buckets(tmp_path, count):
 @pytest.mark.parametrize(
     ("record", "spec", "cause"),
     [
-        ({"a": [b"z"]}, lambda ids: ids, "'a' holds b'z', which isn't in the vocabulary.*buckets=1"),
+        (
+            {"a": [b"z"]},
+            lambda ids: ids,
+            "'a' holds b'z', which isn't in the vocabulary.*buckets=1",
+        ),
         ({"a": [b"x", b"z"]}, up.VarLenFeature, "holds b'z', which"),
         ({"a": [5]}, up.VarLenFeature, "holds 5, which"),
         ({"a": [0.5]}, lambda ids: ids, "holds floats, but an IdFeature"),

@@ -14,7 +14,9 @@ STEMS = ["", "k", "feature_", "user/history/", "x" * 130]
 TAILS = ["", "\0", "/embedding_mean"]
 VALUES = {
     torch.float32: lambda rng: rng.randrange(-999, 999) / 8,
-    torch.int64: lambda rng: rng.getrandbits(rng.choice([3, 14, 28, 56, 63])) * rng.choice([1, 1, -1]),
+    torch.int64: lambda rng: (
+        rng.getrandbits(rng.choice([3, 14, 28, 56, 63])) * rng.choice([1, 1, -1])
+    ),
     torch.int32: lambda rng: rng.randrange(-99, 9999),
     bytes: lambda rng: rng.randbytes(rng.choice([0, 8, 130])),
 }
@@ -105,7 +107,8 @@ def test_the_keys_are_the_first_axis_of_any_item(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Skipped")
 @pytest.mark.parametrize(
-    ("bad", "cause"), [(None, "'b' has no value"), ([0.5], "'b' holds floats"), ([1, 2], "'b' holds 2")]
+    ("bad", "cause"),
+    [(None, "'b' has no value"), ([0.5], "'b' holds floats"), ([1, 2], "'b' holds 2")],
 )
 def test_an_error_names_the_key_and_leaves_nothing(tmp_path, bad, cause):
     records = [{"a": [n], "b": bad if n == 1 else [-n]} for n in range(3)]

@@ -38,9 +38,18 @@ def _copy_fault(fault: Any) -> Fault:
     record = fault.record
     is_parse_fault = record.fault >= lib.UP_FAULT_NOT_EXAMPLE
     return Fault(
-        code=record.fault, file=record.file, offset=record.offset, number=record.number,
-        slot=record.slot, size=record.size, container=record.container, codec=record.codec,
-        column=fault.column, key=fault.key, step=fault.step, found=fault.found,
+        code=record.fault,
+        file=record.file,
+        offset=record.offset,
+        number=record.number,
+        slot=record.slot,
+        size=record.size,
+        container=record.container,
+        codec=record.codec,
+        column=fault.column,
+        key=fault.key,
+        step=fault.step,
+        found=fault.found,
         lost_bytes=record.lost_bytes,
         payload=bytes(ffi.buffer(record.data, record.size)) if is_parse_fault else None,
     )

@@ -14,7 +14,7 @@ from uringpipe.engine.value_lists import ValueLists
 _FRAME_HEAD_BYTES = 12
 _FRAME_TAIL_BYTES = 4
 
-_COLUMNS = torch.Tensor | np.ndarray | Ragged | BytesColumn | list | tuple | range
+_COLUMNS = (torch.Tensor, np.ndarray, Ragged, BytesColumn, list, tuple, range)
 
 
 def masked_crc(data: bytes) -> bytes:

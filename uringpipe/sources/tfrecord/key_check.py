@@ -1,14 +1,13 @@
 """Notices a mistake that a `default_value` or a `VarLenFeature` would hide.
 
-A key may be rare, or absent from a whole split, and then what stands in for it is right. So an absent
-key is an error only where the first records show that the values are there in another way.
+A key may be rare, or absent from a whole split, and then what stands in for it is right. So an
+absent key is an error only where the first records show that the values are stored another way.
 """
 
 import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from uringpipe.engine import faults
@@ -39,6 +38,11 @@ class Refusal:
     message: str | None = None
 
 
+def _shared_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((i for i in range(shorter) if one[i] != other[i]), shorter)
+
+
 def _is_misspelling(key: str, stored: str) -> bool:
     """Whether they differ only in case and punctuation, and by one slip in a word of some length.
 
@@ -49,8 +53,8 @@ def _is_misspelling(key: str, stored: str) -> bool:
     one, other = (re.sub(r"[\W_]", "", name.casefold()) for name in (key, stored))
     if one == other:
         return True
-    start = len(commonprefix([one, other]))
-    end = len(commonprefix([one[start:][::-1], other[start:][::-1]]))
+    start = _shared_start(one, other)
+    end = _shared_start(one[start:][::-1], other[start:][::-1])
     changed, original = (name[start : len(name) - end] for name in (one, other))
     is_swap = len(changed) == 2 and changed == original[::-1]
     if not is_swap and max(len(changed), len(original)) > 1:

@@ -3,14 +3,33 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, count, repeat
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from uringpipe.arrays import Ints
 
 T = TypeVar("T")
 
-# Each yield is (count, f): the work goes on once f(i) has run for each i below count, on any
-# threads, and is sent the exceptions that those calls raised, by i.
-Work: TypeAlias = Generator[tuple[int, Callable[[int], Any]], dict[int, Exception], Any]
+
+class RowCalls(NamedTuple):
+    """Calls of which each makes and returns one row. The rows may be cut short after any of them."""
+
+    rows: int
+    function: Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class RowSizes:
+    """What each row is about to take. The work goes on when there is room, maybe with fewer rows."""
+
+    bytes: Ints
+
+
+# After (count, f), the work goes on once f(i) has run for each i below count, on any threads. It is
+# sent the exceptions that those calls raised, by i.
+Request: TypeAlias = tuple[int, Callable[[int], object]] | RowSizes
+Work: TypeAlias = Generator[Request, dict[int, Exception], Any]
 
 STAGES = ("read", "inflate", "parse", "decode", "augment", "expand", "transform", "collate")
 
@@ -21,7 +40,9 @@ _GOLDEN = 0.6180339887
 
 
 def _stretches() -> Iterator[Iterable[int]]:
-    began, done, steps = time.process_time(), 0, 1
+    began = time.process_time()
+    done = 0
+    steps = 1
     for turn in count():
         # The timed step moves about, or it could keep missing work that comes at a fixed period.
         before = int(turn * _GOLDEN % 1 * steps)
@@ -57,7 +78,8 @@ class Clock:
         """Call the function, and count this thread's time in it `weight` times."""
         if not weight:
             return function(*arguments)
-        began, start = time.perf_counter(), time.thread_time()
+        began = time.perf_counter()
+        start = time.thread_time()
         try:
             return function(*arguments)
         finally:

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 
+from uringpipe.arrays import Ints
 from uringpipe.columns import Flat, nested
 from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
 from uringpipe.plan.keys import Draw, Words, hashed
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Means
-from uringpipe.work import Work
+from uringpipe.work import RowSizes, Work
 
 
 class Decoder(Protocol):
     def decode(self, encoded: Encoded, tools: Tools) -> Work:
         """Returns the decoded column, and the first error of each row that has one."""
+
+
+@runtime_checkable
+class SizingDecoder(Protocol):
+    """A decoder that can tell what it will make, so that the executor first finds room for that."""
+
+    def sizes(self, column: Any) -> Ints:
+        """The bytes of each row once it is decoded, or a number that grows as they do."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,17 @@ class Decoded:
     view: int | None = 0
     others: Sequence[nested.Name] = ()
     stacks: Sequence[nested.Name] = ()  # one tensor in a batch, of a shape that only decoding tells
+
+    @cached_property
+    def sizes(self) -> Callable[[Any], Ints] | None:
+        return self.decoder.sizes if isinstance(self.decoder, SizingDecoder) else None
+
+
+def await_room(rows: Rows, fields: Sequence[Decoded]) -> Work:
+    """It comes before any of the fields is decoded, as rows that are cut off start afresh."""
+    sizes = [field.sizes(nested.get(rows.columns, field.name)) for field in fields if field.sizes]
+    if sizes:
+        yield RowSizes(sum(sizes[1:], sizes[0]))
 
 
 def decode_column(rows: Rows, field: Decoded, keys: Callable[[], Words], means: Means) -> Work:
@@ -70,6 +90,7 @@ class Decoding:
         return keys if view is None else hashed(keys, view)
 
     def work(self, rows: Rows) -> Work:
+        yield from await_room(rows, self.fields)
         for field in self.fields:
             yield from decode_column(rows, field, partial(self._keys, rows, field.view), self.means)
         for field in self.fields if self.stays_whole else ():

@@ -1,6 +1,6 @@
 """Cuts a source's groups of single records to the size that they will have once decoded."""
 
-from uringpipe.columns import nbytes
+from uringpipe.columns.sizes import nbytes
 from uringpipe.stages.rows import Reading, Rows
 
 
@@ -8,14 +8,16 @@ class Groups:
     """How large a record becomes is known only afterwards, so groups start small and double."""
 
     def __init__(self, source: Reading, group_bytes: int) -> None:
-        self._source, self._group_bytes = source, group_bytes
+        self._source = source
+        self._group_bytes = group_bytes
         self._rest: Rows | None = None
         self._records = 1
         self._record_bytes = 1.0
 
     def next(self) -> Rows | None:
-        rows, count = self._rest or self._source.next(), self._records
-        group, self._rest = rows.cut(count) if rows and rows.count > count else (rows, None)
+        group = self._rest or self._source.next()
+        count = self._records
+        self._rest = group.split_off(count) if group and group.count > count else None
         return group
 
     def weigh(self, rows: Rows) -> int:

@@ -8,12 +8,12 @@ from uringpipe.columns import BytesColumn, nested
 from uringpipe.columns.collation import is_collated
 from uringpipe.plan.keys import Draw
 from uringpipe.stages.calling import Seeded
-from uringpipe.stages.decode import Decoded, decode_column
+from uringpipe.stages.decode import Decoded, await_room, decode_column
 from uringpipe.stages.rows import Rows, located
 from uringpipe.stages.stage import Means
 from uringpipe.vision.decoder import ImageDecoder
 from uringpipe.vision.mappers import Decode
-from uringpipe.work import Work
+from uringpipe.work import RowCalls, Work
 
 
 class RecordMap:
@@ -38,10 +38,12 @@ class RecordMap:
         records = rows.columns
         keys = self._means.keys(rows, Draw.TRANSFORM).tolist()
 
-        def apply(row: int) -> None:
+        def apply(row: int) -> object:
             records[row] = self._transform(records[row], keys[row])
+            return records[row]
 
-        rows.reject((yield rows.count, apply), self._means.skips)
+        errors = yield RowCalls(rows.count, apply)
+        rows.reject(errors, self._means.skips)
         for row, record in enumerate(rows.columns if self._on_none else ()):
             if record is None:
                 cause = f"the transform returned None for this record. {self._on_none}"
@@ -59,7 +61,8 @@ class ColumnMap:
         """`collates` says that the records would become a batch in the default way."""
         field = self._field = mapper._field
         key = stored_keys.get(field, field)
-        self._decoder = ImageDecoder(mapper._image, f"field {field!r}", key, by_numpy=True)
+        decoder = ImageDecoder(mapper._image, f"field {field!r}", key, by_numpy=True)
+        self._decoded = Decoded(field, decoder)
         self._by_record, self._collates = by_record, collates
 
     def work(self, rows: Rows) -> Work:
@@ -72,8 +75,9 @@ class ColumnMap:
             yield from self._by_record.work(rows)
             return
         encoded, rows.columns = rows.columns, nested.updated(rows.columns, {field: column})
+        yield from await_room(rows, [self._decoded])
         keys = partial(means.keys, rows, Draw.TRANSFORM)
-        yield from decode_column(rows, Decoded(field, self._decoder), keys, means)
+        yield from decode_column(rows, self._decoded, keys, means)
         if not (self._collates and is_collated(rows.columns)):
             self._by_record._take_apart(rows)
             rows.taken_from = encoded

@@ -63,7 +63,8 @@ class ReadingPass:
             self._stages.append(Call("collate", partial(_as_records, self._form)))
         most_bytes = context.channel_bytes - context.source_bytes
         limits = limits_for(options, context.threads, most_bytes, groups.weigh)
-        limits = replace(limits, keeps_one=context.crowd is None)
+        split_off = None if options.batch_size else Rows.split_off
+        limits = replace(limits, keeps_one=context.crowd is None, split_off=split_off)
         pull = context.clock.timing("parse", source.next if options.batch_size else groups.next)
         allowance = context.allowance
         line = Line(allowance.executor, pull, source.close, limits, self._stages, context.clock)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
 from uringpipe.columns import select
 from uringpipe.errors import UringpipeError
 from uringpipe.plan.keys import Words
 from uringpipe.plan.lanes import Bookmark
+
+Number = TypeVar("Number", bound=np.generic)
 
 
 class Origins(Protocol):
@@ -67,15 +70,14 @@ class Rows:
         found = self.origins.files()
         return found and (self.of_kept(found[0]), found[1])
 
-    def of_kept(self, values: Any) -> Any:
+    def of_kept(self, values: NDArray[Number]) -> NDArray[Number]:
         return values if self.kept is None else values[self.kept]
 
     def row_slots(self) -> list[int]:
         return list((self.of_kept(self.origins.slots()) - self.first_slot).tolist())
 
     def keys(self) -> Words:
-        keys: Words = self.of_kept(self.origins.keys())
-        return keys
+        return self.of_kept(self.origins.keys())
 
     def describe(self, row: int) -> str:
         return self.origins.describe(row if self.kept is None else int(self.kept[row]))
@@ -86,24 +88,27 @@ class Rows:
 
     def give_away(self) -> Any:
         """The columns, which these rows then let go of: hundreds of pipes may be paused here."""
-        columns, self.columns = self.columns, None
+        columns = self.columns
+        self.columns = None
         del self.origins
         return columns
 
-    def cut(self, count: int) -> "tuple[Rows, Rows]":
-        """The first rows, and the rest with any error that follows them."""
-        rows, edge = np.arange(self.count), self.row_slots()[count]
-        kept = rows if self.kept is None else self.kept
-        head, rest = (
-            replace(self, columns=select(self.columns, part), count=len(part), kept=kept[part])
-            for part in (rows[:count], rows[count:])
+    def split_off(self, count: int) -> "Rows":
+        """Keep the first rows, and return the others with any error that follows them."""
+        edge = self.row_slots()[count]
+        rest = replace(
+            self,
+            slots=self.slots - edge,
+            first_slot=self.first_slot + edge,
+            skipped=[(slot - edge, error) for slot, error in self.skipped if slot >= edge],
+            lost_bytes={slot - edge: size for slot, size in self.lost_bytes.items()},
         )
-        head.slots, head.error = edge, None
-        head.skipped = [pair for pair in self.skipped if pair[0] < edge]
-        rest.slots, rest.first_slot = self.slots - edge, self.first_slot + edge
-        rest.skipped = [(slot - edge, error) for slot, error in self.skipped if slot >= edge]
-        rest.lost_bytes = {slot - edge: size for slot, size in self.lost_bytes.items()}
-        return head, rest
+        rest._keep(np.arange(count, self.count))
+        self._keep(np.arange(count))
+        self.slots = edge
+        self.error = None
+        self.skipped = [pair for pair in self.skipped if pair[0] < edge]
+        return rest
 
     def end_at(self, slot: int, error: Exception) -> None:
         """End the pass with this error, unless one comes before that slot."""
@@ -114,14 +119,16 @@ class Rows:
             self._keep(rows)
 
     def _keep(self, rows: Ints) -> None:
-        self.columns, self.count = select(self.columns, rows), len(rows)
+        self.columns = select(self.columns, rows)
+        self.count = len(rows)
         self.kept = rows if self.kept is None else self.kept[rows]
 
     def reject(self, errors: Mapping[int, Exception], skip: bool) -> None:
         """Leave out these rows if they may be skipped, else end the pass at the first."""
         if not errors:
             return
-        keep, slots = np.ones(self.count, bool), self.row_slots()
+        keep = np.ones(self.count, bool)
+        slots = self.row_slots()
         for row, error in sorted(errors.items()):
             named = located(error, "transforming", self.describe(row))
             if not (skip and isinstance(error, UringpipeError)):

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class RowCalls(NamedTuple):
-    """Calls of which each makes and returns one row. The rows may be cut short after any of them."""
+    """Calls that each make and return one row. The rows may be cut short after any of them."""
 
     rows: int
     function: Callable[[int], object]
@@ -21,7 +21,7 @@ class RowCalls(NamedTuple):
 
 @dataclass(frozen=True)
 class RowSizes:
-    """What each row is about to take. The work goes on when there is room, maybe with fewer rows."""
+    """What each row is about to take. The work goes on once it has room, maybe with fewer rows."""
 
     bytes: Ints
 

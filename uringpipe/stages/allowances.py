@@ -27,6 +27,8 @@ class Crowd:
     def __init__(self) -> None:
         self.seats = Seats()
         self.readers = Executor(most_threads=2)  # for sources that read in Python
+        # For `rebatch`, whose pull waits for its sources' lines, and so can't share their executor.
+        self.streams = Executor(most_threads=4)
         self._pool: BufferPool | None = None
 
     def pool(self, keep_bytes: int) -> BufferPool:

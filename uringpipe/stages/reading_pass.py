@@ -23,7 +23,7 @@ from uringpipe.stages.stats import Stats
 from uringpipe.work import weights
 
 
-def _warn_each_time(message: str) -> None:
+def warn_each_time(message: str) -> None:
     """`warnings.warn` would keep every message for ever, to show each only once."""
     caller = sys._getframe(1)
     warnings.warn_explicit(
@@ -90,7 +90,7 @@ class ReadingPass:
         if isinstance(error, ParseError):
             self._first_parse_error = self._first_parse_error or error
         if self._context.any_record_parses:
-            _warn_each_time(
+            warn_each_time(
                 f"Skipped {error}" + f" ({lost:,} bytes, at least 1 record)" * bool(lost)
             )
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/forking.h"
-#include "engine/workers.h"
+#include "engine/threads.h"
 
 /* The consumer is woken when a batch is ready. It also returns this often, for signal handlers. */
 #define SIGNAL_CHECK_NS 200000000u
@@ -48,10 +48,10 @@ int up_engine_new(const up_config *config, up_pool *pool, up_engine **result) {
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&engine->consumer_wake, &monotonic);
-    pthread_cond_init(&engine->workers_changed, &monotonic);
+    pthread_cond_init(&engine->threads_changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    int status = connect_parts(engine, pool) ? up_workers_start(engine) : -ENOMEM;
+    int status = connect_parts(engine, pool) ? up_threads_start(engine) : -ENOMEM;
     if (status)
         up_engine_free(engine);
     else
@@ -71,7 +71,7 @@ bool up_engine_feed(up_engine *engine, const up_extent *extents, size_t count, c
         free(piece);
     else
         up_streams_feed(&engine->streams, piece);
-    engine->workers.gather_wanted = true;
+    engine->threads.gather_wanted = true;
     up_engine_unlock(engine);
     return true;
 }
@@ -85,7 +85,7 @@ static up_next wait_for_news(up_engine *engine) {
     uint64_t start_ns = up_now_ns();
     struct timespec deadline = next_signal_check(start_ns);
     up_next next = UP_NEXT_WAITING;
-    for (int late = 0; next == UP_NEXT_WAITING && !late && !engine->workers.resting;
+    for (int late = 0; next == UP_NEXT_WAITING && !late && !engine->threads.suspended;
          next = up_engine_status(engine)) {
         engine->consumer_asleep = true;
         late = pthread_cond_timedwait(&engine->consumer_wake, &engine->lock, &deadline);
@@ -103,7 +103,7 @@ static up_next take(up_engine *engine, up_batch **batch, bool wait) {
     pthread_mutex_lock(&engine->lock);
     up_next next = up_engine_status(engine);
     if (next == UP_NEXT_WAITING && engine->config.frugal && !engine->channel.awaited) {
-        engine->channel.awaited = engine->workers.gather_wanted = true;
+        engine->channel.awaited = engine->threads.gather_wanted = true;
         up_engine_unlock(engine);
         pthread_mutex_lock(&engine->lock);
         next = up_engine_status(engine);
@@ -112,7 +112,7 @@ static up_next take(up_engine *engine, up_batch **batch, bool wait) {
         next = wait_for_news(engine);
     if (next == UP_NEXT_BATCH) {
         *batch = up_channel_take(&engine->channel);
-        engine->workers.gather_wanted |= engine->channel.full_since_ns != 0;
+        engine->threads.gather_wanted |= engine->channel.full_since_ns != 0;
     }
     up_engine_unlock(engine);
     return next;
@@ -128,11 +128,11 @@ void up_engine_stats(up_engine *engine, up_stats *stats) {
     bool own = !is_inherited(engine);
     if (own)
         pthread_mutex_lock(&engine->lock);
-    const up_workers *workers = &engine->workers;
+    const up_threads *threads = &engine->threads;
     /* The two parts are estimates, and are held to the whole, which is exact. */
-    uint64_t cpu_ns = own ? up_workers_cpu_ns(workers) : workers->ended_ns;
-    uint64_t inflate_ns = up_min(workers->inflate_ns, cpu_ns);
-    uint64_t parse_ns = up_min(workers->parse_ns, cpu_ns - inflate_ns);
+    uint64_t cpu_ns = own ? up_threads_cpu_ns(threads) : threads->ended_ns;
+    uint64_t inflate_ns = up_min(threads->inflate_ns, cpu_ns);
+    uint64_t parse_ns = up_min(threads->parse_ns, cpu_ns - inflate_ns);
     *stats = (up_stats){.bytes_read = engine->reader.bytes_read,
                         .bytes_from_copies = engine->reader.bytes_from_copies,
                         .max_reads_in_flight = engine->reader.max_reads_in_flight,
@@ -166,35 +166,35 @@ bool up_engine_would_wait(up_engine *engine) {
 bool up_engine_rest(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return true;
-    up_workers *workers = &engine->workers;
+    up_threads *threads = &engine->threads;
     struct timespec deadline = next_signal_check(up_now_ns());
     pthread_mutex_lock(&engine->stop_lock);
     pthread_mutex_lock(&engine->lock);
-    for (int late = 0; !late && !engine->stopping && !up_workers_are_idle(workers);)
-        late = pthread_cond_timedwait(&engine->workers_changed, &engine->lock, &deadline);
-    bool stopping = engine->stopping, rests = !stopping && up_workers_are_idle(workers);
-    if (rests) {
-        up_workers_begin_resting(engine);
+    for (int late = 0; !late && !engine->stopping && !up_threads_are_idle(threads);)
+        late = pthread_cond_timedwait(&engine->threads_changed, &engine->lock, &deadline);
+    bool stopping = engine->stopping, suspends = !stopping && up_threads_are_idle(threads);
+    if (suspends) {
+        up_threads_begin_suspending(engine);
         up_files_close(&engine->reader.files);
     }
     pthread_mutex_unlock(&engine->lock);
-    if (rests)
-        up_workers_join(engine);
+    if (suspends)
+        up_threads_join(engine);
     pthread_mutex_unlock(&engine->stop_lock);
-    return rests || stopping;
+    return suspends || stopping;
 }
 
 int up_engine_wake(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return 0;
     pthread_mutex_lock(&engine->stop_lock);
-    int status = engine->workers.resting && !engine->stopped ? up_workers_start(engine) : 0;
+    int status = engine->threads.suspended && !engine->stopped ? up_threads_start(engine) : 0;
     pthread_mutex_unlock(&engine->stop_lock);
     return status;
 }
 
 static void stop_once(up_engine *engine) {
-    up_workers_join(engine);
+    up_threads_join(engine);
     pthread_mutex_lock(&engine->lock);
     up_reader_free(&engine->reader);
     up_channel_free(&engine->channel);
@@ -207,10 +207,10 @@ static void stop_once(up_engine *engine) {
 void up_engine_stop(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return;
-    /* First, since that makes a thread which waits for the engine to rest give up `stop_lock`. */
+    /* First, since that makes a thread which waits to suspend the engine give up `stop_lock`. */
     pthread_mutex_lock(&engine->lock);
     if (!engine->stopping)
-        up_workers_begin_stopping(engine);
+        up_threads_begin_stopping(engine);
     up_engine_unlock(engine);
     pthread_mutex_lock(&engine->stop_lock);
     if (!engine->stopped)
@@ -223,14 +223,14 @@ void up_engine_free(up_engine *engine) {
     if (is_inherited(engine))
         return;
     up_engine_stop(engine);
-    for (uint32_t i = 0; i < engine->workers.made; i++)
-        pthread_cond_destroy(&engine->workers.items[i].wake);
+    for (uint32_t i = 0; i < engine->threads.made; i++)
+        pthread_cond_destroy(&engine->threads.items[i].wake);
     pthread_cond_destroy(&engine->consumer_wake);
-    pthread_cond_destroy(&engine->workers_changed);
+    pthread_cond_destroy(&engine->threads_changed);
     pthread_mutex_destroy(&engine->stop_lock);
     pthread_mutex_destroy(&engine->lock);
     up_fetches_release(engine->reader.fetches);
-    free(engine->workers.items);
+    free(engine->threads.items);
     free(engine);
 }
 

@@ -102,7 +102,7 @@ static void *stop_soon(void *engine) {
 
 static atomic_bool pass_is_over;
 
-/* As other engines do, when they take this one's seat. */
+/* As other engines do, when they take this one's permit. */
 static void *rest_often(void *engine) {
     while (!pass_is_over) {
         up_engine_rest(engine);

@@ -1,4 +1,9 @@
-"""Answers an engine's requests for remote bytes, on fsspec's loop."""
+"""Answers an engine's requests for remote bytes, on fsspec's loop.
+
+The engine does no networking. It puts the reads of URLs in a mailbox (native/io/fetches.c), and
+copies each answer under that mailbox's lock. So it can stop at any moment, without waiting for
+Python or a server.
+"""
 
 import asyncio
 import errno
@@ -29,14 +34,17 @@ class _Request(NamedTuple):
     ticket: int
 
 
+def _may_share(first: _Request, later: _Request) -> bool:
+    is_same_file = first.url == later.url and first.status == later.status
+    return is_same_file and later.stop - first.start <= _MERGED_BYTES
+
+
 def _neighbours(requests: list[_Request]) -> Iterator[list[_Request]]:
     """Groups that leave no gap, in the order in which the engine will need them."""
     groups: list[list[_Request]] = []
     stop = 0
     for request in sorted(requests):
-        first = groups[-1][0] if groups else None
-        joins = first and first[:2] == request[:2] and request.start <= stop
-        if first and joins and request.stop - first.start <= _MERGED_BYTES:
+        if groups and request.start <= stop and _may_share(groups[-1][0], request):
             groups[-1].append(request)
             stop = max(stop, request.stop)
         else:
@@ -48,10 +56,13 @@ def _neighbours(requests: list[_Request]) -> Iterator[list[_Request]]:
 class Fetcher:
     """The loop holds it until the engine stops, however that comes about."""
 
-    def __init__(self, engine: Any, store: FsspecStore, client: Client) -> None:
-        self._store, self._client, self._loop = store, client, get_loop()
+    def __init__(self, engine: object, store: FsspecStore, client: Client) -> None:
+        self._store = store
+        self._client = client
+        self._loop = get_loop()
         self._pid = os.getpid()
-        self._fetch, self._path = ffi.new("up_fetch *"), ffi.new("char[]", _PATH_BYTES)
+        self._fetch = ffi.new("up_fetch *")
+        self._path = ffi.new("char[]", _PATH_BYTES)
         self._tasks: set[asyncio.Task[None]] = set()
         self._heads: dict[tuple[str, Status], bytes] = {}
         self._ended = threading.Event()
@@ -70,7 +81,7 @@ class Fetcher:
         self._loop.call_soon_threadsafe(self._loop.add_reader, event, self._take)
 
     def pause(self) -> None:
-        """Give up the descriptor while the engine rests, and so has no request outstanding."""
+        """Give up the descriptor while the engine is suspended, with no request outstanding."""
 
         async def end() -> None:
             if not self._ended.is_set():
@@ -86,11 +97,14 @@ class Fetcher:
             self._watch()
 
     def _take(self) -> None:
-        self._thread, fetch, reads = threading.get_ident(), self._fetch, []
+        self._thread = threading.get_ident()
+        fetch = self._fetch
+        reads = []
         while (more := lib.up_fetches_take(self._fetches, fetch, self._path, _PATH_BYTES)) > 0:
-            url, status = os.fsdecode(ffi.string(self._path)), (fetch.file_bytes, fetch.mtime_ns)
+            url = os.fsdecode(ffi.string(self._path))
+            status = Status(fetch.file_bytes, fetch.mtime_ns)
             stop = fetch.offset + fetch.size
-            request = _Request(url, Status(*status), fetch.offset, stop, fetch.ticket)
+            request = _Request(url, status, fetch.offset, stop, fetch.ticket)
             if fetch.size:
                 reads.append(request)
             else:
@@ -110,7 +124,7 @@ class Fetcher:
         self._tasks.add(task := self._loop.create_task(work))
         task.add_done_callback(settle)
 
-    def _answer(self, request: _Request, data: Any, result: int, status: Status) -> None:
+    def _answer(self, request: _Request, data: object, result: int, status: Status) -> None:
         lib.up_fetches_answer(self._fetches, request.ticket, data, result, *status)
 
     def _fail(self, requests: list[_Request], error: BaseException) -> None:
@@ -129,7 +143,9 @@ class Fetcher:
         self._answer(request, ffi.NULL, 0, status)
 
     async def _read(self, group: list[_Request]) -> None:
-        url, status, start = group[0][:3]
+        url = group[0].url
+        status = group[0].status
+        start = group[0].start
         stop = max(request.stop for request in group)
         data = self._heads.pop((url, status), b"")[:stop] if start == 0 else b""
         if start + len(data) < stop:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from uringpipe.engine.library import ffi, lib
 
 
-def keeping(pointer: Any, owner: Any) -> Any:
+def keeping(pointer: Any, owner: object) -> Any:
     """A copy of the pointer that keeps `owner` alive."""
     # No Python code runs in any destructor here, as a Ctrl-C that landed in one would be lost.
     return ffi.gc(pointer, partial(operator.is_, owner))
@@ -58,6 +59,6 @@ class BufferPool:
         """An uninitialised tensor whose memory returns here when it is no longer referenced."""
         return tensor_over(self._buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
 
-    def empty_bytes(self, shape: Sequence[int]) -> np.ndarray[Any, Any]:
+    def empty_bytes(self, shape: Sequence[int]) -> NDArray[np.uint8]:
         """The same as an array of uint8, which is made without giving up the GIL."""
         return np.frombuffer(self._buffer(math.prod(shape)), np.uint8).reshape(shape)

@@ -17,7 +17,7 @@ from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.mapped import refuse_if_out_of_maps
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.routes import Routes
-from uringpipe.engine.seats import Seats
+from uringpipe.engine.permits import Permits
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
 from uringpipe.storage.network.attempts import Tally
@@ -45,7 +45,7 @@ def _no_threads(code: int) -> OSError:
 class Engine:
     """One pass. `store` reaches those of the plan's paths that are URLs.
 
-    With `seats`, it has threads and descriptors only while it holds one of those.
+    With `permits`, it has threads and descriptors only while it holds one of those.
     """
 
     def __init__(
@@ -54,11 +54,12 @@ class Engine:
         pool: BufferPool,
         settings: Settings,
         store: Store | None = None,
-        seats: Seats | None = None,
+        permits: Permits | None = None,
     ) -> None:
         self.fallback_reason: str | None = None
         self.plan_error: Exception | None = None
-        self._plan, self._store = plan, store
+        self._plan = plan
+        self._store = store
         self._routes: Routes | None = None
         self._fetcher: Fetcher | None = None
         # In a garbage cycle the engine may be freed before a generator's `finally` closes it. So
@@ -67,12 +68,16 @@ class Engine:
         free = partial(lib.up_engine_free_in)
         vars(free)["schema"] = settings.schema  # the engine's threads read it until they end
         self._owner = ffi.gc(self._holder, free)
-        self._seats, self._resting = seats, False
-        with seats.taking(self) if seats else nullcontext():
-            self.backend = self._start(settings.native(), pool, settings.backend)
+        self._permits = permits
+        self._is_suspended = False
+        with permits.acquiring(self) if permits else nullcontext():
+            self.backend = self._start(settings, pool)
 
-    def _start(self, config: Any, pool: BufferPool, backend: str) -> str:
+    def _start(self, settings: Settings, pool: BufferPool) -> str:
+        """Returns the back end that it runs on."""
         global _warned_of_fallback
+        config = settings.native()
+        backend = settings.backend
         if backend == "auto":
             chosen = os.environ.get("URINGPIPE_BACKEND") or "auto"
             backend = arguments.choice("URINGPIPE_BACKEND", chosen, *BACKENDS)
@@ -94,22 +99,23 @@ class Engine:
             raise _no_threads(code)
         return "pread"
 
-    def try_to_rest(self) -> bool:
+    def try_to_suspend(self) -> bool:
         """Give up every thread and descriptor, unless it is still reading ahead after a moment."""
-        self._resting = True
-        self._resting = rests = bool(lib.up_engine_rest(self._holder[0]))
-        if rests and self._fetcher:
+        self._is_suspended = True  # already, for a consumer that asks meanwhile
+        succeeded = bool(lib.up_engine_rest(self._holder[0]))
+        self._is_suspended = succeeded
+        if succeeded and self._fetcher:
             self._fetcher.pause()
-        return rests
+        return succeeded
 
-    def _wake(self) -> None:
-        assert self._seats is not None
-        with self._seats.taking(self):
+    def _resume(self) -> None:
+        assert self._permits is not None
+        with self._permits.acquiring(self):
             if self._fetcher:
                 self._fetcher.resume()
             if code := -lib.up_engine_wake(self._holder[0]):
                 raise _no_threads(code)
-            self._resting = False
+            self._is_suspended = False
 
     def _routed(self, piece: Piece) -> Piece:
         if b"://" not in piece.paths or not isinstance(self._store, FsspecStore):
@@ -126,7 +132,8 @@ class Engine:
             piece = piece and self._routed(piece)
         except Exception as error:
             # The records planned so far come first.
-            self.plan_error, piece = error, None
+            self.plan_error = error
+            piece = None
         if piece is None:
             lib.up_engine_feed(self._holder[0], ffi.NULL, 0, ffi.NULL, 0)
             return
@@ -142,14 +149,14 @@ class Engine:
         while True:
             status = lib.up_engine_poll(self._holder[0], holder)  # which keeps the GIL
             if status == lib.UP_NEXT_WAITING:
-                if self._resting:
-                    self._wake()
+                if self._is_suspended:
+                    self._resume()
                 status = lib.up_engine_next(self._holder[0], holder)
             if status == lib.UP_NEXT_BATCH:
-                if self._resting and lib.up_engine_would_wait(self._holder[0]):
-                    self._wake()  # now, so that it reads while the others have their turns
-                elif self._seats:
-                    self._seats.note_use(self)
+                if self._is_suspended and lib.up_engine_would_wait(self._holder[0]):
+                    self._resume()  # now, so that it reads while the others have their turns
+                elif self._permits:
+                    self._permits.note_use(self)
                 return Batch(holder)
             if status == lib.UP_NEXT_HUNGRY:
                 self._feed()
@@ -189,7 +196,7 @@ class Engine:
     def close(self) -> None:
         lib.up_engine_stop(self._holder[0])
         self._plan = iter(())
-        if self._seats:
-            self._seats.leave(self)
+        if self._permits:
+            self._permits.release(self)
         if self._fetcher:
             self._fetcher.join()

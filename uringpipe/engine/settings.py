@@ -1,6 +1,6 @@
 """All that an engine is told before it starts."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from uringpipe.engine.library import ffi
@@ -10,7 +10,8 @@ from uringpipe.plan.plans import Arrangement
 
 BACKENDS = ("auto", "io_uring", "pread")
 
-_SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 4096, 1 << 20
+_SMALLEST_CHUNK_BYTES = 4096
+_LARGEST_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +49,9 @@ class Settings:
 
     def native(self) -> Any:
         """An `up_config`. It points into the schema, which must outlive it."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)[3:]}
-        values.update(asdict(self.arrangement), chunk_bytes=self._chunk_bytes)
-        return ffi.new(
-            "up_config *", values | {"schema": self.schema.native if self.schema else ffi.NULL}
-        )
+        values = dict(vars(self))
+        del values["backend"], values["arrangement"]
+        values.update(asdict(self.arrangement))
+        values["chunk_bytes"] = self._chunk_bytes
+        values["schema"] = self.schema.native if self.schema else ffi.NULL
+        return ffi.new("up_config *", values)

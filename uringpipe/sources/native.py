@@ -15,8 +15,8 @@ from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import Piece
 from uringpipe.engine.library import MISCOUNTED
+from uringpipe.engine.permits import within_permit
 from uringpipe.engine.reader import Engine
-from uringpipe.engine.seats import seated
 from uringpipe.engine.settings import Settings
 from uringpipe.errors import CorruptRecordError
 from uringpipe.plan.keys import Words, hashed
@@ -25,6 +25,7 @@ from uringpipe.sources.tfrecord.index.declared import Declared
 from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Origins, Rows
+from uringpipe.stages.stats import Stats
 from uringpipe.storage.store import Store
 
 # Single records cross from the engine in groups of up to this many, or this size.
@@ -59,7 +60,8 @@ class ListedNames:
 def origin_of(names: Names, batch: Batch, what: str) -> Ints | list[str]:
     """Each row's "number" in the whole data set, its file's "path", or its byte "offset" there."""
     places = batch.places()
-    files, numbers = places["file"].astype(np.int64), places["number"].astype(np.int64)
+    files = places["file"].astype(np.int64)
+    numbers = places["number"].astype(np.int64)
     if what == "path":
         return list(map(names.path, files.tolist(), numbers.tolist()))
     if what == "offset":
@@ -79,7 +81,10 @@ def origin_column(names: Names, batch: Batch, what: str) -> torch.Tensor | list[
 
 class NativeOrigins(Origins):
     def __init__(self, batch: Batch, names: Names, store: Store, keys: Words | None) -> None:
-        self._batch, self._names, self._store, self._keys = batch, names, store, keys
+        self._batch = batch
+        self._names = names
+        self._store = store
+        self._keys = keys
 
     @cached_property
     def places(self) -> NDArray[Any]:
@@ -124,7 +129,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
         check_payloads=options.check_integrity,
         skip_faults=context.skips,
     )
-    return seated(settings) if context.crowd else settings
+    return within_permit(settings) if context.crowd else settings
 
 
 @dataclass(frozen=True)
@@ -143,26 +148,27 @@ class EngineReading:
         self, plan: Plan[Piece], settings: Settings, files: Files, context: Context, fill: Fill
     ) -> None:
         self.limit = plan.limit
-        self._files, self._names, self._fill, self._options = (
-            files,
-            files.names,
-            fill,
-            context.options,
-        )
+        self._files = files
+        self._names = files.names
+        self._fill = fill
+        self._options = context.options
         self._schema = settings.schema
         self._keys = files.keys
-        self._pool, self._seats = context.pool, context.crowd.seats if context.crowd else None
+        self._pool = context.pool
+        self._permits = context.crowd.permits if context.crowd else None
         self._engine = self._open(plan, settings)
 
     def _open(self, plan: Plan[Piece], settings: Settings) -> Engine:
-        return Engine(plan.pieces, self._pool, settings, self._files.store, self._seats)
+        return Engine(plan.pieces, self._pool, settings, self._files.store, self._permits)
 
     def _next_batch(self) -> Batch | None:
         return self._engine.next()
 
     def _error(self, fault: Fault) -> Exception:
-        store, index = self._files.store, self._files.index
-        path, limit = self._names.path(fault.file, fault.number), self._options.max_record_bytes
+        store = self._files.store
+        index = self._files.index
+        path = self._names.path(fault.file, fault.number)
+        limit = self._options.max_record_bytes
         if (declared := self._files.declared) and not index and fault.code == MISCOUNTED:
             return declared.mismatch(path, fault.file, f"{fault.number:,}")
         idx_path = index.idx_path(fault.file) if index else None
@@ -197,8 +203,10 @@ class EngineReading:
         self._blame_wrong_index(rows, batch)
         return rows
 
-    def stats(self) -> dict[str, Any]:
-        return self._engine.stats()
+    def stats(self) -> Stats:
+        figures = self._engine.stats()
+        figures["cpu_s"] = Stats().cpu_s | figures["cpu_s"]
+        return Stats(**figures)
 
     def close(self) -> None:
         self._engine.close()

@@ -6,17 +6,17 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from uringpipe.engine.permits import Permits
 from uringpipe.engine.pool import BufferPool
-from uringpipe.engine.seats import Seats
 from uringpipe.stages.executor import Executor, Line
 
 T = TypeVar("T")
 
 # Up to this many pipes have engines and buffers of their own, which is fastest. More are a crowd.
 _FEW = 8
-# For a crowd's Python work, and as many for its images. With the seats' 16, that is under 32.
+# For a crowd's Python work, and as many for its images. With the engines' 16, that is under 32.
 _CROWD_THREADS = 6
 _LEAST_BYTES = 32 << 10
 
@@ -25,7 +25,7 @@ class Crowd:
     """What many passes use together to read, where each of a few would have its own."""
 
     def __init__(self) -> None:
-        self.seats = Seats()
+        self.permits = Permits()
         self.readers = Executor(most_threads=2)  # for sources that read in Python
         # For `rebatch`, whose pull waits for its sources' lines, and so can't share their executor.
         self.streams = Executor(most_threads=4)
@@ -59,7 +59,7 @@ class Allowance:
 
     def bytes_of(self, whole: int, decodes: bool) -> int:
         # One of a few must have room to decode a batch while it holds another.
-        fraction = max(self.fraction, 0.5 * (decodes and not self.crowd))
+        fraction = max(self.fraction, 0.5) if decodes and not self.crowd else self.fraction
         return max(int(whole * fraction), min(whole, _LEAST_BYTES))
 
     def reading_threads(self, threads: int) -> int:
@@ -68,8 +68,9 @@ class Allowance:
 
     def expect(self) -> None:
         """Its pipe is about to be asked for a batch, which a small part has no room to keep."""
-        for line in self.lines if self.crowd else ():
-            line.expect()
+        if self.crowd:
+            for line in self.lines:
+                line.expect()
 
 
 # A variable, so that it reaches a pipe inside another library's wrapper too.
@@ -82,7 +83,7 @@ def current() -> Allowance | None:
     return allowance if allowance and allowance.pid == os.getpid() else None
 
 
-def within(allowance: Allowance | None, function: Callable[..., T], *arguments: Any) -> T:
+def within(allowance: Allowance | None, function: Callable[..., T], *arguments: object) -> T:
     """Call the function, and give the allowance to each pass that it starts."""
     token = _current.set(allowance)
     try:

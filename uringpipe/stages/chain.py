@@ -52,7 +52,7 @@ class Assembly:
         rows.columns = list(self.as_records(rows.columns))
 
 
-class Wishes(Protocol):
+class StageOptions(Protocol):
     """The options that pipes and `rebatch` share."""
 
     @property
@@ -69,43 +69,44 @@ class Wishes(Protocol):
     def batch_transform(self) -> Callable[..., Any] | None: ...
 
 
-def runs_users_code(wishes: Wishes) -> bool:
-    transform = None if type(wishes.transform) is Decode else wishes.transform
-    return any(each is not None for each in (transform, wishes.collate, wishes.batch_transform))
+def runs_users_code(options: StageOptions) -> bool:
+    transform = None if type(options.transform) is Decode else options.transform
+    return any(each is not None for each in (transform, options.collate, options.batch_transform))
 
 
-def needs_threads(form: Assembly, wishes: Wishes) -> bool:
+def needs_threads(form: Assembly, options: StageOptions) -> bool:
     """If not, each of its stages is one quick call."""
-    return bool(form.decoded) or wishes.transform is not None or runs_users_code(wishes)
+    return bool(form.decoded) or options.transform is not None or runs_users_code(options)
 
 
 def limits_for(
-    wishes: Wishes, threads: int, most_bytes: int, size_of: Callable[[Rows], int]
-) -> Limits:
+    options: StageOptions, threads: int, most_bytes: int, size_of: Callable[[Rows], int]
+) -> Limits[Rows]:
     """How far these stages may work ahead."""
     use_one_thread()
     # While one thread waits for the renderer, another must be free to give it more. A user's code,
     # though, never runs on more threads than were asked for.
-    working = threads if runs_users_code(wishes) else max(2, threads)
+    working = threads if runs_users_code(options) else max(2, threads)
     return Limits(working, max(4, 2 * threads), most_bytes, size_of)
 
 
-def _transforming(form: Assembly, wishes: Wishes, means: Means) -> Stage:
-    assert wishes.transform is not None
-    collates = bool(wishes.batch_size) and wishes.collate is None
-    by_record = RecordMap(
-        wishes.transform, form.take_apart, means, form.on_none * (collates or form.makes_items)
-    )
-    if type(wishes.transform) is Decode and form.as_records is split:
-        return ColumnMap(wishes.transform, by_record, form.stored_keys, collates)
+def _transforming(form: Assembly, options: StageOptions, means: Means) -> Stage:
+    assert options.transform is not None
+    collates = bool(options.batch_size) and options.collate is None
+    on_none = form.on_none if collates or form.makes_items else ""
+    by_record = RecordMap(options.transform, form.take_apart, means, on_none)
+    if type(options.transform) is Decode and form.as_records is split:
+        return ColumnMap(options.transform, by_record, form.stored_keys, collates)
     return by_record
 
 
 def stages_for(
-    form: Assembly, wishes: Wishes, means: Means, rank: int, watch: TypeWatch
+    form: Assembly, options: StageOptions, means: Means, rank: int, watch: TypeWatch
 ) -> list[Stage]:
     """They leave a batch, or without a `batch_size` the columns or the transformed records."""
-    size, transforms, collate = wishes.batch_size, wishes.transform is not None, wishes.collate
+    size = options.batch_size
+    transforms = options.transform is not None
+    collate = options.collate
     stages: list[Stage] = []
     if form.decoded:
         stays_whole = bool(size) and not transforms and collate is None
@@ -113,7 +114,7 @@ def stages_for(
     if form.arrange:
         stages.append(Call("parse", form.arrange))
     if transforms:
-        stages.append(_transforming(form, wishes, means))
+        stages.append(_transforming(form, options, means))
     last = [ItemDecoding(form.decoded_last, means, collate is None)] if form.decoded_last else []
     if collate is not None or (last and not size):
         stages += [Call("collate", form.take_apart), *last]
@@ -121,14 +122,17 @@ def stages_for(
         stages.append(
             Collating(
                 collate,
-                wishes.ragged,
+                options.ragged,
                 Collator(means.tools.pool.empty, follows_lists=form.follows_lists),
                 form.as_batch,
                 partial(means.batch_key, rank=rank),
             )
         )
     if size and collate is None:
-        stages += [*last, *[Call("collate", watch.note)] * (transforms or form.is_uneven)]
-    if size and wishes.batch_transform is not None:
-        stages.append(BatchMap(wishes.batch_transform, means, rank, size * wishes.drop_last))
+        stages += last
+        if transforms or form.is_uneven:
+            stages.append(Call("collate", watch.note))
+    if size and options.batch_transform is not None:
+        least = size if options.drop_last else 0
+        stages.append(BatchMap(options.batch_transform, means, rank, least))
     return stages

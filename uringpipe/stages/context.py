@@ -15,7 +15,8 @@ from uringpipe.stages.rows import Rows
 from uringpipe.work import Clock
 
 # A global shuffle's plan is read-ahead too, and in a crowd is held to a quarter of a pipe's part.
-_BYTES_FOR_PLANNED, _LEAST_PLANNED = 1024, 256
+_BYTES_FOR_PLANNED = 1024
+_LEAST_PLANNED = 256
 
 
 def _is_never_news(name: str) -> bool:
@@ -43,7 +44,8 @@ class Context:
     @staticmethod
     def alone(options: Options) -> "Context":
         """For a quiet look at the records in their order, apart from any pipe."""
-        pool, threads = BufferPool(options.channel_bytes), options.threads or cores_for_rank(1)
+        pool = BufferPool(options.channel_bytes)
+        threads = options.threads or cores_for_rank(1)
         return Context(options, options.whole(), pool, threads, options.channel_bytes)
 
     def afresh(self) -> "Context":
@@ -66,9 +68,9 @@ class Context:
 
     @property
     def reading_threads(self) -> int:
-        return (
-            self.threads if self.options.threads else self.allowance.reading_threads(self.threads)
-        )
+        if self.options.threads:
+            return self.threads
+        return self.allowance.reading_threads(self.threads)
 
     @property
     def source_bytes(self) -> int:

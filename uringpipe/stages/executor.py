@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, TypedDict
 
 from typing_extensions import TypeVar
 
@@ -149,6 +149,14 @@ class Limits(Generic[Batch]):
     keeps_one: bool = True  # whether one batch is made ahead even if it is larger than `bytes`
     # For groups of single records: leaves a group with so many rows, and returns the others.
     split_off: Callable[[Batch, int], Batch] | None = None
+
+
+class ChannelStats(TypedDict):
+    """The fields of `Stats` that a line counts."""
+
+    max_channel_bytes: int
+    producer_wait_s: float
+    consumer_wait_s: float
 
 
 class Line(Generic[Batch]):
@@ -416,7 +424,7 @@ class Line(Generic[Batch]):
         batch: Batch | None = job.batch
         return batch
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> ChannelStats:
         return {
             "max_channel_bytes": self._budget.max_finished_bytes,
             "producer_wait_s": self._producer_wait_s,

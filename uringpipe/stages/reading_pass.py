@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
 from uringpipe.columns import empty_like, split
 from uringpipe.engine.tools import Tools
@@ -21,6 +21,8 @@ from uringpipe.stages.rows import Reading, Rows
 from uringpipe.stages.stage import Call, Means
 from uringpipe.stages.stats import Stats
 from uringpipe.work import weights
+
+Item = TypeVar("Item")
 
 
 def warn_each_time(message: str) -> None:
@@ -38,26 +40,33 @@ def _as_records(form: Assembly, rows: Rows) -> None:
 
 class ReadingPass:
     def __init__(self, source: Reading, form: Assembly, context: Context) -> None:
-        options, executor = context.options, context.allowance.executor
+        options = context.options
         self.request = context.request
         self.steps = 0
         self._bookmark = self.request.position.bookmark
         self.open = True
-        self._source, self._form, self._context = source, form, context
-        self._records = self._skipped = self._bytes_lost = 0
+        self._source = source
+        self._form = form
+        self._context = context
+        self._records = 0
+        self._skipped = 0
+        self._bytes_lost = 0
         # Whether records stay in their columns, for a loader to collate them from there.
         self._by_rows = (
             bool(context.collated_size) and options.transform is None and form.as_records is split
         )
         self._parsed = False
         self._first_parse_error: Exception | None = None
-        tools = Tools(context.pool, partial(executor.renderer, context.threads), context.clock)
+        renderer = partial(context.allowance.executor.renderer, context.threads)
+        tools = Tools(context.pool, renderer, context.clock)
         means = Means(tools, context.record_keys, context.skips)
         self._stages = stages_for(form, options, means, self.request.consumer.rank, context.watch)
         self._line = self._start_line() if context.threaded else None
 
-    def _start_line(self) -> Line:
-        context, source, options = self._context, self._source, self._context.options
+    def _start_line(self) -> Line[Rows]:
+        context = self._context
+        source = self._source
+        options = context.options
         groups = Groups(source, context.channel_bytes // 16)
         if not (options.batch_size or self._by_rows):
             self._stages.append(Call("collate", partial(_as_records, self._form)))
@@ -90,12 +99,12 @@ class ReadingPass:
         if isinstance(error, ParseError):
             self._first_parse_error = self._first_parse_error or error
         if self._context.any_record_parses:
-            warn_each_time(
-                f"Skipped {error}" + f" ({lost:,} bytes, at least 1 record)" * bool(lost)
-            )
+            loss = f" ({lost:,} bytes, at least 1 record)" if lost else ""
+            warn_each_time(f"Skipped {error}{loss}")
 
     def _refuse_empty_pass(self) -> None:
-        error, check = self._first_parse_error, self._context.any_record_parses
+        error = self._first_parse_error
+        check = self._context.any_record_parses
         if error and not self._parsed and check and not check():
             raise ParseError(
                 f"no record could be parsed, so the epoch is empty. The first: {error}"
@@ -119,7 +128,8 @@ class ReadingPass:
             )
 
     def _hand_records(self, rows: Rows, wanted: int) -> Iterator[Any]:
-        first, skipped = self.steps, rows.skipped[::-1]
+        first = self.steps
+        skipped = rows.skipped[::-1]
         slots = rows.row_slots() if skipped else range(rows.count)
         records = rows_of(rows.columns, rows.count) if self._by_rows else rows.columns
         for slot, record in zip(slots, records, strict=True):
@@ -142,11 +152,13 @@ class ReadingPass:
         rows.columns = rows.columns if self._by_rows else list(rows.columns)
         yield rows, wanted
 
-    def position(self) -> Any:
+    def position(self) -> dict[str, Any]:
         return self.deferred_position()()
 
-    def deferred_position(self) -> Callable[[], Any]:
-        start, steps, bookmark = self.request.position, self.steps, self._bookmark
+    def deferred_position(self) -> Callable[[], dict[str, Any]]:
+        start = self.request.position
+        steps = self.steps
+        bookmark = self._bookmark
         return lambda: states.dump_position(start.after(steps, bookmark))
 
     def items(self) -> Generator[Any, None, None]:
@@ -158,9 +170,10 @@ class ReadingPass:
         return self._handed(self._hand_group, repeat(0))  # the caller times this thread
 
     def _handed(
-        self, hand_over: Callable[[Rows, int], Any], timings: Iterator[int]
-    ) -> Generator[Any, None, None]:
-        left, clock = self._source.limit, self._context.clock
+        self, hand_over: Callable[[Rows, int], Iterator[Item]], timings: Iterator[int]
+    ) -> Generator[Item, None, None]:
+        left = self._source.limit
+        clock = self._context.clock
         take = self._line.next if self._line else self._next_rows
         try:
             for weight in repeat(0) if self._line else timings:
@@ -170,7 +183,8 @@ class ReadingPass:
                 wanted = rows.slots if left is None else min(rows.slots, left)
                 left = None if left is None else left - wanted
                 self._parsed |= rows.count > 0
-                self._bookmark = rows.bookmark if wanted else self._bookmark
+                if wanted:
+                    self._bookmark = rows.bookmark
                 yield from hand_over(rows, wanted)
                 if rows.error:
                     raise rows.error
@@ -190,20 +204,19 @@ class ReadingPass:
         (self._line or self._source).close()
 
     def stats(self) -> Stats:
-        figures, clock = self._source.stats(), self._context.clock
-        native_s = figures.pop("cpu_s", {})
-        cpu_s = {stage: max(s, 0.0) + native_s.get(stage, 0.0) for stage, s in clock.cpu_s.items()}
-        # What the clock saw of waiting in "parse" is this same wait for the source.
-        wait_s = clock.wait_s | {"read": figures["consumer_wait_s"], "parse": 0.0}
-        if self._line:
-            read_bytes = figures["max_channel_bytes"]
-            figures.update(self._line.stats())
-            figures["max_channel_bytes"] += read_bytes
-        return Stats(
+        read = self._source.stats()
+        clock = self._context.clock
+        stats = replace(
+            read,
             records=self._records,
             skipped=self._skipped,
             bytes_lost=self._bytes_lost,
-            cpu_s=cpu_s,
-            wait_s=wait_s,
-            **figures,
+            cpu_s={stage: max(s, 0.0) + read.cpu_s[stage] for stage, s in clock.cpu_s.items()},
+            # What the clock saw of waiting in "parse" is this same wait for the source.
+            wait_s=clock.wait_s | {"read": read.consumer_wait_s, "parse": 0.0},
         )
+        if self._line is None:
+            return stats
+        channel = self._line.stats()
+        channel["max_channel_bytes"] += read.max_channel_bytes
+        return replace(stats, **channel)

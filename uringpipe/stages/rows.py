@@ -12,6 +12,7 @@ from uringpipe.columns import select
 from uringpipe.errors import UringpipeError
 from uringpipe.plan.keys import Words
 from uringpipe.plan.lanes import Bookmark
+from uringpipe.stages.stats import Stats
 
 Number = TypeVar("Number", bound=np.generic)
 
@@ -149,7 +150,7 @@ class Reading(Protocol):
 
     def next(self) -> Rows | None: ...
 
-    def stats(self) -> dict[str, Any]: ...
+    def stats(self) -> Stats: ...
 
     def close(self) -> None:
         """Any thread may call this, any number of times."""

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
 
 from uringpipe.work import STAGES
 
@@ -40,9 +39,12 @@ class Stats:
 
 
 def _joined(
-    first: Stats, second: Stats, counts: Callable[[Any, Any], Any], peaks: Callable[[int, int], int]
+    first: Stats,
+    second: Stats,
+    counts: Callable[[float, float], float],
+    peaks: Callable[[int, int], int],
 ) -> Stats:
-    joined = {}
+    joined = dict(vars(first))
     for name, value in vars(first).items():
         other = getattr(second, name)
         if name in _NAMES:
@@ -59,9 +61,13 @@ def in_turn(earlier: Stats, later: Stats) -> Stats:
     return _joined(later, earlier, operator.add, max)
 
 
+def _growth(now: float, earlier: float) -> float:
+    return now - min(earlier, now)
+
+
 def since(earlier: Stats, now: Stats) -> Stats:
     """What was counted between two looks at a running total. Peaks stay those of the whole."""
-    return _joined(now, earlier, lambda a, b: max(a - b, type(a)()), max)
+    return _joined(now, earlier, _growth, max)
 
 
 def side_by_side(parts: Iterable[Stats]) -> Stats:

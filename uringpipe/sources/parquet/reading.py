@@ -22,6 +22,7 @@ from uringpipe.sources.parquet.windows import Shuffler, windows_by_bytes, window
 from uringpipe.stages.context import Context
 from uringpipe.stages.executor import Executor, Limits, Line
 from uringpipe.stages.rows import Origins, Rows
+from uringpipe.stages.stats import Stats
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Watch
 
@@ -160,15 +161,15 @@ class ParquetReading:
             self._rows = iter(group.batches)
         return rows
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> Stats:
         bytes_read = sum(decoder.bytes_read for decoder in self._decoders)
-        return {
+        return Stats(
+            backend="pyarrow",
+            bytes_read=bytes_read,
+            max_reads_in_flight=int(bytes_read > 0),
             **asdict(self._store.tally),
-            "backend": "pyarrow",
-            "bytes_read": bytes_read,
-            "max_reads_in_flight": int(bytes_read > 0),
             **self._line.stats(),
-        }
+        )
 
     def close(self) -> None:
         self._line.close()

@@ -1,10 +1,9 @@
 """A pass over TFRecord files, which keeps bookmarks and goes on after damage of unknown size."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece
@@ -18,8 +17,7 @@ from uringpipe.sources.tfrecord.bookmarks import Bookmarker
 from uringpipe.sources.tfrecord.index.locator import Locator
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Rows
-
-_TOTALS = ("bytes_", "requests", "retries")  # the figures that add up over a pass's engines
+from uringpipe.stages.stats import Stats, in_turn
 
 
 class Start(NamedTuple):
@@ -46,11 +44,13 @@ class TFRecordReading(EngineReading):
         super().__init__(plan, settings, files, context, fill)
         # Without a locator it never starts again, and must not keep a datapipe's iterator alive.
         self._start = start if locator else None
-        self._locator, self._request = locator, context.request
+        self._locator = locator
+        self._request = context.request
         self._steps = 0
         self._bookmark: Bookmark | None = None
-        self._earlier: Counter[str] = Counter()
-        self._lock, self._is_closed = threading.RLock(), False
+        self._earlier = Stats()  # of the engines before this one
+        self._lock = threading.RLock()
+        self._is_closed = False
 
     def _start_again(self) -> None:
         assert self._start is not None
@@ -60,8 +60,7 @@ class TFRecordReading(EngineReading):
             if self._is_closed:
                 return
             self._engine.close()
-            figures = self._engine.stats()
-            self._earlier.update({k: v for k, v in figures.items() if k.startswith(_TOTALS)})
+            self._earlier = self.stats()
             self._engine = self._open(plan, settings)
 
     def _next_batch(self) -> Batch | None:
@@ -82,9 +81,8 @@ class TFRecordReading(EngineReading):
             rows.bookmark = self._bookmark
         return rows
 
-    def stats(self) -> dict[str, Any]:
-        figures = super().stats()
-        return figures | {name: figures[name] + count for name, count in self._earlier.items()}
+    def stats(self) -> Stats:
+        return in_turn(self._earlier, super().stats())
 
     def close(self) -> None:
         with self._lock:

@@ -9,12 +9,12 @@
  * - The lock is held to claim work and to note its result, which includes taking and returning a
  *   chunk's buffer. Copying, checking, gathering and parsing happen without it.
  * - It is given up through up_engine_unlock, which wakes whoever has got something to do.
- * - No more than `threads` workers parse or inflate at a time. One that waits for the disk doesn't
+ * - No more than `config.threads` parse or inflate at a time. One that waits for the disk doesn't
  *   count, so there is a spare thread for each that has a queue. One that was woken to keep the
- * disk busy also frames and gathers what it has read.
- * - An engine begins to rest only while every worker is asleep, so no work is ever half done. */
-#ifndef UP_WORKERS_H
-#define UP_WORKERS_H
+ *   disk busy also frames and gathers what it has read.
+ * - An engine is suspended only while every thread is asleep, so no work is ever half done. */
+#ifndef UP_THREADS_H
+#define UP_THREADS_H
 
 #include "base/stopwatch.h"
 #include "base/thread.h"
@@ -23,7 +23,7 @@
 
 typedef struct {
     up_engine *engine;
-    pthread_t thread;
+    pthread_t id;
     pthread_cond_t wake;
     bool asleep;
     bool wants_queue;
@@ -32,10 +32,10 @@ typedef struct {
     bool has_clock; /* while its thread lives */
     clockid_t clock;
     up_stopwatch inflating, parsing;
-} up_worker;
+} up_engine_thread;
 
 typedef struct {
-    up_worker *items;
+    up_engine_thread *items;
     uint32_t made;  /* items, which outlast their threads */
     uint32_t count; /* threads */
     uint32_t starting;
@@ -44,11 +44,11 @@ typedef struct {
     uint32_t waiting_for_disk;
     bool gathering;     /* one of them is */
     bool gather_wanted; /* there may be more to gather, and nobody has looked */
-    bool resting;       /* the threads are ending, or have ended, and may be started again */
-    bool has_rested;
+    bool suspended;       /* the threads are ending, or have ended, and may be started again */
+    bool was_suspended;
     uint64_t ended_ns; /* the CPU time of the threads that have ended */
     uint64_t inflate_ns, parse_ns;
-} up_workers;
+} up_threads;
 
 struct up_engine {
     up_config config;
@@ -58,7 +58,7 @@ struct up_engine {
     bool stopping;
     bool stopped;
 
-    pthread_cond_t workers_changed; /* one has started, or all are idle */
+    pthread_cond_t threads_changed; /* one has started, or all are idle */
     pthread_cond_t consumer_wake;
     bool consumer_asleep;
     uint64_t consumer_wait_ns;
@@ -69,23 +69,22 @@ struct up_engine {
     up_reader reader;
     up_order order;
     up_channel channel;
-    up_workers workers;
+    up_threads threads;
 };
 
-/* These two are called without the lock, unlike the rest. The first returns 0 or a negative errno.
- */
-int up_workers_start(up_engine *engine);
-void up_workers_join(up_engine *engine);
+/* Only these two are called without the lock. The first returns 0 or a negative errno. */
+int up_threads_start(up_engine *engine);
+void up_threads_join(up_engine *engine);
 
-static inline bool up_workers_are_idle(const up_workers *workers) {
-    return !workers->starting && !workers->running && !workers->waiting_for_disk;
+static inline bool up_threads_are_idle(const up_threads *threads) {
+    return !threads->starting && !threads->running && !threads->waiting_for_disk;
 }
 
 /* All the CPU time of the threads, past and present. */
-uint64_t up_workers_cpu_ns(const up_workers *workers);
+uint64_t up_threads_cpu_ns(const up_threads *threads);
 
-void up_workers_begin_resting(up_engine *engine);
-void up_workers_begin_stopping(up_engine *engine);
+void up_threads_begin_suspending(up_engine *engine);
+void up_threads_begin_stopping(up_engine *engine);
 
 /* What the consumer would be told now. */
 up_next up_engine_status(const up_engine *engine);

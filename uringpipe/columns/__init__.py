@@ -8,12 +8,11 @@ from uringpipe.columns.operations import (
     Flat,
     copied,
     empty_like,
-    join,
     lengths_of,
-    nbytes,
     nest,
     select,
 )
+from uringpipe.columns.sizes import nbytes
 from uringpipe.columns.splitting import cut_up, split
 from uringpipe.columns.types import (
     BytesColumn,
@@ -38,7 +37,6 @@ __all__ = [
     "cut_up",
     "empty_like",
     "is_dense",
-    "join",
     "lengths_of",
     "map_tensors",
     "nbytes",

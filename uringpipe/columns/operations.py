@@ -111,14 +111,6 @@ def _joined(columns: list[Any]) -> Any:
     return torch.from_numpy(np.concatenate([column.numpy() for column in columns]))
 
 
-def join(batches: list[Any], allocate: Allocate) -> Any:
-    """The rows of these batches, one after another, in memory of their own."""
-    counts = [len(next(nested.leaves(batch, _BATCHES))[1]) for batch in batches]
-    starts = offsets_of(counts).tolist()
-    picks = [Pick(np.arange(n), np.arange(n) + at) for n, at in zip(counts, starts, strict=False)]
-    return gather(batches, picks, allocate)
-
-
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone() if (array := as_array(tensor)) is None else torch.from_numpy(array.copy())
 
@@ -126,21 +118,6 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
 def copied(value: Any) -> Any:
     """With memory of its own, so it keeps nothing else alive, and may be changed in place."""
     return value.copy() if isinstance(value, np.ndarray) else map_tensors(value, _copy)
-
-
-def nbytes(value: Any) -> int:
-    """The size of the data in a batch or a record."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return int(value.nbytes)
-    if isinstance(value, BytesColumn):
-        return int(lengths_of(value).sum())
-    if isinstance(value, Ragged):
-        return nbytes(value.values) + nbytes(value.offsets)
-    if isinstance(value, bytes | str):
-        return len(value)
-    if isinstance(value, nested.CONTAINERS):
-        return sum(map(nbytes, value.values() if isinstance(value, Mapping) else value))
-    return 0
 
 
 def _emptied(name: Any, column: Any) -> Any:

@@ -60,10 +60,6 @@ def _taking_rng(function: Callable[..., Any]) -> Transform | None:
     return function if takes_any_number and not inspect.isbuiltin(function) else None
 
 
-def with_rng(function: Callable[..., Any]) -> Transform:
-    return _taking_rng(function) or (lambda value, rng: function(value))
-
-
 class Seeded:
     """A user's function, whose draws depend on a key: those of `rng`, and the global ones."""
 

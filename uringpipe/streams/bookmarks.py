@@ -5,56 +5,59 @@ A stream's items are a pure function of the settings, so a bookmark only ever sa
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.marks import Marks
+from uringpipe.plan import lanes
 from uringpipe.plan import state as states
-from uringpipe.streams.batcher import Mark
-from uringpipe.streams.expand.portions import Place
-
-# "stream" is [rank, strand, strands, the source's first epoch], and "item" numbers an item of that
-# stream. "place" and "skip" are that item's origin. "files", if it is there, has each pipe's own
-# bookmark or null, for the pipes that would otherwise read their epoch again.
-Bookmark = dict[str, Any]
+from uringpipe.streams.place import Place, Step, StreamName
 
 _KEPT_FOR_A_STRAND = 3
-# Pipes times workers. Each adds up to 2 KB to what the workers share, which may be 1 MiB.
-_MOST_WITH_FILES = 384
 
 
-def bookmark_at(mark: Mark, stream: list[int], files_at: Callable[[Place], list[Any]]) -> Bookmark:
-    item, (place, skip) = mark()
-    bookmark = {"stream": stream, "item": item, "place": place, "skip": skip}
-    files = files_at(place) if len(place) * stream[2] <= _MOST_WITH_FILES else []
-    return bookmark | {"files": files} if any(files) else bookmark
+@dataclass(frozen=True)
+class Bookmark:
+    """The place of one item of a stream. docs/formats.md describes its JSON."""
 
+    stream: StreamName
+    item: int
+    place: Place
+    # For each pipe that would otherwise read its epoch again: where its open files stood.
+    files: tuple[lanes.Bookmark | None, ...] = ()
 
-def _without_files(bookmark: Bookmark) -> Bookmark:
-    return {name: value for name, value in bookmark.items() if name != "files"}
+    def dump(self) -> dict[str, Any]:
+        place = self.place
+        steps = list(map(list, place.pipes))
+        for step, credit in zip(steps, place.credits or (), strict=False):
+            step.append(credit)
+        if place.mix:
+            steps.append(list(place.mix))
+        skip = list(place.skips) if len(place.skips) > 1 else sum(place.skips)
+        saved = {"stream": list(self.stream), "item": self.item, "place": steps, "skip": skip}
+        if any(self.files):
+            saved["files"] = [each and states.dump_bookmark(each) for each in self.files]
+        return saved
 
-
-def checked(saved: Any, sizes: list[int]) -> Bookmark | None:
-    """Raise ValueError unless this could be a bookmark whose place has entries of these sizes."""
-    if saved is None:
-        return None
-    if not isinstance(saved, Mapping):
-        raise states.damaged()
-    try:
-        stream = list(map(states.count_in, saved["stream"]))
-        place = [list(map(states.count_in, entry)) for entry in saved["place"]]
-        item, skip = states.count_in(saved["item"]), states.count_in(saved["skip"])
-        files = [
-            each and states.dump_bookmark(states.load_bookmark(each))
-            for each in saved.get("files", ())
-        ]
-    except (KeyError, TypeError, ValueError):
-        raise states.damaged() from None
-    if len(stream) != 4 or list(map(len, place)) != sizes:
-        raise states.damaged()
-    bookmark = {"stream": stream, "item": item, "place": place, "skip": skip}
-    return bookmark | {"files": files} if files else bookmark
+    @staticmethod
+    def load(saved: Any) -> "Bookmark":
+        """Raise ValueError unless `dump` could have given this."""
+        try:
+            steps = [list(map(states.count_in, step)) for step in saved["place"]]
+            mix = Step(*steps.pop()) if len(steps) > 1 else None
+            credits = tuple(step.pop() for step in steps) if len(steps[0]) == 3 else None
+            skips = saved["skip"] if isinstance(saved["skip"], list) else [saved["skip"]]
+            pipes = tuple(Step(*step) for step in steps)
+            return Bookmark(
+                StreamName(*map(states.count_in, saved["stream"])),
+                states.count_in(saved["item"]),
+                Place(pipes, mix, credits, tuple(map(states.count_in, skips))),
+                tuple(each and states.load_bookmark(each) for each in saved.get("files", ())),
+            )
+        except (LookupError, TypeError, ValueError):
+            raise states.damaged() from None
 
 
 class Bookmarks:
@@ -64,22 +67,23 @@ class Bookmarks:
         self._epochs = epochs
         self.digest = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
 
-    def _strands(self, marks: Marks) -> dict[str, list[Bookmark]]:
+    def _of_strand(self, marks: Marks, stream: StreamName) -> list[dict[str, Any]]:
         if marks.bookmarks_for != self.digest:
-            marks.bookmarks_for, marks.bookmarks = self.digest, {}
-        return marks.bookmarks
+            marks.bookmarks_for = self.digest
+            marks.bookmarks = {}
+        return marks.bookmarks.setdefault(f"{stream.strand} of {stream.strands}", [])
 
-    def keep(self, bookmark: Bookmark | None) -> None:
-        if bookmark is None:
-            return
+    def keep(self, bookmark: Bookmark) -> None:
+        """Only the latest keeps its files, which are large."""
         with self._epochs.marks() as marks:
-            kept = self._strands(marks).setdefault(str(bookmark["stream"][1:3]), [])
-            older = (each for each in map(_without_files, kept) if each != _without_files(bookmark))
-            kept[:] = [*older, bookmark][-_KEPT_FOR_A_STRAND:]
+            kept = self._of_strand(marks, bookmark.stream)
+            older = [replace(Bookmark.load(each), files=()) for each in kept]
+            others = [each for each in older if each != replace(bookmark, files=())]
+            kept[:] = [each.dump() for each in [*others, bookmark][-_KEPT_FOR_A_STRAND:]]
 
-    def nearest(self, stream: list[int], item: int) -> Bookmark | None:
+    def nearest(self, stream: StreamName, item: int) -> Bookmark | None:
         """The last one of this stream that isn't after the item."""
         with self._epochs.marks() as marks:
-            kept = self._strands(marks).get(str(stream[1:3]), [])
-            usable = [each for each in kept if each["stream"] == stream and each["item"] <= item]
-            return max(usable, key=lambda each: each["item"], default=None)
+            kept = list(map(Bookmark.load, self._of_strand(marks, stream)))
+        usable = [each for each in kept if each.stream == stream and each.item <= item]
+        return max(usable, key=lambda each: each.item, default=None)

@@ -1,177 +1,233 @@
 """The records that `rebatch` is fed: those of one pipe, or of several that a mix draws from."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from uringpipe.arrays import Ints, offsets_of
+from uringpipe.arrays import Ints
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.streams import turns
-from uringpipe.streams.expand.expander import Portions
-from uringpipe.streams.expand.ledger import Ledger
-from uringpipe.streams.expand.portions import Place, Places, Portion
-from uringpipe.streams.open_files import OpenFiles
+from uringpipe.streams.items import Items, Run, Runs
+from uringpipe.streams.ledger import Ledger
+from uringpipe.streams.place import Place, Step, StreamName
 from uringpipe.streams.reader import Sizes, SourceReader
 
-REJECTED = (
-    "a whole epoch of the source gave no item{whose}, so there is nothing to make a batch from: "
-    "check what expand keeps"
-)
-
-# One pipe of a mix by items may have a barren epoch, if it is small, but not this many records.
+# One pipe of a mix by items may have an epoch without items, if it is small, but not this long.
 _MOST_BARREN_RECORDS = 200
 
 
+def no_items(whose: str = "") -> ValueError:
+    return ValueError(
+        f"a whole epoch of the source gave no item{whose}, so there is nothing to make a batch "
+        "from: check what expand keeps"
+    )
+
+
+def _place_in_pipe(epoch: int, steps: Ints, record: int) -> Place:
+    return Place((Step(epoch, int(steps[record])),))
+
+
+@dataclass(frozen=True)
+class _PlacesInMix:
+    """Gives the place of each record of a run."""
+
+    first: Place
+    choices: Ints  # each record's pipe
+    steps: dict[int, Ints]  # by pipe: its step before each of its records, and after the last
+    sizes: dict[int, Ints]  # by pipe: what each of its records adds to its credit, if that's known
+
+    def __call__(self, record: int) -> Place:
+        assert self.first.mix is not None
+        pipes = list(self.first.pipes)
+        credits = list(self.first.credits or ())
+        taken = np.bincount(self.choices[:record], minlength=len(pipes))
+        for pipe, steps in self.steps.items():
+            pipes[pipe] = Step(pipes[pipe].epoch, int(steps[taken[pipe]]))
+        for pipe, sizes in self.sizes.items():
+            credits[pipe] += int(sizes[: taken[pipe]].sum())
+        mix = Step(self.first.mix.epoch, self.first.mix.step + record)
+        return Place(tuple(pipes), mix, tuple(credits) or None)
+
+
 class Feed:
-    """One consumer's records. `strand` is its worker's number, and how many workers there are."""
+    """One stream's records, from one pipe."""
 
-    def __init__(
-        self,
-        readers: list[SourceReader],
-        mix: Mix | None,
-        strand: tuple[int, int],
-        is_news: Callable[[str], bool],
-    ) -> None:
-        self._readers, self._mix, self._strand, self._is_news = readers, mix, strand, is_news
-        self._by_items = mix is not None and mix._by == "items"
-        self._whose = " to worker {} of {}".format(*strand) if strand[1] > 1 else ""
-        self.ledger = Ledger(len(readers))
-        self.files = OpenFiles([reader.bookmarks for reader in readers])
-        self.is_open, self.has_records = True, False
-        # By pipe: the ledger's `yields` when its epoch began, and when one that added none ended.
-        self._began_at: dict[int, int] = {}
-        self._barren_at: dict[int, int] = {}
-        self._fruitful_at: dict[
-            int, tuple[int, int]
-        ] = {}  # its items and records, at an epoch's end
-        self._portions, self._next_look = 0, 1
+    def __init__(self, readers: list[SourceReader], stream: StreamName, ledger: Ledger) -> None:
+        self.readers = readers
+        self.ledger = ledger
+        self.is_open = True
+        self.has_records = False
+        self.counts_by_pipe = False  # whether the ledger must know what each pipe gives
+        self._stream = stream
+        self._whose = ""
+        if stream.strands > 1:
+            self._whose = f" to worker {stream.strand} of {stream.strands}"
 
-    def portions(self, epoch: int, place: Place | None, endless: bool, sizes: Sizes) -> Portions:
-        """From the place, or else the start of the epoch."""
-        for reader in self._readers if self._mix else ():
-            reader.sizes = sizes
+    def runs(self, place: Place | None, is_endless: bool, sizes: Sizes) -> Runs:
+        """From the place, or else from the stream's start."""
+        place = place or self._start_of(self._stream.epoch)
         try:
-            yield from self._epochs(place[-1][0] if place else epoch, place, endless)
+            while True:
+                progress = self.ledger.progress
+                for reader, step in zip(self.readers, place.pipes, strict=True):
+                    reader.move_to(step)
+                is_in_rest = any(reader.is_in_rest for reader in self.readers)
+                yield from self._epoch(place, sizes)
+                yield None
+                if not is_endless:
+                    return
+                if self.ledger.progress == progress and not is_in_rest:
+                    raise no_items(self._whose)
+                place = self._start_of(place.epoch + 1)
         finally:
-            for reader in self._readers:
+            for reader in self.readers:
                 reader.release()
 
-    def _epochs(self, epoch: int, place: Place | None, endless: bool) -> Portions:
-        while True:
-            place, yields = place or self._first_place(epoch), self.ledger.yields
-            for reader, account, entry in zip(
-                self._readers, self.ledger.accounts, place, strict=False
-            ):
-                reader.move_to(*entry[:2])
-                account.credit = entry[2] if len(entry) > 2 else 0
-            is_rest = any(reader.is_in_rest for reader in self._readers)
-            yield from self._mixed(self._mix, *place[-1]) if self._mix else self._unmixed()
-            yield None
-            if not endless:
-                return
-            if self.ledger.yields == yields and not is_rest:
-                raise ValueError(REJECTED.format(whose=self._whose))
-            epoch, place = epoch + 1, None
+    def _start_of(self, epoch: int) -> Place:
+        return Place((Step(epoch, 0),))
 
-    def _first_place(self, epoch: int) -> Place:
-        reserved = self._mix._reserved_epochs() if self._mix else []
-        return [*([epoch * count, 0] for count in reserved), [epoch, 0]]
-
-    def _unmixed(self) -> Iterator[Portion]:
-        (reader,) = self._readers
+    def _epoch(self, place: Place, sizes: Sizes) -> Iterator[Run]:
+        (reader,) = self.readers
         while reader.read():
             self.has_records = True
-            first, span = [[reader.epoch, reader.step]], reader.take(reader.waiting)
-            yield Portion([span], None, Places(first, {0: span.steps}, None))
-
-    def _mixed(self, mix: Mix, epoch: int, step: int) -> Iterator[Portion]:
-        """Workers take the mix's steps in turn, and each has its own part of every pipe."""
-        if epoch:
-            mix._warn_of_unread_ends()
-        draws = range(self._strand[0], mix._steps_in_pass, self._strand[1])[step:]
-        read_on = partial(self._read_on, mix)
-        for choices in (
-            turns.by_items(mix, len(draws), self._readers, self.ledger, read_on)
-            if self._by_items
-            else turns.by_draws(mix, epoch, draws, self._readers, read_on)
-        ):
-            yield self._portion(choices, [epoch, step])
-            step += len(choices)
-
-    def _portion(self, choices: Ints, own: list[int]) -> Portion:
-        self.has_records, accounts = True, self.ledger.accounts
-        first = [
-            [reader.epoch, reader.step, *[account.credit] * self._by_items]
-            for reader, account in zip(self._readers, accounts, strict=True)
-        ]
-        spans, credits = [], {}
-        for pipe, count in enumerate(np.bincount(choices).tolist()):
-            if count and (sizes := self._readers[pipe].waiting_sizes) is not None:
-                self.ledger.count_all(pipe, sizes[:count])
-                credits[pipe] = offsets_of(sizes[:count]) if self._by_items else None
-            spans += [self._readers[pipe].take(count)] if count else []
-        steps = {span.arrival.pipe: span.steps for span in spans}
-        return Portion(spans, choices, Places([*first, own], steps, choices, credits))
-
-    def _read_on(self, mix: Mix, pipe: int) -> None:
-        """Have a record of this pipe waiting, from its next epoch if need be."""
-        reader, ledger = self._readers[pipe], self.ledger
-        while True:
-            if is_first := not (reader.step or reader.waiting or reader.is_in_rest):
-                self._began_at[pipe] = ledger.yields
-            if reader.read():
-                return
-            if is_first:
-                raise ValueError(f"{reader.name} gives no record{self._whose}")
-            if self._began_at.get(pipe) == ledger.yields:
-                self._barren_at[pipe] = ledger.yields
-            if all(self._barren_at.get(drawn) == ledger.yields for drawn in mix._drawn()):
-                raise ValueError(REJECTED.format(whose=self._whose))
-            if self._by_items:
-                self._refuse_barren(pipe)
-
-    def _refuse_barren(self, pipe: int) -> None:
-        """It would stay furthest behind for ever."""
-        account = self.ledger.accounts[pipe]
-        items, records = self._fruitful_at.get(pipe, (-1, 0))
-        if account.items != items:
-            self._fruitful_at[pipe] = account.items, account.records
-        elif account.records - records >= _MOST_BARREN_RECORDS:
-            raise ValueError(
-                f"a whole epoch of {self._readers[pipe].name} gave no item{self._whose}, so it can "
-                "never reach its share: check what expand keeps, or give it the weight 0"
-            )
+            places = partial(_place_in_pipe, reader.place.epoch, reader.waiting_steps)
+            yield Run(reader.take(reader.waiting), places)
 
     def check_shares(self) -> None:
-        """Warn once if a mix by records gives shares of items that are far from its weights."""
-        if self._mix is None or self._by_items:
-            return
-        self._portions += 1
-        if self._portions < self._next_look:
-            return
-        self._next_look, pipes = self._portions * 5 // 4 + 1, self._mix._drawn()
-        if (means := self.ledger.uneven_means(pipes)) and self._is_news("uneven shares"):
-            weights = np.array(self._mix._weights)[pipes]
-            asked, given = (
-                ", ".join(f"{share:.2f}" for share in each / each.sum())
-                for each in (weights, weights * means)
-            )
-            warnings.warn(
-                f"The weights of this mix ({asked}) are shares of records, and its pipes' records "
-                f"give very different amounts, so their shares of what rebatch makes are about "
-                f'{given}. To weigh that, pass by="items" to mix.',
-                stacklevel=2,
-            )
+        """Called for each batch."""
 
     def park(self) -> None:
         """End every thread, and keep what they have made for the stream's next pass."""
-        for reader in self._readers:
+        for reader in self.readers:
             reader.park()
 
     def close(self) -> None:
         """Any thread may call this."""
         self.is_open = False
-        for reader in self._readers:
+        for reader in self.readers:
             reader.close()
+
+
+class MixedFeed(Feed):
+    """Workers take the mix's steps in turn, and each has its own part of every pipe."""
+
+    def __init__(
+        self, mix: Mix, readers: list[SourceReader], stream: StreamName, ledger: Ledger
+    ) -> None:
+        super().__init__(readers, stream, ledger)
+        self.counts_by_pipe = mix._by != "records"
+        self._mix = mix
+        self._account = ledger.accounts[0]
+        self._credits_before = np.zeros(len(readers), np.int64)  # less the account's outputs
+        # By pipe: the ledger's progress when its epoch began, and when one that added none ended.
+        self._began_at: dict[int, int] = {}
+        self._barren_at: dict[int, int] = {}
+        self._fruitful_at: dict[int, tuple[int, int]] = {}  # its outputs and inputs then
+        self._batches = 0
+        self._next_check = 1
+
+    def _start_of(self, epoch: int) -> Place:
+        pipes = tuple(Step(epoch * count, 0) for count in self._mix._reserved_epochs())
+        return Place(pipes, Step(epoch, 0))
+
+    def _credits(self) -> tuple[int, ...]:
+        """The items that each pipe has given in this epoch of the mix."""
+        return tuple((self._credits_before + self._account.outputs).tolist())
+
+    def _epoch(self, place: Place, sizes: Sizes) -> Iterator[Run]:
+        assert place.mix is not None
+        mix = self._mix
+        epoch, step = place.mix
+        if epoch:
+            mix._warn_of_unread_ends()
+        steps = range(self._stream.strand, mix._steps_in_pass, self._stream.strands)[step:]
+        if mix._by == "items":
+            self._credits_before = np.array(place.credits or 0) - self._account.outputs
+            for reader in self.readers:
+                reader.sizes = sizes
+            chosen = turns.by_items(
+                mix._weights, self._credits, len(steps), self.readers, self._read_on
+            )
+        else:
+            chosen = turns.by_draws(
+                partial(mix._choices, epoch), steps, self.readers, self._read_on
+            )
+        for choices in chosen:
+            yield self._run(choices, Step(epoch, step))
+            step += len(choices)
+
+    def _run(self, choices: Ints, own: Step) -> Run:
+        self.has_records = True
+        first = Place(tuple(reader.place for reader in self.readers), own)
+        if self._mix._by == "items":
+            first = replace(first, credits=self._credits())
+        places = _PlacesInMix(first, choices, {}, {})
+        counts = np.bincount(choices)
+        parts = []
+        for pipe in np.flatnonzero(counts).tolist():
+            reader = self.readers[pipe]
+            places.steps[pipe] = reader.waiting_steps
+            if (sizes := reader.waiting_sizes) is not None:
+                places.sizes[pipe] = sizes
+            parts.append(reader.take(int(counts[pipe])))
+        order = np.empty_like(choices)
+        order[choices.argsort(kind="stable")] = np.arange(len(choices))
+        return Run(Items.join(parts)[order], places)
+
+    def _read_on(self, pipe: int) -> None:
+        """Have a record of this pipe waiting, from its next epoch if need be."""
+        reader = self.readers[pipe]
+        while not reader.waiting:
+            progress = self.ledger.progress
+            if is_first := not (reader.place.step or reader.is_in_rest):
+                self._began_at[pipe] = progress
+            if reader.read():
+                return
+            if is_first:
+                raise ValueError(f"{reader.name} gives no record{self._whose}")
+            if self._began_at.get(pipe) == progress:
+                self._barren_at[pipe] = progress
+            if all(self._barren_at.get(drawn) == progress for drawn in self._mix._drawn()):
+                raise no_items(self._whose)
+            if self._mix._by == "items":
+                self._refuse_barren(pipe)
+
+    def _refuse_barren(self, pipe: int) -> None:
+        """It would stay furthest behind for ever."""
+        outputs, inputs = self._fruitful_at.get(pipe, (-1, 0))
+        if self._account.outputs[pipe] != outputs:
+            self._fruitful_at[pipe] = self._account.outputs[pipe], self._account.inputs[pipe]
+        elif self._account.inputs[pipe] - inputs >= _MOST_BARREN_RECORDS:
+            raise ValueError(
+                f"a whole epoch of {self.readers[pipe].name} gave no item{self._whose}, so it can "
+                "never reach its share: check what expand keeps, or give it the weight 0"
+            )
+
+    def check_shares(self) -> None:
+        """Raise if the pipes' shares are far from the weights, and the user didn't ask for that."""
+        self._batches += 1
+        if self._mix._by is not None or self._batches < self._next_check:
+            return
+        self._next_check = self._batches * 5 // 4 + 1
+        if (by_pipe := self.ledger.uneven_means()) is None:
+            return
+        weights = np.array(self._mix._weights)
+        means = np.full(len(weights), np.mean(list(by_pipe.values())))
+        means[list(by_pipe)] = list(by_pipe.values())
+        asked, given, even = (
+            ", ".join(f"{share:.2g}" for share in shares / shares.sum())
+            for shares in (weights, weights * means, weights / means)
+        )
+        if len(self.ledger.accounts) == 1:
+            way = 'Pass by="items" to mix to get the shares that the weights say'
+        else:
+            way = (
+                f'Pass the weights [{even}] and by="records" to mix to get the shares that you gave'
+            )
+        raise ValueError(
+            f"The weights of this mix ({asked}) are shares of records, and its pipes' records give "
+            "very different amounts, so their shares of what rebatch makes would be about "
+            f'{given}. {way}, or only by="records" to keep these.'
+        )

@@ -14,6 +14,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
+from uringpipe.columns.collation import Collator
 from uringpipe.features import EncodedFeature, ImageFeature
 from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
@@ -24,22 +25,24 @@ from uringpipe.pipes.combined import children
 from uringpipe.pipes.combined.mix import Mix
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
-from uringpipe.plan.keys import StreamDraw
 from uringpipe.plan.shards import is_miscounted
 from uringpipe.sources.source import NEEDS_LIST
 from uringpipe.stages import allowances
 from uringpipe.stages.collate import TypeWatch
+from uringpipe.stages.executor import Executor
 from uringpipe.stages.stats import Stats, on_top
-from uringpipe.streams import bookmarks, restarts
-from uringpipe.streams.bookmarks import Bookmarks
+from uringpipe.streams import restarts
+from uringpipe.streams.bookmarks import Bookmark, Bookmarks
 from uringpipe.streams.expand.buckets import Buckets
-from uringpipe.streams.expand.choice import Expand, check_expand, expander_for, settings_of
-from uringpipe.streams.expand.expander import Setup
-from uringpipe.streams.feed import REJECTED, Feed
+from uringpipe.streams.expand.chain import Expand, checked_steps, settings_of
+from uringpipe.streams.expand.group import Batched
+from uringpipe.streams.feed import Feed, MixedFeed, no_items
+from uringpipe.streams.ledger import Ledger
+from uringpipe.streams.place import StreamName
 from uringpipe.streams.reader import SourceReader, is_too_small, name_in_mix
 from uringpipe.streams.restarts import Restart
 from uringpipe.streams.stream import Arguments, Stream
-from uringpipe.streams.stream_pass import Callbacks, Resources, StreamPass, Task
+from uringpipe.streams.stream_pass import PassContext, StreamPass, Task
 from uringpipe.vision.decoder import check_features
 
 _SHAPE = ("world_size", "batch_size")  # the settings that `exact=False` lets differ
@@ -73,7 +76,7 @@ def _pipe_of_records(given: Any) -> ReadingPipe:
 def _refuse_nothing(epochs: Epochs, epoch: int, strands: int, had_records: bool) -> None:
     """Workers can't see each other's items, so each notes that it had none, and the last raises."""
     if any(epochs.tally("no items", [epoch, epochs.round()], strands, had_records) or ()):
-        raise ValueError(REJECTED.format(whose=""))
+        raise no_items()
 
 
 def _other_workers(saved: int, here: int) -> ValueError:
@@ -103,6 +106,11 @@ class _Rebatch(Pipe):
         self._mix = pipe if isinstance(pipe, Mix) else None
         self._pipes = list(map(_pipe_of_records, self._mix._pipes if self._mix else [source]))
         self._recipe = recipe
+        if self._is_by_items and (len(recipe.expand) > 1 or isinstance(recipe.expand[0], Batched)):
+            raise ValueError(
+                'by="items" must know what each record gives, which Batched and a list of '
+                "expanders hide. Leave by= out, or mix the pipes after a rebatch for each."
+            )
         self._alone = False  # whether the last pass in this process was one worker's for all
         self._local: Local[_Kept] = Local()
         super().__init__()
@@ -157,11 +165,15 @@ class _Rebatch(Pipe):
         (turn, strands), done = worker or (0, 1), position["steps"] if position else 0
         rank, length = self._rank()[0], self._recipe.num_batches
         if length is None:
-            return Task([rank, turn, strands, epoch], worker, 0, done, None)
+            return Task(StreamName(rank, turn, strands, epoch), worker, 0, done, None)
         strand = (epoch * length + turn) % strands
         before = len(range(strand, epoch * length, strands))
         return Task(
-            [rank, strand, strands, 0], worker, before, done, len(range(turn, length, strands))
+            StreamName(rank, strand, strands, 0),
+            worker,
+            before,
+            done,
+            len(range(turn, length, strands)),
         )
 
     def _check_ranks(self, strands: int) -> None:
@@ -251,61 +263,65 @@ class _Rebatch(Pipe):
         with self._cursor.epochs.marks() as marks:
             return marks.restart
 
-    def _feed(self, strand: tuple[int, int], restart: Restart | None) -> Feed:
+    def _feed(self, stream: StreamName, restart: Restart | None) -> Feed:
         parts = self._mix._allowances() if self._mix else [allowances.current()]
         pipes = [pipe._leaving_encoded(self._recipe.decode or {}) for pipe in self._pipes]
-        readers = [SourceReader(pipe, n, strand, parts[n]) for n, pipe in enumerate(pipes)]
+        readers = [SourceReader(pipe, n, stream, parts[n]) for n, pipe in enumerate(pipes)]
         for reader, (epoch, saved) in zip(
             readers, restart["pipes"] if restart else (), strict=False
         ):
             reader.begun = (epoch, states.load_position(saved)) if saved else None
         for number in self._mix._drawn() if self._mix and self._is_by_items else ():
-            if is_too_small(pipes[number], strand[1]):
+            if is_too_small(pipes[number], stream.strands):
                 readers[number].read_whole()
-        return Feed(readers, self._mix, strand, self._cursor.epochs.is_news)
+        ledger = Ledger(len(readers), len(self._recipe.expand))
+        if self._mix:
+            return MixedFeed(self._mix, readers, stream, ledger)
+        return Feed(readers, stream, ledger)
 
     def _stream(self, task: Task, bookmarks: Bookmarks) -> Stream:
         """The one that the last pass parked, if this pass goes on from there."""
-        given, (strand, strands) = self._recipe, task.stream[1:3]
+        given = self._recipe
         first_item = task.first_item(given.step_items)
         (digest, parked), self._kept.parked = self._kept.parked or (None, None), None
         if parked and digest == bookmarks.digest and parked.stands_at(task.stream, first_item):
             return parked
         restart = self._restart
-        feed, pool = self._feed((strand, strands), restart), self._pipes[0]._runtime.pool
-        key, endless = given.key(StreamDraw.EXPAND), given.num_batches is not None
-        expander = expander_for(
-            given.expand,
-            Setup(
-                key,
-                endless,
-                pool,
-                feed.ledger,
-                given.needs_threads,
-                not any(each.options.transform for each in self._pipes),
-            ),
-        )
         start = bookmarks.nearest(task.stream, first_item)
         if restart and not start:
             start = restarts.first_bookmark(
                 restart, task.stream, given.num_batches, given.step_items
             )
-        processes = strands * ranks_here(self._pipes[0]._ranks.find()[1])
-        return Stream(given, task.stream, start, feed, expander, processes)
+        follows_lists = not any(pipe.options.transform for pipe in self._pipes)
+        collator = Collator(self._pipes[0]._runtime.pool.empty, follows_lists=follows_lists)
+        processes = task.stream.strands * ranks_here(self._pipes[0]._ranks.find()[1])
+        feed = self._feed(task.stream, restart)
+        return Stream(given, task.stream, start, feed, collator, processes)
 
-    def _resources(self, strands: int) -> Resources:
-        """As the first pipe would have for a transform of its own."""
-        pipe = self._pipes[0]
-        threads = pipe._sharding.threads(strands)
-        channel_bytes = max(1, pipe.options.channel_bytes // strands)
-        return Resources(pipe._runtime.pool, threads, channel_bytes, self._kept.watch)
+    def _context(self, epoch: int, strands: int, bookmarks: Bookmarks) -> PassContext:
+        """With what the first pipe would have for a transform of its own."""
+        first = self._pipes[0]
+        allowance = allowances.current()
+        channel_bytes = max(1, first.options.channel_bytes // strands)
+        return PassContext(
+            pool=first._runtime.pool,
+            executor=allowance.crowd.streams if allowance and allowance.crowd else Executor(),
+            threads=first._sharding.threads(strands),
+            channel_bytes=allowance.bytes_of(channel_bytes, True) if allowance else channel_bytes,
+            watch=self._kept.watch,
+            bookmarks=bookmarks,
+            skips=[pipe.options.on_error == "skip" for pipe in self._pipes],
+            keeps_step=any(p._splits_ranks() and p.options.even_batches for p in self._pipes),
+            on_nothing=partial(_refuse_nothing, self._cursor.epochs, epoch, strands),
+            on_parked=partial(self._kept.park, bookmarks.digest),
+        )
 
     def _bookmarks(self) -> Bookmarks:
         return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
 
     @property
     def _rebatches(self) -> bool:
-        return self._recipe.batch_size is not None or isinstance(self._recipe.expand, Buckets)
+        return self._recipe.batch_size is not None or isinstance(self._recipe.expand[-1], Buckets)
 
     def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
         self._alone = alone
@@ -314,12 +330,8 @@ class _Rebatch(Pipe):
         self._check_ranks(strands)
         self._check_workers(epoch, position, strands, host)
         task, bookmarks = self._task(epoch, position), self._bookmarks()
-        callbacks = Callbacks(
-            partial(_refuse_nothing, self._cursor.epochs, epoch, strands),
-            partial(self._kept.park, bookmarks.digest),
-        )
-        stream, resources = self._stream(task, bookmarks), self._resources(strands)
-        running = StreamPass(self._recipe, task, stream, bookmarks, resources, callbacks)
+        context = self._context(epoch, strands, bookmarks)
+        running = StreamPass(self._recipe, task, self._stream(task, bookmarks), context)
         self._cursor.meter.follow(running.stats)
         return running
 
@@ -365,7 +377,8 @@ class _Rebatch(Pipe):
         else:  # no pass has begun from here
             task = self._task(self._cursor.place()[0], position)
             first_item = task.first_item(self._recipe.step_items)
-            bookmark = self._bookmarks().nearest(task.stream, first_item)
+            nearest = self._bookmarks().nearest(task.stream, first_item)
+            bookmark = nearest and nearest.dump()
         position = position and {"steps": position["steps"], "worker": position["worker"]}
         return {"position": position, "bookmark": bookmark}
 
@@ -387,13 +400,21 @@ class _Rebatch(Pipe):
             raise states.damaged()
         return position
 
-    def _places_in(
-        self, state: Mapping[str, Any]
-    ) -> tuple[bookmarks.Bookmark | None, Restart | None]:
-        pipes, is_mixed = len(self._pipes), self._mix is not None
-        sizes = [2 + self._is_by_items] * pipes + [2] * is_mixed
-        restart = restarts.checked(state["settings"].get("restart"), pipes, is_mixed)
-        return bookmarks.checked(state["bookmark"], sizes), restart
+    def _places_in(self, state: Mapping[str, Any]) -> tuple[Bookmark | None, Restart | None]:
+        pipes = len(self._pipes)
+        restart = restarts.checked(state["settings"].get("restart"), pipes, self._mix is not None)
+        if state["bookmark"] is None:
+            return None, restart
+        bookmark = Bookmark.load(state["bookmark"])
+        place = bookmark.place
+        if (
+            len(place.pipes) != pipes
+            or (place.mix is None) != (self._mix is None)
+            or (place.credits is not None) != self._is_by_items
+            or len(place.skips) != len(self._recipe.expand)
+        ):
+            raise states.damaged()
+        return bookmark, restart
 
     def _position_in(self, state: Mapping[str, Any]) -> Any:
         own, saved = self._own_settings(), state["position"]
@@ -408,7 +429,7 @@ class _Rebatch(Pipe):
         settings, length = state["settings"], self._recipe.num_batches
         position = _position_of(state["position"] or {"steps": 0, "worker": None})
         bookmark, restart = self._places_in(state)
-        strands = (position["worker"] or (0, bookmark["stream"][2] if bookmark else 1))[1]
+        strands = (position["worker"] or (0, bookmark.stream.strands if bookmark else 1))[1]
         steps = position["steps"] * strands
         return restarts.Saved(
             world_size=states.count_in(settings.get("world_size"), 1),
@@ -424,7 +445,7 @@ class _Rebatch(Pipe):
     def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
         self._accept_settings(state["settings"])
         saved, own = self._saved_in(state), self._own_settings()
-        restart, doubtful = saved.restarted(self._pipes, self._mix is not None)
+        restart, doubtful = saved.restarted(self._pipes)
         has_shape = all(state["settings"].get(name) == own[name] for name in _SHAPE)
         if has_shape and self._is_for_this_worker(state["position"]):
             # Only the pass will show how many workers there are.
@@ -440,10 +461,11 @@ class _Rebatch(Pipe):
         position, bookmark, restart, spare_restart = position
         with self._cursor.epochs.marks() as marks:
             marks.restart, marks.spare_restart = restart, spare_restart
-        self._bookmarks().keep(bookmark)
+        if bookmark:
+            self._bookmarks().keep(bookmark)
         with self._cursor.epochs.marks() as marks:
             goes_on = bookmark and self._recipe.num_batches is not None
-            marks.strands = [epoch, bookmark["stream"][2]] if goes_on else None
+            marks.strands = [epoch, bookmark.stream.strands] if goes_on else None
         super()._load(epoch, position)
 
 
@@ -461,7 +483,7 @@ def _checked_decode(decode: Any) -> dict[str, EncodedFeature] | None:
 def rebatch(
     pipe: Any,
     batch_size: int | None,
-    expand: Expand | None = None,
+    expand: Expand | Sequence[Expand] | None = None,
     *,
     shuffle: int = 0,
     transform: Callable[..., Any] | None = None,
@@ -474,31 +496,36 @@ def rebatch(
 ) -> Pipe:
     """Batches of `batch_size` items, made from a pipe of single records or a `mix` of such pipes.
 
-    `expand(record, rng)` returns any number of items for a record; `Windows`, `Pack`, `Group` and
-    `Buckets` are ready-made ones. Items are mixed `shuffle` at a time, changed by
-    `transform(item, rng)`, and batched by `collate`. The images in the fields that `decode` names
-    are decoded last. `ragged` and `batch_transform` are as for a pipe. With `batch_size=None`, the
+    `expand(record, rng)` returns any number of items for a record; `Batched`, `Windows`, `Pack`,
+    `Group` and `Buckets` are ready-made ones, and a list of them works in a row. Items are mixed
+    `shuffle` at a time, changed by `transform(item, rng)`, and batched by `collate`. The images in
+    the fields that `decode` names are decoded last.
+
+    `ragged` and `batch_transform` are as for a pipe. With `batch_size=None`, the
     items themselves are handed over. `seed` decides the mixing and each `rng`.
 
     Without `num_batches`, a pass is one epoch of the pipe. With it, a pass is that many full
     batches on every rank, and the next pass goes on after them. docs/streams.md has more.
     """
-    check_expand(expand)
     if isinstance(shuffle, bool) and shuffle:
         raise TypeError("shuffle must be the number of items to mix at a time, not True")
     given = Arguments(
-        None if batch_size is None else arguments.integer("batch_size", batch_size, 1, 2**24),
-        expand,
-        0 if shuffle is False else arguments.integer("shuffle", shuffle, 0),
-        arguments.function("transform", transform),
-        arguments.function("collate", collate),
-        None if num_batches is None else arguments.integer("num_batches", num_batches, 0),
-        arguments.seed(seed),
-        arguments.function("batch_transform", batch_transform),
-        arguments.field_names("ragged", ragged),
-        _checked_decode(decode),
+        batch_size=None
+        if batch_size is None
+        else arguments.integer("batch_size", batch_size, 1, 2**24),
+        expand=checked_steps(expand),
+        shuffle=0 if shuffle is False else arguments.integer("shuffle", shuffle, 0),
+        transform=arguments.function("transform", transform),
+        decode=_checked_decode(decode),
+        collate=arguments.function("collate", collate),
+        batch_transform=arguments.function("batch_transform", batch_transform),
+        ragged=arguments.field_names("ragged", ragged),
+        num_batches=None
+        if num_batches is None
+        else arguments.integer("num_batches", num_batches, 0),
+        seed=arguments.seed(seed),
     )
-    if isinstance(expand, Buckets):
+    if isinstance(given.expand[-1], Buckets):
         return _Rebatch(pipe, _for_buckets(given))
     if batch_size is None:
         refuse_without_batches(given)

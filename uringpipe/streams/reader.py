@@ -3,28 +3,63 @@
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from uringpipe.arrays import Ints
+from uringpipe.columns import empty_like
 from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.plan.keys import Draw, StreamDraw, key_of
+from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
+from uringpipe.plan.lanes import Bookmark
 from uringpipe.plan.position import Layer, Position
 from uringpipe.plan.state import dump_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
-from uringpipe.streams.expand.portions import Arrival, Stretch
-from uringpipe.streams.open_files import SourceBookmarks
+from uringpipe.streams.items import Block, Items
+from uringpipe.streams.place import Step, StreamName
 
 # As for a loader that collates them, a pipe then leaves its records in their columns if it can.
 # It also makes groups of up to this many, over which the work for each group is spread.
 _TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
 
-Sizes = Callable[[Arrival], Ints | None]  # see `Expander.sizes`
+# A pipe has a bookmark for each of its windows, and reads ahead of the item that a state names.
+_KEPT_BOOKMARKS = 256
+
+Sizes = Callable[[Items], Ints | None]  # see `Expander.sizes`
+
+
+class OpenFiles:
+    """Where a pipe's open files have stood lately, so that a resumed pass needn't reread them."""
+
+    def __init__(self) -> None:
+        self._kept: deque[tuple[int, Bookmark]] = deque(maxlen=_KEPT_BOOKMARKS)
+
+    def keep(self, epoch: int, bookmark: Bookmark | None) -> None:
+        if bookmark and not (self._kept and self._kept[-1] == (epoch, bookmark)):
+            self._kept.append((epoch, bookmark))
+
+    def before(self, place: Step) -> Bookmark | None:
+        """Any thread may call this."""
+        in_epoch = (bookmark for epoch, bookmark in self._kept.copy() if epoch == place.epoch)
+        usable = (bookmark for bookmark in in_epoch if bookmark.records <= place.step)
+        return max(usable, key=lambda bookmark: bookmark.records, default=None)
+
+
+class _Group(NamedTuple):
+    """Records that left the pipe together. How many do depends on its speed options."""
+
+    records: Items
+    steps: Ints  # the pipe's position before each, and after the last
+
+
+def _keys(salt: int, epoch: int, rows: Rows) -> Words:
+    return hashed(salt, epoch, rows.keys())
 
 
 def name_in_mix(pipe: ReadingPipe, number: int) -> str:
@@ -46,22 +81,25 @@ class SourceReader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
     def __init__(
-        self, pipe: ReadingPipe, number: int, strand: tuple[int, int], allowance: Allowance | None
+        self, pipe: ReadingPipe, number: int, stream: StreamName, allowance: Allowance | None
     ) -> None:
-        self._pipe, self._number, self._allowance = pipe, number, allowance
-        self._worker = list(strand) if strand[1] > 1 else None
+        self._pipe = pipe
+        self._number = number
+        self._allowance = allowance
+        self._worker = (stream.strand, stream.strands) if stream.strands > 1 else None
         self._salt = number  # keeps the draws for its records apart from another pipe's
-        self._changed = pipe.options.transform is not None or pipe._source.form.reshapes
-        self.sizes: Sizes = lambda arrival: None
-        self.epoch = self.step = 0
-        self.bookmarks = SourceBookmarks()
+        self._is_as_read = pipe.options.transform is None and not pipe._source.form.reshapes
+        self.place = Step(0, 0)  # that of the next record
+        self.sizes: Sizes | None = None
+        self.open_files = OpenFiles()
         self.begun: tuple[int, Position] | None = None  # an epoch that other consumers began
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
-        self._kept: deque[Arrival] = deque()  # from a pass that was parked
-        self._arrival: Arrival | None = None
+        self._kept: deque[_Group] = deque()  # from a pass that was parked
+        self._group: _Group | None = None
         self._sizes: Ints | None = None
-        self._taken = self._steps_read = 0
+        self._taken = 0
+        self._steps_read = 0
         self._open = True
 
     def read_whole(self) -> None:
@@ -83,12 +121,17 @@ class SourceReader:
     @property
     def is_in_rest(self) -> bool:
         """Whether it reads only what others left of this epoch, which may be nothing."""
-        return self.begun is not None and self.begun[0] == self.epoch
+        return self.begun is not None and self.begun[0] == self.place.epoch
 
     @property
     def waiting(self) -> int:
         """The records that `take` can give."""
-        return len(self._arrival) - self._taken if self._arrival else 0
+        return len(self._group.records) - self._taken if self._group else 0
+
+    @property
+    def waiting_steps(self) -> Ints:
+        assert self._group is not None
+        return self._group.steps[self._taken :]
 
     @property
     def waiting_sizes(self) -> Ints | None:
@@ -98,30 +141,41 @@ class SourceReader:
         """End the pass, and let go of its records."""
         if self._groups:
             self._groups.close()
-        self._groups = self._arrival = None
+        self._groups = self._group = None
         self._kept.clear()
 
-    def move_to(self, epoch: int, step: int) -> None:
+    def move_to(self, place: Step) -> None:
         self.release()
-        self.epoch, self.step = epoch, step
+        self.place = place
 
     def _start(self) -> Generator[tuple[Rows, int], None, None]:
+        epoch, step = self.place
         position = None
         earlier = self.begun[1].history if self.begun and self.is_in_rest else ()
-        if self.step or self._worker or earlier:
+        if step or self._worker or earlier:
             worker, workers = self._worker or (None, 0)
             start = Layer(self._pipe._sharding.rank[1], workers=workers, worker=worker)
-            bookmark = self.bookmarks.before(self.epoch, self.step)
-            position = dump_position(Position((*earlier, start)).after(self.step, bookmark))
-        self._steps_read = self.step
-        how = self.epoch, position, not self._worker, _TAKES_COLUMNS
+            bookmark = self.open_files.before(self.place)
+            position = dump_position(Position((*earlier, start)).after(step, bookmark))
+        self._steps_read = step
+        how = epoch, position, not self._worker, _TAKES_COLUMNS
         self._pass = allowances.within(self._allowance, self._pipe._start, *how)
         if not self._open:  # it may have been closed while the pass started
             self._pass.close()
             raise RuntimeError("this iterator was closed")
         return self._pass.groups()
 
-    def _next_arrival(self) -> Arrival | None:
+    def _block(self, rows: Rows, count: int) -> Block:
+        like = rows.taken_from
+        if like is None and self._is_as_read:
+            like = empty_like(rows.columns)
+        names = rows.detached()
+        keys = partial(_keys, self._salt, self.place.epoch, names)
+        return Block(
+            rows.columns, count, names.describe, keys, self._number, like, self._is_as_read
+        )
+
+    def _next_group(self) -> _Group | None:
         """None at the end of the pass."""
         self._groups = self._groups or self._start()
         for rows, wanted in self._groups:
@@ -129,27 +183,29 @@ class SourceReader:
             slots = slots[slots < wanted].astype(np.int64)
             steps = self._steps_read + np.concatenate([slots, slots[-1:] + 1])
             self._steps_read += wanted
-            self.bookmarks.keep(self.epoch, rows.bookmark)
+            self.open_files.keep(self.place.epoch, rows.bookmark)
             if len(slots):
-                return Arrival(rows, self._number, (self._salt, self.epoch), steps, self._changed)
+                return _Group(Items.of(self._block(rows, len(slots))), steps)
         return None
 
     def read(self) -> bool:
         """Make sure that a record is waiting. At an epoch's end, move on and return False."""
         if not self.waiting:
-            self._arrival = None  # or its memory would be held while the next is awaited
-            arrival = self._kept.popleft() if self._kept else self._next_arrival()
-            if arrival is None:
-                self.move_to(self.epoch + 1, 0)
+            self._group = None  # or its memory would be held while the next is awaited
+            group = self._kept.popleft() if self._kept else self._next_group()
+            if group is None:
+                self.move_to(Step(self.place.epoch + 1, 0))
                 return False
-            self._arrival, self._sizes, self._taken = arrival, self.sizes(arrival), 0
+            self._sizes = self.sizes(group.records) if self.sizes else None
+            self._group = group
+            self._taken = 0
         return True
 
-    def take(self, count: int) -> Stretch:
-        assert self._arrival is not None
-        start, self._taken = self._taken, self._taken + count
-        self.step = int(self._arrival.steps[self._taken])
-        return Stretch(self._arrival, start, self._taken)
+    def take(self, count: int) -> Items:
+        assert self._group is not None
+        self._taken += count
+        self.place = Step(self.place.epoch, int(self._group.steps[self._taken]))
+        return self._group.records[self._taken - count : self._taken]
 
     def park(self) -> None:
         """End the pass, and keep the records that its stages have begun, to go on after them."""
@@ -157,7 +213,7 @@ class SourceReader:
             return
         if self._pass.stop_reading():
             with suppress(Exception):  # the next pass comes to the same error, in its turn
-                self._kept.extend(iter(self._next_arrival, None))
+                self._kept.extend(iter(self._next_group, None))
         self._groups.close()
         self._groups = None
 

@@ -13,6 +13,7 @@ from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.plan import state as states
 from uringpipe.plan.position import Layer, Position
 from uringpipe.streams.bookmarks import Bookmark
+from uringpipe.streams.place import Place, Step, StreamName
 
 # "epoch" and "steps" are the place of each rank in the `rebatch`. "pipes" has an epoch and a
 # position for each source, and "mix" is null or the mix's epoch and steps.
@@ -49,7 +50,7 @@ class Saved:
 
     def _source_after(self, number: int, pipe: ReadingPipe) -> tuple[list[Any], int]:
         assert self.bookmark is not None
-        epoch, step, *_ = self.bookmark["place"][number]
+        epoch, step = self.bookmark.place.pipes[number]
         before, position = self.restart["pipes"][number] if self.restart else (None, None)
         history = states.load_position(position).history if before == epoch else ()
         world_size = self.world_size if pipe._sharding.is_on else 1
@@ -58,7 +59,7 @@ class Saved:
         position, doubtful = pipe._sharding.nearest(saved, None)
         return [epoch, position], doubtful
 
-    def restarted(self, pipes: Sequence[ReadingPipe], is_mixed: bool) -> tuple[Restart | None, int]:
+    def restarted(self, pipes: Sequence[ReadingPipe]) -> tuple[Restart | None, int]:
         """With about how many items it may get wrong. None if no source's place is known."""
         batches = _batches_before(self.epoch, self.steps, self.length)
         place = {"epoch": self.epoch, "steps": self.steps}
@@ -67,14 +68,14 @@ class Saved:
             batches -= _batches_before(known["epoch"], known["steps"], self.length) if known else 0
             return known and known | place, batches * self.step_items * self.world_size
         # The items since the bookmark are made again, and the ranks differ by a batch or so.
-        items = max(batches * self.step_items - self.bookmark["item"] * self.strands, 0)
+        items = max(batches * self.step_items - self.bookmark.item * self.strands, 0)
         doubtful = (items + self.step_items * self.strands) * self.world_size
         sources = [self._source_after(number, pipe) for number, pipe in enumerate(pipes)]
-        epoch, step = self.bookmark["place"][-1][:2]
+        mix = self.bookmark.place.mix
         restart = {
             **place,
             "pipes": [source for source, _ in sources],
-            "mix": [epoch, step * self.strands] if is_mixed else None,
+            "mix": mix and [mix.epoch, mix.step * self.strands],
         }
         return restart, doubtful + sum(count for _, count in sources)
 
@@ -92,11 +93,12 @@ def holds_for(restart: Mapping[str, Any], epoch: int, position: Any, length: int
 
 
 def first_bookmark(
-    restart: Restart, stream: list[int], length: int | None, step_items: int
+    restart: Restart, stream: StreamName, length: int | None, step_items: int
 ) -> Bookmark:
-    _, strand, strands, _ = stream
-    batches = range(strand, _batches_before(restart["epoch"], restart["steps"], length), strands)
-    place = [[epoch, 0] for epoch, _ in restart["pipes"]]
-    if restart["mix"]:
-        place.append([restart["mix"][0], len(range(strand, restart["mix"][1], strands))])
-    return {"stream": stream, "item": len(batches) * step_items, "place": place, "skip": 0}
+    def own_part(steps: int) -> int:
+        return len(range(stream.strand, steps, stream.strands))
+
+    batches = own_part(_batches_before(restart["epoch"], restart["steps"], length))
+    pipes = tuple(Step(epoch, 0) for epoch, _ in restart["pipes"])
+    mix = restart["mix"] and Step(restart["mix"][0], own_part(restart["mix"][1]))
+    return Bookmark(stream, batches * step_items, Place(pipes, mix))

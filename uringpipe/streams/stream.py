@@ -1,18 +1,24 @@
-"""One consumer's items from some place on: its feed, expanded, mixed and cut into batches."""
+"""One consumer's items from some place on: its feed, expanded, shuffled and cut into batches."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from uringpipe.columns.collation import Collator
 from uringpipe.features import EncodedFeature
 from uringpipe.machine.memory import Headroom
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
-from uringpipe.streams.batcher import Batcher, Mark, unmixed
+from uringpipe.streams.batcher import Batcher, Mark, in_order, shuffled
 from uringpipe.streams.bookmarks import Bookmark
-from uringpipe.streams.expand.expander import Expander
+from uringpipe.streams.expand.chain import Expand, counted, expander_for
+from uringpipe.streams.expand.expander import Expander, Setup
 from uringpipe.streams.feed import Feed
-from uringpipe.streams.shuffle import mixed
+from uringpipe.streams.items import Items
+from uringpipe.streams.place import StreamName
+
+# Pipes times workers. Each adds up to 2 KB to what the workers share, which may be 1 MiB.
+_MOST_WITH_FILES = 384
 
 
 @dataclass(frozen=True)
@@ -20,15 +26,15 @@ class Arguments:
     """Those of `rebatch`."""
 
     batch_size: int | None
-    expand: Any
+    expand: Sequence[Expand | None]
     shuffle: int
     transform: Callable[..., Any] | None
+    decode: Mapping[str, EncodedFeature] | None
     collate: Callable[[list[Any]], Any] | None
+    batch_transform: Callable[..., Any] | None
+    ragged: Sequence[str | int]
     num_batches: int | None
     seed: int
-    batch_transform: Callable[..., Any] | None = None
-    ragged: Sequence[str | int] = ()
-    decode: Mapping[str, EncodedFeature] | None = None
     drop_last = False
 
     @property
@@ -40,8 +46,30 @@ class Arguments:
         """A `collate` alone stays on the caller's thread, where it may keep a state."""
         return bool(self.decode) or self.transform is not None or self.batch_transform is not None
 
-    def key(self, draw: StreamDraw, stream: Sequence[int] = ()) -> int:
-        return key_of(self.seed, 0, Draw.STREAM, draw, *stream)
+    @property
+    def takes_apart(self) -> bool:
+        return self.batch_size is None or self.transform is not None or self.collate is not None
+
+    def key(self, draw: StreamDraw, *parts: int) -> int:
+        return key_of(self.seed, 0, Draw.STREAM, draw, *parts)
+
+
+def _expanders(given: Arguments, feed: Feed, collator: Collator) -> list[Expander]:
+    expanders = []
+    for number, (step, account) in enumerate(zip(given.expand, feed.ledger.accounts, strict=True)):
+        is_last = number + 1 == len(given.expand)
+        setup = Setup(
+            key=given.key(StreamDraw.EXPAND, number) if number else given.key(StreamDraw.EXPAND),
+            account=account,
+            collator=collator,
+            is_endless=given.num_batches is not None,
+            is_last=is_last,
+            names_records=given.needs_threads or not is_last,
+            takes_apart=given.takes_apart and is_last,
+            shuffles=given.shuffle > 1,
+        )
+        expanders.append(expander_for(step, setup))
+    return expanders
 
 
 class Stream:
@@ -50,39 +78,64 @@ class Stream:
     def __init__(
         self,
         given: Arguments,
-        name: list[int],
+        name: StreamName,
         start: Bookmark | None,
         feed: Feed,
-        expander: Expander,
+        collator: Collator,
         processes: int,
     ) -> None:
-        """`name` is as in a bookmark, and `processes` share this machine's memory."""
-        start = start or {"item": 0, "place": None, "skip": 0}
-        self.feed, self.expander, self.item = feed, expander, int(start["item"])
-        self._name, self._pid = name, os.getpid()
-        endless = given.num_batches is not None
-        feed.files.load(start["place"], start.get("files", ()))
-        portions = feed.portions(name[3], start["place"], endless, expander.sizes)
-        lots = expander.lots(portions, start["skip"])
+        """`processes` share this machine's memory."""
+        self.name = name
+        self.feed = feed
+        self.collator = collator
+        self.item = start.item if start else 0
+        self._pid = os.getpid()
+        skips = iter(start.place.skips if start else ())
+        if start:
+            for reader, step, files in zip(
+                feed.readers, start.place.pipes, start.files, strict=False
+            ):
+                reader.open_files.keep(step.epoch, files)
+        expanders = _expanders(given, feed, collator)
+        place = start.place if start else None
+        runs = feed.runs(place, given.num_batches is not None, expanders[0].sizes)
+        for expander in expanders:
+            runs = expander.runs(counted(runs, expander, feed.counts_by_pipe), next(skips, 0))
         if given.shuffle > 1:
-            key = given.key(StreamDraw.WINDOW, name)
-            windows = mixed(lots, self.item, expander, given.shuffle, key)
-            self._batcher = Batcher(windows, expander, Headroom(processes))
+            key = given.key(StreamDraw.WINDOW, *name)
+            windows = shuffled(runs, self.item, given.shuffle, key, collator.allocate)
+            self._batcher = Batcher(windows, Headroom(processes))
         else:
-            self._batcher = Batcher(unmixed(lots, self.item), expander, None)
+            self._batcher = Batcher(in_order(runs, self.item), None)
 
     @property
     def mark(self) -> Mark | None:
         return self._batcher.mark
 
-    def stands_at(self, name: list[int], item: int) -> bool:
-        return (self._name, self.item, self._pid) == (name, item, os.getpid()) and self.feed.is_open
+    def bookmarker(self) -> Callable[[Mark], Bookmark]:
+        """Makes a bookmark of a mark. Any thread may call it, and it keeps no items alive."""
+        name = self.name
+        open_files = [reader.open_files for reader in self.feed.readers]
+        if len(open_files) * name.strands > _MOST_WITH_FILES:
+            open_files = []
+
+        def bookmark(mark: Mark) -> Bookmark:
+            place = mark.place()
+            files = (own.before(step) for own, step in zip(open_files, place.pipes, strict=False))
+            return Bookmark(name, mark.item, place, tuple(files))
+
+        return bookmark
+
+    def stands_at(self, name: StreamName, item: int) -> bool:
+        return (self.name, self.item, self._pid) == (name, item, os.getpid()) and self.feed.is_open
 
     def skip_to(self, item: int) -> None:
         self._batcher.skip(item - self.item)
         self.item = item
 
-    def take(self, count: int) -> Any:
+    def take(self, count: int) -> Items | None:
         """Fewer at the end, and then None."""
         self.item += count
-        return self._batcher.take(count)
+        items = self._batcher.take(count)
+        self.feed.check_shares()
+        return items

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.pipes.combined.mix import Mix
-from uringpipe.streams.expand.ledger import Ledger
 from uringpipe.streams.reader import SourceReader
 
-_DRAWS = 1024  # that are made at a time
+_DRAWS = 4096  # that are made at a time
 
 ReadOn = Callable[[int], None]  # has a record of this pipe waiting
 
@@ -23,38 +21,46 @@ def _earlier_alike(choices: Ints) -> Ints:
 
 
 def by_draws(
-    mix: Mix, epoch: int, draws: range, readers: Sequence[SourceReader], read_on: ReadOn
+    draw: Callable[[Ints], Ints], steps: range, readers: Sequence[SourceReader], read_on: ReadOn
 ) -> Iterator[Ints]:
     """The mix's own choices for these of its steps, as many at a time as have records waiting."""
-    for first in range(0, len(draws), _DRAWS):
-        choices = mix._choices(epoch, np.array(draws[first : first + _DRAWS]))
-        earlier, taken = _earlier_alike(choices), np.zeros(len(readers), np.int64)
+    for first in range(0, len(steps), _DRAWS):
+        some = steps[first : first + _DRAWS]
+        choices = draw(np.arange(some.start, some.stop, some.step))
+        earlier = _earlier_alike(choices)
+        taken = np.zeros(len(readers), np.int64)
         while len(choices):
             read_on(int(choices[0]))
             within = taken + [reader.waiting for reader in readers]
             count = int(np.argmax(earlier >= within[choices])) or len(choices)
             yield choices[:count]
             taken += np.bincount(choices[:count], minlength=len(taken))
-            choices, earlier = choices[count:], earlier[count:]
+            choices = choices[count:]
+            earlier = earlier[count:]
 
 
 def by_items(
-    mix: Mix, steps: int, readers: Sequence[SourceReader], ledger: Ledger, read_on: ReadOn
+    weights: Sequence[float],
+    credits: Callable[[], Sequence[int]],
+    steps: int,
+    readers: Sequence[SourceReader],
+    read_on: ReadOn,
 ) -> Iterator[Ints]:
     """Each record comes from the pipe that is furthest behind its share, or the first of those.
 
     That is the one with the fewest items for its weight. Where the records' sizes are known
     beforehand, this is a merge of those quotients, up to the first record that isn't waiting yet.
     """
-    pipes, weights, accounts = mix._drawn(), mix._weights, ledger.accounts
+    pipes = [pipe for pipe, weight in enumerate(weights) if weight]
     while steps:
-        behind = min(pipes, key=lambda pipe: accounts[pipe].credit / weights[pipe])
+        given = credits()
+        behind = min(pipes, key=lambda pipe: given[pipe] / weights[pipe])
         read_on(behind)
         choices = np.array([behind])
         if readers[behind].waiting_sizes is not None:
             sizes = (readers[pipe].waiting_sizes if readers[pipe].waiting else () for pipe in pipes)
             turns = [
-                (accounts[pipe].credit + offsets_of(own)) / weights[pipe]
+                (given[pipe] + offsets_of(own)) / weights[pipe]
                 for pipe, own in zip(pipes, sizes, strict=True)
             ]
             counts = list(map(len, turns))

@@ -1,1 +1,1 @@
-"""The ways in which `rebatch` makes items from records. `expander` says what each supplies."""
+"""The ways in which `rebatch` makes items. `expander` says what each supplies."""

@@ -18,7 +18,7 @@ class Offsets(NamedTuple):
 
     @staticmethod
     def of(steps: Iterable[int]) -> "Offsets":
-        array = np.array(list(steps), np.int64)
+        array = np.array(steps, np.int64)
         return Offsets(array, int(array.min()), int(array.max()), bool((np.diff(array) == 1).all()))
 
 
@@ -44,16 +44,24 @@ def _count_steps(cut: dict[str, Any]) -> int:
     return len(steps)
 
 
-def _offsets_by_leaf(leaves: Iterable[str], prefix: str, names: Iterable[str | None]) -> Any:
-    """Each leaf takes the longest name that it lies within."""
-    if None in names:
+def _offsets_by_leaf(
+    leaves: Iterable[str], prefix: str, offsets: Mapping[str | None, Offsets]
+) -> dict[str, str | None]:
+    """The name of each leaf's offsets, which is the longest that it lies within."""
+    if None in offsets:
         return dict.fromkeys(leaves)
-    chosen = dict.fromkeys(leaves, _OWN_STEP)
-    for name in sorted(map(str, names), key=len):
-        if not (within := [leaf for leaf in chosen if nested.is_within(leaf, prefix + name)]):
-            known = [str(leaf).removeprefix(prefix) for leaf in chosen]
-            raise ValueError(f"offsets names {name!r}, but the leaves with steps are {known}")
-        chosen.update(dict.fromkeys(within, name))
+    chosen: dict[str, str | None] = {}
+    unused = set(offsets)
+    for leaf in leaves:
+        parts = str(leaf)[len(prefix) :].split("/")
+        outer = ("/".join(parts[:count]) for count in range(len(parts), 0, -1))
+        names = [name for name in outer if name and name in offsets]
+        chosen[leaf] = names[0] if names else _OWN_STEP
+        unused.difference_update(names)
+    if unused:
+        name = next(name for name in offsets if name in unused)
+        known = [str(leaf).removeprefix(prefix) for leaf in chosen]
+        raise ValueError(f"offsets names {name!r}, but the leaves with steps are {known}")
     return chosen
 
 
@@ -72,7 +80,9 @@ class Episode:
         if not cut:
             wanted = "with an axis" if field is None else repr(field)
             raise ValueError(f"the record has no field {wanted}; its fields are {list(leaves)}")
-        self._steps, self._offsets, self._pad = _count_steps(cut), offsets, pad
+        self._steps = _count_steps(cut)
+        self._offsets = offsets
+        self._pad = pad
         if pad and "valid" in record:
             raise ValueError("the record has a field 'valid' already, which pad=True would replace")
         self._cuts = _offsets_by_leaf(cut, "" if field is None else f"{field}/", offsets)

@@ -1,14 +1,27 @@
-"""`Group`, which shows a function several consecutive records at a time."""
+"""`Group` and `Batched`, which show a function several consecutive records at a time."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from uringpipe import arguments
-from uringpipe.stages.calling import with_rng
-from uringpipe.streams.expand.each_record import Maker, ValueExpander, checked_items
-from uringpipe.streams.expand.expander import Lots, Portions, ReadyMade, Setup
+from uringpipe.columns import empty_like, nested
+from uringpipe.columns.operations import Pick, gather
+from uringpipe.plan.keys import key_of
+from uringpipe.stages.calling import Seeded
+from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
+from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
+from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
+from uringpipe.streams.place import Place
+
+
+def _check(step: "Group | Batched") -> None:
+    vars(step).update(size=arguments.integer("size", step.size, 1))
+    if not callable(step.f):
+        raise TypeError(f"f must be callable, not {step.f!r}")
 
 
 @dataclass(frozen=True)
@@ -22,42 +35,136 @@ class Group(ReadyMade):
     f: Callable[..., Iterable[Any]]
 
     def __post_init__(self) -> None:
-        vars(self).update(size=arguments.integer("size", self.size, 1))
-        if not callable(self.f):
-            raise TypeError(f"f must be callable, not {self.f!r}")
+        _check(self)
 
-    def _settings(self) -> list[Any]:
+    def settings(self) -> list[Any]:
         return ["Group", self.size]
 
+    def expander(self, setup: Setup) -> Expander:
+        return _ByGroups(self, setup)
 
-class ByGroups(ValueExpander):
-    """A group's items all have its first record for their origin."""
 
-    def __init__(self, group: Group, setup: Setup) -> None:
+@dataclass(frozen=True)
+class Batched(ReadyMade):
+    """An `expand` for `rebatch`: `f(batch, rng)` gets `size` consecutive records as columns.
+
+    It returns columns with any number of rows, each of which is an item. Lists of numbers, of lists
+    and of bytes count as columns. The last batch of a pass without `num_batches` may be smaller.
+    """
+
+    f: Callable[..., Any]
+    _: KW_ONLY
+    size: int = 1024
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    def settings(self) -> list[Any]:
+        return ["Batched", self.size]
+
+    def expander(self, setup: Setup) -> Expander:
+        return _ByBatches(self, setup)
+
+
+def _shifted(place: Callable[[int], Place], start: int, index: int) -> Place:
+    return place(start + index)
+
+
+class _SeveralAtATime(Expander):
+    """The items of one call are all made again from its first record."""
+
+    def __init__(self, step: Group | Batched, setup: Setup) -> None:
         super().__init__(setup)
-        self._size, self._function = group.size, with_rng(group.f)
+        self._size = step.size
+        self._function = Seeded(step.f)
 
-    def _items(self, records: list[Any], first: Maker) -> Iterable[Any]:
-        return checked_items(self._function(records, self._rng(*first[:2])))
+    def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
+        """Returns how many items the call gave."""
+        raise NotImplementedError
 
-    def lots(self, portions: Portions, skip: int) -> Lots:
-        records: list[Any] = []
+    def _call(self, parts: list[Items], place: Callable[[int], Place]) -> Call:
+        records = Items.join(parts)
+        parts.clear()
+        first, row = records.at(0)
+        return Call(Run(records, place), 0, key_of(self.setup.key, int(first.keys[row])), UNKNOWN)
+
+    def runs(self, given: Runs, skip: int) -> Runs:
+        parts: list[Items] = []
+        room = self._size
         fruitless = 0  # records since the last item
-        for portion in portions:
-            for number, (arrival, row) in enumerate(portion.origins() if portion else ()):
-                assert portion is not None
-                if not records:
-                    first = arrival, row, portion.places, number
-                records.append(next(arrival.records))
-                # An epoch that is shorter than a group gives no item, and yet isn't barren.
-                fruitless += 1
-                self._setup.ledger.yields += fruitless <= 2 * self._size
-                if len(records) == self._size:
-                    made = yield from self._lots_of(
-                        partial(self._items, records, first), first, skip
-                    )
-                    records, skip, fruitless = [], 0, 0 if made else fruitless
-            if portion is None:
-                if records and not self._setup.endless:
-                    yield from self._lots_of(partial(self._items, records, first), first, skip)
+        for run in given:
+            used = 0
+            while run is not None and used < len(run.items):
+                if not parts:
+                    place = partial(_shifted, run.place, used)
+                # An epoch that is shorter than a group gives no item, and yet is no error.
+                if fruitless < 2 * self._size:
+                    self.setup.account.note_progress()
+                parts.append(run.items[used : used + room])
+                used += len(parts[-1])
+                room -= len(parts[-1])
+                fruitless += len(parts[-1])
+                if not room:
+                    if (yield from self._runs_of(self._call(parts, place), skip)):
+                        fruitless = 0
+                    room = self._size
+                    skip = 0
+            if run is None:
+                if parts and not self.setup.is_endless:
+                    yield from self._runs_of(self._call(parts, place), skip)
                 yield None
+
+
+class _ByGroups(_SeveralAtATime):
+    def _items(self, records: Items, key: int) -> Iterable[Any]:
+        return checked_items(self._function.items(list(records.values()), key))
+
+    def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
+        return call.runs(partial(self._items, call.run.items, call.key), skip, self.setup)
+
+
+class _ByBatches(_SeveralAtATime):
+    def _columns(self, returned: Any) -> tuple[Any, int]:
+        """What the function returned as columns, and their number of rows."""
+        if returned is None:
+            raise TypeError("the function of Batched returned None, and must return columns")
+        columns = nested.map_leaves(
+            lambda name, value: self.setup.collator.as_column(value, name),
+            nested.as_dicts(returned),
+            (dict, tuple),
+        )
+        names = {len(column): name for name, column in nested.leaves(columns, (dict, tuple))}
+        if len(names) > 1:
+            counts = " and ".join(f"{name!r} has {rows:,}" for rows, name in names.items())
+            raise ValueError(f"the columns from Batched must have equally many rows, but {counts}")
+        return columns, max(names, default=0)
+
+    def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
+        records = call.run.items
+        try:
+            returned = self._function(records.batch(self.setup.collator), call.key)
+            columns, made = self._columns(returned)
+        except Exception as error:
+            failure = call.failed(error)
+            raise failure from failure.__cause__
+        call.check_count(made, skip)
+        if not made:
+            return 0
+        self.setup.account.note_progress()
+        # A copy, as a few rows may be views of a large batch, or of memory that `f` uses again.
+        rows = np.arange(skip, made)
+        columns = gather([columns], [Pick(rows, rows - skip)], self.setup.collator.allocate)
+        block = Block(
+            columns,
+            len(rows),
+            named(f"an item that Batched made from {records.describe(0)} or soon after"),
+            partial(numbered_keys, call.key, skip, len(rows)),
+            sources=records.sources()[skip:] if made == len(records) else UNKNOWN,
+            like=empty_like(columns),
+            is_as_read=not isinstance(columns, list),
+        )
+        items = Items.of(block)
+        if self.setup.takes_apart:
+            items.take_apart()
+        yield Run(items, places_after(call.run.place, 0, skip))
+        return made

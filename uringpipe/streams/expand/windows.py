@@ -1,19 +1,24 @@
 """`Windows`, which cuts episodes into items of a few steps each."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from itertools import repeat
+from functools import cached_property
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.streams.expand.each_record import EachRecord, Entry
+from uringpipe.arrays import Ints
+from uringpipe.streams.expand.each_record import EachRecord
 from uringpipe.streams.expand.episode import Episode, Offsets
-from uringpipe.streams.expand.expander import ReadyMade, Setup
-from uringpipe.streams.expand.portions import Arrival
+from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
+from uringpipe.streams.items import Block
 from uringpipe.vision import records
+
+_MOST_OFFSETS = 2**20  # in one list
+_MOST_STEPS = 2**24  # for `length` and `sample`
 
 
 def _checked_steps(steps: Any) -> tuple[int, ...]:
@@ -21,9 +26,14 @@ def _checked_steps(steps: Any) -> tuple[int, ...]:
         raise TypeError(
             f"offsets must be a list of integers, or a dict of such lists, not {steps!r}"
         )
-    if not (checked := tuple(arguments.integer("each offset", n, -(2**40), 2**40) for n in steps)):
-        raise ValueError("a list of offsets must not be empty")
-    return checked
+    listed = list(islice(steps, _MOST_OFFSETS + 1))
+    if not 0 < len(listed) <= _MOST_OFFSETS:
+        raise ValueError(f"a list of offsets must not be empty, or longer than {_MOST_OFFSETS:,}")
+    return tuple(arguments.integer("each offset", step, -(2**40), 2**40) for step in listed)
+
+
+def _checked_count(name: str, count: Any) -> int | None:
+    return None if count is None else arguments.integer(name, count, 1, _MOST_STEPS)
 
 
 def _checked_offsets(offsets: Any) -> Any:
@@ -64,61 +74,71 @@ class Windows(ReadyMade):
         if (self.length is None) == (self.offsets is None):
             raise TypeError("Windows takes either a length or offsets")
         vars(self).update(
-            length=None if self.length is None else arguments.integer("length", self.length, 1),
+            length=_checked_count("length", self.length),
             stride=arguments.integer("stride", self.stride, 1),
             pad=arguments.flag("pad", self.pad),
             offsets=None if self.offsets is None else _checked_offsets(self.offsets),
-            sample=None if self.sample is None else arguments.integer("sample", self.sample, 1),
+            sample=_checked_count("sample", self.sample),
         )
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> list[dict[Any, Any]]:
         """The record's items. Where their steps are consecutive, they share its memory."""
-        episode = Episode(record, self.field, self._offsets(), self.pad)
-        anchors = self._anchors(episode, records.generator(rng) if self.sample else None)
+        episode, anchors = self.cut(record, records.generator(rng) if self.sample else None)
         return [episode.window(anchor, copies=False) for anchor in anchors]
 
-    def _settings(self) -> list[Any]:
+    def settings(self) -> list[Any]:
         settings = ["Windows", self.length, self.field, self.stride, self.pad]
         if self.offsets is None and self.sample is None:
             return settings
-        lists = {str(name): each.steps.tolist() for name, each in self._offsets().items()}
-        return [*settings, None if self.offsets is None else lists, self.sample]
+        if self.offsets is None:
+            return [*settings, None, self.sample]
+        lists = {str(name): each.steps.tolist() for name, each in self._offsets.items()}
+        return [*settings, lists, self.sample]
 
+    def expander(self, setup: Setup) -> Expander:
+        return _ByWindows(self, setup)
+
+    @cached_property
     def _offsets(self) -> dict[str | None, Offsets]:
         """By name, where None stands for every leaf."""
         if isinstance(self.offsets, Mapping):
             return {name: Offsets.of(steps) for name, steps in self.offsets.items()}
-        return {None: Offsets.of(self.offsets or range(self.length or 0))}
+        return {None: Offsets.of(self.offsets or np.arange(self.length or 0))}
 
-    def _anchors(self, episode: Episode, rng: np.random.Generator | None) -> Iterable[int]:
+    def cut(self, record: Any, rng: np.random.Generator | None) -> tuple[Episode, Iterable[int]]:
+        """The record as an episode, and its anchors. `rng` is for `sample`."""
+        episode = Episode(record, self.field, self._offsets, self.pad)
         anchors = episode.anchors[:: self.stride]
         if rng is None or self.sample is None or not anchors:
-            return anchors
+            return episode, anchors
         # A record with too few gives each of its anchors before it repeats one.
         drawn = rng.choice(len(anchors), min(self.sample, len(anchors)), replace=False)
-        return [anchors[number] for number in np.resize(drawn, self.sample).tolist()]
+        return episode, [anchors[number] for number in np.resize(drawn, self.sample).tolist()]
 
 
-class ByWindows(EachRecord):
+class _Anchors(Block):
     """An item waits as its episode and its anchor, so no frame is held twice."""
+
+    def values(self, rows: Ints, copies_bytes: bool = True) -> Iterator[Any]:
+        # Windows overlap, so a change in place to one would reach its neighbours.
+        return (episode.window(anchor, copies=True) for episode, anchor in super().values(rows))
+
+    def values_to_collate(self, rows: Ints) -> Iterator[Any]:
+        return (episode.of_arrays(anchor) for episode, anchor in super().values(rows))
+
+
+class _ByWindows(EachRecord):
+    block = _Anchors
 
     def __init__(self, windows: Windows, setup: Setup) -> None:
         super().__init__(setup)
-        self._windows, self._offsets = windows, windows._offsets()
+        self._windows = windows
+        self.copies_bytes = windows.sample is None
 
-    def _items(self, arrival: Arrival, row: int) -> Iterable[Any]:
-        windows, is_sampled = self._windows, self._windows.sample is not None
-        record = next(arrival.uncopied_records if is_sampled else arrival.records)
-        episode = Episode(record, windows.field, self._offsets, windows.pad)
-        anchors = windows._anchors(episode, self._rng(arrival, row) if is_sampled else None)
-        if is_sampled:
+    def items(self, record: Any, key: int) -> Iterable[Any]:
+        if self._windows.sample is None:
+            episode, anchors = self._windows.cut(record, None)
+        else:
+            episode, anchors = self._windows.cut(record, np.random.default_rng(key))
             episode.keep_bytes_around(anchors)
         return zip(repeat(episode), anchors)
-
-    def unpack(self, items: list[Entry]) -> list[Any]:
-        # Windows overlap, so a change in place to one would reach its neighbours.
-        return [episode.window(anchor, copies=True) for (episode, anchor), _, _ in items]
-
-    def collate(self, items: list[Entry]) -> Any:
-        windows = [episode.of_arrays(anchor) for (episode, anchor), _, _ in items]
-        return self.collator.batch(windows, self.like(items))

@@ -1,27 +1,31 @@
 """Records as `Pack` sees them. Their values stay in the source's columns until a row is made."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
-from uringpipe.streams.expand.expander import Origin
+from uringpipe.plan.keys import Words
+from uringpipe.streams.place import Place
 
 
 @dataclass(frozen=True)
 class Provenance:
     """Where each of some documents came from. It keeps none of their values alive."""
 
-    places: NDArray[Any]  # the `Places` of its portion
+    places: NDArray[np.object_]  # the `place` of its run
     records: Ints  # its number there
+    keys: Words
 
     def __getitem__(self, part: slice) -> "Provenance":
-        return Provenance(self.places[part], self.records[part])
+        return Provenance(self.places[part], self.records[part], self.keys[part])
 
-    def of(self, document: int, skip: int) -> Origin:
-        return self.places[document].before(int(self.records[document])), skip
+    def place(self, document: int) -> Place:
+        place: Place = self.places[document](int(self.records[document]))
+        return place
 
 
 @dataclass(frozen=True)
@@ -41,36 +45,45 @@ class Documents:
         return int(self.lengths.sum())
 
     def __getitem__(self, part: slice) -> "Documents":
-        columns = self.addresses[part], self.owners[part], self.lengths[part], self.by_field[part]
         return Documents(
-            self.dtypes, *columns, self.origins[part], 0 if part.start else self.missing
+            self.dtypes,
+            self.addresses[part],
+            self.owners[part],
+            self.lengths[part],
+            self.by_field[part],
+            self.origins[part],
+            0 if part.start else self.missing,
         )
 
     def after(self, tokens: int) -> "Documents":
         """There must be more tokens than that."""
         ends = np.cumsum(self.lengths)
         first = int(ends.searchsorted(tokens, "right"))
-        rest, cut = self[first:], tokens - int(ends[first] - self.lengths[first])
-        addresses, lengths = rest.addresses.copy(), rest.lengths.copy()
-        addresses[0] += [cut * dtype.itemsize for dtype in self.dtypes]
-        lengths[0] -= cut
-        # A view of the owners would keep those of the earlier documents too.
-        columns = addresses, rest.owners.copy(), lengths, rest.by_field, rest.origins
-        return Documents(self.dtypes, *columns, rest.missing + cut)
+        cut = tokens - int(ends[first] - self.lengths[first])
+        rest = self[first:]
+        rest = replace(
+            rest,
+            addresses=rest.addresses.copy(),
+            owners=rest.owners.copy(),  # a view would keep those of the earlier documents too
+            lengths=rest.lengths.copy(),
+            missing=rest.missing + cut,
+        )
+        rest.addresses[0] += [cut * dtype.itemsize for dtype in self.dtypes]
+        rest.lengths[0] -= cut
+        return rest
+
+
+def _joined(parts: Sequence[Any], *names: str) -> list[NDArray[Any]]:
+    return [np.concatenate([getattr(part, name) for part in parts]) for name in names]
 
 
 def join(parts: list[Documents]) -> Documents:
     if len(parts) == 1:
         return parts[0]
-    columns = (
-        (p.addresses, p.owners, p.lengths, p.by_field, p.origins.places, p.origins.records)
-        for p in parts
+    addresses, owners, lengths, by_field = _joined(
+        parts, "addresses", "owners", "lengths", "by_field"
     )
-    addresses, owners, lengths, by_field, places, records = map(
-        np.concatenate, zip(*columns, strict=True)
-    )
-    origins = Provenance(places, records)
+    origins = Provenance(*_joined([part.origins for part in parts], "places", "records", "keys"))
     # A field that has been empty so far has no dtype of its own yet.
-    return Documents(
-        parts[-1].dtypes, addresses, owners, lengths, by_field, origins, parts[0].missing
-    )
+    dtypes = parts[-1].dtypes
+    return Documents(dtypes, addresses, owners, lengths, by_field, origins, parts[0].missing)

@@ -1,8 +1,7 @@
-"""Takes the fields that `Pack` joins out of a portion's columns, and checks them."""
+"""Takes the fields that `Pack` joins out of a run's columns, and checks them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,15 @@ from numpy.typing import NDArray
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.columns import Ragged, nested
 from uringpipe.streams.expand.pack.documents import Documents, Provenance
-from uringpipe.streams.expand.pack.pack import Pack
-from uringpipe.streams.expand.portions import Portion, Stretch
+from uringpipe.streams.expand.pack.settings import PackSettings
+from uringpipe.streams.items import Block, Run
 
-_Column = tuple[NDArray[Any], Ints]  # values end to end, and each record's number of them
+_Column = tuple[NDArray[Any], Ints, Ints]  # values, and each record's start and length there
 
 
 @dataclass
 class _Taken:
-    """A span's fields. If a record can't be packed, `sound` counts those before it."""
+    """The fields of some rows of a block. If a record can't be packed, `sound` counts those before it."""
 
     arrays: list[NDArray[Any]]  # by field
     addresses: Ints  # by record, and then by field
@@ -30,7 +29,8 @@ class _Taken:
 
     def fail(self, record: int, error: Exception) -> None:
         if record < self.sound:
-            self.sound, self.error = record, error
+            self.sound = record
+            self.error = error
 
     def fail_where(self, wrong: NDArray[np.bool_], describe: Callable[[int], str]) -> None:
         if wrong.any():
@@ -58,19 +58,21 @@ def _numbers(value: Any, name: str, axes: int) -> NDArray[Any]:
     return np.ascontiguousarray(array)
 
 
-def _from_column(column: Any, name: str, span: Stretch) -> _Column:
+def _from_column(column: Any, name: str, rows: Ints) -> _Column:
     if isinstance(column, Ragged):
-        offsets = column.offsets.numpy()[span.start : span.stop + 1]
-        return _numbers(column.values, name, 1)[offsets[0] : offsets[-1]], np.diff(offsets)
-    rows = _numbers(column, name, 2)[span.start : span.stop]
-    return rows.reshape(-1), np.full(len(rows), rows.shape[1])
+        offsets = column.offsets.numpy()
+        return _numbers(column.values, name, 1), offsets[rows], offsets[rows + 1] - offsets[rows]
+    values = _numbers(column, name, 2)
+    return values.reshape(-1), rows * values.shape[1], np.full(len(rows), values.shape[1])
 
 
 class Extractor:
-    """Makes the documents of one pass."""
+    """Makes the documents of one stream. Only an expander that follows `needs_keys`."""
 
-    def __init__(self, pack: Pack) -> None:
-        self._pack, self._row_lengths = pack, np.array(list(pack.lengths.values()))
+    def __init__(self, pack: PackSettings, needs_keys: bool) -> None:
+        self._pack = pack
+        self._needs_keys = needs_keys
+        self._row_lengths = np.array(list(pack.lengths.values()))
         self._dtypes: dict[str, Any] = {}
 
     def _check_dtype(self, dtype: np.dtype[Any], name: str) -> None:
@@ -90,7 +92,8 @@ class Extractor:
 
     def _from_records(self, records: list[Any], name: str, taken: _Taken) -> _Column:
         """For a source that has taken its columns apart, as one with a transform has."""
-        arrays, lengths = [], np.zeros(len(records), np.int64)
+        arrays = []
+        lengths = np.zeros(len(records), np.int64)
         for number, record in enumerate(records):
             try:
                 value = _field(record, name)
@@ -102,28 +105,28 @@ class Extractor:
                 break
             lengths[number] = len(arrays[-1])
         filled = [array for array in arrays[: taken.sound] if len(array)] or [np.zeros(0, np.int64)]
-        return np.concatenate(filled), lengths
+        return np.concatenate(filled), offsets_of(lengths)[:-1], lengths
 
-    def _take(self, span: Stretch) -> _Taken:
-        pack, columns, count = self._pack, span.arrival.rows.columns, span.stop - span.start
+    def _take(self, block: Block, rows: Ints) -> _Taken:
+        pack = self._pack
+        count = len(rows)
         shape = count, len(pack.fields)
         taken = _Taken([], np.zeros(shape, np.int64), np.zeros(shape, np.int64), count)
         records = None
         for number, name in enumerate(pack.fields):
             try:
-                column = _field(columns, name) if isinstance(columns, dict) else None
+                column = _field(block.fields, name) if isinstance(block.fields, dict) else None
                 if isinstance(column, Ragged | torch.Tensor):
-                    values, lengths = _from_column(column, name, span)
+                    values, starts, lengths = _from_column(column, name, rows)
                     self._check_dtype(values.dtype, name)
                 else:
-                    records = records or list(islice(span.arrival.records, count))
-                    values, lengths = self._from_records(records, name, taken)
+                    records = records or list(block.values(rows))
+                    values, starts, lengths = self._from_records(records, name, taken)
                 taken.arrays.append(values)
             except (TypeError, ValueError) as error:
                 taken.fail(0, error)
                 break
-            starts = offsets_of(lengths)[:-1] * values.itemsize
-            taken.addresses[:, number] = values.ctypes.data + starts
+            taken.addresses[:, number] = values.ctypes.data + starts * values.itemsize
             taken.lengths[:, number] = lengths
             if number and not pack.is_side_by_side:
                 self._compare(taken, lengths, name)
@@ -134,13 +137,16 @@ class Extractor:
 
     def _check_room(self, taken: _Taken, lengths: Ints, name: str) -> None:
         pack = self._pack
-        sizes, room = lengths + (pack.eos is not None), pack.lengths[name]
-        what, way = (f" of {name!r}", "") if pack.is_side_by_side else ("", "split=True or ")
-        advice = f"can't stay whole in a row of {room:,}: pass {way}truncate=True"
-        taken.fail_where(sizes > room, lambda i: f"its {sizes[i]:,} tokens{what} {advice}")
+        sizes = lengths + (pack.eos is not None)
+        room = pack.lengths[name]
+        what = f"tokens of {name!r}" if pack.is_side_by_side else "tokens"
+        way = "truncate=True" if pack.is_side_by_side else "split=True or truncate=True"
+        advice = f"can't stay whole in a row of {room:,}: pass {way}"
+        taken.fail_where(sizes > room, lambda i: f"its {sizes[i]:,} {what} {advice}")
 
     def _compare(self, taken: _Taken, lengths: Ints, name: str) -> None:
-        first, firsts = self._pack.fields[0], taken.lengths[:, 0]
+        first = self._pack.fields[0]
+        firsts = taken.lengths[:, 0]
         taken.fail_where(
             lengths != firsts,
             lambda i: (
@@ -155,39 +161,34 @@ class Extractor:
         tokens = lengths + (pack.eos is not None)
         return np.minimum(tokens, self._row_lengths) if pack.truncate else tokens
 
-    def documents(self, portion: Portion) -> Iterator[Documents]:
-        """Those of the portion, if it has any. Then the error for a record that can't be packed."""
-        pack, parts = self._pack, list(map(self._take, portion.spans))
-        count, error = _first_fault(portion, parts)
-        order = portion.order()[:count]
-        by_field = self.tokens(np.concatenate([part.lengths for part in parts])[order])
+    def documents(self, run: Run) -> Iterator[Documents]:
+        """Those of the run, if it has any. Then the error for a record that can't be packed."""
+        pack = self._pack
+        count = len(run.items)
+        addresses = np.empty((count, len(pack.fields)), np.int64)
+        by_field = np.empty_like(addresses)
+        owners = np.empty(count, object)
+        error = None
+        for block, (rows, places) in run.items.by_block():
+            owners[places] = taken = self._take(block, rows)
+            addresses[places] = taken.addresses
+            by_field[places] = self.tokens(taken.lengths)
+            if taken.error and places[taken.sound] < count:
+                count = int(places[taken.sound])
+                error = type(taken.error)(f"{run.items.describe(count)}: {taken.error}")
         lengths = by_field[:, 0]
         if pack.is_side_by_side:
             lengths = (-(-by_field * pack.length // self._row_lengths)).max(axis=1)
-        if len(records := np.flatnonzero(lengths)):
+        if len(kept := np.flatnonzero(lengths[:count])):
             # Where only an eos has been seen so far, it stands in for the dtype.
             dtypes = [
                 self._dtypes.get(name, np.array((pack.eos or {}).get(name, 0)).dtype)
                 for name in pack.fields
             ]
-            addresses = np.concatenate([part.addresses for part in parts])[order[records]]
-            owners = np.array(parts, object).repeat([len(part.lengths) for part in parts])
-            origins = Provenance(np.full(len(records), portion.places, object), records)
-            columns = addresses, owners[order[records]], lengths[records], by_field[records]
-            yield Documents(dtypes, *columns, origins)
+            keys = run.items.keys()[kept] if self._needs_keys else np.zeros(len(kept), np.uint64)
+            origins = Provenance(np.full(len(kept), run.place, object), kept, keys)
+            yield Documents(
+                dtypes, addresses[kept], owners[kept], lengths[kept], by_field[kept], origins
+            )
         if error:
             raise error
-
-
-def _first_fault(portion: Portion, parts: list[_Taken]) -> tuple[int, Exception | None]:
-    """How many of the portion's records come before the first fault, and its error."""
-    count, error = sum(len(part.lengths) for part in parts), None
-    for span, part in zip(portion.spans, parts, strict=True):
-        if part.error:
-            record = part.sound
-            if portion.choices is not None:
-                record = int(np.flatnonzero(portion.choices == span.arrival.pipe)[record])
-            if record < count:
-                where = span.arrival.rows.describe(span.start + part.sound)
-                count, error = record, type(part.error)(f"{where}: {part.error}")
-    return count, error

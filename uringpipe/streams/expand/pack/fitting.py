@@ -20,7 +20,9 @@ def _fill(sizes: Ints, room: Ints) -> Ints:
 
     `sizes` is sorted. A round serves all the rows at once, so there is no loop over documents.
     """
-    rows, left, ramp = np.full(len(sizes), -1), np.arange(len(sizes)), np.arange(len(room))
+    rows = np.full(len(sizes), -1)
+    left = np.arange(len(sizes))
+    ramp = np.arange(len(room))
     while len(left):
         fullest_first = room.argsort(kind="stable")
         best = sizes[left].searchsorted(room[fullest_first], "right") - 1
@@ -29,7 +31,8 @@ def _fill(sizes: Ints, room: Ints) -> Ints:
         served = int(best.searchsorted(0))
         if served == len(best):
             break
-        takers, taken = fullest_first[served:], left[best[served:]]
+        takers = fullest_first[served:]
+        taken = left[best[served:]]
         rows[taken] = takers
         room[takers] -= sizes[taken]
         left = left[rows[left] < 0]
@@ -38,7 +41,8 @@ def _fill(sizes: Ints, room: Ints) -> Ints:
 
 def fit(lengths: Ints, row_length: int) -> Ints:
     """Each document's row. Rows are numbered in the order of their first documents."""
-    rows, opened = np.empty(len(lengths), np.int64), 0
+    rows = np.empty(len(lengths), np.int64)
+    opened = 0
     left = lengths.argsort(kind="stable")
     while len(left):
         # With rows for only half of what is left, each has a wide choice for its last gap.
@@ -46,7 +50,8 @@ def fit(lengths: Ints, row_length: int) -> Ints:
         count = max(1, needed // 2, min(needed, _LEAST_OPEN_ROWS))
         chosen = _fill(lengths[left], np.full(count, row_length))
         rows[left] = opened + chosen
-        left, opened = left[chosen < 0], opened + count
+        left = left[chosen < 0]
+        opened += count
     return _in_order_of_first(rows)
 
 
@@ -58,7 +63,8 @@ def _in_order_of_first(rows: Ints) -> Ints:
 
 def fit_side_by_side(lengths: Ints, row_lengths: Ints) -> Ints:
     """The same for documents with a length in each field: each takes the first row with room."""
-    rows, opened = np.empty(len(lengths), np.int64), 0
+    rows = np.empty(len(lengths), np.int64)
+    opened = 0
     room = np.repeat(row_lengths[:, None], len(lengths), axis=1)
     for document in np.argsort(-(lengths / row_lengths).sum(axis=1), kind="stable").tolist():
         own = lengths[document, :, None]

@@ -1,96 +1,96 @@
 """The expander for `Pack`, which makes rows from whole columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.columns.splitting import split
 from uringpipe.engine.packed_rows import lay, number
+from uringpipe.plan.keys import hashed
 from uringpipe.plan.state import damaged
-from uringpipe.streams.expand.expander import Expander, Lot, Lots, Origin, Portions, Setup
+from uringpipe.streams.expand.each_record import named, numbered_keys
+from uringpipe.streams.expand.expander import Expander, Setup
 from uringpipe.streams.expand.pack import documents, fitting
 from uringpipe.streams.expand.pack.documents import Documents, Provenance
 from uringpipe.streams.expand.pack.extracting import Extractor
-from uringpipe.streams.expand.pack.pack import ADDED, Pack
-from uringpipe.streams.expand.portions import Arrival
+from uringpipe.streams.expand.pack.settings import ADDED, PackSettings
+from uringpipe.streams.items import Block, Items, Run, Runs, places_after
+from uringpipe.streams.place import Place
 
-
-@dataclass(frozen=True)
-class PackedRows:
-    """Rows as they wait."""
-
-    columns: dict[str, NDArray[Any]]
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def __getitem__(self, rows: Any) -> "PackedRows":
-        return PackedRows({name: column[rows] for name, column in self.columns.items()})
-
+Rows = dict[str, NDArray[Any]]
 
 # Segment ids and positions would take four times the memory of these two columns, which say where
 # documents start and how many tokens each row has. They take the names that no field can have.
 _STARTS, _FILLED = ADDED
 
 
-def _origin_of_row(
-    origins: Provenance, offsets: Ints, missing: int, length: int, row: int
-) -> Origin:
-    document = int(offsets.searchsorted(row * length, "right")) - 1
-    return origins.of(document, row * length - int(offsets[document]) + missing * (document == 0))
+class _PackedRows(Block):
+    def finished(self, columns: Any) -> Any:
+        added = number(columns[_STARTS].numpy(), columns[_FILLED].numpy())
+        return columns | dict(zip(ADDED, map(torch.from_numpy, added), strict=True))
 
 
-def _origin_in_pile(origins: Provenance, skip: int, row: int) -> Origin:
-    return origins.of(0, skip + row)
+def _place_of_row(origins: Provenance, firsts: Ints, skips: Ints, row: int) -> Place:
+    return origins.place(int(firsts[row])).skipping(int(skips[row]))
 
 
 class ByPacking(Expander):
-    """An origin's `skip` counts a document's tokens, or without `split` a pile's rows."""
+    """Its `skip` counts a document's tokens, or without `split` a pile's rows."""
 
-    is_uneven = False
+    _BLOCK: ClassVar[type[Block]] = _PackedRows
 
-    def __init__(self, pack: Pack, setup: Setup) -> None:
+    def __init__(self, pack: PackSettings, setup: Setup) -> None:
         super().__init__(setup)
-        self._pack, self._extractor = pack, Extractor(pack)
+        self._pack = pack
+        self._extractor = Extractor(pack, needs_keys=not setup.is_last)
 
-    def sizes(self, arrival: Arrival) -> Ints:
-        """Its tokens. A record that has no such field is refused when its turn comes."""
+    def sizes(self, items: Items) -> Ints:
+        """Their tokens. A record that has no such field is refused when its turn comes."""
         fields = self._pack.fields
         try:
-            tokens = self._extractor.tokens(np.column_stack(list(map(arrival.lengths, fields))))
+            tokens = self._extractor.tokens(np.column_stack(list(map(items.lengths, fields))))
         except ValueError:
-            return np.ones(len(arrival), np.int64)
+            return np.ones(len(items), np.int64)
         sizes: Ints = tokens.sum(axis=1) if self._pack.is_side_by_side else tokens[:, 0]
         return sizes
 
-    def _documents(self, portions: Portions) -> Iterator[Documents | None]:
-        for portion in portions:
-            for some in [None] if portion is None else self._extractor.documents(portion):
-                self._setup.ledger.yields += some is not None
+    def _documents(self, given: Runs) -> Iterator[Documents | None]:
+        for run in given:
+            if run is None:
+                yield None
+                continue
+            for some in self._extractor.documents(run):
+                self.setup.account.note_progress()
                 yield some
 
-    def lots(self, portions: Portions, skip: int) -> Lots:
+    def runs(self, given: Runs, skip: int) -> Runs:
         make_rows = self._split_rows if self._pack.split else self._whole_rows
-        return make_rows(self._documents(portions), skip)
+        return make_rows(self._documents(given), skip)
+
+    def _items(self, rows: Rows, keys: Any) -> Items:
+        columns = {name: torch.from_numpy(column) for name, column in rows.items()}
+        count = len(rows[self._pack.fields[0]])
+        return Items.of(self._BLOCK(columns, count, named("a packed row"), keys))
 
     def _laid(
         self, some: Documents, field: int, order: Any, lengths: Ints, places: Ints, tokens: int
     ) -> NDArray[Any]:
         """One field of the documents in that order, at places that count through all rows."""
-        dtype, eos = some.dtypes[field], self._pack.eos and self._pack.eos[self._pack.fields[field]]
+        dtype = some.dtypes[field]
+        eos = self._pack.eos and self._pack.eos[self._pack.fields[field]]
         room = max(tokens, int(places[-1] + lengths[-1]))  # the last may go on in a later row
-        column = self._setup.pool.empty_bytes((room * dtype.itemsize,)).view(dtype)
+        memory = self.setup.collator.allocate((room * dtype.itemsize,), torch.uint8)
+        column = memory.numpy().view(dtype)
         lay(some.addresses[order, field], lengths, places, eos, column)
         return column[:tokens]
 
-    def _packed(self, some: Documents, order: Any, places: Ints, filled: Ints) -> PackedRows:
-        length, lengths = self._pack.length, some.lengths[order]
+    def _packed(self, some: Documents, order: Any, places: Ints, filled: Ints) -> Rows:
+        length = self._pack.length
+        lengths = some.lengths[order]
         tokens = len(filled) * length
         columns = {
             name: self._laid(some, field, order, lengths, places, tokens).reshape(-1, length)
@@ -98,17 +98,22 @@ class ByPacking(Expander):
         }
         starts = np.zeros(tokens, bool)
         starts[places] = True
-        return PackedRows({**columns, _STARTS: starts.reshape(-1, length), _FILLED: filled})
+        return {**columns, _STARTS: starts.reshape(-1, length), _FILLED: filled}
 
-    def _cut(self, some: Documents, tokens: int) -> Lot:
+    def _cut(self, some: Documents, tokens: int) -> Run:
         """The first tokens in rows, of which the last may be short."""
-        length, offsets = self._pack.length, offsets_of(some.lengths)
-        filled = np.minimum(tokens - np.arange(0, tokens, length), length)
+        offsets = offsets_of(some.lengths)
+        row_starts = np.arange(0, tokens, self._pack.length)
         begun = slice(offsets.searchsorted(tokens))
+        filled = np.minimum(tokens - row_starts, self._pack.length)
         rows = self._packed(some, begun, offsets[begun], filled)
-        return Lot(rows, partial(_origin_of_row, some.origins, offsets, some.missing, length))
+        # Each row's first document, and how many of its tokens are in earlier rows.
+        firsts = offsets.searchsorted(row_starts, "right") - 1
+        skips = row_starts - offsets[firsts] + np.where(firsts == 0, some.missing, 0)
+        items = self._items(rows, partial(hashed, some.origins.keys[firsts], skips))
+        return Run(items, partial(_place_of_row, some.origins, firsts, skips))
 
-    def _rows_of_pile(self, pile: Documents) -> PackedRows:
+    def _rows_of_pile(self, pile: Documents) -> Rows:
         length = self._pack.length
         rows = fitting.fit(pile.lengths, length)
         order = rows.argsort(kind="stable")
@@ -116,32 +121,39 @@ class ByPacking(Expander):
         places = offsets_of(pile.lengths[order])[:-1] + offsets_of(length - filled)[rows[order]]
         return self._packed(pile, order, places, filled)
 
-    def _fitted(self, pile: Documents, skip: int) -> Lot:
+    def _fitted(self, pile: Documents, skip: int) -> Run:
         """All the documents in rows, without the first `skip` of those."""
-        if skip >= len(rows := self._rows_of_pile(pile)):
+        rows = self._rows_of_pile(pile)
+        count = len(rows[self._pack.fields[0]])
+        if skip >= count:
             raise damaged()
-        return Lot(rows[skip:], partial(_origin_in_pile, pile.origins[:1], skip))
+        items = self._items(rows, partial(numbered_keys, int(pile.origins.keys[0]), 0, count))
+        return Run(items[skip:], places_after(pile.origins[:1].place, 0, skip))
 
-    def _split_rows(self, arriving: Iterator[Documents | None], skip: int) -> Lots:
-        length, waiting, tokens = self._pack.length, [], 0
+    def _split_rows(self, arriving: Iterator[Documents | None], skip: int) -> Runs:
+        waiting: list[Documents] = []
+        tokens = 0
         for some in arriving:
             if some is not None:
                 if skip >= some.lengths[0]:
                     raise damaged()
                 waiting.append(some.after(skip) if skip else some)
-                tokens, skip = tokens + waiting[-1].tokens, 0
-            ends = some is None and not self._setup.endless
-            if whole := tokens if ends else tokens - tokens % length:
-                joined, tokens = documents.join(waiting), tokens - whole
+                tokens += waiting[-1].tokens
+                skip = 0
+            ends = some is None and not self.setup.is_endless
+            if whole := tokens if ends else tokens - tokens % self._pack.length:
+                joined = documents.join(waiting)
+                tokens -= whole
                 waiting = [joined.after(whole)] if tokens else []
                 yield self._cut(joined, whole)
             if some is None:
                 yield None
 
-    def _whole_rows(self, arriving: Iterator[Documents | None], skip: int) -> Lots:
+    def _whole_rows(self, arriving: Iterator[Documents | None], skip: int) -> Runs:
         """A pile is as many documents as could fill its rows, and ends with its epoch."""
-        length, waiting, tokens = self._pack.length, [], 0
-        pile_tokens = length * fitting.rows_at_a_time(length)
+        waiting: list[Documents] = []
+        tokens = 0
+        pile_tokens = self._pack.length * fitting.rows_at_a_time(self._pack.length)
         for some in arriving:
             if some is not None:
                 waiting.append(some)
@@ -156,23 +168,3 @@ class ByPacking(Expander):
                 skip = 0
             if some is None:
                 yield None
-
-    def join(self, parts: list[PackedRows]) -> PackedRows:
-        """Always a copy, so that a batch keeps no other rows alive."""
-        names = parts[0].columns
-        return PackedRows({n: np.concatenate([part.columns[n] for part in parts]) for n in names})
-
-    def pick(self, items: PackedRows, order: Ints) -> PackedRows:
-        return items[order]
-
-    def unpack(self, items: PackedRows) -> list[Any]:
-        return list(split(self.collate(items)))
-
-    def describe(self, items: PackedRows, index: int) -> str:
-        return f"packed row {index} of a batch"
-
-    def collate(self, items: PackedRows) -> dict[str, torch.Tensor]:
-        added = zip(ADDED, number(items.columns[_STARTS], items.columns[_FILLED]), strict=True)
-        return {
-            name: torch.from_numpy(column) for name, column in (items.columns | dict(added)).items()
-        }

@@ -3,34 +3,39 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.streams.expand.expander import Setup
 from uringpipe.streams.expand.pack import fitting
 from uringpipe.streams.expand.pack.documents import Documents
-from uringpipe.streams.expand.pack.pack import Pack, added_names
-from uringpipe.streams.expand.pack.packing import ByPacking, PackedRows
+from uringpipe.streams.expand.pack.packing import ByPacking, Rows
+from uringpipe.streams.expand.pack.settings import added_names
+from uringpipe.streams.items import Block
 
 
 def _numbered(numbers: Ints, lengths: Ints, places: Ints, shape: tuple[int, int]) -> Any:
     """The segment ids and positions of documents that have these numbers in their rows."""
-    segment_ids, positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    segment_ids = np.zeros(shape, np.int64)
+    positions = np.zeros(shape, np.int64)
     offsets = offsets_of(lengths)
     within = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
     at = np.repeat(places, lengths) + within
-    segment_ids.ravel()[at], positions.ravel()[at] = np.repeat(numbers, lengths), within
+    segment_ids.ravel()[at] = np.repeat(numbers, lengths)
+    positions.ravel()[at] = within
     return segment_ids, positions
 
 
 class ByPairs(ByPacking):
     """A record has the same segment id in every field, even if it is empty in one of them."""
 
-    def _rows_of_pile(self, pile: Documents) -> PackedRows:
-        pack, columns = self._pack, {}
+    _BLOCK = Block
+
+    def _rows_of_pile(self, pile: Documents) -> Rows:
+        pack = self._pack
+        columns = {}
         rows = fitting.fit_side_by_side(pile.by_field, np.array(list(pack.lengths.values())))
         order = rows.argsort(kind="stable")
-        rows, count = rows[order], int(rows.max()) + 1
+        rows = rows[order]
+        count = int(rows[-1]) + 1
         firsts = rows.searchsorted(rows)  # each document's row's first
         for field, (name, length) in enumerate(pack.lengths.items()):
             lengths = pile.by_field[order, field]
@@ -41,11 +46,4 @@ class ByPairs(ByPacking):
             added = _numbered(numbers, lengths, places, (count, length))
             columns[name] = values.reshape(count, length)
             columns.update(zip(added_names(name), added, strict=True))
-        return PackedRows(columns)
-
-    def collate(self, items: PackedRows) -> dict[str, torch.Tensor]:
-        return {name: torch.from_numpy(column) for name, column in items.columns.items()}
-
-
-def packing_expander(pack: Pack, setup: Setup) -> ByPacking:
-    return (ByPairs if pack.is_side_by_side else ByPacking)(pack, setup)
+        return columns

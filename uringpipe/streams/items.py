@@ -1,0 +1,250 @@
+"""The items of a stream, and the records that they are made from.
+
+An item is a row of a block. So items are cut, joined and shuffled without touching their data, and
+a batch is gathered from the blocks' columns with no Python code for each item.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uringpipe.arrays import Ints
+from uringpipe.columns import cut_up, lengths_of, nbytes, nested, select, split
+from uringpipe.columns.collation import Collator
+from uringpipe.columns.operations import Allocate, Pick, gather, layout_of
+from uringpipe.plan.keys import Words
+from uringpipe.streams.place import Place
+
+UNKNOWN = -1  # in place of a pipe's number, for an item that may come from several
+
+_MERGED_BYTES = 64 << 20  # the most that is held twice while blocks are merged
+_LARGE_VALUE_BYTES = 4096  # copying such a value costs more than the Python call that does it
+
+
+@dataclass(eq=False)
+class Block:
+    """Items that were read or made together. A subclass holds them in a form of its own."""
+
+    columns: Any  # or a list of the items
+    size: int
+    describe: Callable[[int], str]  # names a row. Like `make_keys`, it keeps no data alive
+    make_keys: Callable[[], Words]  # a word for each row, which seeds what is drawn for it
+    sources: int | Ints = UNKNOWN  # the pipe of a mix that all rows, or each, came from
+    like: Any = None  # see `Collator`
+    is_as_read: bool = False  # whether a batch of these items has the columns of `like`
+
+    @cached_property
+    def keys(self) -> Words:
+        return self.make_keys()
+
+    @cached_property
+    def layout(self) -> Any:
+        """None if its items aren't in columns."""
+        return None if isinstance(self.columns, list) else layout_of(self.columns)
+
+    @cached_property
+    def fields(self) -> Any:
+        """Its columns if those hold the items' own fields, and else a list of the items."""
+        return self.columns if type(self) is Block else list(self.values(np.arange(self.size)))
+
+    @cached_property
+    def _lengths(self) -> dict[nested.Name, Ints]:
+        return {}
+
+    def lengths(self, name: nested.Name) -> Ints:
+        """That of this field in each item."""
+        if name not in self._lengths:
+            try:
+                if isinstance(self.fields, list):
+                    column = [nested.get(item, name) for item in self.fields]
+                else:
+                    column = nested.get(self.fields, name)
+                self._lengths[name] = lengths_of(column)
+            except (LookupError, TypeError) as error:
+                cause = f"the length of {name!r} is needed, but {error.args[0]}"
+                raise ValueError(f"{self.describe(0)} or soon after: {cause}") from None
+        return self._lengths[name]
+
+    def values(self, rows: Ints, copies_bytes: bool = True) -> Iterator[Any]:
+        """These items as a user's function gets them. See `split`."""
+        if isinstance(self.columns, list):
+            return map(self.columns.__getitem__, rows.tolist())
+        if (np.diff(rows) == 1).all():
+            (columns,) = cut_up(self.columns, [int(rows[0]), int(rows[-1]) + 1])
+        else:
+            columns = select(self.columns, rows)
+        return split(self.finished(columns), copies_bytes)
+
+    def values_to_collate(self, rows: Ints) -> Iterator[Any]:
+        """The same, where only the default collation will see them."""
+        return self.values(rows)
+
+    def finished(self, columns: Any) -> Any:
+        """The batch that some rows of its columns stand for."""
+        return columns
+
+
+def _describe(names: list[Callable[[int], str]], blocks: Ints, rows: Ints, index: int) -> str:
+    return names[int(blocks[index])](int(rows[index]))
+
+
+class Items:
+    """A sequence of items: the block of each, and its row there."""
+
+    def __init__(self, blocks: NDArray[np.object_], rows: Ints) -> None:
+        self._blocks = blocks
+        self._rows = rows
+        self._picks: list[tuple[Block, Pick]] | None = None
+
+    @staticmethod
+    def of(block: Block) -> "Items":
+        blocks = np.empty(block.size, object)
+        blocks.fill(block)
+        return Items(blocks, np.arange(block.size))
+
+    @staticmethod
+    def join(parts: "list[Items]") -> "Items":
+        blocks = np.concatenate([part._blocks for part in parts])
+        return Items(blocks, np.concatenate([part._rows for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: slice | Ints) -> "Items":
+        return Items(self._blocks[index], self._rows[index])
+
+    def at(self, index: int) -> tuple[Block, int]:
+        return self._blocks[index], int(self._rows[index])
+
+    def describe(self, index: int) -> str:
+        block, row = self.at(index)
+        return block.describe(row)
+
+    def by_block(self) -> list[tuple[Block, Pick]]:
+        """Each block with its rows, and their places among these items."""
+        if self._picks is None:
+            if (self._blocks == self._blocks[:1]).all():
+                parts = [np.arange(len(self))]
+            else:
+                ids = np.fromiter(map(id, self._blocks), np.int64, len(self))
+                order = ids.argsort(kind="stable")
+                edges = [0, *(np.flatnonzero(np.diff(ids[order])) + 1).tolist(), len(self)]
+                parts = [order[start:stop] for start, stop in pairwise(edges)]
+                parts.sort(key=lambda places: places[0])
+            self._picks = [(self._blocks[at[0]], Pick(self._rows[at], at)) for at in parts]
+        return self._picks
+
+    def _numbers(self, of_rows: Callable[[Block], Any], dtype: type = np.int64) -> NDArray[Any]:
+        """A number for each item. `of_rows` gives one for each row of a block, or one for all."""
+        numbers: NDArray[Any] = np.empty(len(self), dtype)
+        for block, pick in self.by_block():
+            own = of_rows(block)
+            numbers[pick.places] = own if isinstance(own, int) else own[pick.rows]
+        return numbers
+
+    def keys(self) -> Words:
+        return self._numbers(lambda block: block.keys, np.uint64)
+
+    def sources(self) -> Ints:
+        return self._numbers(lambda block: block.sources)
+
+    def lengths(self, name: nested.Name) -> Ints:
+        return self._numbers(lambda block: block.lengths(name))
+
+    def _in_turn(self, of_rows: Callable[[Block, Ints], Iterator[Any]]) -> Iterator[Any]:
+        values = {block: of_rows(block, pick.rows) for block, pick in self.by_block()}
+        return map(next, map(values.__getitem__, self._blocks))
+
+    def values(self, copies_bytes: bool = True) -> Iterator[Any]:
+        """The items as a user's function gets them, each made as it is taken."""
+        return self._in_turn(lambda block, rows: block.values(rows, copies_bytes))
+
+    def like(self) -> Any:
+        """The columns that settle how uneven values are batched."""
+        like = self._blocks[0].like
+        return {} if like is None or isinstance(like, list) else like
+
+    def can_gather(self) -> bool:
+        """Whether all are in columns of one layout."""
+        layout = self._blocks[0].layout
+        return layout is not None and all(block.layout == layout for block, _ in self.by_block())
+
+    def _gathered(self, allocate: Allocate) -> Any:
+        blocks, picks = zip(*self.by_block(), strict=True)
+        return gather([block.columns for block in blocks], picks, allocate)
+
+    def batch(self, collator: Collator) -> Any:
+        """The default batch of these items, in memory of its own."""
+        first: Block = self._blocks[0]
+        if self.can_gather():
+            return first.finished(self._gathered(collator.allocate))
+        values = list(self._in_turn(lambda block, rows: block.values_to_collate(rows)))
+        if all(block.is_as_read for block, _ in self.by_block()):
+            return Collator(collator.allocate, as_read=True).batch(values, first.like)
+        return collator.batch(values, self.like())
+
+    def _move_to(self, places: Ints | slice, columns: Any) -> None:
+        """Give these items a new block, which holds them in order in those columns."""
+        moved = self[places]
+        names = [block.describe for block, _ in moved.by_block()]
+        numbers = {block: number for number, (block, _) in enumerate(moved.by_block())}
+        describe = partial(_describe, names, moved._numbers(numbers.get), moved._rows.copy())
+        self._blocks[places] = replace(
+            moved._blocks[0],
+            columns=columns,
+            size=len(moved),
+            describe=describe,
+            make_keys=moved.keys().copy,
+            sources=moved.sources(),
+        )
+        self._rows[places] = np.arange(len(moved))
+        self._picks = None
+
+    def take_apart(self) -> None:
+        """Replace columns by the items' own values, which is far cheaper for many than for one."""
+        for block, pick in self.by_block():
+            if block.layout is not None:
+                self._move_to(pick.places, list(block.values(pick.rows)))
+
+    def copy_out(self, allocate: Allocate) -> None:
+        """Let go of the memory that the items were read in, which may hold far more than them."""
+        for block, pick in self.by_block():
+            if block.layout is not None:
+                self._move_to(pick.places, self[pick.places]._gathered(allocate))
+
+    def merge_blocks(self, allocate: Allocate) -> None:
+        """Before a shuffle, after which each batch would have an item or two from every block."""
+        first: Block = self._blocks[0]
+        if first.layout is None:
+            return
+        item_bytes = nbytes(first.columns) // first.size + 1
+        if item_bytes > _LARGE_VALUE_BYTES * len(list(nested.leaves(first.columns))):
+            return
+        del first
+        step = _MERGED_BYTES // item_bytes + 1
+        for start in range(0, len(self), step):
+            part = self[start : start + step]
+            if part.can_gather() and len(part.by_block()) > 1:
+                self._move_to(slice(start, start + step), part._gathered(allocate))
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive items. Nothing that is made from them may depend on how many there are."""
+
+    items: Items
+    place: Callable[[int], Place]  # of each item. It must keep no data alive
+
+
+# None follows the items that an epoch of the source completes.
+Runs = Iterator[Run | None]
+
+
+def places_after(place: Callable[[int], Place], first: int, skip: int) -> Callable[[int], Place]:
+    """For items that are all made again from item `first` of a run, after `skip` others."""
+    return lambda index: place(first).skipping(skip + index)

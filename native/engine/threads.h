@@ -44,7 +44,7 @@ typedef struct {
     uint32_t waiting_for_disk;
     bool gathering;     /* one of them is */
     bool gather_wanted; /* there may be more to gather, and nobody has looked */
-    bool suspended;       /* the threads are ending, or have ended, and may be started again */
+    bool suspended;     /* the threads are ending, or have ended, and may be started again */
     bool was_suspended;
     uint64_t ended_ns; /* the CPU time of the threads that have ended */
     uint64_t inflate_ns, parse_ns;

@@ -15,9 +15,9 @@ from uringpipe.engine.extents import Piece
 from uringpipe.engine.fetcher import Fetcher
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.mapped import refuse_if_out_of_maps
+from uringpipe.engine.permits import Permits
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.routes import Routes
-from uringpipe.engine.permits import Permits
 from uringpipe.engine.settings import BACKENDS, Settings
 from uringpipe.errors import UringpipeError
 from uringpipe.storage.network.attempts import Tally

@@ -1,13 +1,19 @@
 /* The pread back end. Like io_uring, it copies cached bytes at once and lets helpers, started as
- * they are needed, wait for the rest. */
+ * they are needed, wait for the rest.
+ *
+ * An open can't be told not to wait, and handing it to a helper costs several times what a cached
+ * one takes. So files are opened at once for as long as that has been quick. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/thread.h"
 #include "io/queue.h"
+
+enum { QUICK_OPEN_NS = 100000, TRUSTED_AFTER_OPENS = 16 };
 
 typedef struct {
     up_queue queue;
@@ -18,6 +24,7 @@ typedef struct {
     up_request **waiting_end;
     up_request *completed;
     uint32_t unfinished;
+    atomic_uint quick_opens; /* in a row, up to TRUSTED_AFTER_OPENS */
     bool closing;
     uint32_t most_helpers;
     uint32_t helper_count;
@@ -25,25 +32,35 @@ typedef struct {
 } pread_queue;
 
 /* A plain open of a FIFO would wait for a writer for ever. Only a lease is worth waiting for. */
-static int open_file(const up_request *request) {
+static int open_file(pread_queue *self, const up_request *request) {
+    uint64_t start_ns = up_now_ns();
     int fd = open(request->path, request->open_flags | O_NONBLOCK);
-    return fd < 0 && errno == EWOULDBLOCK ? open(request->path, request->open_flags) : fd;
+    if (fd < 0 && errno == EWOULDBLOCK)
+        fd = open(request->path, request->open_flags);
+    int error = errno;
+    if (up_now_ns() - start_ns > QUICK_OPEN_NS)
+        self->quick_opens = 0;
+    else if (self->quick_opens < TRUSTED_AFTER_OPENS)
+        self->quick_opens++;
+    errno = error;
+    return fd;
 }
 
-static void perform(up_request *request) {
+static void perform(pread_queue *self, up_request *request) {
     ssize_t result;
     if (request->op == UP_OP_READ)
         result = pread(request->fd, request->data, request->size, (off_t)request->offset);
     else if (request->op == UP_OP_OPEN)
-        result = open_file(request);
+        result = open_file(self, request);
     else
         result = close(request->fd);
     request->result = result < 0 ? -errno : (int)result;
 }
 
-static bool perform_without_waiting(up_request *request) {
-    if (request->op == UP_OP_CLOSE) {
-        perform(request);
+static bool perform_without_waiting(pread_queue *self, up_request *request) {
+    bool opens_at_once = request->op == UP_OP_OPEN && self->quick_opens >= TRUSTED_AFTER_OPENS;
+    if (request->op == UP_OP_CLOSE || opens_at_once) {
+        perform(self, request);
         return true;
     }
     if (request->op == UP_OP_OPEN || request->open_flags & O_DIRECT)
@@ -60,7 +77,7 @@ static void serve_one(pread_queue *self) {
     if (!(self->waiting = request->next))
         self->waiting_end = &self->waiting;
     pthread_mutex_unlock(&self->lock);
-    perform(request);
+    perform(self, request);
     pthread_mutex_lock(&self->lock);
     up_request_push(&self->completed, request);
     self->unfinished--;
@@ -99,7 +116,7 @@ static up_request *pread_exchange(up_queue *queue, up_request *requests, bool wa
     up_request *completed = NULL;
     for (up_request *next; requests; requests = next) {
         next = requests->next;
-        if (perform_without_waiting(requests))
+        if (perform_without_waiting(self, requests))
             up_request_push(&completed, requests);
         else
             delegate(self, requests);

@@ -15,13 +15,14 @@ demo: setup
 	$(VENV)/bin/python examples/imagenet_datapipe.py
 
 test: setup $(VENV)/torchdata-0.11 $(VENV)/older-frameworks $(VENV)/torchvision $(VENV)/timm $(VENV)/older-vision
+	scripts/system-packages.sh test
 	scripts/test-servers.sh
 	scripts/test-native.sh
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchdata-0.11 $(VENV)/bin/pytest -q -n 2 -m torchdata
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-frameworks $(VENV)/bin/pytest -q -n 2 -p no:huggingface_hub \
 		tests/integrations -m 'not torchdata' -k 'not other_ways or dataset'
 	PYTHONPATH=$(CURDIR)/$(VENV)/torchvision:$(CURDIR)/$(VENV)/timm OMP_NUM_THREADS=1 \
-		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision tests/test_docs.py tests/remote/test_jobs.py
+		$(VENV)/bin/pytest -q -n 2 -m torchvision tests/vision tests/pipes/test_image_folder_pipe.py tests/test_docs.py tests/remote/test_jobs.py
 	PYTHONPATH=$(CURDIR)/$(VENV)/older-vision OMP_NUM_THREADS=1 \
 		$(VENV)/bin/pytest -q -n 2 -k 'not draws' tests/vision/test_recipe_t*.py
 	$(VENV)/bin/pytest -q -n 3 --dist worksteal -m 'not torchvision'

@@ -1,7 +1,9 @@
 """Generates the benchmarks' data sets, once."""
 
+import io
 import itertools
 import shutil
+import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 import photographs
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 import uringpipe as up
 from uringpipe.cli import main as command
@@ -103,6 +106,25 @@ def shards(name: str, part: str = "timed") -> list[str]:
         _write_shards(folder / "check", payloads, CHECK_RECORDS_IN_SHARD, name == "gzip")
 
     return sorted(map(str, (_once(name, write) / part).glob("*.tfrecord")))
+
+
+def tar_shard(name: str) -> str:
+    """The images and labels of `shards(name)`, as the `webdataset` package would write them."""
+    features = {
+        "jpg": up.FixedLenFeature((), bytes, key="image"),
+        "cls": up.FixedLenFeature((), torch.int64, key="label"),
+    }
+
+    def write(folder: Path) -> None:
+        with tarfile.open(folder / "all.tar", "w") as shard:
+            for number, record in enumerate(up.ExamplePipe(shards(name), features)):
+                for suffix, value in (("cls", b"%d" % int(record["cls"])), ("jpg", record["jpg"])):
+                    member = tarfile.TarInfo(f"{number:08d}.{suffix}")
+                    member.size = len(value)
+                    member.mtime = 0.5  # a time with a fraction takes a pax header
+                    shard.addfile(member, io.BytesIO(value))
+
+    return str(_once(f"{name}-tar", write) / "all.tar")
 
 
 def records_in(name: str) -> int:

@@ -20,6 +20,7 @@ PACKAGES = {
     "dareblopy": ["dareblopy", "numpy"],
     "tfrecord": [_TORCH, "tfrecord"],
     "torchdata": [_TORCH, "torchdata==0.9.0", "protobuf==3.20.3", "opencv-python-headless"],
+    "turboloader": ["turboloader"],
     "torchvision": ["torch==2.14.1", "torchvision==0.29.1", "tfrecord"],
 }
 

@@ -30,7 +30,7 @@ _TARGETS = {"resnet": 2.5, "deit": 4.5, "simclr": 4.5, "album": 3.5, "dino": 10,
 _BUSY_TARGET = 0.6
 
 
-def _recipes() -> dict[str, list[Any]]:
+def all_recipes() -> dict[str, list[Any]]:
     """The views that each recipe makes of an image."""
     import vision_libraries  # noqa: F401
 
@@ -180,7 +180,9 @@ def run(rounds: int) -> dict[str, dict[str, float]]:
     """Returns each recipe's rates, for the chart."""
     has_dali = "dali" in peers.present()
     with closing(peers.Reader("dali", "dali_recipes")) if has_dali else nullcontext() as dali:
-        results = {name: _measure(name, views, dali, rounds) for name, views in _recipes().items()}
+        results = {
+            name: _measure(name, views, dali, rounds) for name, views in all_recipes().items()
+        }
     heads = "Recipe", "Images/s", "Usual loader", "DALI", "Against the faster (target)"
     print_table(
         (*heads, "Beside a busy thread (target)", "GIL µs an image, at most"),

@@ -25,6 +25,7 @@ import resuming
 import scale
 import storage
 import streams
+import tars
 
 from uringpipe.engine.library import implementations
 from uringpipe.machine.cores import usable_cores
@@ -42,6 +43,7 @@ _TABLES: dict[str, Callable[[int], None]] = {
     "episodes": episodes.run,
     "map": random_access.run,
     "protobufs": protobufs.run,
+    "tars": tars.run,
     "remote": remote.run,
     "resuming": resuming.run,
     "scale": lambda rounds: scale.run(),
@@ -68,6 +70,7 @@ def main() -> None:
         peers.install(images.PEERS if "decoding" in parts else ())
         peers.install(recipes.PEERS if "recipes" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
+        peers.install(tars.PEERS if "tars" in parts else ())
         peers.install(against_tfds.PACKAGES if "tfds" in parts else (), against_tfds.PACKAGES)
     print(
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",

@@ -70,8 +70,12 @@ void up_copy_spans(uint8_t *out, const uint8_t *data, const int64_t *starts, con
 typedef enum {
     UP_CONTAINER_FRAMES, /* TFRecord */
     UP_CONTAINER_WHOLE,  /* the file is one record, and its size is found by opening it */
+    UP_CONTAINER_TAR,    /* a WebDataset sample is a record, headers and all */
     UP_CONTAINER_ENTRY   /* marks what a scan gives between records: an entry point */
 } up_container;
+
+/* A tar member's name, and a header that extends its own, may be this long. */
+enum { UP_TAR_MOST_NAME_BYTES = 4096, UP_TAR_MOST_EXTENSION_BYTES = 1048576 };
 
 /* How a file is compressed. The index cache stores these numbers. */
 typedef enum { UP_CODEC_AUTO, UP_CODEC_NONE, UP_CODEC_GZIP, UP_CODEC_ZLIB } up_codec;
@@ -151,12 +155,17 @@ typedef enum {
     UP_FAULT_CHANGED,
     UP_FAULT_UNCOUNTED, /* damage that may hide several records, so the next has no sure number */
     UP_FAULT_INDEX,
-    /* Framing. */
+    /* Framing. In a tar archive, LENGTH_CRC is any bad header. There it, TAR_ZEROS and TAR_LIMIT
+     * have as their `size` how far into the record they were met. */
     UP_FAULT_LENGTH_CRC,
     UP_FAULT_PAYLOAD_CRC,
     UP_FAULT_CUT_HEADER,
     UP_FAULT_CUT_PAYLOAD,
     UP_FAULT_CUT_CRC,
+    UP_FAULT_CUT_ARCHIVE, /* between two members */
+    UP_FAULT_TAR_ZEROS,
+    UP_FAULT_TAR_LIMIT,
+    UP_FAULT_TAR_SPARSE,
     UP_FAULT_TOO_LONG,
     UP_FAULT_BETWEEN_DAMAGE, /* only a gap gives this */
     /* Compression. */
@@ -178,6 +187,8 @@ typedef enum {
     UP_FAULT_UNKNOWN_ID,
     UP_FAULT_RAGGED,
     UP_FAULT_NOT_TEXT,
+    UP_FAULT_NOT_NUMBER,      /* a tar member's text; `found` is where in it */
+    UP_FAULT_REPEATED_MEMBER, /* `found` is where in the record the second one starts */
     /* Unpacking a tensor. */
     UP_FAULT_NOT_TENSOR,
     UP_FAULT_TENSOR_DTYPE,
@@ -244,8 +255,9 @@ typedef struct {
 
 /* ---- How to parse it ---- */
 
-/* The first three after NONE are the field numbers in tf.train.Feature. */
-typedef enum { UP_KIND_NONE, UP_KIND_BYTES, UP_KIND_FLOAT, UP_KIND_INT64 } up_kind;
+/* The first three after NONE are the field numbers in tf.train.Feature. Only text gives a DOUBLE.
+ */
+typedef enum { UP_KIND_NONE, UP_KIND_BYTES, UP_KIND_FLOAT, UP_KIND_INT64, UP_KIND_DOUBLE } up_kind;
 
 typedef enum {
     UP_TYPE_SPAN, /* an up_span for each bytes value */
@@ -265,8 +277,15 @@ typedef enum {
     UP_TYPE_FLOAT64
 } up_type;
 
-/* How a bytes value holds a tensor: as its elements, as those deflated, or as a TensorProto. */
-typedef enum { UP_PACKING_NONE, UP_PACKING_RAW, UP_PACKING_ZLIB, UP_PACKING_PROTO } up_packing;
+/* How a bytes value holds a tensor: as its elements, as those deflated, as a TensorProto, or as
+ * a NumPy .npy file, which is described as a TensorProto is. */
+typedef enum {
+    UP_PACKING_NONE,
+    UP_PACKING_RAW,
+    UP_PACKING_ZLIB,
+    UP_PACKING_PROTO,
+    UP_PACKING_NPY
+} up_packing;
 
 enum { UP_MOST_AXES = 32 };
 
@@ -395,6 +414,9 @@ typedef struct {
     /* NULL for Examples. Otherwise a column has only a type, `item_values`, `text` and `fallback`,
      * lies in no bundle, and fills only its output's `values`. */
     const up_proto_node *nodes;
+    /* Records are tar samples. A key is a suffix, several joined by ";", or "__key__". No column is
+     * a `sequence` or `loose`, and the table is as up_tar_sample_list makes it. */
+    bool samples;
 } up_schema;
 
 /* Whoever sets `buffer` to NULL takes over its reference. */

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that are missing for a purpose: build (the default), fuzz, bench, node.
+# Installs the system packages that are missing for a purpose: build (the default), test, fuzz, bench, node.
 set -euo pipefail
 
 apt=() dnf=()
@@ -19,6 +19,7 @@ build)
   "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
     need python3-dev python3-devel
   ;;
+test) command -v bsdtar >/dev/null || need libarchive-tools bsdtar ;;
 fuzz) compiles '' -fsanitize=fuzzer-no-link,address clang || need "clang libclang-rt-dev" "clang compiler-rt" ;;
 node) command -v node >/dev/null && command -v npm >/dev/null || need "nodejs npm" "nodejs npm" ;;
 bench) command -v fio >/dev/null || need fio fio ;;

@@ -14,6 +14,7 @@ import pytest
 from data_sets import ROOT, python
 from grpc_tools import protoc
 from pictures import encode, picture
+from tars import write_shard
 from tfds_folders import for_the_manual
 
 import uringpipe as up
@@ -48,6 +49,11 @@ def workplace(tmp_path):
     with up.RecordWriter(tmp_path / "videos/train-0") as writer:
         for label in range(4):
             writer.write({"label": label}, feature_lists={"image/encoded": [[image]] * 20})
+    (tmp_path / "shards").mkdir()
+    members = {"jpg": image, "txt": b"a cat", "cls": b"1", "json": b'{"score": 0.5}'}
+    for shard in range(2):
+        samples = [{"__key__": f"{8 * shard + n:04d}", **members} for n in range(8)]
+        write_shard(tmp_path / f"shards/train-{shard:03d}.tar", samples)
     (tmp_path / "photos/cat").mkdir(parents=True)
     (tmp_path / "photos/cat/1.png").write_bytes(encode(picture(), "PNG"))
     (tmp_path / "photos/cat/1.txt").write_text("0 0 1 1")

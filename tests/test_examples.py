@@ -30,9 +30,10 @@ def test_example(name, expected):
     assert re.fullmatch(expected, python(EXAMPLES / f"{name}.py").stdout)
 
 
-def test_the_classifier_learns():
+@pytest.mark.parametrize("name", ["train_classifier", "train_captions"])
+def test_the_model_learns(name):
     first, *_, last = map(
-        float, re.findall(r"accuracy (\S+)", python(EXAMPLES / "train_classifier.py").stdout)
+        float, re.findall(r"accuracy (\S+)", python(EXAMPLES / f"{name}.py").stdout)
     )
     assert first < 0.5 and last > 0.85
 

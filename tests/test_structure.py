@@ -27,6 +27,7 @@ PYTHON_LAYERS = [
 NATIVE_LAYERS = [
     {"base"},
     {"codec", "example", "io", "jpeg", "recipe"},
+    {"tar"},
     {"container", "image", "proto"},
     {"batch"},
     {"engine"},

@@ -18,10 +18,12 @@ from uringpipe.pipes.combined.to_device import to_device
 from uringpipe.pipes.combined.zip_cycle import zip_cycle
 from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.file_pipe import FilePipe
+from uringpipe.pipes.image_folder_pipe import ImageFolderPipe
 from uringpipe.pipes.infer import infer_features
 from uringpipe.pipes.parquet_pipe import ParquetPipe
 from uringpipe.pipes.proto_pipe import ProtoPipe
 from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.pipes.tar_pipe import TarPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.probing.report import probe
 from uringpipe.streams.expand.buckets import Buckets
@@ -42,6 +44,7 @@ __all__ = [
     "Group",
     "IdFeature",
     "ImageFeature",
+    "ImageFolderPipe",
     "OriginFeature",
     "Pack",
     "ParquetPipe",
@@ -52,6 +55,7 @@ __all__ = [
     "RecordPipe",
     "RecordWriter",
     "SequenceFeature",
+    "TarPipe",
     "TensorFeature",
     "TfdsPipe",
     "UringpipeError",

@@ -56,8 +56,8 @@ static up_fault_code add_row(up_job *job, up_parser *parser, const up_record *pa
         }
     }
     if (parser) {
-        up_fault_code code =
-            up_parser_add(parser, &job->batch, (up_span){parts->data, parts->size}, fault);
+        up_fault_code code = up_parser_add(parser, &job->batch, &job->input,
+                                           (up_span){parts->data, parts->size}, fault);
         if (code)
             fault->record = *parts;
         return code;

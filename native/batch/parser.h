@@ -1,9 +1,9 @@
-/* Parses records into the columns of a batch, as Examples or as messages of the schema's own type.
- * Each thread has its own parser. */
+/* Parses records into the columns of a batch, as Examples, tar samples or messages of the schema's
+ * own type. Each thread has its own parser. */
 #ifndef UP_PARSER_H
 #define UP_PARSER_H
 
-#include "uringpipe.h"
+#include "container/records.h"
 
 typedef struct up_parser up_parser;
 
@@ -15,7 +15,9 @@ void up_parser_free(up_parser *parser);
 bool up_parser_begin(up_parser *parser, up_batch *batch, const up_config *config);
 bool up_parser_finish(up_parser *parser);
 
-/* Adds the record as row `batch->rows`. After a fault, the batch is as it was. */
-up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_span record, up_fault *fault);
+/* Adds the record as row `batch->rows`. After a fault, the batch is as it was. Its spans point into
+ * the buffers of `input`, to which one may be added. */
+up_fault_code up_parser_add(up_parser *parser, up_batch *batch, up_records *input, up_span record,
+                            up_fault *fault);
 
 #endif

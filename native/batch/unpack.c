@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "batch/npy.h"
 #include "batch/tensor_proto.h"
 #include "codec/inflate.h"
 
@@ -83,10 +84,14 @@ static bool count_elements(const up_tensor_proto_header *shape, uint64_t element
     return bytes <= (empty ? up_max(most_bytes, UINT32_MAX) : most_bytes);
 }
 
-static up_fault_code unpack_proto(up_unpacker *unpacker, tensor *tensor, int64_t *found) {
+/* For a tensor that states its own dtype and shape: a TensorProto, or a .npy file. */
+static up_fault_code unpack_described(up_unpacker *unpacker, tensor *tensor, int64_t *found) {
     const up_packed *packed = tensor->packed;
     up_tensor_proto_header *header = &tensor->shape;
-    if (!up_tensor_proto_read_header(tensor->data.data, tensor->data.size, header))
+    bool is_npy = packed->packing == UP_PACKING_NPY;
+    up_npy_layout layout = {0};
+    if (is_npy ? !up_npy_read_header(tensor->data, header, &layout)
+               : !up_tensor_proto_read_header(tensor->data.data, tensor->data.size, header))
         return UP_FAULT_NOT_TENSOR;
     *found = header->dtype;
     uint64_t element_bytes = up_tensor_proto_element_bytes(header->dtype), count;
@@ -99,6 +104,8 @@ static up_fault_code unpack_proto(up_unpacker *unpacker, tensor *tensor, int64_t
             return UP_FAULT_TENSOR_SHAPE;
     if (!count_elements(header, element_bytes, unpacker->left_bytes, &count))
         return UP_FAULT_TENSOR_TOO_LARGE;
+    if (is_npy)
+        return up_npy_unpack(header, layout, count, &tensor->output->bytes, unpacker->pool);
     return up_tensor_proto_unpack(tensor->data, header, count, unpacker->left_bytes,
                                   &tensor->output->bytes, unpacker->pool);
 }
@@ -201,15 +208,17 @@ static up_fault_code unpack_raw(up_unpacker *unpacker, const up_batch *batch, te
 static up_fault_code unpack_value(up_unpacker *unpacker, const up_batch *batch, tensor *tensor,
                                   int64_t *found) {
     up_output *output = tensor->output;
-    bool proto = tensor->packed->packing == UP_PACKING_PROTO;
-    size_t padding = proto && !tensor->packed->dtype ? -output->bytes.size % MIXED_ALIGNMENT : 0;
+    bool described =
+        tensor->packed->packing == UP_PACKING_PROTO || tensor->packed->packing == UP_PACKING_NPY;
+    size_t padding =
+        described && !tensor->packed->dtype ? -output->bytes.size % MIXED_ALIGNMENT : 0;
     uint8_t *gap = up_array_extend(&output->bytes, unpacker->pool, padding);
     if (!gap)
         return UP_FAULT_MEMORY;
     memset(gap, 0, padding);
     uint64_t start = output->bytes.size;
-    up_fault_code fault =
-        proto ? unpack_proto(unpacker, tensor, found) : unpack_raw(unpacker, batch, tensor, found);
+    up_fault_code fault = described ? unpack_described(unpacker, tensor, found)
+                                    : unpack_raw(unpacker, batch, tensor, found);
     if (fault)
         return fault;
     unpacker->left_bytes -= output->bytes.size - start;

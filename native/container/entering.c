@@ -20,23 +20,26 @@ size_t up_entry_finder_prepare(up_entry_finder *finder, up_inflater *inflater,
     return up_min(up_min(step_bytes, SEARCH_STEP_BYTES), finder->interval_bytes);
 }
 
-bool up_framer_follows_sound_record(const up_framer *framer, const up_records *out) {
+uint64_t up_framer_entry_offset(const up_framer *framer, const up_records *out) {
     size_t count = up_records_count(out);
     const up_record *last = count ? &up_records_items(out)[count - 1] : NULL;
-    return last && !last->fault &&
-           last->offset + last->size + UP_FRAME_OVERHEAD_BYTES == framer->next.offset;
+    if (!last || last->fault)
+        return 0;
+    /* Only the next header shows that a sample has ended, so that framer is always further on. */
+    return framer->samples || up_record_end(last) == framer->next.offset ? up_record_end(last) : 0;
 }
 
 void up_entry_finder_collect(up_entry_finder *finder, const up_inflater *inflater,
                              up_framer *framer, up_records *out) {
     up_inflate_entry entry;
     up_span dictionary;
-    if (!finder->searching || !up_inflater_found_block(inflater, &entry, &dictionary) ||
-        framer->next.offset < entry.inflated || !up_framer_follows_sound_record(framer, out))
+    uint64_t offset = up_framer_entry_offset(framer, out);
+    if (!finder->searching || !up_inflater_found_block(inflater, &entry, &dictionary) || !offset ||
+        offset < entry.inflated)
         return;
     up_inflate_place now = up_inflater_tell(inflater);
     entry.record = framer->next.number;
-    entry.record_offset = framer->next.offset;
+    entry.record_offset = offset;
     entry.wasted_bytes = framer->wasted_bytes;
     entry.stop_offset = now.offset;
     entry.stop_inflated = now.inflated;
@@ -59,4 +62,6 @@ void up_framer_enter(up_framer *framer, const up_inflate_entry *entry) {
     framer->next.offset = framer->passed_bytes = entry->inflated;
     framer->discard = entry->record_offset - entry->inflated;
     framer->wasted_bytes = entry->wasted_bytes;
+    if (framer->samples)
+        up_samples_enter(framer->samples, entry->record_offset);
 }

@@ -22,9 +22,9 @@ size_t up_entry_finder_prepare(up_entry_finder *finder, up_inflater *inflater,
 void up_entry_finder_collect(up_entry_finder *finder, const up_inflater *inflater,
                              up_framer *framer, up_records *out);
 
-/* Whether it stands just after the last record of `out`, and that is sound. Then no damage is
- * pending, and an entry point can hold all that the framer knows. */
-bool up_framer_follows_sound_record(const up_framer *framer, const up_records *out);
+/* The end of the last record of `out`, if a new framer that starts there will find what this one
+ * does; otherwise 0. */
+uint64_t up_framer_entry_offset(const up_framer *framer, const up_records *out);
 
 /* Puts a new framer where the scan's was, to be given the bytes from the entry point's block on. */
 void up_framer_enter(up_framer *framer, const up_inflate_entry *entry);

@@ -4,6 +4,9 @@
 
 #include "base/buffer.h"
 
+/* Of a TFRecord frame. */
+enum { UP_HEADER_BYTES = 12, UP_FRAME_OVERHEAD_BYTES = 16 };
+
 typedef struct {
     up_array items;   /* of up_record */
     up_array buffers; /* of up_buffer *, each retained */
@@ -24,12 +27,18 @@ static inline uint64_t up_record_cost(const up_record *record) {
     return UP_RECORD_OVERHEAD_BYTES + (record->data ? record->size : 0);
 }
 
+/* The offset that follows a sound record. */
+static inline uint64_t up_record_end(const up_record *record) {
+    bool is_frame = record->container == UP_CONTAINER_FRAMES;
+    return record->offset + record->size + (is_frame ? UP_FRAME_OVERHEAD_BYTES : 0);
+}
+
 static inline bool up_fault_is_fatal(unsigned fault) {
     return fault >= UP_FAULT_OS && fault <= UP_FAULT_INDEX;
 }
 
-static inline bool up_records_add(up_records *list, up_pool *pool, const up_record *record) {
-    up_buffer *buffer = record->buffer;
+/* Keeps a buffer, if there is one, as long as those of the records. */
+static inline bool up_records_hold(up_records *list, up_pool *pool, up_buffer *buffer) {
     if (buffer && buffer != list->last_buffer) {
         if (!up_array_append(&list->buffers, pool, &buffer, sizeof buffer))
             return false;
@@ -37,6 +46,12 @@ static inline bool up_records_add(up_records *list, up_pool *pool, const up_reco
         list->last_buffer = buffer;
         list->held_bytes += buffer->capacity;
     }
+    return true;
+}
+
+static inline bool up_records_add(up_records *list, up_pool *pool, const up_record *record) {
+    if (!up_records_hold(list, pool, record->buffer))
+        return false;
     list->bytes += up_record_cost(record);
     return up_array_append(&list->items, pool, record, sizeof *record);
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tar/member.h"
+
 static bool is_compressed(uint32_t codec) {
     return codec == UP_CODEC_GZIP || codec == UP_CODEC_ZLIB;
 }
@@ -51,6 +53,14 @@ up_stream *up_stream_new(const up_extent *extent, const char *fed, const up_conf
                    .places_only = config->scan,
                    .measures_damage = config->skip_faults},
     };
+    if (extent->container == UP_CONTAINER_TAR) {
+        bool ends_file =
+            stream->compressed || extent->offset + extent->length == extent->file_bytes;
+        if (!(stream->framer.samples = up_samples_new(extent->offset, ends_file))) {
+            free(stream);
+            return NULL;
+        }
+    }
     return stream;
 }
 
@@ -74,14 +84,21 @@ void up_stream_free(up_stream *stream) {
         up_run_free(stream->runs);
     }
     up_framer_free(&stream->framer);
+    free(stream->framer.samples);
     up_inflater_free(stream->inflater);
     free(stream);
 }
 
+static bool starts_with_header(const up_stream *stream, up_span head) {
+    if (stream->framer.samples)
+        return head.size >= UP_TAR_BLOCK_BYTES && up_tar_header_is_sound(head.data);
+    return head.size >= UP_HEADER_BYTES && up_header_is_plausible(head.data);
+}
+
 void up_stream_identify(up_stream *stream, const up_chunk *first) {
-    /* The length CRC decides first: some plain lengths start with a compressor's magic. */
+    /* A header's checksum decides first: some lengths and names start with a compressor's magic. */
     up_span head = first->fault ? (up_span){0} : first->unread;
-    bool framed = head.size >= UP_HEADER_BYTES && up_header_is_plausible(head.data);
+    bool framed = starts_with_header(stream, head);
     up_codec codec = framed ? UP_CODEC_NONE : up_inflate_sniff(head.data, head.size);
     stream->extent.codec = stream->framer.next.codec = (uint8_t)codec;
     if ((stream->compressed = is_compressed(codec)))
@@ -129,10 +146,10 @@ static bool begin_inflating(up_stream *stream) {
     return up_inflater_enter(stream->inflater, &entry, stream->from_entry + sizeof entry);
 }
 
-/* No extent inflates such a file from its start to its trailer. So if payloads' CRCs are not
- * checked, each goes on to the next entry point, and compares its checksum with the scan's. */
+/* No extent inflates such a file from its start to its trailer. So unless payloads have CRCs that
+ * are checked, each goes on to the next entry point, and compares its checksum with the scan's. */
 static bool compares_checksum(const up_stream *stream, const up_config *config) {
-    return stream->to_entry && !config->check_payloads;
+    return stream->to_entry && (!config->check_payloads || stream->framer.samples);
 }
 
 static void compare_checksum(up_stream *stream, const up_inflate_entry *to, up_records *out) {
@@ -197,7 +214,9 @@ static bool copy_payloads(up_records *records, up_pool *pool) {
     for (size_t i = 0, at = 0; sound && i < up_records_count(records); i++) {
         up_record record = up_records_items(records)[i];
         if (record.data) {
-            size_t size = record.size + UP_FRAME_OVERHEAD_BYTES - UP_HEADER_BYTES;
+            size_t size = record.size;
+            if (record.container == UP_CONTAINER_FRAMES)
+                size += UP_FRAME_OVERHEAD_BYTES - UP_HEADER_BYTES;
             record.data = memcpy(buffer->data + at, record.data, size);
             record.buffer = buffer;
             at += size;
@@ -225,7 +244,7 @@ up_stream_progress up_stream_advance(up_stream *stream, up_chunk *chunk, const u
     } else if (stream->compressed) {
         progress = inflate_step(stream, chunk, config, out);
     } else if (up_stream_hops(stream, config)) {
-        progress.ended = !up_framer_hop(framer, chunk->unread.data, chunk->unread.size, out);
+        progress.ended = !up_framer_hop(framer, chunk->buffer, chunk->unread, out);
     } else {
         up_framer_push(framer, chunk->buffer, chunk->unread.data, chunk->unread.size, out);
         if ((progress.ended = chunk->last || (!framer->remaining && stops_at_count(stream))))

@@ -155,7 +155,7 @@ static void note_taken(up_order *order, const up_record *record) {
     now->records++;
     lane->taken++;
     if (record->data && record->codec == UP_CODEC_NONE) {
-        lane->offset = record->offset + record->size + UP_FRAME_OVERHEAD_BYTES;
+        lane->offset = up_record_end(record);
         lane->number = record->number + 1;
     }
     if (!up_window_is_full(&order->window, order->config))

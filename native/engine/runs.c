@@ -75,9 +75,11 @@ void up_runs_frame(up_tasks *tasks, const up_config *config) {
 
 static void plan_next_hop(up_stream *stream, const up_records *found) {
     size_t count = up_records_count(found);
-    bool large = count && up_records_items(found)[count - 1].size >= HOP_RECORD_BYTES;
-    stream->hop_bytes = large ? UP_DIRECT_ALIGNMENT : UINT64_MAX;
-    stream->read_offset = stream->framer.next.offset;
+    if (count) {
+        bool large = up_records_items(found)[count - 1].size >= HOP_RECORD_BYTES;
+        stream->hop_bytes = large ? UP_DIRECT_ALIGNMENT : UINT64_MAX;
+    }
+    stream->read_offset = up_framer_given(&stream->framer);
 }
 
 /* Queues the run, still unchecked, and frees the stream for its next chunk. */

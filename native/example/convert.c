@@ -33,6 +33,8 @@ size_t up_column_value_bytes(const up_column *column) {
 bool up_column_accepts(const up_column *column, up_kind kind) {
     if (column->buckets)
         return kind != UP_KIND_FLOAT;
+    if (kind == UP_KIND_DOUBLE)
+        return column->type == UP_TYPE_FLOAT64;
     up_kind own = types[column->type].kind;
     return kind == own || (column->loose && own != UP_KIND_BYTES && kind != UP_KIND_BYTES);
 }
@@ -162,7 +164,7 @@ up_fault_code up_convert(const up_column *column, const up_values *values, uint8
         const up_span *spans = (const void *)values->data;
         for (size_t i = 0; i < count; i++)
             memcpy(out + i * column->raw_bytes, spans[i].data, column->raw_bytes);
-    } else if (values->kind == types[type].kind &&
+    } else if ((values->kind == types[type].kind || values->kind == UP_KIND_DOUBLE) &&
                types[type].bytes == up_kind_bytes(values->kind)) {
         memcpy(out, values->data, count * types[type].bytes);
     } else if (values->kind == UP_KIND_FLOAT) {

@@ -17,7 +17,7 @@ typedef enum {
 
 /* One key of one column. */
 typedef struct {
-    const up_sighting *context;
+    up_sighting *context;
     uint8_t *rows; /* in a fixed-size column, where the key's item lies in the first row */
     size_t row_bytes;
     uint64_t scalar_fallback;
@@ -379,6 +379,13 @@ static __attribute__((noinline)) up_fault_code store_key(cell *cell) {
 
 /* ---- Records ---- */
 
+static up_fault_code blame(const up_example_parser *parser, const key_state *key,
+                           up_fault_code code, up_fault *fault) {
+    fault->column = (int32_t)(key->column - parser->schema->columns);
+    fault->key = key->place;
+    return code;
+}
+
 static up_fault_code store_keys(up_example_parser *parser, size_t row, up_span record,
                                 up_fault *fault) {
     const uint64_t serial = parser->finder.serial;
@@ -387,11 +394,8 @@ static up_fault_code store_keys(up_example_parser *parser, size_t row, up_span r
         if (take_shortcut(parser, key, key->context->serial == serial, row, record))
             continue;
         up_fault_code code = store_key(&(cell){parser, key, fault, row, 0});
-        if (code) {
-            fault->column = (int32_t)(key->column - parser->schema->columns);
-            fault->key = key->place;
-            return code;
-        }
+        if (code)
+            return blame(parser, key, code, fault);
     }
     return UP_FAULT_NONE;
 }
@@ -435,4 +439,22 @@ up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, 
     if (code)
         up_example_parser_retract(parser, batch);
     return code;
+}
+
+up_fault_code up_example_parser_add_from(up_example_parser *parser, up_batch *batch,
+                                         up_value_source source, up_fault *fault) {
+    mark_sizes(parser, batch);
+    parser->finder.serial++;
+    for (const key_state *key = parser->keys; key < parser->keys + parser->key_count; key++) {
+        up_values_clear(&parser->values);
+        up_fault_code code = source.find(source.record, key->column, key->column->keys[key->place],
+                                         &parser->values, &fault->found);
+        if (parser->values.kind != UP_KIND_NONE)
+            key->context->serial = parser->finder.serial;
+        if (code || (code = store_list(&(cell){parser, key, fault, batch->rows, 0}))) {
+            up_example_parser_retract(parser, batch);
+            return blame(parser, key, code, fault);
+        }
+    }
+    return UP_FAULT_NONE;
 }

@@ -19,6 +19,17 @@ void up_example_parser_finish(up_example_parser *parser);
 up_fault_code up_example_parser_add(up_example_parser *parser, up_batch *batch, up_span record,
                                     up_fault *fault);
 
+/* A record of another format. `find` gives cleared `values` those of a key, if it has the key. */
+typedef struct {
+    void *record;
+    up_fault_code (*find)(void *record, const up_column *column, up_span key, up_values *values,
+                          int64_t *found);
+} up_value_source;
+
+/* As up_example_parser_add, for the columns alone. None may be a `sequence` or `loose`. */
+up_fault_code up_example_parser_add_from(up_example_parser *parser, up_batch *batch,
+                                         up_value_source source, up_fault *fault);
+
 /* Takes back the record that was just added. */
 void up_example_parser_retract(up_example_parser *parser, up_batch *batch);
 

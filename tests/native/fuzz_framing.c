@@ -64,7 +64,7 @@ static void check_entering(up_framer framer, const uint8_t *file, size_t size,
     up_buffer *buffer = up_buffer_new(framer.pool, pushed);
     up_framer_push(&scan, buffer, memcpy(buffer->data, file, pushed), pushed, &before);
     up_buffer_release(buffer);
-    if (up_framer_follows_sound_record(&scan, &before)) {
+    if (up_framer_entry_offset(&scan, &before)) {
         up_inflate_entry entry = {.inflated = scan.next.offset / 2,
                                   .record_offset = scan.next.offset,
                                   .wasted_bytes = scan.wasted_bytes};
@@ -106,7 +106,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check_entering(framer, file, end, &whole, data[1]);
     up_records hopped = {0};
     framer.end = end;
-    CHECK(!up_framer_hop(&framer, file, end, &hopped));
+    CHECK(!up_framer_hop(&framer, NULL, (up_span){file, end}, &hopped));
     up_records_free(&hopped);
     up_records_free(&whole);
     up_records_free(&cut);

@@ -1,18 +1,52 @@
 """Tells what kind of data a name on the command line stands for."""
 
+import zlib
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from uringpipe.engine import sniff
+from uringpipe.engine.framing import Framing
 from uringpipe.errors import ParseError
+from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.sources.tar import TarSource
 from uringpipe.sources.tfds.folder import Folder
+from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.output import exists
-from uringpipe.storage.rules import PARQUET, TFRECORD
+from uringpipe.storage.paths import name_in_folder
+from uringpipe.storage.rules import PARQUET, TAR, TFRECORD, Rule
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Store
 
 # A shell may have expanded a glob to thousands of names, and then they are files.
 _MOST_FOLDERS = 64
+
+
+SOURCES = {source.FRAMING: source for source in (TFRecordSource, TarSource)}
+
+
+def framing_of(store: Store, names: list[str]) -> Framing:
+    """That of the first file. Its name decides only if its first bytes don't."""
+    with suppress(OSError):
+        path = store.expand(names[0], TAR)[0]
+        head = store.read(path, 0, 4096)
+        with suppress(zlib.error):
+            head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 512)
+        if (framing := sniff.framing_of(head)) is not None:
+            return framing
+        if name_in_folder(path).endswith((".tar", ".tar.gz", ".tgz")):
+            return Framing.TAR
+    return Framing.TFRECORD
+
+
+def rule_for(framing: Framing) -> Rule:
+    return TAR if framing is Framing.TAR else TFRECORD
+
+
+def raw_pipe(framing: Framing, files: Any, **options: Any) -> ReadingPipe:
+    """A pipe of records as they are stored. A tar sample comes with its headers."""
+    return ReadingPipe(partial(SOURCES[framing], parsing=Parsing()), files, options)
 
 
 def tfds_folder(store: Store, name: str) -> Folder | None:
@@ -45,10 +79,10 @@ def data_names(store: Store, names: list[str]) -> list[str]:
     return [part for n in names for part in (_shards(folders[n]) if n in folders else [n])]
 
 
-def data_files(store: Store, names: list[str]) -> Snapshot:
+def data_files(store: Store, names: list[str], framing: Framing = Framing.TFRECORD) -> Snapshot:
     """All the data files that are there, whether or not they make one whole data set."""
     with store.at_one_moment():
-        return FileSet.find(store, data_names(store, names), TFRECORD).snapshot
+        return FileSet.find(store, data_names(store, names), rule_for(framing)).snapshot
 
 
 def _shards(folder: Folder) -> list[str]:
@@ -67,9 +101,9 @@ def parquet_files(store: Store, names: list[str]) -> Snapshot | None:
     return None
 
 
-def other_kind(store: Store, path: str) -> str | None:
+def other_kind(store: Store, path: str, expected: Framing) -> str | None:
     """What a file without a sound record is, if it is of a known kind that holds no records."""
     with suppress(OSError):
-        kind = sniff.describe_file(store.read(path, 0, 512))
+        kind = sniff.describe_file(store.read(path, 0, 512), expected)
         return None if kind and kind.startswith(("gzip", "zlib")) else kind
     return None

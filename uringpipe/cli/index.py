@@ -12,9 +12,10 @@ from typing import Any
 
 from uringpipe.cache.folder import cache_folder
 from uringpipe.cli import entry_points
-from uringpipe.cli.finding import data_files, other_kind
+from uringpipe.cli.finding import data_files, framing_of, other_kind
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.machine.cores import usable_cores
@@ -55,11 +56,17 @@ def index_of(files: list[str]) -> Index:
     return pipe._source.index(pipe._look())
 
 
-def _scanned(snapshot: Snapshot) -> Index:
+def _scanned(snapshot: Snapshot, framing: Framing) -> Index:
     """From the files themselves or the cache, however large the download."""
     usual = Options()
     scanner = Scanner(
-        "auto", usual.max_record_bytes, usual.backend, usual.queue_depth, usable_cores(), math.inf
+        framing,
+        "auto",
+        usual.max_record_bytes,
+        usual.backend,
+        usual.queue_depth,
+        usable_cores(),
+        math.inf,
     )
     return Index(snapshot, scanner, None, trusts_portable=False)
 
@@ -80,15 +87,15 @@ def describe_files(index: Index) -> list[dict[str, Any]]:
     ]
 
 
-def _damage_line(file: dict[str, Any]) -> str:
+def _damage_line(file: dict[str, Any], framing: Framing) -> str:
     path = file["path"]
-    if kind := not file["records"] and other_kind(FsspecStore(), path):
-        return f"{printable(path)} is no TFRecord file: it is {kind}."
-    return f"{printable(path)} is damaged, or no TFRecord file; `uringpipe verify` says why."
+    if kind := not file["records"] and other_kind(FsspecStore(), path, framing):
+        return f"{printable(path)} is no {framing.noun}: it is {kind}."
+    return f"{printable(path)} is damaged, or no {framing.noun}; `uringpipe verify` says why."
 
 
-def damage_lines(files: list[dict[str, Any]]) -> list[str]:
-    return [_damage_line(file) for file in files if file["damaged"]]
+def damage_lines(files: list[dict[str, Any]], framing: Framing = Framing.TFRECORD) -> list[str]:
+    return [_damage_line(file, framing) for file in files if file["damaged"]]
 
 
 def targets_in(folder: str, paths: list[str], suffix: str = "") -> list[str]:
@@ -122,11 +129,14 @@ def _export(
 
 def run(arguments: argparse.Namespace) -> Outcome:
     store = FsspecStore()
-    snapshot = data_files(store, arguments.files)
+    framing = framing_of(store, arguments.files)
+    if arguments.export and framing is Framing.TAR:
+        raise ValueError("--export writes .idx files, which are for TFRecord files: use --portable")
+    snapshot = data_files(store, arguments.files, framing)
     target = None
     if arguments.portable is not None:
         target = choose_target(store, snapshot.paths, arguments.portable)
-    index = _scanned(snapshot)
+    index = _scanned(snapshot, framing)
     files = describe_files(index)
     if target:
         write_portable(store, index, target)
@@ -145,7 +155,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         *([f"Exported {counted(len(exported), '.idx file')}."] if exported else []),
         *([f"Wrote the portable index {printable(target)}."] if target else []),
         *image_lines,
-        *damage_lines(files),
+        *damage_lines(files, framing),
     ]
     report = {
         "records": records,

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import PLAIN
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.sources.tfrecord.index import portable
@@ -41,10 +42,15 @@ def _entries(index: Index, names: list[str]) -> Entries:
         yield names[file], row, portable.encode_block(offsets)
 
 
-def _other_entries(store: FsspecStore, target: str, names: set[str]) -> Entries:
+def _other_entries(store: FsspecStore, target: str, framing: Framing, names: set[str]) -> Entries:
     """A folder has one index, and its splits may be indexed one at a time."""
     with suppress(FileNotFoundError, CorruptRecordError):
         old = PortableIndex(store, target)
+        if old.framing is not framing:
+            raise ValueError(
+                f"{printable(target)} is the index of this folder's {old.framing.noun}s, so it is "
+                "left as it is. Name another with --portable OUT, and give that to a pipe as index="
+            )
         others = [number for number, name in enumerate(old.names) if name not in names]
         yield from ((old.names[n], old.rows[n], block) for n, block in old.blocks(others))
 
@@ -52,6 +58,6 @@ def _other_entries(store: FsspecStore, target: str, names: set[str]) -> Entries:
 def write_portable(store: FsspecStore, index: Index, target: str) -> None:
     names = portable.names_of(index.snapshot.paths)
     is_beside = target == portable.place_beside(index.snapshot.paths)
-    others = _other_entries(store, target, set(names)) if is_beside else ()
+    others = _other_entries(store, target, index.framing, set(names)) if is_beside else ()
     with written(store, target) as file:
-        portable.write(file, chain(_entries(index, names), others))
+        portable.write(file, index.framing, chain(_entries(index, names), others))

@@ -22,6 +22,7 @@ from uringpipe.cli.finding import data_names
 from uringpipe.cli.notes import copy_notes
 from uringpipe.cli.output import FILES_HELP, Outcome, counted, positive, progress, size
 from uringpipe.columns import BytesColumn
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import CODECS
 from uringpipe.errors import printable
 from uringpipe.pipes.record_pipe import RecordPipe
@@ -144,7 +145,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
             total, payloads = len(pipe), iter(pipe)
         paths = [draft / name for name in names]
         with (draft / portable.NAME).open("wb") as index:
-            portable.write(index, _write_shards(payloads, total, paths, compression))
+            portable.write(
+                index, Framing.TFRECORD, _write_shards(payloads, total, paths, compression)
+            )
         total_bytes = sum(path.stat().st_size for path in paths)
         # That file lists the old shards, which TfdsPipe would look for.
         copied = copy_notes(store, arguments.files, snapshot.paths, str(draft), but=[INFO])

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.columns import BytesColumn, bytes_over
-from uringpipe.engine.library import FRAME_BYTES, PLAIN, RECORD, ffi, lib
+from uringpipe.engine.framing import Framing
+from uringpipe.engine.library import PLAIN, RECORD, ffi, lib
 from uringpipe.engine.pool import adopt, keeping, tensor_over
 from uringpipe.plan.lanes import Bookmark, Lane
 
@@ -87,8 +88,8 @@ class Batch:
     def after_last_row(self) -> tuple[int, int, int, int]:
         """The slot, file, number and offset that follow it. The offset is 0 if it is compressed."""
         last = self.native.records[self.rows - 1]
-        end = (last.offset + last.size + FRAME_BYTES) * (last.codec == PLAIN)
-        return last.slot + 1, last.file, last.number + 1, end
+        end = last.offset + last.size + Framing(last.container).frame_bytes
+        return last.slot + 1, last.file, last.number + 1, end if last.codec == PLAIN else 0
 
     def bookmark(self, after: int) -> Bookmark | None:
         """That of its first window, if that began after more than this many records."""

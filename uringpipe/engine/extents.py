@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.engine.library import EXTENT, FRAMES, INFLATE_ENTRY, PLAIN, WHOLE, ffi, lib
+from uringpipe.engine.framing import Framing
+from uringpipe.engine.library import EXTENT, INFLATE_ENTRY, PLAIN, WHOLE, ffi, lib
 from uringpipe.storage.snapshot import Snapshot
 
 DICTIONARY_BYTES: int = lib.UP_DICTIONARY_BYTES
@@ -29,10 +30,11 @@ def _with_paths(extents: NDArray[Any], paths: Iterable[str], which: Ints | slice
     return Piece(extents, b"".join(encoded))
 
 
-def file_extents(snapshot: Snapshot, files: Ints, **fields: Any) -> Piece:
+def file_extents(snapshot: Snapshot, framing: Framing, files: Ints, **fields: Any) -> Piece:
     """An extent in each of these files: all of it, but for the `up_extent` fields given."""
     extents = np.zeros(len(files), EXTENT)
-    extents["file"], extents["container"] = files, FRAMES
+    extents["file"] = files
+    extents["container"] = framing
     extents["length"] = extents["file_bytes"] = snapshot.sizes[files]
     extents["mtime_ns"] = snapshot.mtimes_ns[files]
     extents["count"] = -1

@@ -6,13 +6,15 @@ import struct
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from uringpipe.engine import mangling, sniff
+from uringpipe.engine import mangling, sniff, tar_faults
 from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import COMPRESSIONS, WHOLE, lib
 from uringpipe.engine.proto_faults import proto_cause
 from uringpipe.engine.proto_schema import ProtoSchema
@@ -55,6 +57,7 @@ MISPLACED = (
     lib.UP_FAULT_UNCOUNTED,
     lib.UP_FAULT_LENGTH_CRC,
     *range(lib.UP_FAULT_CUT_HEADER, lib.UP_FAULT_CUT_CRC + 1),
+    lib.UP_FAULT_TAR_ZEROS,
 )
 
 _TEXT_COPY = (
@@ -70,7 +73,10 @@ def place(path: str, container: int, codec: int, number: int, offset: int) -> st
     return f"{printable(path)}: record {number} at byte offset {offset}{stream}"
 
 
-def _other_kind_of_file(store: Store, path: str, fault: Fault) -> str | None:
+def _other_kind_of_file(store: Store, path: str, fault: Fault, framing: Framing) -> str | None:
+    at_start = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
+    if not at_start or fault.code not in _FIRST_FRAME_FAULTS:
+        return None
     with suppress(OSError, zlib.error):
         head = store.read(path, 0, 4096)
         # Some text starts like a zlib stream.
@@ -78,7 +84,7 @@ def _other_kind_of_file(store: Store, path: str, fault: Fault) -> str | None:
             if fault.code not in (lib.UP_FAULT_LENGTH_CRC, lib.UP_FAULT_CUT_HEADER):
                 return None
             head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 512)
-        return sniff.describe_file(head[:512])
+        return sniff.describe_file(head[:512], framing)
     return None
 
 
@@ -108,13 +114,14 @@ def index_mismatch(idx_path: str | None) -> str:
 def _damage(fault: Fault, store: Store, path: str, limit: int, idx_path: str | None) -> str:
     if fault.code == lib.UP_FAULT_INDEX:
         return index_mismatch(idx_path)
+    framing = Framing.TAR if fault.container == Framing.TAR else Framing.TFRECORD
+    if other := _other_kind_of_file(store, path, fault, framing):
+        return f"this is not a {framing.noun}: it is {other}"
+    if framing is Framing.TAR and fault.code in tar_faults.DAMAGE:
+        return tar_faults.DAMAGE[fault.code].format(place=fault.offset + fault.size)
     cause = _DAMAGE[fault.code].format(
         size=fault.size, limit=limit, codec=COMPRESSIONS.get(fault.codec)
     )
-    at_start = fault.offset == 0 or fault.code == lib.UP_FAULT_STREAM_DATA
-    may_be_other_kind = at_start and fault.code in _FIRST_FRAME_FAULTS
-    if may_be_other_kind and (other := _other_kind_of_file(store, path, fault)):
-        return f"this is not a TFRecord file: it is {other}"
     if _was_copied_as_text(store, path, fault):
         return _TEXT_COPY
     if fault.offset == 0 and fault.code == lib.UP_FAULT_LENGTH_CRC:
@@ -186,8 +193,7 @@ def _as_bytes(field: Field) -> str:
     return f"SequenceFeature({spec})" if field.sequence else spec
 
 
-def _unknown_id(fault: Fault, key: str) -> str:
-    stored = (parse_one(fault.payload or b"") or {}).get(key)
+def _unknown_id(fault: Fault, stored: Any) -> str:
     if isinstance(stored, FeatureList):
         stored = stored[fault.step] if fault.step >= 0 else None
     if stored is None:
@@ -198,7 +204,8 @@ def _unknown_id(fault: Fault, key: str) -> str:
     return f"holds {value}, which isn't in the vocabulary; with buckets=1 such values share an id"
 
 
-def _wrong_value(fault: Fault, field: Field) -> str:
+def _wrong_value(fault: Fault, field: Field, stored: Any) -> str:
+    """`stored` is what the record has under the key at fault, if that can be told."""
     elements = abs(math.prod(field.shape or ()))
     if fault.code == lib.UP_FAULT_KIND:
         return _wrong_kind(field, fault.found)
@@ -208,7 +215,9 @@ def _wrong_value(fault: Fault, field: Field) -> str:
         (value,) = struct.unpack("<f", struct.pack("<I", fault.found))
         return f"holds the value {value:g}, which doesn't fit {field.dtype}"
     if fault.code == lib.UP_FAULT_UNKNOWN_ID:
-        return _unknown_id(fault, field.keys[fault.key])
+        return _unknown_id(fault, stored)
+    if fault.code == lib.UP_FAULT_NOT_NUMBER:
+        return tar_faults.not_a_number(fault, field, stored[0])
     if fault.code == lib.UP_FAULT_NOT_TEXT:
         return (
             f"holds a value that is not UTF-8 text, from its byte {fault.found} on; "
@@ -226,26 +235,44 @@ def _wrong_value(fault: Fault, field: Field) -> str:
     return f"holds {fault.found} values, not {wanted}; VarLenFeature reads any number"
 
 
-def _parse_cause(fault: Fault, schema: Schema | ProtoSchema | None, limit: int) -> str:
-    if isinstance(schema, ProtoSchema):
-        return proto_cause(fault, schema, limit)
-    field = schema.fields[fault.column] if schema and fault.column >= 0 else None
-    if fault.code == lib.UP_FAULT_DEPTH:
-        return "it nests unknown groups more than 100 deep"
-    if field is None:
-        return NOT_AN_EXAMPLE
+def _field_cause(fault: Fault, field: Field, record: dict[str, Any] | None, limit: int) -> str:
     if field.packed and fault.code >= lib.UP_FAULT_NOT_TENSOR:
-        return unpacking_cause(fault, field, limit)
+        return unpacking_cause(fault, field, record, limit)
     key = field.keys[fault.key]
     subject = f"key {key!r}" + (f", step {fault.step}," if fault.step >= 0 else "")
     if fault.code == lib.UP_FAULT_NOT_EXAMPLE:
         return f"{subject} is malformed, so {NOT_AN_EXAMPLE}"
     if fault.code != lib.UP_FAULT_MISSING:
-        return f"{subject} {_wrong_value(fault, field)}"
+        return f"{subject} {_wrong_value(fault, field, (record or {}).get(key))}"
     if fault.step >= 0:
         return f"{subject} has no value; a default_value would stand in for it"
-    record = parse_one(fault.payload or b"")
     return missing_key(key, record, None if field.loose else field.sequence)
+
+
+def _sample_cause(fault: Fault, schema: Schema, limit: int) -> str:
+    sample = parse_one(fault.payload or b"", Framing.TAR)
+    assert sample is not None
+    name = sample["__key__"][0].decode(errors="backslashreplace")
+    field = schema.fields[fault.column]
+    if fault.code == lib.UP_FAULT_MISSING:
+        record = {printable(suffix): value for suffix, value in sample.items()}
+    elif fault.code >= lib.UP_FAULT_NOT_TENSOR:
+        record = tar_faults.by_keys(sample, schema.fields)
+    else:
+        record = tar_faults.by_keys(sample, [replace(field, hidden=False)])
+    return f"in the sample {name!r}, {_field_cause(fault, field, record, limit)}"
+
+
+def _parse_cause(fault: Fault, schema: Schema | ProtoSchema | None, limit: int) -> str:
+    if isinstance(schema, ProtoSchema):
+        return proto_cause(fault, schema, limit)
+    if fault.code == lib.UP_FAULT_DEPTH:
+        return "it nests unknown groups more than 100 deep"
+    if schema is None or fault.column < 0:
+        return NOT_AN_EXAMPLE
+    if fault.container == Framing.TAR:
+        return _sample_cause(fault, schema, limit)
+    return _field_cause(fault, schema.fields[fault.column], parse_one(fault.payload or b""), limit)
 
 
 def to_error(
@@ -259,6 +286,8 @@ def to_error(
     if fault.code == lib.UP_FAULT_OS:
         return store.os_error(path, fault.size, fault.offset)
     where = place(path, fault.container, fault.codec, fault.number, fault.offset)
+    if fault.code == lib.UP_FAULT_REPEATED_MEMBER:
+        return CorruptRecordError(f"{where}: {tar_faults.repeated_member(fault)}")
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
         return ParseError(f"{where}: {_parse_cause(fault, schema, limit)}")
     return CorruptRecordError(f"{where}: {_damage(fault, store, path, limit, idx_path)}")

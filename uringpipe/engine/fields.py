@@ -42,7 +42,7 @@ class Stated(NamedTuple):
 class Packed:
     """How a bytes value holds a tensor whose size is known only once it is unpacked."""
 
-    packing: str  # "raw", "zlib" or "proto"
+    packing: str  # "raw", "zlib", "proto" or "npy"
     dtype: DType | None  # None for whichever a TensorProto has
     axes: tuple[int | Stated, ...] | None  # -1 for any size, and None for any shape
 
@@ -60,6 +60,11 @@ class Packed:
     @property
     def varying_axes(self) -> list[int]:
         return [i for i, size in enumerate(self.shape) if isinstance(size, str) or size < 0]
+
+    @property
+    def states_itself(self) -> bool:
+        """Whether each value has its own dtype and shape in it."""
+        return self.packing in ("proto", "npy")
 
     @property
     def is_whole(self) -> bool:

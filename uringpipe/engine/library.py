@@ -20,8 +20,6 @@ __all__ = [
     "CODECS",
     "COMPRESSIONS",
     "EXTENT",
-    "FRAMES",
-    "FRAME_BYTES",
     "GAP",
     "INFLATE_ENTRY",
     "MISCOUNTED",
@@ -36,8 +34,7 @@ __all__ = [
     "mirror",
 ]
 
-# Containers: how a file's bytes divide into records.
-FRAMES: int = lib.UP_CONTAINER_FRAMES
+# The container of a file that is one record.
 WHOLE: int = lib.UP_CONTAINER_WHOLE
 
 # Codecs: how a file is compressed, by the names of the `compression` option.
@@ -61,7 +58,6 @@ AFTER_RECORDS = (
     lib.UP_FAULT_CUT_TRAILER,
 )
 
-FRAME_BYTES = 16  # around each payload
 RECORD_OVERHEAD_BYTES: int = lib.UP_RECORD_OVERHEAD_BYTES
 
 

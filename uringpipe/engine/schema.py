@@ -11,6 +11,7 @@ from uringpipe.columns import Ragged, nest
 from uringpipe.engine import stored_tensors as tensors
 from uringpipe.engine.batch import Batch, take, take_tensor
 from uringpipe.engine.fields import Field, Packed, Stated
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import ffi, lib
 
 # Narrow columns of one dtype share a storage, as they are then made in one call. Wider ones
@@ -75,7 +76,13 @@ class Schema:
     With `copies`, each tensor in a list has memory of its own, as single records need.
     """
 
-    def __init__(self, fields: Sequence[Field], table: bool, copies: bool = False) -> None:
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        table: bool,
+        copies: bool = False,
+        framing: Framing = Framing.TFRECORD,
+    ) -> None:
         self.fields = [*fields, *_size_fields(fields)]
         self._size_columns = {f.key: i for i, f in enumerate(self.fields) if f.hidden}
         self._copies = copies
@@ -91,6 +98,7 @@ class Schema:
         self.native = ffi.new(
             "up_schema *", (columns, len(columns), row_bytes, len(row_bytes), table)
         )
+        self.native.samples = framing is Framing.TAR
 
     def _keep(self, memory: Any) -> Any:
         self._kept.append(memory)

@@ -2,7 +2,8 @@
 
 import re
 
-from uringpipe.engine.mangling import is_snappy_of_records
+from uringpipe.engine.framing import Framing
+from uringpipe.engine.mangling import frame_bytes, is_snappy_of_records
 
 _SNAPPY = "Snappy-compressed; only gzip and zlib are read, so decompress it first"
 
@@ -20,13 +21,17 @@ _IMAGES = {
     "JPEG XL": rb"\x00\x00\x00\x0cJXL \r\n\x87\n",
 }
 
+_FRAMINGS = {
+    Framing.TFRECORD: "a TFRecord file; ExamplePipe and RecordPipe read those",
+    Framing.TAR: "a tar archive; TarPipe reads WebDataset shards",
+}
+
 _FILES = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
     rb"PAR1": "a Parquet file; ParquetPipe reads those",
     rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "an ArrayRecord or Riegeli file; write it as TFRecord",
     rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00": _SNAPPY,
     rb"PK\x03\x04|PK\x05\x06": "a zip archive; unpack it first",
-    rb".{257}ustar": "a tar archive; unpack it first",
     rb"\x28\xb5\x2f\xfd": "zstd-compressed; only gzip and zlib are read, so run `zstd -d` first",
     rb"BZh[1-9]": "bzip2-compressed; only gzip and zlib are read, so run `bunzip2` first",
     rb"\xfd7zXZ\x00": "xz-compressed; only gzip and zlib are read, so run `unxz` first",
@@ -40,8 +45,16 @@ def image_format(head: bytes) -> str | None:
     return next((name for name, magic in _IMAGES.items() if re.match(magic, head, re.DOTALL)), None)
 
 
-def describe_file(head: bytes) -> str | None:
-    """What a file that starts so is, if it is a known kind other than TFRecord."""
+def framing_of(head: bytes) -> Framing | None:
+    if frame_bytes(head):
+        return Framing.TFRECORD
+    return Framing.TAR if head[257:262] == b"ustar" else None
+
+
+def describe_file(head: bytes, expected: Framing = Framing.TFRECORD) -> str | None:
+    """What a file that starts so is, if it is of a known kind other than the expected one."""
+    if (framing := framing_of(head)) is not None:
+        return None if framing is expected else _FRAMINGS[framing]
     if image := image_format(head):
         return f"a {image} image; FilePipe reads loose files"
     for magic, description in _FILES.items():

@@ -1,12 +1,14 @@
 """Turns the native list of every feature in a batch into a dict for each record."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from uringpipe.engine.batch import Batch, new_holder, take
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.schema import Schema
@@ -70,19 +72,43 @@ class _TokenReader:
         return ParseError(problem) if problem else record
 
 
-def take_table(batch: Batch) -> list[dict[str, Any] | ParseError]:
+def take_samples(batch: Batch) -> list[dict[str, Any]]:
+    """Each row's name, and its members by suffix, from the table of a batch of tar samples."""
+    table = batch.native.table
+    spans = iter(batch.take_bytes(table))
+    samples = []
+    for count in np.frombuffer(take(table.lists), np.int64).tolist():
+        sample: dict[str, Any] = {"__key__": next(spans).decode(errors="surrogateescape")}
+        for suffix in islice(spans, count):
+            sample[suffix.lower().decode(errors="surrogateescape")] = next(spans)
+        samples.append(sample)
+    return samples
+
+
+def as_features(sample: dict[str, Any]) -> dict[str, Any]:
+    """A tar sample as if it were an Example, in which each key has one bytes value."""
+    name = sample["__key__"].encode(errors="surrogateescape")
+    return {key: [value] for key, value in (sample | {"__key__": name}).items()}
+
+
+def take_table(
+    batch: Batch, framing: Framing = Framing.TFRECORD
+) -> list[dict[str, Any] | ParseError]:
     """Each row's features, or what is wrong with them."""
+    if framing is Framing.TAR:
+        return [as_features(sample) for sample in take_samples(batch)]
     tokens = _TokenReader(batch)
     return [tokens.read_record() for _ in range(batch.rows)]
 
 
-def parse_one(payload: bytes) -> dict[str, Any] | None:
-    """Every feature of one payload, or None if it is no Example."""
-    schema, pool = Schema([], table=True), BufferPool(0)
+def parse_one(payload: bytes, framing: Framing = Framing.TFRECORD) -> dict[str, Any] | None:
+    """Every feature of one payload, or None if it is no Example or sound sample."""
+    schema = Schema([], table=True, framing=framing)
+    pool = BufferPool(0)
     data = ffi.from_buffer("uint8_t[]", payload)
     holder = new_holder()
     holder[0] = lib.up_batch_parse_one(pool.handle, schema.native, data, len(payload))
     if not holder[0]:
         raise MemoryError
-    rows = take_table(Batch(holder))
+    rows = take_table(Batch(holder), framing)
     return rows[0] if rows and isinstance(rows[0], dict) else None

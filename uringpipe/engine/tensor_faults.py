@@ -7,7 +7,8 @@ from uringpipe.engine.batch import Fault
 from uringpipe.engine.fields import Field, Packed, Stated
 from uringpipe.engine.library import lib
 from uringpipe.engine.stored_tensors import read_header
-from uringpipe.engine.table import FeatureList, parse_one
+from uringpipe.engine.table import FeatureList
+from uringpipe.engine.tar_faults import not_the_array
 
 
 def _name(dtype: Any) -> str:
@@ -70,17 +71,20 @@ def _size_cause(fault: Fault, packed: Packed, record: dict[str, Any]) -> str:
     return f"{found}, but shape {named} of {packed.dtype} takes {taken}"
 
 
-def _cause(fault: Fault, key: str, packed: Packed, limit: int) -> str:
+def _cause(
+    fault: Fault, key: str, packed: Packed, record: dict[str, Any] | None, limit: int
+) -> str:
     if fault.code == lib.UP_FAULT_TENSOR_TOO_LARGE:
         return f"would make the record's tensors take more than max_record_bytes={limit}"
     if fault.code == lib.UP_FAULT_NOT_ZLIB:
         return "is not a whole, sound zlib stream"
-    record = parse_one(fault.payload or b"")
     values = _values(record, key)[max(fault.step, 0) :] if record else []
     if record is None or not values or not isinstance(values[0], bytes):
         return "doesn't hold the tensor that was asked for"
     if packed.packing == "proto":
         return _proto_cause(fault, packed, values[0])
+    if packed.packing == "npy":
+        return not_the_array(fault, packed, values[0])
     if fault.code == lib.UP_FAULT_TENSOR_BYTES:
         return _size_cause(fault, packed, record)
     axis = (packed.axes or ())[fault.found]
@@ -88,7 +92,7 @@ def _cause(fault: Fault, key: str, packed: Packed, limit: int) -> str:
     return _axis_cause(fault, axis, record)
 
 
-def unpacking_cause(fault: Fault, field: Field, limit: int) -> str:
+def unpacking_cause(fault: Fault, field: Field, record: dict[str, Any] | None, limit: int) -> str:
     assert field.packed is not None
     subject = f"key {field.key!r}" + (f", value {fault.step}," if fault.step >= 0 else "")
-    return f"{subject} {_cause(fault, field.key, field.packed, limit)}"
+    return f"{subject} {_cause(fault, field.key, field.packed, record, limit)}"

@@ -12,7 +12,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from uringpipe.engine.library import FRAME_BYTES
+from uringpipe.engine.framing import Framing
 from uringpipe.errors import ParseError, printable
 from uringpipe.features import Feature
 from uringpipe.pipes.keywords import RecordKeywords, lists_options
@@ -103,7 +103,11 @@ def _shards(
     end = max(stop for _, stop in ranges)
     needed = len(paths) if end == sum(counts) else bisect_left(list(accumulate(counts)), end) + 1
     sizes = [split.payload_bytes for split in splits.values() if split.total]
-    total_bytes = None if None in sizes else sum(filter(None, sizes)) + FRAME_BYTES * sum(counts)
+    total_bytes = (
+        None
+        if None in sizes
+        else sum(filter(None, sizes)) + Framing.TFRECORD.frame_bytes * sum(counts)
+    )
     expected = ExpectedSize(total_bytes, tuple(paths[needed:]))
     return paths[:needed], Declared(tuple(counts[:needed]), folder.file(INFO), ranges, expected)
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ _STREAMED_FILES = 256
 _STREAMED_SHUFFLE_FILES = 8192
 
 
-class _Parts:
+class Parts:
     """Names the extents of a pass: each file is followed by its sidecars."""
 
     def __init__(
@@ -70,10 +71,6 @@ class _Parts:
             if isinstance(self.paths, StreamedPaths)
             else hashed(numbers)
         )
-
-    def fill(self, rows: Rows, batch: Batch) -> None:
-        paths = self.pick(batch.places()["number"])
-        rows.columns = (paths, *map(batch.take_payloads, range(self.count)))
 
 
 def _streamed_files(paths: StreamedPaths, request: Request) -> Iterator[Ints]:
@@ -112,21 +109,27 @@ class LooseFiles(Source):
             )
         return {"files": fingerprint(paths), "contents": contents}
 
+    def fill(self, parts: Parts, rows: Rows, batch: Batch) -> None:
+        paths = parts.pick(batch.places()["number"])
+        rows.columns = (paths, *map(batch.take_payloads, range(parts.count)))
+
     def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
         request = context.request
         if self.files is None:
             paths = StreamedPaths(upstream, self.store, self.rule, _STREAMED_FILES)
-            parts = _Parts(paths, self._sidecars, os.getcwd())
+            parts = Parts(paths, self._sidecars, os.getcwd())
             plan = Plan(_streamed_files(paths, request))
         else:
             listed, subset = self.files.paths, self.subset(self.files)
-            parts = _Parts(listed, self._sidecars, listed.folder)
+            parts = Parts(listed, self._sidecars, listed.folder)
             plan = plan_single_reads(len(subset), request).expand(order.numbers_in).map(subset.at)
         settings = replace(engine_settings(context, plan.arrangement), parts=parts.count)
         files = Files(self.store, parts)
-        return EngineReading(plan.map(parts.piece), settings, files, context, parts.fill)
+        return EngineReading(
+            plan.map(parts.piece), settings, files, context, partial(self.fill, parts)
+        )
 
     def lookup(self, files: FileSet, context: Context) -> Lookup:
-        parts = _Parts(files.paths, self._sidecars, files.paths.folder)
+        parts = Parts(files.paths, self._sidecars, files.paths.folder)
         settings = replace(engine_settings(context, Arrangement()), parts=parts.count)
-        return Lookup(parts.piece, settings, Files(self.store, parts), parts.fill)
+        return Lookup(parts.piece, settings, Files(self.store, parts), partial(self.fill, parts))

@@ -38,6 +38,11 @@ def _is_parquet_data(name: str) -> bool:
     return _is_data(name) and not _is_hidden_from_arrow(name)
 
 
+def _is_tar_data(name: str) -> bool:
+    """img2dataset leaves a Parquet file beside each shard, and open_clip reads a `__len__`."""
+    return _is_data(name) and not name.endswith(".parquet") and name != "__len__"
+
+
 def _is_main_file(sidecars: tuple[str, ...], name: str) -> bool:
     return not name.startswith(".") and not name.endswith(sidecars)
 
@@ -51,6 +56,7 @@ class Rule:
 
 
 TFRECORD = Rule(_is_data, _is_hidden, recursive=False)
+TAR = Rule(_is_tar_data, _is_hidden, recursive=False)
 PARQUET = Rule(_is_parquet_data, _is_hidden_from_arrow, recursive=True)
 
 

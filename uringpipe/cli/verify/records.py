@@ -16,6 +16,7 @@ from uringpipe.cli.verify.images import Place
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import file_extents
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
@@ -46,7 +47,7 @@ def _batches(snapshot: Snapshot) -> Iterator[Batch]:
         batch_bytes=8 << 20,
     )
     while first < len(snapshot.paths):
-        piece = file_extents(snapshot, np.arange(first, len(snapshot.paths)))
+        piece = file_extents(snapshot, Framing.TFRECORD, np.arange(first, len(snapshot.paths)))
         engine = Engine(iter([piece]), pool, settings, snapshot.store)
         first = len(snapshot.paths)
         try:
@@ -90,7 +91,11 @@ def _damage(fault: Fault, snapshot: Snapshot) -> Flaw:
     path = snapshot.paths[fault.file]
     message = str(faults.to_error(fault, snapshot.store, path, _DEFAULTS.max_record_bytes))
     is_whole = not fault.offset and fault.lost_bytes >= snapshot.sizes[fault.file]
-    lost = 0 if is_whole and other_kind(snapshot.store, path) else fault.lost_bytes
+    lost = (
+        0
+        if is_whole and other_kind(snapshot.store, path, Framing(fault.container))
+        else fault.lost_bytes
+    )
     return Flaw(
         file=path, offset=fault.offset, record=fault.number, message=message, bytes_lost=lost
     )

@@ -11,6 +11,7 @@ from uringpipe.columns.splitting import split
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field, to_field
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import FeatureList, take_table
 from uringpipe.errors import ParseError
@@ -86,12 +87,18 @@ class ExampleColumns:
     """`names` is needed for `fill` alone. `single` says that the rows will become records."""
 
     def __init__(
-        self, fields: list[Field] | None, skip: bool, single: bool, names: Names | None = None
+        self,
+        fields: list[Field] | None,
+        skip: bool,
+        single: bool,
+        names: Names | None = None,
+        framing: Framing = Framing.TFRECORD,
     ) -> None:
         self._fields = fields
         self._skip = skip
         self._single = single
         self._names = names
+        self._framing = framing
         self._origins = {field.name: field.origin for field in fields or () if field.origin}
         self._untyped = [
             field
@@ -104,7 +111,9 @@ class ExampleColumns:
     @cached_property
     def schema(self) -> Schema:
         parsed = [f for f in self._fields or () if f.shape is not None and not f.origin]
-        return Schema(parsed, self._fields is None or bool(self._stored), copies=self._single)
+        return Schema(
+            parsed, self._fields is None or bool(self._stored), self._single, self._framing
+        )
 
     def _take_columns(self, batch: Batch) -> dict[str, Any]:
         columns = self.schema.take_columns(batch)

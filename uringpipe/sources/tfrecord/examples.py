@@ -1,8 +1,9 @@
-"""Records that are tf.Examples or SequenceExamples."""
+"""Records that are tf.Examples or SequenceExamples, or tar samples that are read by specs."""
 
 from dataclasses import dataclass, field
 
 from uringpipe.engine.fields import Field
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.schema import Schema
 from uringpipe.options import Options
 from uringpipe.sources.native import Fill, Names
@@ -17,6 +18,7 @@ from uringpipe.stages.decoders import decoded_fields
 @dataclass(frozen=True)
 class Examples(Parsing):
     fields: list[Field] | None  # None for every feature that a record has
+    framing: Framing = Framing.TFRECORD
     refusal: Refusal = field(default_factory=Refusal, compare=False)
 
     @property
@@ -26,7 +28,7 @@ class Examples(Parsing):
     def _columns(self, options: Options, names: Names | None = None) -> ExampleColumns:
         skip = options.on_error == "skip"
         single = options.batch_size is None
-        return ExampleColumns(self.fields, skip, single, names)
+        return ExampleColumns(self.fields, skip, single, names, self.framing)
 
     def parser(self, source: TFRecordSource, names: Names, context: Context) -> tuple[Fill, Schema]:
         columns = self._columns(source.options, names)

@@ -107,6 +107,7 @@ class KeyCheck:
             for column, field in enumerate(fields)
             if (field.varying or field.default is not None) and not (field.loose or field.hidden)
         ]
+        self._kind = type(source)
         self._files = source.files
         self._storage_options = source.store.options
         self._names = names
@@ -126,15 +127,20 @@ class KeyCheck:
 
         return checked_fill if self._optional else fill
 
+    def _stored_as(self, place: _Place) -> set[_Place]:
+        return {place._replace(key=name) for name in self._kind.FRAMING.stored_names(place.key)}
+
     def _sample(self, files: Any, wanted: set[_Place]) -> tuple[set[_Place], int, bool]:
         """The stored keys, the number of records seen, and whether the first is no Example."""
         stored: set[_Place] = set()
         records = 0
         try:
-            for record in sample(files, _SAMPLE_RECORDS, storage_options=self._storage_options):
+            for record in sample(
+                files, _SAMPLE_RECORDS, self._kind, storage_options=self._storage_options
+            ):
                 records += 1
                 stored.update(_Place(k, isinstance(v, FeatureList)) for k, v in record.items())
-                if wanted <= stored:
+                if all(self._stored_as(place) & stored for place in wanted):
                     break
         except ParseError as error:
             return stored, records, not records and NOT_AN_EXAMPLE in str(error)
@@ -150,7 +156,9 @@ class KeyCheck:
         wanted = {_Place(key, field.sequence): field for field in lacking for key in field.keys}
         files = self._files.paths.absolute() if self._files else path
         stored, records, is_malformed = self._sample(files, set(wanted))
-        absent = {place: field for place, field in wanted.items() if place not in stored}
+        absent = {
+            place: field for place, field in wanted.items() if not self._stored_as(place) & stored
+        }
 
         if len(lacking) == len(self._fields) and len(absent) == len(wanted):
             has_no_names = not any(place.key.isprintable() for place in stored)
@@ -159,7 +167,8 @@ class KeyCheck:
                 return f"{printable(path)}: its records have none of the keys, and {NOT_AN_EXAMPLE}"
         if not records:
             return None
-        unread = stored - {_Place(k, field.sequence) for field in self._fields for k in field.keys}
+        named = (_Place(key, field.sequence) for field in self._fields for key in field.keys)
+        unread = stored.difference(*map(self._stored_as, named))
         for place in absent:
             if mistake := _mistake(place, unread):
                 lead = f"none of the first {records:,} records has the key {place.key!r}"

@@ -13,6 +13,7 @@ import numpy as np
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, file_extents
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import CODECS
 from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
@@ -62,22 +63,12 @@ from uringpipe.storage.streamed import StreamedPaths
 _MOST_STREAMED_AHEAD = 8
 
 
-def _streamed_pieces(paths: StreamedPaths, store: Store, codec: int) -> Iterator[Piece]:
+def _streamed_pieces(
+    paths: StreamedPaths, store: Store, framing: Framing, codec: int
+) -> Iterator[Piece]:
     for file, path in paths:
         snapshot = Snapshot.take(store, [absolute(path)])
-        yield file_extents(snapshot, np.zeros(1, np.int64), codec=codec, file=file)
-
-
-def _scanner(options: Options) -> Scanner:
-    return Scanner(
-        options.compression,
-        options.max_record_bytes,
-        options.backend,
-        options.queue_depth,
-        # The other processes of this machine wait for a scan, so it may have their cores.
-        options.threads or usable_cores(),
-        options.cache_bytes,
-    )
+        yield file_extents(snapshot, framing, np.zeros(1, np.int64), codec=codec, file=file)
 
 
 class _Way(NamedTuple):
@@ -116,6 +107,7 @@ class Parsing:
 
 class TFRecordSource(Source):
     KIND = "tfrecord"
+    FRAMING = Framing.TFRECORD
 
     idx_paths: Given = None
     # The readers in `compat` count these in records. Zero leaves them to the options, in bytes.
@@ -132,6 +124,20 @@ class TFRecordSource(Source):
     @property
     def rule(self) -> rules.Rule:
         return rules.TFRECORD
+
+    @property
+    def _scanner(self) -> Scanner:
+        options = self.options
+        return Scanner(
+            self.FRAMING,
+            options.compression,
+            options.max_record_bytes,
+            options.backend,
+            options.queue_depth,
+            # The other processes of this machine wait for a scan, so it may have their cores.
+            options.threads or usable_cores(),
+            options.cache_bytes,
+        )
 
     @property
     def form(self) -> Assembly:
@@ -193,7 +199,7 @@ class TFRecordSource(Source):
     def index(self, files: FileSet) -> Index:
         snapshot, seen = files.snapshot, files.seen
         if seen.catalog is None:
-            found = Index(snapshot, _scanner(self.options), self.idx_paths)
+            found = Index(snapshot, self._scanner, self.idx_paths)
             if self.declared:
                 for file in np.flatnonzero(found.counts != self.declared.counts).tolist():
                     path = snapshot.paths[file]
@@ -222,7 +228,7 @@ class TFRecordSource(Source):
         def needs_numbers(start: int, stop: int) -> bool:
             return shows_numbers or subset.divides(start, stop)
 
-        snapshot, scanner = files.snapshot, _scanner(self.options)
+        snapshot, scanner = files.snapshot, self._scanner
         locator = Locator(snapshot, scanner, index, self.declared, needs_numbers)
         return _Way(partial(plan, locator), self._files_of(locator), locator)
 
@@ -232,8 +238,7 @@ class TFRecordSource(Source):
         is_needed = self.idx_paths or declared.has_unread_bytes(snapshot.sizes)
         # Without offsets, a rank would fetch all that comes before its part of a file.
         is_at_hand = self.options.index == "auto" and (
-            files.seen.catalog
-            or (has_url(snapshot.paths) and fits_all(snapshot, self.options.compression))
+            files.seen.catalog or (has_url(snapshot.paths) and fits_all(snapshot, self._scanner))
         )
 
         def plan(locator: Locator, request: Request) -> Plan[Piece]:
@@ -250,7 +255,7 @@ class TFRecordSource(Source):
         starts or stops inside the file would hold other records by then."""
         cut = subset.cut_parts(offsets_of(declared.counts))
         if cut and declared.are_in_doubt(snapshot):
-            for file, (summary, _) in _scanner(self.options).scan(snapshot, cut, lambda _: None):
+            for file, (summary, _) in self._scanner.scan(snapshot, cut, lambda _: None):
                 declared.check(snapshot.paths[file], file, summary.records, summary.damaged)
 
     def _indexed_way(self, files: FileSet) -> _Way:
@@ -271,7 +276,9 @@ class TFRecordSource(Source):
 
     def _whole_files_way(self, snapshot: Snapshot, request: Request) -> _Way:
         numbers = partial(plans.plan_whole_files, len(snapshot.paths))
-        extents = partial(file_extents, snapshot, codec=CODECS[self.options.compression])
+        extents = partial(
+            file_extents, snapshot, self.FRAMING, codec=CODECS[self.options.compression]
+        )
         # With an index, a resumed pass needs no bookmark.
         is_marked = self.options.index is False and not request.shuffle
         return _Way(
@@ -285,7 +292,7 @@ class TFRecordSource(Source):
         unindexed = options.index is False
         if files is None:
             paths = StreamedPaths(upstream, self.store, self.rule, 1)
-            pieces = _streamed_pieces(paths, store, CODECS[options.compression])
+            pieces = _streamed_pieces(paths, store, self.FRAMING, CODECS[options.compression])
             return _Way(lambda _: Plan(pieces, plans.interleaving(request)), Files(store, paths))
         if self.declared and (
             unindexed or (request.shuffle != "global" and isinstance(self.subset(files), Spans))
@@ -304,10 +311,10 @@ class TFRecordSource(Source):
         use it, so the pass that saves the state must count in the same way."""
         if self.options.on_error != "skip":
             return False
-        snapshot, compression = files.snapshot, self.options.compression
-        if files.seen.catalog or fits_all(snapshot, compression):
+        snapshot = files.snapshot
+        if files.seen.catalog or fits_all(snapshot, self._scanner):
             return True
-        sound = [is_known_sound(snapshot, compression, file) for file in range(len(files.paths))]
+        sound = [is_known_sound(snapshot, self._scanner, file) for file in range(len(files.paths))]
         return all(sound) or (any(sound) and not has_url(snapshot.paths))
 
     def _tuned(self, settings: Settings) -> Settings:
@@ -324,14 +331,16 @@ class TFRecordSource(Source):
         return settings
 
     def _start(self, way: _Way, context: Context, schema: Any, request: Request) -> Start:
-        plan, bookmarks, compression = way.plan(request), None, self.options.compression
+        plan = way.plan(request)
+        bookmarks = None
         if self.files is not None and not self.window_records:
             bookmarks = Bookmarker(request, plan.arrangement.skip_records, way.files_in_order)
             plan = bookmarks.shortened(plan)
         if self.files is not None and self.options.index is not False:
             snapshot = self.files.snapshot
-            is_sound = partial(is_known_sound, snapshot, compression)
-            plan = entered(plan, InflateCache(snapshot, compression), way.files.index, is_sound)
+            is_sound = partial(is_known_sound, snapshot, self._scanner)
+            entry_points = InflateCache(snapshot, self._scanner.cache_key)
+            plan = entered(plan, entry_points, way.files.index, is_sound)
         settings = replace(engine_settings(context, plan.arrangement), schema=schema)
         return Start(plan, self._tuned(settings), bookmarks)
 
@@ -370,9 +379,7 @@ class TFRecordSource(Source):
                 "as_map() needs random access, which compressed files don't allow: decompress "
                 "them, or iterate over the pipe with records= or shuffle=True"
             )
-        locator = Locator(
-            files.snapshot, _scanner(self.options), index, self.declared, lambda *_: True
-        )
+        locator = Locator(files.snapshot, self._scanner, index, self.declared, lambda *_: True)
         self._refuse_shifted_numbers(locator)
         known = self._files_of(locator)
         fill, schema = self.parsing.parser(self, known.names, context)

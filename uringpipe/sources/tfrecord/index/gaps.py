@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.engine.library import AFTER_RECORDS, BETWEEN_DAMAGE, FRAME_BYTES, GAP
+from uringpipe.engine.framing import Framing
+from uringpipe.engine.library import AFTER_RECORDS, BETWEEN_DAMAGE, GAP
 
 _NO_END = 2**62  # how far an inflated stream would have gone is unknown
 
@@ -27,6 +28,7 @@ class Survey(NamedTuple):
     offsets: Ints  # of each item
     faults: NDArray[Any]  # the `up_record` of each damaged place
     size: int | None  # of the file, unless it is compressed
+    framing: Framing
 
     @property
     def _ends(self) -> Ints:
@@ -36,7 +38,9 @@ class Survey(NamedTuple):
     def unsure(self) -> Ints:
         """The items that may stand for any number of records."""
         items = self.faults["number"]
-        is_one = (self._ends - self.offsets)[items] == self.faults["size"] + FRAME_BYTES
+        is_one = (self._ends - self.offsets)[items] == self.faults[
+            "size"
+        ] + self.framing.frame_bytes
         unsure: Ints = items[~is_one & ~np.isin(self.faults["fault"], AFTER_RECORDS)]
         return unsure
 
@@ -72,7 +76,7 @@ class Survey(NamedTuple):
             np.concatenate([self.faults[before], between, later]),
             slice(start + 1, stop),
         )
-        survey = Survey(np.delete(self.offsets, joined), faults, self.size)
+        survey = Survey(np.delete(self.offsets, joined), faults, self.size, self.framing)
         return survey._numbering(np.delete(firsts, joined))
 
     def _numbering(self, firsts: Ints) -> Numbering:

@@ -37,10 +37,10 @@ class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # tqdm's monitor is a thread that would outlive the scan
 
 
-def is_known_sound(snapshot: Snapshot, compression: str | None, file: int) -> bool:
+def is_known_sound(snapshot: Snapshot, scanner: Scanner, file: int) -> bool:
     """Whether the cache has a scan of this file that found no damage."""
     name = snapshot.store.real_name(snapshot.paths[file])
-    entry = cache.Entry.of(cache_folder(), name, str(compression), snapshot.status(file))
+    entry = cache.Entry.of(cache_folder(), name, scanner.cache_key, snapshot.status(file))
     found = entry.load(with_words=False)
     return found is not None and not found.summary.damaged
 
@@ -51,6 +51,7 @@ class Index:
     ) -> None:
         self.snapshot = snapshot
         self._scanner = scanner
+        self.framing = scanner.framing
         self._idx_paths = given if isinstance(given, list) else None
         self._given, self._trusts_portable = given, trusts_portable
         self._folder, self._real_names = cache_folder(), snapshot.store.real_names(snapshot.paths)
@@ -88,13 +89,13 @@ class Index:
         return missing
 
     def _take_known(self) -> list[int]:
-        snapshot, compression = self.snapshot, self._scanner.compression
+        snapshot, scanner = self.snapshot, self._scanner
         missing = list(range(len(self.sizes)))
         if isinstance(self._given, str):
-            return self._take(portable.open_named(self._given, snapshot, compression), missing)
+            return self._take(portable.open_named(self._given, snapshot, scanner), missing)
         if (missing := self._load(missing)) and not self._given:
             if self._trusts_portable:
-                found = portable.find_beside(snapshot, missing, compression)
+                found = portable.find_beside(snapshot, missing, scanner)
                 missing = self._take(found, missing) if found else missing
             self._scanner.check_download(snapshot, missing)
         return missing
@@ -103,7 +104,7 @@ class Index:
     def _joined_place(self) -> tuple[str, str]:
         """The joined index's path, and the state of the files that it must be for."""
         kind = "idx" if self._idx_paths else "portable" if self._given else "scan"
-        path = joined.path_for(self._real_names, f"{kind} {self._scanner.compression}")
+        path = joined.path_for(self._real_names, f"{kind} {self._scanner.cache_key}")
         statuses = np.array([self.sizes, self.snapshot.mtimes_ns], "<i8")
         state = [hashlib.sha256(statuses.data).hexdigest(), *(self._origins or ())]
         self._leases.append(Lease([path]))
@@ -145,17 +146,17 @@ class Index:
         """The portable index that some counts came from. A joined index spares opening it."""
         if not (files := np.flatnonzero(self._is_portable).tolist()):
             return None
-        snapshot, compression = self.snapshot, self._scanner.compression
+        snapshot, scanner = self.snapshot, self._scanner
         if isinstance(self._given, str):
-            return portable.open_named(self._given, snapshot, compression)
-        return portable.find_beside(snapshot, files, compression)
+            return portable.open_named(self._given, snapshot, scanner)
+        return portable.find_beside(snapshot, files, scanner)
 
     def _portable_of(self, file: int) -> portable.Matched | None:
         found = self._portable if self._is_portable[file] else None
         return found if found and file in found.rows else None
 
     def _entry(self, file: int) -> cache.Entry:
-        origin = self._origins[file] if self._origins else str(self._scanner.compression)
+        origin = self._origins[file] if self._origins else self._scanner.cache_key
         if found := self._portable_of(file):
             origin = found.index.identity
         status = self.snapshot.status(file)
@@ -163,7 +164,7 @@ class Index:
 
     def add_entry_points(self, files: list[int]) -> None:
         """Scan those of these compressed files whose entry points the cache lacks and can keep."""
-        kept = inflate_cache.InflateCache(self.snapshot, self._scanner.compression)
+        kept = inflate_cache.InflateCache(self.snapshot, self._scanner.cache_key)
         if files:
             self._leases.append(Lease(kept.path_of(self._real_names[file]) for file in files))
         if not (files := list(filter(kept.lacks, files))) or not inflate_cache.is_writable():

@@ -66,16 +66,17 @@ class Table:
 
 
 class InflateCache:
-    """The cache files of a data set that is read with one setting of `compression`."""
+    """The cache files of a data set that is scanned in one way, which `cache_key` names."""
 
-    def __init__(self, snapshot: Snapshot, compression: str | None) -> None:
-        self.snapshot, self._compression = snapshot, compression
+    def __init__(self, snapshot: Snapshot, cache_key: str) -> None:
+        self.snapshot = snapshot
+        self._cache_key = cache_key
 
     def path(self, file: int) -> str:
         return self.path_of(self.snapshot.store.real_name(self.snapshot.paths[file]))
 
     def path_of(self, real_name: str) -> str:
-        name = digest([real_name, str(self._compression)])
+        name = digest([real_name, self._cache_key])
         return os.path.join(folder(), f"{name}.v{VERSION}.inflate")
 
     def _read_header(self, file: int, stored: BinaryIO) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine import faults
 from uringpipe.engine.extents import Piece, file_extents, window_order
-from uringpipe.engine.library import CODECS, FRAME_BYTES, FRAMES, PLAIN, RECORD_OVERHEAD_BYTES
+from uringpipe.engine.library import CODECS, PLAIN, RECORD_OVERHEAD_BYTES
 from uringpipe.errors import CHANGED, CorruptRecordError, printable
 from uringpipe.plan.order import Runs, cut
 from uringpipe.plan.subsets import Picks
@@ -82,7 +82,7 @@ class Locator:
             if len(survey.unsure):
                 item = int(survey.unsure[0])
                 path, codec = self.snapshot.paths[file], int(self._codecs[file])
-                place = faults.place(path, FRAMES, codec, item, int(survey.offsets[item]))
+                place = faults.place(path, survey.framing, codec, item, int(survey.offsets[item]))
                 return int(self.bounds[file]) + item, place
         return None
 
@@ -122,6 +122,7 @@ class Locator:
             begin[plain] = first[plain]
         piece = file_extents(
             self.snapshot,
+            self._scanner.framing,
             files,
             codec=codecs,
             offset=offset,
@@ -156,7 +157,14 @@ class Locator:
         files, first = self._in_files(numbers)
         offset, length = self._spans(files, first, 1)
         piece = file_extents(
-            self.snapshot, files, codec=PLAIN, offset=offset, length=length, first=first, count=1
+            self.snapshot,
+            self._scanner.framing,
+            files,
+            codec=PLAIN,
+            offset=offset,
+            length=length,
+            first=first,
+            count=1,
         )
         return self._with_gaps(piece)
 
@@ -167,7 +175,7 @@ class Locator:
     def record_costs(self, numbers: Ints) -> Ints:
         """What the engine counts each of these records as. One that is lost has no payload."""
         files, within = self._in_files(numbers)
-        payloads = self.record_bytes(numbers) - FRAME_BYTES
+        payloads = self.record_bytes(numbers) - self._scanner.framing.frame_bytes
         payloads[payloads > self._scanner.max_record_bytes] = 0
         for file in self._numberings.keys() & set(np.unique(files).tolist()):
             for first, stop in self._numberings[file].gaps[["first", "stop"]].tolist():

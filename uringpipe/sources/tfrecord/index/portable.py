@@ -14,9 +14,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import CODECS, COMPRESSIONS, PLAIN
 from uringpipe.errors import CorruptRecordError, printable
-from uringpipe.sources.tfrecord.index.scan import Scanned, Summary
+from uringpipe.sources.tfrecord.index.scan import Scanned, Scanner, Summary
 from uringpipe.storage.identity import ends_of, namesakes, spread
 from uringpipe.storage.network import urls
 from uringpipe.storage.paths import has_url, is_url
@@ -26,7 +27,8 @@ from uringpipe.storage.store import Span, Store
 NAME = "uringpipe.index"
 VERSION = 1
 
-_MAGIC = b"UPPORTIX"
+_MAGICS = {Framing.TFRECORD: b"UPPORTIX", Framing.TAR: b"UPTARIDX"}
+_FRAMINGS = {magic: framing for framing, magic in _MAGICS.items()}
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, files, and the table's place, size and CRC
 _CHECKED_FILES = 8
 _MERGED_BYTES, _ROUND_BYTES = 1 << 20, 32 << 20
@@ -51,12 +53,13 @@ class Row(NamedTuple):
 
     @property
     def is_plausible(self) -> bool:
-        fits = self.codec in COMPRESSIONS or (self.codec == PLAIN and self.records <= self.size)
+        most_records = max(self.size, 1)  # a tar shard of no bytes is one damaged record
+        fits = self.codec in COMPRESSIONS or (self.codec == PLAIN and self.records <= most_records)
         return fits and min(self) >= 0
 
 
 def is_portable(store: Store, path: str) -> bool:
-    return store.read(path, 0, len(_MAGIC)) == _MAGIC
+    return store.read(path, 0, 8) in _FRAMINGS
 
 
 def _identity(size: int, table_crc: int) -> str:
@@ -108,7 +111,7 @@ def encode_block(offsets: Ints) -> bytes:
     return zlib.compress(steps.view(np.uint8).reshape(-1, 8).T.tobytes()) if len(steps) else b""
 
 
-def write(file: BinaryIO, entries: Iterable[tuple[str, Row, bytes]]) -> None:
+def write(file: BinaryIO, framing: Framing, entries: Iterable[tuple[str, Row, bytes]]) -> None:
     """Each entry is a file's name, row and block. The row's last two fields are set here."""
     names, rows = [], []
     file.write(bytes(_HEADER.size))
@@ -117,7 +120,9 @@ def write(file: BinaryIO, entries: Iterable[tuple[str, Row, bytes]]) -> None:
         rows.append(row._replace(block_bytes=len(block), block_crc=zlib.crc32(block)))
         file.write(block)
     table = zlib.compress(np.array(rows, "<i8").tobytes() + b"\0".join(names))
-    header = _HEADER.pack(_MAGIC, VERSION, len(rows), file.tell(), len(table), zlib.crc32(table))
+    header = _HEADER.pack(
+        _MAGICS[framing], VERSION, len(rows), file.tell(), len(table), zlib.crc32(table)
+    )
     file.write(table)
     file.seek(0)
     file.write(header)
@@ -130,9 +135,10 @@ class PortableIndex:
         self._store, self.path = store, path
         size = store.status(path).size
         header = store.read(path, 0, _HEADER.size)
-        if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+        if len(header) < _HEADER.size or header[:8] not in _FRAMINGS:
             raise self._damage()
-        _, version, count, start, table_bytes, crc = _HEADER.unpack(header)
+        magic, version, count, start, table_bytes, crc = _HEADER.unpack(header)
+        self.framing = _FRAMINGS[magic]
         if version != VERSION:
             raise CorruptRecordError(
                 f"the index {printable(path)} has version {version}, and this release of uringpipe "
@@ -198,7 +204,7 @@ class PortableIndex:
             steps = np.frombuffer(planes, np.uint8).reshape(8, count).T.copy().view("<i8").ravel()
             offsets = np.cumsum(steps)
             is_rising = not steps[:1].any() and (steps[1:] > 0).all() and (offsets >= 0).all()
-            if is_rising and (offsets < row.size).all():
+            if is_rising and (offsets < max(row.size, 1)).all():
                 return Scanned(row.summary, offsets)
         raise self._damage()
 
@@ -253,22 +259,30 @@ def _match(
     return Matched(index, rows), causes
 
 
-def open_named(path: str, snapshot: Snapshot, compression: str | None) -> Matched:
+def open_named(path: str, snapshot: Snapshot, scanner: Scanner) -> Matched:
     """It must fit every file."""
     index = PortableIndex(snapshot.store, path)
-    matched, causes = _match(index, snapshot, list(range(len(snapshot.paths))), compression)
+    if index.framing is not scanner.framing:
+        raise ValueError(
+            f"the index {printable(path)} is for {index.framing.noun}s, and this pipe reads "
+            f"{scanner.framing.noun}s"
+        )
+    files = list(range(len(snapshot.paths)))
+    matched, causes = _match(index, snapshot, files, scanner.compression)
     for file, cause in causes.items():
         raise _stale(index, snapshot.paths[file], cause or "it has no file of that name")
     return matched
 
 
-def find_beside(snapshot: Snapshot, files: list[int], compression: str | None) -> Matched | None:
+def find_beside(snapshot: Snapshot, files: list[int], scanner: Scanner) -> Matched | None:
     """For as many of these files as it fits. One that is there and wrong is warned of."""
     if (path := place_beside(snapshot.paths)) is None:
         return None
     try:
         index = PortableIndex(snapshot.store, path)
-        matched, causes = _match(index, snapshot, files, compression)
+        if index.framing is not scanner.framing:
+            return None
+        matched, causes = _match(index, snapshot, files, scanner.compression)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         return None
     except CorruptRecordError as error:
@@ -280,8 +294,8 @@ def find_beside(snapshot: Snapshot, files: list[int], compression: str | None) -
     return matched
 
 
-def fits_all(snapshot: Snapshot, compression: str | None) -> bool:
+def fits_all(snapshot: Snapshot, scanner: Scanner) -> bool:
     """Whether an index beside these files fits them all."""
     files = list(range(len(snapshot.paths)))
-    found = find_beside(snapshot, files, compression)
+    found = find_beside(snapshot, files, scanner)
     return found is not None and len(found.rows) == len(files)

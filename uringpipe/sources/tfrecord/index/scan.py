@@ -10,6 +10,7 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.engine import faults
 from uringpipe.engine.extents import file_extents, take_entry_points
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import CODECS, PLAIN
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
@@ -39,6 +40,7 @@ class Scanned(NamedTuple):
 
 @dataclass(frozen=True)
 class Scanner:
+    framing: Framing
     compression: str | None
     max_record_bytes: int
     backend: str
@@ -47,17 +49,25 @@ class Scanner:
     # How much may be downloaded, besides the usual allowance: what the cache will keep.
     kept_bytes: float = 0
 
+    @property
+    def cache_key(self) -> str:
+        """Tells what it finds in a file from what other scanners would."""
+        if self.framing is Framing.TFRECORD:
+            return str(self.compression)
+        return f"{self.framing.name} {self.compression}"
+
     def check_download(self, snapshot: Snapshot, files: list[int]) -> None:
         """Refuse to scan files whose download would come as a surprise."""
         remote = [file for file in files if not snapshot.store.is_local(snapshot.paths[file])]
         if (total := int(snapshot.sizes[remote].sum())) > max(
             _UNASKED_DOWNLOAD_BYTES, self.kept_bytes
         ):
+            idx = " or pass their .idx files as index=;" if self.framing is Framing.TFRECORD else ""
             raise ValueError(
                 f"Counting the records of {printable(snapshot.paths[remote[0]])}"
                 + f" and {len(remote) - 1:,} more files" * (len(remote) > 1)
                 + f" would download {total / 1e9:,.1f} GB. Make a portable index once, with "
-                "`uringpipe index FILES --portable`; or pass their .idx files as index=; or pass a "
+                f"`uringpipe index FILES --portable`;{idx} or pass a "
                 "cache_bytes that holds them all; or pass index=False, which has no len() and "
                 "gives each rank whole files"
             )
@@ -69,7 +79,11 @@ class Scanner:
         # Hopping through a remote file would take a request for each record.
         whole = [thorough or not snapshot.store.is_local(snapshot.paths[file]) for file in files]
         piece = file_extents(
-            snapshot, np.array(files, np.int64), codec=CODECS[self.compression], thorough=whole
+            snapshot,
+            self.framing,
+            np.array(files, np.int64),
+            codec=CODECS[self.compression],
+            thorough=whole,
         )
         settings = Settings(
             backend=self.backend,
@@ -107,7 +121,7 @@ class Scanner:
     ) -> dict[int, Scanned]:
         offsets = {file: [np.zeros(0, np.int64)] for file in files}
         summaries = dict.fromkeys(files, Summary(PLAIN, 0, 0))
-        with closing(Recorder(InflateCache(snapshot, self.compression))) as recorder:
+        with closing(Recorder(InflateCache(snapshot, self.cache_key))) as recorder:
             for rows in self._rows(snapshot, files, thorough, recorder):
                 file, codec = int(rows["file"][0]), int(rows["codec"][0])
                 _, count, damaged = summaries[file]
@@ -133,7 +147,7 @@ class Scanner:
             offsets.append(rows["offset"].copy())
             damage.append(rows[rows["fault"] != 0])
         size = int(snapshot.sizes[file]) if rows["codec"][0] == PLAIN else None
-        return Survey(np.concatenate(offsets), np.concatenate(damage), size)
+        return Survey(np.concatenate(offsets), np.concatenate(damage), size, self.framing)
 
     def scan(
         self, snapshot: Snapshot, files: list[int], progress: Callable[[int], Any]

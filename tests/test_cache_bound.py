@@ -9,6 +9,7 @@ import pytest
 from data_sets import numbered
 
 import uringpipe as up
+from uringpipe.cache import eviction
 
 RECORDS = 1100  # an index of a little over two blocks
 
@@ -61,3 +62,11 @@ def test_a_bound_that_is_no_number_is_named(index_one, monkeypatch):
     monkeypatch.setenv("URINGPIPE_INDEX_BYTES", "2G")
     with pytest.raises(ValueError, match="URINGPIPE_INDEX_BYTES"):
         index_one(0)
+
+
+def test_a_small_bound_costs_a_few_looks_at_each_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("URINGPIPE_INDEX_BYTES", "1000")
+    looks, cost = [], eviction._disk_bytes
+    monkeypatch.setattr(eviction, "_disk_bytes", lambda *file: looks.append(file) or cost(*file))
+    assert len(up.RecordPipe(numbered(tmp_path, [1] * 200))) == 200
+    assert 200 <= len(looks) < 5 * 200

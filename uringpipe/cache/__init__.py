@@ -1,1 +1,1 @@
-"""The folder in which indexes and entry points are kept: its files, and its bound."""
+"""The folder that keeps indexes, entry points and copies: its files, locks, leases and bound."""

@@ -1,6 +1,5 @@
-"""One file of the cache: a header that checks itself, a write that is atomic, and a lock."""
+"""One file of the cache: a header that checks itself, and a write that is atomic."""
 
-import fcntl
 import os
 import secrets
 import struct
@@ -11,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from uringpipe.cache import eviction
-from uringpipe.cache.folder import cache_folder, digest
+from uringpipe.cache.folder import open_private
+from uringpipe.cache.locks import build_lock as build_lock
 
 
 class Header:
@@ -19,7 +19,8 @@ class Header:
 
     def __init__(self, magic: bytes, version: int, fields: str, checksum: str = "Q") -> None:
         self._start = magic, version
-        self._fields, self._checksum = struct.Struct(f"<8sI{fields}"), struct.Struct(f"<{checksum}")
+        self._fields = struct.Struct(f"<8sI{fields}")
+        self._checksum = struct.Struct(f"<{checksum}")
         self.size = self._fields.size + self._checksum.size
 
     def pack(self, *values: Any, following: bytes = b"") -> bytes:
@@ -39,17 +40,17 @@ class Unpublished:
     """A cache file that is being written. Nobody sees it until it is published."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._own_path = path, f"{path}.{secrets.token_hex(8)}.tmp"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        open(self._own_path, "xb").close()
+        self._path = path
+        self._own_path = f"{path}.{secrets.token_hex(8)}.tmp"
+        os.close(open_private(self._own_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
 
     def open(self) -> BinaryIO:
         return open(self._own_path, "r+b")
 
     def publish(self) -> None:
-        size = os.path.getsize(self._own_path)
+        status = os.stat(self._own_path)
         os.replace(self._own_path, self._path)
-        eviction.note_written(self._path, size)
+        eviction.note_written(self._path, status)
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -80,22 +81,3 @@ class CacheFile:
 def unless_unusable() -> AbstractContextManager[None]:
     """A cache file that is missing, stale or damaged is as good as none."""
     return suppress(OSError, ValueError)
-
-
-@contextmanager
-def build_lock(real_names: list[str]) -> Iterator[None]:
-    """Lets one process scan these files while the others wait. Without it, each just scans."""
-    descriptor = None
-    try:
-        with suppress(OSError):
-            os.makedirs(cache_folder(), exist_ok=True)
-            path = os.path.join(cache_folder(), f"{digest(sorted(real_names))}.lock")
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        if descriptor is not None:
-            # Closing alone wouldn't release it if a child was forked meanwhile.
-            with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)

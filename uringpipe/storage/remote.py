@@ -155,7 +155,7 @@ class FsspecStore(LocalStore):
         if self.copies:
             # Workers come and go, so the process that lists the files is the one to hold them.
             one_in_each = {split(url)[0]: url for url in urls}.values()
-            self.copies.claim(name.shelf for name in map(self.client().name_of, one_in_each))
+            self.copies.lease(name.folder for name in map(self.client().name_of, one_in_each))
         return statuses
 
     def status(self, path: str) -> Status:

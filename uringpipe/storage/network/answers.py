@@ -10,7 +10,7 @@ from uringpipe.storage.store import Status
 
 # A server that ignores ranges sends the file from its start each time. Up to this much is read
 # and thrown away, which serves small files.
-_MOST_PASSED_BYTES = 32 << 20
+MOST_PASSED_BYTES = 32 << 20
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-\d+|\*)/(\d+)")
 
@@ -19,12 +19,16 @@ def range_header(start: int, stop: int) -> str:
     return f"bytes={start}-{max(start, stop - 1)}"
 
 
+def version_in(headers: Mapping[str, str]) -> int:
+    return version_of(headers.get("etag") or headers.get("last-modified"))
+
+
 def describe(
     code: int, headers: Mapping[str, str], version: int | None = None
 ) -> tuple[int, Status]:
     """Where in the file the body starts, and the file's status. Header names are in lower case."""
     if version is None:
-        version = version_of(headers.get("etag") or headers.get("last-modified"))
+        version = version_in(headers)
     # Some servers send a range with the code 200.
     if stated := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
         return int(stated[1] or 0), Status(int(stated[2]), version)
@@ -49,7 +53,7 @@ async def take_range(
     start, stop = wanted.start, min(wanted.stop, status.size)
     if at > start:
         raise PassingError("the server sent another range than the one that was asked for")
-    if start - at > _MOST_PASSED_BYTES:
+    if start - at > MOST_PASSED_BYTES:
         raise PassingError("the server ignores the Range header, so download the file first")
     parts = []
     while at < stop and (part := await read()):

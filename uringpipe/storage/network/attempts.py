@@ -16,11 +16,14 @@ _RETRY_S = 60.0
 # A server that has never answered is more likely a mistake in its address than an outage.
 _FIRST_CONTACT_S = 5.0
 _LEAST_SILENCE_S = 0.5
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 5.0
+_FIRST_PAUSE_S = 0.02
+_LONGEST_PAUSE_S = 5.0
 
-# As multiples of the time to retry: how long a request may receive nothing, and how long it may
-# wait in all where a server says how long to. The Hub's limits hold for five minutes at a time.
-SILENCE, _MOST_ASKED = 0.25, 20
+# As a multiple of the time to retry: how long a request may receive nothing.
+SILENCE = 0.25
+# Likewise, how long it may wait in all where a server says how long to. The Hub's limits hold for
+# five minutes at a time.
+_MOST_ASKED = 20
 
 # Not the global generator, whose sequence is the user's.
 _jitter = random.SystemRandom()
@@ -40,7 +43,8 @@ class Pulse:
     """A request calls this whenever bytes arrive, so that a slow one isn't taken for stalled."""
 
     def __init__(self, silence_s: float | None) -> None:
-        self._silence_s, self._last = silence_s, time.monotonic()
+        self._silence_s = silence_s
+        self._last = time.monotonic()
 
     def __call__(self) -> None:
         self._last = time.monotonic()
@@ -76,8 +80,10 @@ class Attempts:
     def __init__(
         self, options: Mapping[str, Any], answered: set[str], pins: dict[str, str], tally: Tally
     ) -> None:
-        self.tally, self.pins = tally, pins
-        self._options, self._answered = options, answered
+        self.tally = tally
+        self.pins = pins
+        self._options = options
+        self._answered = answered
         self._retry_s = retry_seconds()
 
     def silence_s(self, silence: float = SILENCE) -> float:
@@ -87,7 +93,9 @@ class Attempts:
         self, url: str, server: str, request: Callable[[Pulse], Awaitable[T]], silence: float | None
     ) -> T:
         """Raises only OSError. An attempt may be silent for `silence` times the time to retry."""
-        first_failure, count, waited_s = None, 0, 0.0
+        first_failure: float | None = None
+        count = 0
+        asked_in_all_s = 0.0
         while True:
             count += 1
             self.tally.requests += 1
@@ -97,22 +105,32 @@ class Attempts:
                 self._answered.add(server)
                 return result
             except Exception as error:
-                if failures.http_status(error) or not failures.may_pass(error):
-                    self._answered.add(server)
-                first_failure = first_failure or time.monotonic()
-                spent = time.monotonic() - first_failure
-                limit = self._retry_s if server in self._answered else _FIRST_CONTACT_S
-                left = min(limit, self._retry_s) - (spent - waited_s)
-                if not failures.may_pass(error):
+                if not self._is_worth_repeating(error, server):
                     failure = failures.to_error(error, url, self._options)
                     break
-                waited_s += (asked_s := failures.asked_pause_s(error))
-                if (is_too_long := waited_s > _MOST_ASKED * self._retry_s) or left <= 0:
-                    prefix = f"Gave up after {count} attempts in {spent:.1f} s"
-                    prefix += f", as the server asks for a pause of {asked_s:.0f} s" * is_too_long
+                first_failure = first_failure or time.monotonic()
+                spent_s = time.monotonic() - first_failure
+                limit_s = self._retry_s if server in self._answered else _FIRST_CONTACT_S
+                left_s = min(limit_s, self._retry_s) - (spent_s - asked_in_all_s)
+                asked_s = failures.asked_pause_s(error)
+                asked_in_all_s += asked_s
+                asks_too_much = asked_in_all_s > _MOST_ASKED * self._retry_s
+                if asks_too_much or left_s <= 0:
+                    prefix = f"Gave up after {count} attempts in {spent_s:.1f} s"
+                    if asks_too_much:
+                        prefix += f", as the server asks for a pause of {asked_s:.0f} s"
                     failure = failures.to_error(error, url, self._options, f"{prefix}; the last: ")
                     break
             self.tally.retries += 1
-            pause = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(count, 16))
-            await asyncio.sleep(asked_s + min(left, _jitter.uniform(pause / 2, pause)))
+            pause_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(count, 16))
+            await asyncio.sleep(asked_s + min(left_s, _jitter.uniform(pause_s / 2, pause_s)))
         raise failure  # out here, so that the driver's exception isn't its context
+
+    def _is_worth_repeating(self, error: Exception, server: str) -> bool:
+        """It also notes whether the error is the server's own answer."""
+        if failures.is_failed_refresh(error):
+            return True
+        may_pass = failures.may_pass(error)
+        if failures.http_status(error) or not may_pass:
+            self._answered.add(server)
+        return may_pass

@@ -24,6 +24,12 @@ _NO_CREDENTIALS = {
     *("NoCredentialsError", "TokenRetrievalError", "DefaultCredentialsError"),
     *("ClientAuthenticationError", "LocalTokenNotFoundError"),
 }
+# Credentials were found, and renewing them failed.
+_NOT_REFRESHED = {
+    *("RefreshError", "CredentialRetrievalError", "MetadataRetrievalError", "TokenRetrievalError")
+}
+_EXPIRED_CODES = ("ExpiredToken", "TokenRefreshRequired")
+_AWS_LOGINS = ("AssumeRole", "GetRoleCredentials", "CreateToken")  # how these operations begin
 _ANONYMOUS = {
     **dict.fromkeys(("s3", "s3a", "az", "abfs", "abfss"), '{"anon": True}'),
     **dict.fromkeys(("gs", "gcs"), '{"token": "anon"}'),
@@ -53,8 +59,17 @@ class ChangedError(Exception):
 
 class EncodedError(OSError):
     def __init__(self) -> None:
-        cause = "it is stored with Content-Encoding: gzip, so it can't be read in ranges"
+        cause = (
+            "it is stored with Content-Encoding: gzip, so it can't be read in ranges. Store it "
+            "without that header, or download it first"
+        )
         super().__init__(errno.EIO, cause)
+
+
+class RedirectedError(PermissionError):
+    def __init__(self, target: object, advice: str) -> None:
+        cause = f"the server redirects to {target}, which may be a login page. {advice}"
+        super().__init__(errno.EACCES, cause)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -65,11 +80,11 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def http_status(error: BaseException) -> int | None:
+    if _s3_code(error) == "RequestTimeout":  # S3 sends it as 400
+        return 408
     for link in _chain(error):
         response = getattr(link, "response", None)
         if isinstance(response, Mapping):
-            if response.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it as 400
-                return 408
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         else:
             status = getattr(response, "status_code", None) or getattr(link, "status", None)
@@ -107,6 +122,25 @@ def _kinds(error: BaseException) -> set[str]:
     return {kind.__name__ for link in _chain(error) for kind in type(link).__mro__}
 
 
+def _s3_code(error: BaseException) -> str | None:
+    for link in _chain(error):
+        if isinstance(response := getattr(link, "response", None), Mapping):
+            return str(response.get("Error", {}).get("Code"))
+    return None
+
+
+def is_failed_refresh(error: Exception) -> bool:
+    """Whether credentials have run out, and their source hasn't given new ones."""
+    kinds = _kinds(error)
+    if kinds & _NOT_REFRESHED or _s3_code(error) in _EXPIRED_CODES:
+        return True
+    if any(getattr(link, "operation_name", "").startswith(_AWS_LOGINS) for link in _chain(error)):
+        return True
+    if "ClientAuthenticationError" in kinds:  # Azure's, which has a status if the store sent it
+        return not http_status(error)
+    return isinstance(error, RuntimeError) and "still expired" in str(error)  # botocore's
+
+
 def may_pass(error: Exception) -> bool:
     status = http_status(error)
     if status in (408, 429) or (status and status >= 500 and status != 501):
@@ -135,7 +169,7 @@ def _cause(error: Exception, options: Mapping[str, Any]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = str(text).replace(secret, "***") if len(secret) >= 4 else text
     kind = f"HTTP {status}" if status else type(error).__name__
-    is_ours = isinstance(error, PassingError | EncodedError)
+    is_ours = isinstance(error, PassingError | EncodedError | RedirectedError)
     text = str(text).partition("\nRequestId:")[0]  # after which Azure gives the whole answer
     return printable(text if is_ours else f"{kind}: {text}".rstrip(": "))
 
@@ -151,9 +185,10 @@ def to_error(error: Exception, url: str, options: Mapping[str, Any], prefix: str
         return OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
     lacks_login = status == 401 or (not status and _NO_CREDENTIALS & _kinds(error))
     refused = lacks_login or status == 403 or "PermissionError" in _kinds(error)
+    is_lasting = not prefix or is_failed_refresh(error)
     cause = prefix + _cause(error, options)
     if lacks_login and (option := _ANONYMOUS.get(Url.of(url).protocol)):
         cause = (
             f"{cause.rstrip('.')}. Give credentials, or for public data storage_options={option}"
         )
-    return OSError(errno.EACCES if refused and not prefix else errno.EIO, cause, name)
+    return OSError(errno.EACCES if refused and is_lasting else errno.EIO, cause, name)

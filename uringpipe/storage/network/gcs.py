@@ -29,7 +29,8 @@ class GcsDriver(PagedDriver):
     def system_for(kind: Any, options: dict[str, Any]) -> Any:
         # gcsfs's default class opens a gRPC channel, which crashes or hangs forked workers.
         plain = import_extra("gcsfs.core", "remote").GCSFileSystem
-        return plain(**options | {"version_aware": True})
+        session = {**web.proxy_options(), **(options.get("session_kwargs") or {})}
+        return plain(**options | {"version_aware": True, "session_kwargs": session})
 
     async def _get(
         self, path: str, query: dict[str, Any], headers: dict[str, str], root: str | None = None

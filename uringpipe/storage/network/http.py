@@ -1,20 +1,31 @@
 """HTTP through fsspec's session, whose answers say which version of a file they come from."""
 
+import errno
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from uringpipe.errors import printable
 from uringpipe.storage.network import loop, web
+from uringpipe.storage.network.answers import MOST_PASSED_BYTES, version_in
 from uringpipe.storage.network.attempts import Attempts, Pulse
 from uringpipe.storage.network.driver import Driver, Entries
-from uringpipe.storage.network.urls import Url, join
+from uringpipe.storage.network.failures import ChangedError, EncodedError, RedirectedError
+from uringpipe.storage.network.urls import Url, join, plain_name
 from uringpipe.storage.store import Status
 
 _DEEPEST = 32
 _UPLOAD_STEP_BYTES = 1 << 18
+
+_UPLOAD_ADVICE = "Give credentials in storage_options, or write to the URL that takes the file"
+_MARKUP_STARTS = (b"<", b"\n", b"\r")
+_CODINGS = re.compile(r"gzip|deflate|br\b|zstd|compress", re.IGNORECASE)
+# Servers mark such a file's own bytes as coded. The engine inflates TFRecords in any case.
+_CODED_BY_NATURE = re.compile(r"\.(gz|tgz|zlib|tfrecords?(-\d+-of-\d+)?)$")
 
 
 class _Links(HTMLParser):
@@ -36,10 +47,28 @@ class _Links(HTMLParser):
                     self.names[name] = None
 
 
+def _is_page(answer: Any) -> bool:
+    return bool(answer.ok and answer.content_type == "text/html")
+
+
+def _is_folder(answer: Any, url: str) -> bool:
+    """A folder's page has the folder's own name, wherever it has moved. A login page has another."""
+    name = plain_name(url).rstrip("/").rpartition("/")[2]
+    path = answer.url.path
+    return _is_page(answer) and path.endswith("/") and (not answer.history or f"/{name}/" in path)
+
+
+def _is_coded(answer: Any, url: str) -> bool:
+    """Whether the body isn't the file's own bytes, although those were asked for."""
+    coding = answer.headers.get("Content-Encoding", "")
+    is_coded = answer.ok and _CODINGS.search(coding)
+    return bool(is_coded) and not _CODED_BY_NATURE.search(plain_name(url))
+
+
 class HttpDriver(Driver):
     @staticmethod
     def system_for(kind: Any, options: dict[str, Any]) -> Any:
-        client = {**(options.get("client_kwargs") or {}), **web.SESSION_OPTIONS}
+        client = web.session_options(options.get("client_kwargs"))
         return kind(**options | {"client_kwargs": client})
 
     def __init__(self, system: Any, url: Url) -> None:
@@ -65,12 +94,35 @@ class HttpDriver(Driver):
 
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
             async with await get(await self.system.set_session(), url, **options) as answer:
-                is_page = answer.ok and answer.content_type == "text/html"
-                if is_page and answer.url.path.endswith("/"):
+                if _is_folder(answer, url):
                     raise IsADirectoryError
-                return await web.range_in(answer, wanted, status, pulse)
+                if _is_coded(answer, url):
+                    data, found = await self._read_decoded(url, wanted, status, pulse)
+                else:
+                    data, found = await web.range_in(answer, wanted, status, pulse)
+                is_markup = _is_page(answer) and not start and data.startswith(_MARKUP_STARTS)
+                if is_markup and answer.history and not plain_name(url).endswith((".html", ".htm")):
+                    raise RedirectedError(answer.url, "Give credentials in storage_options")
+                return data, found
 
         return await self._try(attempts, url, request)
+
+    async def _read_decoded(
+        self, url: str, wanted: range, expected: Status | None, pulse: Pulse
+    ) -> tuple[bytes, Status]:
+        """Ranges count coded bytes, so the file is fetched whole. That serves small ones."""
+        data = bytearray()
+        async with await self._ask("GET", url, {}, auto_decompress=True) as answer:
+            answer.raise_for_status()
+            async for part in answer.content.iter_any():
+                pulse()
+                data += part
+                if len(data) > MOST_PASSED_BYTES:
+                    raise EncodedError
+            status = Status(len(data), version_in(answer.headers))
+        if expected not in (None, status):
+            raise ChangedError
+        return bytes(data[wanted.start : wanted.stop]), status
 
     async def entries(
         self, attempts: Attempts, folder: str, deep: bool, prefix: str, most: int | None
@@ -79,10 +131,9 @@ class HttpDriver(Driver):
             url = join(folder, below)
 
             async def request(_: Pulse) -> Entries:
-                async with await self._ask("GET", url, {}) as answer:
+                async with await self._ask("GET", url, {}, auto_decompress=True) as answer:
                     answer.raise_for_status()
-                    is_page = answer.content_type == "text/html"
-                    page = await answer.text(errors="replace") if is_page else ""
+                    page = await answer.text(errors="replace") if _is_page(answer) else ""
                     return {below + name: None for name in _Links(str(answer.url), page).names}
 
             return await self._try(attempts, url, request, silence=1)
@@ -103,9 +154,23 @@ class HttpDriver(Driver):
                     pulse()
                     yield part
 
-        async def request(pulse: Pulse) -> None:
-            length = {"Content-Length": str(os.path.getsize(source))}
-            async with await self._ask("PUT", url, length, data=body(pulse)) as answer:
-                answer.raise_for_status()
+        size = os.path.getsize(source)
 
-        await self._try(attempts, url, request, silence=1)
+        async def request(pulse: Pulse) -> bool:
+            """Whether the answer says for sure that the file was stored."""
+            length = {"Content-Length": str(size)}
+            sending = self._ask("PUT", url, length, data=body(pulse), allow_redirects=False)
+            async with await sending as answer:
+                answer.raise_for_status()
+                if answer.status >= 300:
+                    raise RedirectedError(answer.headers.get("Location"), _UPLOAD_ADVICE)
+                return not (answer.status == 200 and _is_page(answer) and await answer.read())
+
+        if await self._try(attempts, url, request, silence=1):
+            return
+        with suppress(OSError), open(source, "rb") as file:
+            head, stored = await self.read(attempts, url, 0, _UPLOAD_STEP_BYTES, None)
+            if stored.size == size and head == file.read(_UPLOAD_STEP_BYTES):
+                return
+        cause = "the server answered with a web page, such as a login page, and lacks the file"
+        raise PermissionError(errno.EACCES, f"{cause}. {_UPLOAD_ADVICE}", printable(url))

@@ -15,7 +15,6 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import quote, unquote
-from urllib.request import getproxies
 
 from uringpipe.errors import CHANGED, import_extra, printable
 from uringpipe.storage.network import web
@@ -74,10 +73,8 @@ class HubDriver(Driver):
         if import_extra("huggingface_hub.constants", "remote").HF_HUB_OFFLINE:
             raise OSError(errno.EIO, "HF_HUB_OFFLINE is set")
         import_extra("aiohttp", "remote")
-        # aiohttp would look for a proxy, on a thread, for each request.
-        options = {**web.SESSION_OPTIONS, "trust_env": bool({"http", "https"} & {*getproxies()})}
         http = import_extra("fsspec", "remote").get_filesystem_class("http")
-        self._http = http(client_kwargs=options, skip_instance_cache=True)
+        self._http = http(client_kwargs=web.session_options(), skip_instance_cache=True)
         self._headers = self._login()
         self._redirects = web.Redirects()
         self._commit = lru_cache(_MOST_COMMITS)(self._new_commit)
@@ -122,9 +119,8 @@ class HubDriver(Driver):
             async with self._pinning[asked]:
                 if asked not in attempts.pins:
                     self._headers = await in_thread(self._login)  # a token may have been renewed
-                    attempts.pins[asked] = (await self._api(attempts, url, f"{asked}?expand=sha"))[
-                        0
-                    ]["sha"]
+                    answer, _ = await self._api(attempts, url, f"{asked}?expand=sha")
+                    attempts.pins[asked] = answer["sha"]
             revision = attempts.pins[asked]
         return self._commit(kind, name, revision), parts[4] or ""
 
@@ -170,10 +166,9 @@ class HubDriver(Driver):
                     await self._list(attempts, url, commit, folder, False, None)
             if not commit.knows(path):
                 paths = {path, *islice(commit.wanted, _PATHS_AT_ONCE - 1)}
-                form = {"paths": sorted(paths)}
-                found = commit.learn(
-                    (await self._api(attempts, url, commit.api.format("paths-info"), form))[0]
-                )
+                asked = commit.api.format("paths-info")
+                items, _ = await self._api(attempts, url, asked, {"paths": sorted(paths)})
+                found = commit.learn(items)
                 commit.absent |= paths - found.keys()
                 commit.asked[folder] += 1
                 commit.wanted = {other: None for other in commit.wanted if other not in paths}

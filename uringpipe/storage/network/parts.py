@@ -6,17 +6,16 @@ a process that is killed, or meets a full disk, leaves no note for bytes that ar
 failure could, so the header names the boot that it was written in.
 """
 
-import fcntl
 import os
 import secrets
 import struct
 import time
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 
+from uringpipe.cache.folder import open_private
 from uringpipe.storage.store import Status
 
 SUFFIX = ".part"
@@ -24,7 +23,6 @@ SUFFIX = ".part"
 _MAGIC = b"UPPART1\0"
 _HEADER = struct.Struct("<8sqq36s12s")  # magic, size, version, boot, and a name for this file
 _NOTE = struct.Struct("<qqqq")  # start, stop, the remote file's size, and a CRC-32 of those
-_LOCK_WAIT_S = 30.0
 
 
 @cache
@@ -34,44 +32,34 @@ def _boot() -> bytes:
     return secrets.token_bytes(36)
 
 
-@contextmanager
-def locked(path: str) -> Iterator[int]:
-    """The file, open and locked. Waiting ends in time, as the holder may have been stopped."""
-    descriptor = os.open(path, os.O_RDWR)
-    try:
-        deadline, pause = time.monotonic() + _LOCK_WAIT_S, 0.0002
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(pause := min(2 * pause, 0.02))
-        if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
-            raise FileNotFoundError(path)  # it was finished or replaced meanwhile
-        yield descriptor
-    finally:
-        # Closing alone wouldn't release it if a child was forked meanwhile.
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
 def _note(start: int, stop: int, size: int) -> bytes:
     return _NOTE.pack(start, stop, size, zlib.crc32(struct.pack("<qqq", start, stop, size)))
+
+
+def counted_bytes(path: str, found: os.stat_result) -> int:
+    """The size of the remote file, for a part or a whole copy."""
+    if path.endswith(SUFFIX):
+        with suppress(OSError, struct.error), open(path, "rb", 0) as file:
+            last = os.pread(file.fileno(), _NOTE.size, max(0, found.st_size - _NOTE.size))
+            start, stop, size, _ = _NOTE.unpack(last)
+            if last == _note(start, stop, size):
+                return int(size)
+    return found.st_size
 
 
 class Coverage:
     """The notes of one part that this process has read. It is used under that part's lock."""
 
     def __init__(self) -> None:
-        self.header, self.notes = b"", 0
+        self.header = b""
+        self.notes = 0
         self.edges: list[int] = []  # the starts and stops of disjoint ranges, in order
 
     def add(self, start: int, stop: int) -> None:
         low, high = bisect_left(self.edges, start), bisect_right(self.edges, stop)
-        self.edges[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
+        # An edge at an odd place falls within a known range, and so is no edge.
+        new = [edge for edge, place in ((start, low), (stop, high)) if place % 2 == 0]
+        self.edges[low:high] = new
 
     def has(self, start: int, stop: int) -> bool:
         place = bisect_right(self.edges, start)
@@ -80,23 +68,15 @@ class Coverage:
 
 class CachedPart:
     def __init__(self, descriptor: int, status: Status, coverage: Coverage) -> None:
-        self._descriptor, self._status, self._coverage = descriptor, status, coverage
+        self._descriptor = descriptor
+        self._status = status
+        self._coverage = coverage
 
     @staticmethod
     def create(path: str, status: Status) -> None:
-        with open(path, "xb", 0) as file:
+        with open(path, "xb", 0, opener=open_private) as file:
             header = _HEADER.pack(_MAGIC, *status, _boot(), secrets.token_bytes(12))
             os.pwrite(file.fileno(), header + _note(0, 0, status.size), status.size)
-
-    @staticmethod
-    def counted_bytes(path: str, file_bytes: int) -> int:
-        """The size of the remote file, for a part or a whole copy that has this size."""
-        if path.endswith(SUFFIX):
-            with suppress(OSError, struct.error), open(path, "rb", 0) as file:
-                last = os.pread(file.fileno(), _NOTE.size, max(0, file_bytes - _NOTE.size))
-                start, stop, size, _ = _NOTE.unpack(last)
-                return int(size) if last == _note(start, stop, size) else file_bytes
-        return file_bytes
 
     def _note_offset(self) -> int:
         return self._status.size + _HEADER.size + self._coverage.notes * _NOTE.size
@@ -108,7 +88,9 @@ class CachedPart:
         if header[:-12] != _HEADER.pack(_MAGIC, *self._status, _boot(), b"")[:-12]:
             return False
         if header != coverage.header:
-            coverage.header, coverage.notes, coverage.edges = header, 0, []
+            coverage.header = header
+            coverage.notes = 0
+            coverage.edges = []
         unread = os.fstat(self._descriptor).st_size - self._note_offset()
         notes = os.pread(
             self._descriptor, max(0, unread - unread % _NOTE.size), self._note_offset()

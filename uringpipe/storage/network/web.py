@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 from weakref import WeakValueDictionary
 
 from uringpipe.errors import import_extra
@@ -16,16 +17,43 @@ from uringpipe.storage.network.attempts import Pulse
 from uringpipe.storage.network.failures import ChangedError
 from uringpipe.storage.store import Status
 
-# Ranges count the bytes as they are sent, and the engine inflates those itself. A signature is
-# made over a URL as it is spelt.
-SESSION_OPTIONS = {"auto_decompress": False, "requote_redirect_url": False}
-
 _ORIGIN_AND_REST = re.compile(r"([^/]*//[^/?#]*)([^#]*).*", re.DOTALL)
 _UNSENDABLE = re.compile(r"[^!-~]|%(?![0-9A-Fa-f]{2})")
 _LOGIN_HEADERS = ("authorization", "cookie")
 _EXPIRED = (400, 401, 403, 404, 410)
 _MOST_TARGETS = 1 << 14
 _MOST_ERROR_BYTES = 4096
+
+
+def proxy_options() -> dict[str, Any]:
+    """For a session that sends each request, a redirected one too, through the environment's proxy.
+
+    aiohttp's `trust_env` would do that on a thread for each request. It would also add a login from
+    `.netrc`, and then refuse any request that has a token.
+    """
+    proxies = getproxies()
+    if not {"http", "https"} & proxies.keys():
+        return {}
+    aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
+
+    @lru_cache(1024)
+    def proxy_for(scheme: str, host: str) -> Any:
+        if scheme not in proxies or proxy_bypass(host):
+            return None
+        proxy = proxies[scheme]
+        return yarl.URL(proxy if "://" in proxy else f"http://{proxy}")
+
+    def request(method: str, url: Any, **options: Any) -> Any:
+        options["proxy"] = options.get("proxy") or proxy_for(url.scheme, f"{url.host}:{url.port}")
+        return aiohttp.ClientRequest(method, url, **options)
+
+    return {"request_class": request}
+
+
+def session_options(given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Ranges count the bytes as they are sent, and a signature holds for a URL as it is spelt."""
+    fixed = {"auto_decompress": False, "requote_redirect_url": False}
+    return {**proxy_options(), **(given or {}), **fixed}
 
 
 @lru_cache(1024)

@@ -89,6 +89,8 @@ def test_a_coded_body_gives_the_files_own_bytes(serve, tmp_path, monkeypatch, ta
     }
 
     def site(request):
+        if request.path not in files:
+            return request.send(404)
         data, headers = gzip.compress(files[request.path], mtime=0), {"Content-Encoding": "gzip"}
         request.send_range(data, headers) if takes_ranges else request.send(200, data, headers)
 
@@ -123,6 +125,7 @@ def proxied(serve, monkeypatch, tmp_path):
     return seen
 
 
+@pytest.mark.filterwarnings("ignore:Scanning the files instead")
 def test_http_proxy_and_no_proxy_hold_for_each_redirect(serve, proxied):
     far = serve(lambda request: request.send_range(oracle.frames([b"a"]), {}))
     near = serve(lambda request: request.send(302, b"", {"Location": f"{far}/a"}))

@@ -130,7 +130,8 @@ class TfdsPipe(ReadingPipe):
         **options: Unpack[RecordKeywords],
     ) -> None:
         if not isinstance(directory, str | bytes | os.PathLike):
-            raise TypeError(f"directory must be the path of one folder, not {directory!r}")
+            kind = type(directory).__name__
+            raise TypeError(f"directory must be the path of one folder, not a {kind}")
         access = {name: value for name, value in options.items() if name in _ACCESS}
         store = FsspecStore(dict(options.get("storage_options") or {}))
         folder = Folder.find(store, os.fsdecode(directory))

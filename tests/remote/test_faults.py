@@ -125,7 +125,7 @@ def test_a_server_that_ignores_ranges(http, folder, monkeypatch):
     for fault in ("range as 200", "ignore range"):
         http.proxy.choose = lambda _, fault=fault: fault
         assert ids(pipe_over(url, shuffle=True, records=slice(50, 70))) == expected
-    monkeypatch.setattr(answers, "_MOST_PASSED_BYTES", 1000)
+    monkeypatch.setattr(answers, "MOST_PASSED_BYTES", 1000)
     give_up_soon(monkeypatch)
     with pytest.raises(OSError, match="ignores the Range header"):
         list(pipe_over(url, **SMALL_READS))

@@ -74,6 +74,7 @@ class HttpDriver(Driver):
     def __init__(self, system: Any, url: Url) -> None:
         super().__init__(system, url)
         self._redirects = web.Redirects()
+        self._coded: set[str] = set()  # the URLs whose bodies have come coded
 
     async def _ask(self, method: str, url: str, headers: dict[str, str], **more: Any) -> Any:
         options = self.system.kwargs | more
@@ -93,16 +94,20 @@ class HttpDriver(Driver):
         get = self._redirects.get if status else self._redirects.follow
 
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
+            if url in self._coded:
+                return await self._read_decoded(url, wanted, status, pulse)
             async with await get(await self.system.set_session(), url, **options) as answer:
                 if _is_folder(answer, url):
                     raise IsADirectoryError
-                if _is_coded(answer, url):
+                if is_coded := _is_coded(answer, url):
                     data, found = await self._read_decoded(url, wanted, status, pulse)
                 else:
                     data, found = await web.range_in(answer, wanted, status, pulse)
                 is_markup = _is_page(answer) and not start and data.startswith(_MARKUP_STARTS)
                 if is_markup and answer.history and not plain_name(url).endswith((".html", ".htm")):
                     raise RedirectedError(answer.url, "Give credentials in storage_options")
+                if is_coded:
+                    self._coded.add(url)
                 return data, found
 
         return await self._try(attempts, url, request)

@@ -27,7 +27,7 @@ from uringpipe.pipes.tar_pipe import TarPipe
 from uringpipe.pipes.tfds_pipe import TfdsPipe
 from uringpipe.probing.report import probe
 from uringpipe.streams.expand.buckets import Buckets
-from uringpipe.streams.expand.group import Group
+from uringpipe.streams.expand.group import Batched, Group
 from uringpipe.streams.expand.pack.pack import Pack
 from uringpipe.streams.expand.windows import Windows
 from uringpipe.streams.pipe import rebatch
@@ -35,6 +35,7 @@ from uringpipe.version import __version__ as __version__
 from uringpipe.writer import RecordWriter
 
 __all__ = [
+    "Batched",
     "Buckets",
     "BytesColumn",
     "CorruptRecordError",

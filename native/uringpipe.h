@@ -589,9 +589,9 @@ void up_engine_stats(up_engine *engine, up_stats *stats);
 
 /* Lets the engine finish reading ahead, and then ends its threads and closes its descriptors. What
  * it has read can still be taken. False if it was still busy after a short wait: call it again. */
-bool up_engine_rest(up_engine *engine);
-/* Gives a resting engine threads again. Returns 0 or a negative errno. */
-int up_engine_wake(up_engine *engine);
+bool up_engine_suspend(up_engine *engine);
+/* Gives a suspended engine threads again. Returns 0 or a negative errno. */
+int up_engine_resume(up_engine *engine);
 bool up_engine_would_wait(up_engine *engine);
 
 /* Ends every thread, read and descriptor. Any thread may call it, any number of times. */

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import chain, count, repeat
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from uringpipe.arrays import Ints
+import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ class RowCalls(NamedTuple):
 class RowSizes:
     """What each row is about to take. The work goes on once it has room, maybe with fewer rows."""
 
-    bytes: Ints
+    bytes: NDArray[np.int64]
 
 
 # After (count, f), the work goes on once f(i) has run for each i below count, on any threads. It is

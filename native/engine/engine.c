@@ -163,7 +163,7 @@ bool up_engine_would_wait(up_engine *engine) {
     return waits;
 }
 
-bool up_engine_rest(up_engine *engine) {
+bool up_engine_suspend(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return true;
     up_threads *threads = &engine->threads;
@@ -184,7 +184,7 @@ bool up_engine_rest(up_engine *engine) {
     return suspends || stopping;
 }
 
-int up_engine_wake(up_engine *engine) {
+int up_engine_resume(up_engine *engine) {
     if (!engine || is_inherited(engine))
         return 0;
     pthread_mutex_lock(&engine->stop_lock);

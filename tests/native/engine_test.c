@@ -103,9 +103,9 @@ static void *stop_soon(void *engine) {
 static atomic_bool pass_is_over;
 
 /* As other engines do, when they take this one's permit. */
-static void *rest_often(void *engine) {
+static void *suspend_often(void *engine) {
     while (!pass_is_over) {
-        up_engine_rest(engine);
+        up_engine_suspend(engine);
         usleep(500);
     }
     return NULL;
@@ -149,9 +149,9 @@ static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids
         CHECK(up_engine_new(&config, pool, &engine) == 0);
     }
     up_pool_release(pool);
-    pthread_t stopper, server, rester;
+    pthread_t stopper, server, suspender;
     pass_is_over = false;
-    CHECK(!config.frugal || !pthread_create(&rester, NULL, rest_often, engine));
+    CHECK(!config.frugal || !pthread_create(&suspender, NULL, suspend_often, engine));
     CHECK(!pthread_create(&server, NULL, serve, up_engine_fetches(engine)));
     CHECK(!stop || !pthread_create(&stopper, NULL, stop_soon, engine));
     size_t count = 0, fed = 0;
@@ -169,14 +169,14 @@ static size_t run_pass(up_config config, bool stop, uint64_t remote, size_t *ids
                 up_batch_free(held);
             held = batch;
         } else if (next == UP_NEXT_WAITING) {
-            CHECK(up_engine_wake(engine) == 0);
+            CHECK(up_engine_resume(engine) == 0);
         } else {
             CHECK(next == UP_NEXT_STOPPED && stop);
             break;
         }
     }
     pass_is_over = true;
-    CHECK(!config.frugal || !pthread_join(rester, NULL));
+    CHECK(!config.frugal || !pthread_join(suspender, NULL));
     CHECK(!stop || !pthread_join(stopper, NULL));
     up_stats stats;
     up_engine_stats(engine, &stats);

@@ -49,7 +49,8 @@ def _sorted(parts: list[Keyed]) -> tuple[Words, BytesColumn]:
     keys, lengths = (np.concatenate([part[field] for part in parts]) for field in (0, 1))
     data = b"".join(part.data for part in parts)
     parts.clear()
-    order, offsets = np.argsort(keys, kind="stable"), offsets_of(lengths)
+    order = np.argsort(keys, kind="stable")
+    offsets = offsets_of(lengths)
     return keys[order], bytes_over(data, offsets[:-1][order], offsets[1:][order])
 
 
@@ -81,7 +82,8 @@ class ShuffleBuckets:
 
     def __init__(self, stem: Path, expected_bytes: int, used_bits: int = 0) -> None:
         wanted = (2 * expected_bytes // MEMORY_BYTES).bit_length()
-        self._stem, self._used_bits = stem, used_bits
+        self._stem = stem
+        self._used_bits = used_bits
         self._bits = max(1, min(wanted, _MOST_BITS, 64 - used_bits))
         self._weights, self._counts = np.zeros((2, 1 << self._bits), np.int64)
 
@@ -100,7 +102,8 @@ class ShuffleBuckets:
 
     def fill(self, chunks: Iterable[Keyed]) -> int:
         """Returns how many records there are. No two may have the same key."""
-        parts, weight = [], 0
+        parts = []
+        weight = 0
         for chunk in chunks:
             parts.append(chunk)
             if (weight := weight + chunk.weight) >= MEMORY_BYTES:
@@ -113,7 +116,8 @@ class ShuffleBuckets:
     def drain(self) -> Iterator[BytesColumn]:
         """The records by rising key. Each file is removed as soon as it has been read."""
         for bucket in np.flatnonzero(self._counts).tolist():
-            path, weight = self._path(bucket), int(self._weights[bucket])
+            path = self._path(bucket)
+            weight = int(self._weights[bucket])
             if weight <= MEMORY_BYTES or self._counts[bucket] == 1:
                 yield _sorted(list(_take_chunks(path)))[1]
             else:

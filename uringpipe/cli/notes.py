@@ -16,7 +16,8 @@ from uringpipe.storage.rules import is_note
 
 def _notes(store: FsspecStore, names: list[str], paths: list[str]) -> dict[str, list[str]]:
     """By name: all those of a folder that was named whole, and else its class names."""
-    whole, found = {path_in(absolute(name), "") for name in names}, defaultdict(list)
+    whole = {path_in(absolute(name), "") for name in names}
+    found = defaultdict(list)
     for folder in dict.fromkeys(path_in(folder_of(absolute(path)), "") for path in paths):
         for source in store.in_folder(folder) if folder in whole else [path_in(folder, CLASSES)]:
             if is_note(name := name_in_folder(source)) and (

@@ -60,7 +60,8 @@ def _is_image(path: str) -> bool:
 
 
 def _find_images(folder: Path, out: Path) -> _Listing:
-    lister, found = Lister(loose_files()), _Listing()
+    lister = Lister(loose_files())
+    found = _Listing()
     with progress("Listing", None, " files") as bar:
         for entry in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
             if not entry.is_dir():
@@ -85,7 +86,8 @@ def _name_below(folder: str, path: str) -> str:
 
 
 def _find_remote_images(store: FsspecStore, folder: str) -> _Listing:
-    found, paths = _Listing(), store.expand(folder, loose_files())
+    found = _Listing()
+    paths = store.expand(folder, loose_files())
     store.statuses(paths)  # from the listing, so that each read below is one request
     heads = store.read_all([Span(path, 0, 16) for path in paths])
     for path, head in zip(paths, heads, strict=True):
@@ -121,7 +123,8 @@ def _write_shards(
 ) -> dict[str, str]:
     """Returns why each of the images that were left out can't be decoded."""
     pipe = FilePipe(list(images), shuffle=True, seed=seed, shard=False, transform=_checked)
-    files, undecodable = iter(pipe), {}
+    files = iter(pipe)
+    undecodable = {}
     with progress("Packing", total_bytes, "B") as bar:
         for number, shard in enumerate(shards):
             with RecordWriter(shard) as writer:
@@ -150,7 +153,8 @@ def _left_out(paths: list[str], noun: str, why: str = "") -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    store, folder = FsspecStore(), arguments.folder
+    store = FsspecStore()
+    folder = arguments.folder
     out, stage = staging.prepare(store, arguments.out)
     with store.at_one_moment():
         if is_url(folder):
@@ -158,7 +162,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         else:
             folder = str(Path(folder).absolute())
             found = _find_images(Path(folder), Path(out))
-    images, classes = _class_features(found), list(found.classes)
+    images = _class_features(found)
+    classes = list(found.classes)
     if not images:
         raise ValueError(f"{folder} has no images, in itself or in its subfolders")
     total_bytes = sum(store.last_status(path).size for path in images)

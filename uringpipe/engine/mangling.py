@@ -51,10 +51,12 @@ def has_converted_line_endings(data: bytes) -> bool:
     if len(data) >= 4096 and set(range(256)) - set(data) == set(b"\r"):
         return True
     size = frame_bytes(data) or 0
-    endings, pairs = data.count(b"\n", 0, size), data.count(b"\r\n", 0, size)
+    endings = data.count(b"\n", 0, size)
+    pairs = data.count(b"\r\n", 0, size)
     if endings < 16:
         return False
-    grew, shrank = pairs == endings, b"\r\n" not in data and len(data) >= 1 << 17
+    grew = pairs == endings
+    shrank = b"\r\n" not in data and len(data) >= 1 << 17
     # A frame that grew has more endings than the ones counted, which lie within its old size.
     shifts = range(2, 2 * endings) if grew else range(-2, -endings - 1, -1) if shrank else ()
     return any(size + n == len(data) or _is_header(data[size + n : size + n + 12]) for n in shifts)
@@ -68,13 +70,16 @@ def is_text_copy_of_binary(head: bytes) -> bool:
 def _start_of_snappy_block(block: bytes) -> bytes:
     """The first bytes that a Snappy block stands for: literals, and copies of earlier bytes."""
     length = re.match(rb"[\x80-\xff]{0,4}[\x00-\x7f]", block)
-    at, out = length.end() if length else len(block), bytearray()
+    at = length.end() if length else len(block)
+    out = bytearray()
     while len(out) < _HEADER_BYTES and at + 1 < len(block):
-        kind, size = block[at] & 3, (block[at] >> 2) + 1
+        kind = block[at] & 3
+        size = (block[at] >> 2) + 1
         extra = (max(size - 60, 0), 1, 2, 4)[kind]
         number = int.from_bytes(block[at + 1 : at + 1 + extra], "little")
         if kind == 1:
-            size, number = 4 + (block[at] >> 2 & 7), block[at] >> 5 << 8 | number
+            size = 4 + (block[at] >> 2 & 7)
+            number = block[at] >> 5 << 8 | number
         at += 1 + extra
         if kind == 0:
             size = number + 1 if extra else size

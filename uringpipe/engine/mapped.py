@@ -23,7 +23,8 @@ def _maps_and_limit() -> tuple[int, int]:
 
 def refuse_if_out_of_maps(code: int) -> None:
     """Raise if this errno comes from the limit on maps, which rings and threads both meet."""
-    count, limit = 0, _MAPS_OF_A_START + 1
+    count = 0
+    limit = _MAPS_OF_A_START + 1
     if code in (errno.ENOMEM, errno.EAGAIN):
         with suppress(OSError, ValueError):
             count, limit = _maps_and_limit()
@@ -54,7 +55,8 @@ def copy_values(columns: list[BytesColumn], memory: Any, start: int) -> None:
     """Lay the columns' values end to end in the memory, which must have room for them."""
     out = ffi.from_buffer("uint8_t[]", memory)
     for column in columns:
-        starts, sizes = np.ascontiguousarray(column._starts), column._ends - column._starts
+        starts = np.ascontiguousarray(column._starts)
+        sizes = column._ends - column._starts
         spans = (ffi.from_buffer("int64_t[]", array) for array in (starts, sizes))
         if size := int(sizes.sum()):
             lib.up_copy_spans(

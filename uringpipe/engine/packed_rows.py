@@ -19,7 +19,8 @@ def lay(addresses: Ints, lengths: Ints, places: Ints, eos: Any, rows: NDArray[An
     The caller keeps the memory at the addresses alive. If `eos` isn't None, it ends each document,
     and is counted in its length.
     """
-    ends, least = places + lengths, int(eos is not None)
+    ends = places + lengths
+    least = int(eos is not None)
     if not len(addresses) == len(lengths) > 0 or lengths.min() < least or places[0] < 0:
         raise ValueError("these are not the places of documents")
     if (ends[:-1] > places[1:]).any() or ends[-1] > len(rows):
@@ -32,7 +33,8 @@ def lay(addresses: Ints, lengths: Ints, places: Ints, eos: Any, rows: NDArray[An
 
 def number(starts: NDArray[np.bool_], filled: Ints) -> tuple[Ints, Ints]:
     """The segment ids and positions of rows that have `filled` tokens each."""
-    segment_ids, positions = np.empty(starts.shape, np.int64), np.empty(starts.shape, np.int64)
+    segment_ids = np.empty(starts.shape, np.int64)
+    positions = np.empty(starts.shape, np.int64)
     marks = ffi.from_buffer("uint8_t[]", starts)
     lib.up_pack_number(marks, _words(filled), *starts.shape, _words(segment_ids), _words(positions))
     return segment_ids, positions

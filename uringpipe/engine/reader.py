@@ -102,7 +102,7 @@ class Engine:
     def try_to_suspend(self) -> bool:
         """Give up every thread and descriptor, unless it is still reading ahead after a moment."""
         self._is_suspended = True  # already, for a consumer that asks meanwhile
-        succeeded = bool(lib.up_engine_rest(self._holder[0]))
+        succeeded = bool(lib.up_engine_suspend(self._holder[0]))
         self._is_suspended = succeeded
         if succeeded and self._fetcher:
             self._fetcher.pause()
@@ -113,7 +113,7 @@ class Engine:
         with self._permits.acquiring(self):
             if self._fetcher:
                 self._fetcher.resume()
-            if code := -lib.up_engine_wake(self._holder[0]):
+            if code := -lib.up_engine_resume(self._holder[0]):
                 raise _no_threads(code)
             self._is_suspended = False
 

@@ -40,7 +40,8 @@ class Routes:
 
     def routed(self, piece: Piece) -> tuple[Piece, bool]:
         """The piece with each extent's source set, and whether any of them is to be fetched."""
-        extents, joined = piece.extents.copy(), piece.paths
+        extents = piece.extents.copy()
+        joined = piece.paths
         places, first, which = np.unique(extents["path"], return_index=True, return_inverse=True)
         paths = [os.fsdecode(joined[at : joined.index(0, at)]) for at in places.tolist()]
         remote = np.flatnonzero(list(map(is_url, paths)))
@@ -48,7 +49,8 @@ class Routes:
         sources[remote] = lib.UP_SOURCE_REMOTE
         added = bytearray()
         if self.client.copies and len(remote):
-            urls, examples = [paths[i] for i in remote.tolist()], extents[first[remote]]
+            urls = [paths[i] for i in remote.tolist()]
+            examples = extents[first[remote]]
             if examples["container"][0] == WHOLE:
                 copies = self._copies_of_loose_files(urls)
             else:
@@ -56,8 +58,10 @@ class Routes:
                 copies = self._copies_of_shards(urls, statuses)
             for i, path in zip(remote.tolist(), copies, strict=True):
                 if path:
-                    sources[i], places[i] = lib.UP_SOURCE_COPY, len(joined) + len(added)
+                    sources[i] = lib.UP_SOURCE_COPY
+                    places[i] = len(joined) + len(added)
                     added += os.fsencode(path) + b"\0"
-        extents["source"], extents["path"] = sources[which], places[which]
+        extents["source"] = sources[which]
+        extents["path"] = places[which]
         fetches = bool((sources == lib.UP_SOURCE_REMOTE).any())
         return replace(piece, extents=extents, paths=joined + added), fetches

@@ -54,7 +54,8 @@ class Collating:
     def work(self, rows: Rows) -> None:
         if not rows.is_wanted:
             return
-        like, rows.taken_from = rows.taken_from, None
+        like = rows.taken_from
+        rows.taken_from = None
         if like is None:
             batch = self.as_batch(rows)
         elif self.collate:

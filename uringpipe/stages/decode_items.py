@@ -38,7 +38,8 @@ def _stacked(column: Any) -> Any:
     """Lists of equally many frames become an axis."""
     if not isinstance(column, Ragged):
         return column
-    values, lengths = _stacked(column.values), np.diff(column.offsets.numpy())
+    values = _stacked(column.values)
+    lengths = np.diff(column.offsets.numpy())
     if isinstance(values, torch.Tensor) and len(lengths) and (lengths == lengths[0]).all():
         return values.view(len(lengths), int(lengths[0]), *values.shape[1:])
     return Ragged(values, column.offsets)

@@ -9,7 +9,9 @@ import numpy as np
 from uringpipe.errors import import_extra
 from uringpipe.writer import RecordWriter
 
-_SHARDS, _RECORDS_IN_SHARD, _DISTINCT = 8, 256, 8
+_SHARDS = 8
+_RECORDS_IN_SHARD = 256
+_DISTINCT = 8
 
 
 def _image(rng: np.random.Generator) -> bytes:

@@ -1,8 +1,10 @@
 """Turns Arrow arrays into this package's columns."""
 
+from __future__ import annotations
+
 import sys
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,46 +13,50 @@ from numpy.typing import NDArray
 from uringpipe.columns import Ragged, bytes_over
 from uringpipe.errors import ParseError, import_extra, printable
 
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType, RecordBatch
+
 
 def arrow() -> Any:
     return sys.modules.get("pyarrow") or import_extra("pyarrow", "parquet")
 
 
-def _is_list(kind: Any) -> bool:
+def _is_list(kind: DataType) -> bool:
     return bool(arrow().types.is_list(kind) or arrow().types.is_large_list(kind))
 
 
-def is_any_list(kind: Any) -> bool:
+def is_any_list(kind: DataType) -> bool:
     return _is_list(kind) or bool(arrow().types.is_fixed_size_list(kind))
 
 
-def list_like(kind: Any, items: Any) -> Any:
+def list_like(kind: DataType, items: DataType) -> DataType:
     """The plain type of a list like `kind` that holds these items."""
     return arrow().large_list(items) if _is_list(kind) else arrow().list_(items, kind.list_size)
 
 
-def with_values(lists: Any, values: Any) -> Any:
+def with_values(lists: Array, values: Array) -> Array:
     """The same lists over other `values`, which may have another type."""
-    pa, kind = arrow(), lists.type
+    pa = arrow()
+    kind = lists.type
     kind = pa.list_(values.type) if pa.types.is_list(kind) else list_like(kind, values.type)
     buffers = lists.buffers()[: kind.num_buffers]
     return pa.Array.from_buffers(kind, len(lists), buffers, offset=lists.offset, children=[values])
 
 
-def concatenated(batches: list[Any]) -> Any:
+def concatenated(batches: list[RecordBatch]) -> RecordBatch:
     """One RecordBatch of all these rows, of which there are some."""
     (batch,) = arrow().Table.from_batches(batches).combine_chunks().to_batches()
     return batch
 
 
-def tensor_shape(kind: Any) -> list[int]:
+def tensor_shape(kind: DataType) -> list[int]:
     """The shape of a `fixed_shape_tensor` that has elements. Any other type has no axes."""
     if not isinstance(kind, arrow().FixedShapeTensorType) or 0 in kind.shape:
         return []
     return [kind.shape[axis] for axis in kind.permutation or range(len(kind.shape))]
 
 
-def unwrapped(kind: Any) -> Any:
+def unwrapped(kind: DataType) -> DataType:
     """The type of the values behind an extension type or a dictionary."""
     if shape := tensor_shape(kind):
         return reduce(arrow().list_, reversed(shape), kind.value_type)
@@ -59,9 +65,10 @@ def unwrapped(kind: Any) -> Any:
     return unwrapped(kind.value_type) if arrow().types.is_dictionary(kind) else kind
 
 
-def plain_type(kind: Any, name: str) -> Any:
+def plain_type(kind: DataType, name: str) -> DataType:
     """The type that a column is read as: no dictionaries, dates or 32-bit offsets."""
-    pa, kind = arrow(), unwrapped(kind)
+    pa = arrow()
+    kind = unwrapped(kind)
     types = pa.types
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         return kind
@@ -79,13 +86,14 @@ def plain_type(kind: Any, name: str) -> Any:
     )
 
 
-def _offsets(array: Any) -> NDArray[np.int64]:
+def _offsets(array: Array) -> NDArray[np.int64]:
     return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
 
 
-def null_rows(array: Any) -> NDArray[np.bool_] | None:
+def null_rows(array: Array) -> NDArray[np.bool_] | None:
     """Which rows hold a null at any depth; None if none does."""
-    types, kind = arrow().types, array.type
+    types = arrow().types
+    kind = array.type
     found = [array.is_null().to_numpy(zero_copy_only=False)] if array.null_count else []
     if types.is_struct(kind):
         found += [null_rows(array.field(i)) for i in range(kind.num_fields)]
@@ -99,9 +107,10 @@ def null_rows(array: Any) -> NDArray[np.bool_] | None:
     return np.logical_or.reduce(masks) if masks else None
 
 
-def to_column(array: Any) -> Any:
+def to_column(array: Array) -> Any:
     """The array has a plain type and no nulls. The column shares none of its numbers."""
-    types, kind = arrow().types, array.type
+    types = arrow().types
+    kind = array.type
     if types.is_struct(kind):
         return {field.name: to_column(array.field(i)) for i, field in enumerate(kind)}
     if types.is_large_binary(kind):

@@ -1,9 +1,11 @@
 """Finds the chosen columns in a Parquet file: stored ones, fields of them, and partition keys."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 import numpy as np
@@ -12,6 +14,10 @@ from uringpipe.errors import ParseError, printable
 from uringpipe.sources.parquet.arrow import arrow, is_any_list, tensor_shape, unwrapped, with_values
 from uringpipe.sources.parquet.nulls import FieldPath, Filler, Fills, checked_fill
 from uringpipe.storage.paths import is_url
+
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType, RecordBatch, Scalar
+    from pyarrow.parquet import ParquetFile
 
 _HIVE_NULL = b"__HIVE_DEFAULT_PARTITION__"
 
@@ -35,9 +41,10 @@ def _partitions(path: str) -> dict[str, bytes | None]:
     return {key: None if value == _HIVE_NULL else value for key, value in found.items()}
 
 
-def _find(kind: Any, name: str) -> FieldPath | None:
+def _find(kind: DataType, name: str) -> FieldPath | None:
     """The way to a field. A stored name that holds dots wins over reading them as steps."""
-    kind, types = unwrapped(kind), arrow().types
+    kind = unwrapped(kind)
+    types = arrow().types
     if is_any_list(kind):
         return _find(kind.value_type, name)
     if types.is_null(kind):
@@ -52,7 +59,7 @@ def _find(kind: Any, name: str) -> FieldPath | None:
     return None
 
 
-def _leaves(kind: Any, steps: FieldPath | None) -> Iterator[bool]:
+def _leaves(kind: DataType, steps: FieldPath | None) -> Iterator[bool]:
     """For each Parquet column that stores this type, whether the field at `steps` needs it."""
     if isinstance(kind, arrow().BaseExtensionType):  # Arrow can't read a part of one
         yield from _leaves(kind.storage_type, None if steps is None else ())
@@ -66,7 +73,7 @@ def _leaves(kind: Any, steps: FieldPath | None) -> Iterator[bool]:
             yield from _leaves(kind.field(i).type, steps)
 
 
-def _field(array: Any, steps: FieldPath) -> Any:
+def _field(array: Array, steps: FieldPath) -> Array:
     """A field of an array of structs, inside the lists that those are in."""
     if not steps or arrow().types.is_null(array.type):
         return array
@@ -77,22 +84,27 @@ def _field(array: Any, steps: FieldPath) -> Any:
     return _field(array.flatten()[array.type.get_field_index(steps[0])], steps[1:])
 
 
-def _nested_tensors(tensors: Any) -> Any:
+def _nested_tensors(tensors: Array) -> Array:
     """Arrow stores each as one flat list, whose axes may be in another order than the tensor's."""
-    pa, kind, lists = arrow(), tensors.type, tensors.storage
-    values, (outer, *inner) = lists.values, tensor_shape(kind)
+    pa = arrow()
+    kind = tensors.type
+    lists = tensors.storage
+    values = lists.values
+    (outer, *inner) = tensor_shape(kind)
     if kind.permutation:
         places = np.arange(len(values)).reshape(-1, *kind.shape)
         values = values.take(places.transpose(0, *(1 + np.array(kind.permutation))).ravel())
     for size in reversed(inner):
         values = pa.FixedSizeListArray.from_arrays(values, size)
-    nested, nulls = pa.list_(values.type, outer), lists.buffers()[:1]
+    nested = pa.list_(values.type, outer)
+    nulls = lists.buffers()[:1]
     return pa.Array.from_buffers(nested, len(lists), nulls, offset=lists.offset, children=[values])
 
 
-def _with_axes(array: Any) -> Any:
+def _with_axes(array: Array) -> Array:
     """With lists of lists for the tensors at any depth."""
-    pa, kind = arrow(), array.type
+    pa = arrow()
+    kind = array.type
     if "fixed_shape_tensor" not in str(kind):
         return array
     if isinstance(kind, pa.BaseExtensionType):
@@ -101,7 +113,8 @@ def _with_axes(array: Any) -> Any:
         return with_values(array, _with_axes(array.values))
     if not pa.types.is_struct(kind):
         return array
-    fields, names = list(map(_with_axes, array.flatten())), [item.name for item in kind]
+    fields = list(map(_with_axes, array.flatten()))
+    names = [item.name for item in kind]
     return pa.StructArray.from_arrays(fields, names, mask=array.is_null())
 
 
@@ -109,12 +122,13 @@ def _with_axes(array: Any) -> Any:
 class Column:
     path: FieldPath
     filler: Filler
-    partition: Any = None  # the scalar that a partition key has in this file
+    partition: Scalar | None = None  # the scalar that a partition key has in this file
 
-    def array(self, stored: Any, rows: int) -> Any:
+    def array(self, stored: RecordBatch, rows: int) -> Array:
         if self.partition is not None:
             return self.filler.apply(arrow().repeat(self.partition, rows))
-        array, kind = _field(stored.column(self.path[0]), self.path[1:]), self.filler.kind
+        array = _field(stored.column(self.path[0]), self.path[1:])
+        kind = self.filler.kind
         if arrow().types.is_null(array.type):
             array = arrow().nulls(rows, kind)
         return self.filler.apply(array if array.type == kind else _with_axes(array).cast(kind))
@@ -128,7 +142,7 @@ class FileColumns:
     leaves: list[int]  # the numbers of the Parquet columns to decode
 
     @property
-    def kinds(self) -> dict[str, Any]:
+    def kinds(self) -> dict[str, DataType]:
         return {name: column.filler.kind for name, column in self.columns.items()}
 
     @property
@@ -156,7 +170,7 @@ class Selection:
     fill: dict[str, Any]
 
     @classmethod
-    def checked(cls, columns: Sequence[str] | None, fill: Mapping[str, Any] | None) -> "Selection":
+    def checked(cls, columns: Sequence[str] | None, fill: Mapping[str, Any] | None) -> Selection:
         if isinstance(columns, Mapping):
             raise TypeError(
                 "columns must be a list of names, not a dict: Parquet has types of its own, and "
@@ -177,7 +191,7 @@ class Selection:
                 raise ValueError(f"fill names {name!r}, which isn't in columns {list(names)}")
         return cls(names, {name: checked_fill(name, value) for name, value in fill.items()})
 
-    def in_file(self, file: Any, path: str, known: Mapping[str, Any]) -> FileColumns:
+    def in_file(self, file: ParquetFile, path: str, known: Mapping[str, DataType]) -> FileColumns:
         """`known` has other files' types, for the columns that hold only nulls in this one."""
         try:
             return self._columns(arrow().struct(list(file.schema_arrow)), _partitions(path), known)
@@ -185,9 +199,10 @@ class Selection:
             raise ParseError(f"{printable(path)}: {error}") from None
 
     def _columns(
-        self, stored: Any, partitions: dict[str, bytes | None], known: Mapping[str, Any]
+        self, stored: DataType, partitions: dict[str, bytes | None], known: Mapping[str, DataType]
     ) -> FileColumns:
-        pa, names = arrow(), [item.name for item in stored]
+        pa = arrow()
+        names = [item.name for item in stored]
         keys = [key for key in partitions if _find(stored, key) is None]
 
         def find(name: str, what: str, keys: list[str]) -> FieldPath:
@@ -218,9 +233,9 @@ class Selection:
             columns[name] = Column(path, fills.filler(kind, path, known.get(name)))
             roots.setdefault(path[0], []).append(path[1:])
         needed = [
-            any(wishes)
+            any(uses)
             for item in stored
-            for wishes in zip(
+            for uses in zip(
                 *(_leaves(item.type, steps) for steps in roots.get(item.name, [None])), strict=True
             )
         ]

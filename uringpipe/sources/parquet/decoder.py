@@ -1,11 +1,13 @@
 """Decodes parts of Parquet row groups, in slabs of a bounded size."""
 
+from __future__ import annotations
+
 import errno
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +23,10 @@ from uringpipe.sources.parquet.steps import Steps, safe_rows
 from uringpipe.storage.snapshot import Watch
 from uringpipe.storage.store import Store
 
+if TYPE_CHECKING:
+    from pyarrow import DataType, RecordBatch, Schema
+    from pyarrow.parquet import ParquetFile
+
 
 class DecodedSlab(NamedTuple):
     """Neighbouring rows of one row group."""
@@ -32,12 +38,12 @@ class DecodedSlab(NamedTuple):
 
 
 class _Step(NamedTuple):
-    batch: Any  # of plain types, and filled
+    batch: RecordBatch  # of plain types, and filled
     rows: int
     ends_segment: bool
 
 
-def _has_null_type(kind: Any) -> bool:
+def _has_null_type(kind: DataType) -> bool:
     inner = (kind.field(i).type for i in range(kind.num_fields))
     return arrow().types.is_null(kind) or any(map(_has_null_type, inner))
 
@@ -46,12 +52,14 @@ class Columns:
     """Holds the files of one pass to the same columns."""
 
     def __init__(self, selection: Selection, store: Store, listed: Sequence[str]) -> None:
-        self._selection, self._store, self._listed = selection, store, listed
-        self.schema: Any = None
+        self._selection = selection
+        self._store = store
+        self._listed = listed
+        self.schema: Schema = None
 
-    def _stored_kinds(self, names: set[str]) -> dict[str, Any]:
+    def _stored_kinds(self, names: set[str]) -> dict[str, DataType]:
         """The types of these columns in the first listed files that have values in them."""
-        kinds: dict[str, Any] = {}
+        kinds: dict[str, DataType] = {}
         for path in self._listed:
             try:
                 file = open_parquet(self._store, path)
@@ -66,7 +74,7 @@ class Columns:
                 break
         return kinds
 
-    def in_file(self, file: Any, path: str) -> FileColumns:
+    def in_file(self, file: ParquetFile, path: str) -> FileColumns:
         first = {field.name: field.type for field in self.schema or ()}
         try:
             columns = self._selection.in_file(file, path, first)
@@ -108,14 +116,16 @@ class RowGroupReader:
 
     def __init__(self, settings: DecoderSettings) -> None:
         self._settings = settings
-        self._file: Any = None
+        self._file: ParquetFile = None
         self._file_number = -1
         self._first_rows: list[int] = []
         self._columns = FileColumns({}, [])
         self.bytes_read = 0
 
     def close(self) -> None:
-        file, self._file, self._file_number = self._file, None, -1
+        file = self._file
+        self._file = None
+        self._file_number = -1
         if file is not None:
             file.close(force=True)
 
@@ -132,7 +142,9 @@ class RowGroupReader:
 
     def _plan(self, number: int, stop: int) -> tuple[int, Steps]:
         """The length of a row group's segments, and the steps to decode them in, up to `stop`."""
-        file, columns, settings = self._file, self._columns, self._settings
+        file = self._file
+        columns = self._columns
+        settings = self._settings
         group = file.metadata.row_group(number)
         chunks = {leaf: group.column(leaf) for leaf in columns.leaves}
         self.bytes_read += sum(chunk.total_compressed_size for chunk in chunks.values())
@@ -143,18 +155,22 @@ class RowGroupReader:
         return segment, Steps(safe, settings.batch_rows)
 
     def _steps(self, group: int, stop: int) -> Iterator[_Step]:
-        reader, leaves, settings = self._file.reader, self._columns.leaves, self._settings
+        reader = self._file.reader
+        leaves = self._columns.leaves
+        settings = self._settings
         schema = settings.columns.schema
         columns = [self._columns.columns[name] for name in schema.names]
         segment, steps = self._plan(group, stop)
         # Arrow gives each column a thread, which costs more than it gains on a few.
         threaded = settings.threads > 1 and len(leaves) >= 4
         batches = reader.iter_batches(min(segment, steps.rows), [group], leaves, threaded)
-        passed, total = 0, self._first_rows[group + 1] - self._first_rows[group]
+        passed = 0
+        total = self._first_rows[group + 1] - self._first_rows[group]
         overflows = Overflows()
         while passed < total:
             segment_left = min(segment - passed % segment, total - passed)
-            rows, stored = min(steps.rows, segment_left), None
+            rows = min(steps.rows, segment_left)
+            stored = None
             if leaves:
                 reader.set_batch_size(rows)  # which Arrow looks at anew for each batch
                 if (stored := next(batches, None)) is None:
@@ -172,7 +188,7 @@ class RowGroupReader:
                 overflows = Overflows()
             del stored, arrays, batch
 
-    def _sound_rows(self, batch: Any, file: int, first: int) -> Slab:
+    def _sound_rows(self, batch: RecordBatch, file: int, first: int) -> Slab:
         errors: dict[int, Exception] = {}
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
             nulls = null_rows(array)
@@ -189,13 +205,16 @@ class RowGroupReader:
         return Slab([batch], np.full(len(rows), file), first + rows, errors)
 
     def _read(self, part: Part) -> Iterator[DecodedSlab]:
-        at, stop, first = part.start, part.start + part.rows, 0
+        at = part.start
+        stop = part.start + part.rows
+        first = 0
         try:
             if part.file != self._file_number:
                 self._open(part.file)
             if part.group == UNREADABLE:
                 raise OSError(errno.EIO, "It couldn't be read before", self._path(part.file))
-            first, passed = self._first_rows[part.group], 0
+            first = self._first_rows[part.group]
+            passed = 0
             for batch, rows, ends_segment in self._steps(part.group, stop):
                 # A step of no rows still says that a segment has ended.
                 if at < passed + max(rows, 1):

@@ -1,16 +1,22 @@
 """Looks into a column chunk's dictionary, to tell how much its rows can decode to."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from uringpipe.errors import import_extra
 from uringpipe.sources.parquet.arrow import arrow
 from uringpipe.sources.parquet.files import READING, is_damage
 
+if TYPE_CHECKING:
+    from pyarrow.parquet import ColumnChunkMetaData, ParquetFile
+
 # A page header is a Thrift struct. Each field starts with a byte that holds its type in the low
 # half, and in the high half how much its number exceeds the last field's.
 _HEADER_BYTES = 40
-_INT32, _STRUCT = 5, 12
+_INT32 = 5
+_STRUCT = 12
 _DICTIONARY_FIELD = 7
 
 
@@ -23,13 +29,14 @@ def _varint(data: Iterator[int]) -> int:
     return value
 
 
-def dictionary_entries(file: Any, chunk: Any) -> int:
+def dictionary_entries(file: ParquetFile, chunk: ColumnChunkMetaData) -> int:
     """How many values the dictionary has, by its page's header; 0 if that isn't found."""
     if not 0 < (chunk.dictionary_page_offset or 0) < chunk.data_page_offset:
         return 0
     try:
         file.source.seek(chunk.dictionary_page_offset)
-        data, number = iter(file.source.read(_HEADER_BYTES)), 0
+        data = iter(file.source.read(_HEADER_BYTES))
+        number = 0
     except Exception as error:
         if not is_damage(error):
             raise
@@ -44,9 +51,10 @@ def dictionary_entries(file: Any, chunk: Any) -> int:
     return 0
 
 
-def longest_in_dictionary(file: Any, group: int, leaf: int) -> int | None:
+def longest_in_dictionary(file: ParquetFile, group: int, leaf: int) -> int | None:
     """The length of the longest value in a column chunk's dictionary; None if that isn't found."""
-    parquet, pa = import_extra("pyarrow.parquet", "parquet"), arrow()
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    pa = arrow()
     try:
         # Read in this way, the first value comes with the whole dictionary.
         other = parquet.ParquetFile(

@@ -1,11 +1,13 @@
 """Opens Parquet files in a store, and lists their row groups."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from uringpipe.errors import CorruptRecordError, import_extra, printable
 from uringpipe.sources.parquet.arrow import arrow
 from uringpipe.storage.network.file import RemoteFile
 from uringpipe.storage.store import Status, Store
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ColumnChunkMetaData, FileMetaData, ParquetFile
 
 UNREADABLE = -1
 
@@ -33,7 +38,7 @@ def is_damage(error: Exception) -> bool:
     return arrows or isinstance(error, arrow().ArrowException)
 
 
-def _remote_metadata(store: Store, path: str, source: Any) -> Any:
+def _remote_metadata(store: Store, path: str, source: Any) -> FileMetaData:
     """Arrow would fetch 64 KiB for it, each time that a shuffled pass came back to the file."""
     status = store.last_status(path)
     key = store.real_name(path), status
@@ -53,7 +58,9 @@ def _remote_metadata(store: Store, path: str, source: Any) -> Any:
     return parquet.read_metadata(arrow().BufferReader(b"PAR1" + footer))
 
 
-def expect_chunks(file: Any, chunks: Iterable[Any], part: float, most_bytes: int) -> None:
+def expect_chunks(
+    file: ParquetFile, chunks: Iterable[ColumnChunkMetaData], part: float, most_bytes: int
+) -> None:
     """Have a remote file fetch this part of these column chunks ahead of Arrow's reads."""
     if isinstance(file.source, RemoteFile):
         spans = []
@@ -63,7 +70,7 @@ def expect_chunks(file: Any, chunks: Iterable[Any], part: float, most_bytes: int
         file.source.expect(spans, most_bytes)
 
 
-def open_parquet(store: Store, path: str) -> Any:
+def open_parquet(store: Store, path: str) -> ParquetFile:
     """A ParquetFile, which `close(force=True)` closes."""
     parquet = import_extra("pyarrow.parquet", "parquet")
     is_local = store.is_local(path)
@@ -108,7 +115,7 @@ class Catalog:
     sizes: Ints
 
     @classmethod
-    def read(cls, store: Store, paths: list[str]) -> "Catalog":
+    def read(cls, store: Store, paths: list[str]) -> Catalog:
         with ThreadPoolExecutor(min(16, len(paths))) as pool:
             found = list(pool.map(partial(row_groups, store), paths))
         entries = [(file, *group) for file, groups in enumerate(found) for group in groups]

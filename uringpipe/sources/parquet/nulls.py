@@ -1,9 +1,11 @@
 """What replaces the nulls in a Parquet column, and the type that the column has then."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from uringpipe.sources.parquet.arrow import (
     unwrapped,
     with_values,
 )
+
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType, Field
 
 FieldPath = tuple[str, ...]  # a stored column's name, and then names of fields; lists have none
 
@@ -43,9 +48,9 @@ def checked_fill(name: str, value: Any) -> Any:
 class Filler:
     """Replaces the nulls in arrays of one plain type."""
 
-    kind: Any
+    kind: DataType
     value: Any = None  # an array of one row, which takes the place of a null row
-    inner: list["Filler"] = field(default_factory=list)  # for a list's items or a struct's fields
+    inner: list[Filler] = field(default_factory=list)  # for a list's items or a struct's fields
     asked: bool = False  # whether `fill` has a value for this or for anything in it
     guessed: bool = False  # whether part of `kind` comes from that value, for want of a stored type
 
@@ -58,7 +63,7 @@ class Filler:
     def _fills(self) -> bool:
         return self.value is not None or any(filler._fills for filler in self.inner)
 
-    def apply(self, array: Any) -> Any:
+    def apply(self, array: Array) -> Array:
         """The same array if nothing in it is replaced."""
         pa = arrow()
         if not self._fills:
@@ -75,7 +80,7 @@ class Filler:
         rows = np.where(nulls, len(array), np.arange(len(array)))
         return pa.concat_arrays([array, self.value]).take(rows)
 
-    def _apply_to_fields(self, array: Any) -> Any:
+    def _apply_to_fields(self, array: Array) -> Array:
         fields = array.flatten()  # in which a null struct is a null in every field
         filled = [filler.apply(item) for filler, item in zip(self.inner, fields, strict=True)]
         if all(new is old for new, old in zip(filled, fields, strict=True)):
@@ -84,12 +89,12 @@ class Filler:
         return arrow().StructArray.from_arrays(filled, fields=list(self.kind), mask=mask)
 
 
-def _numpy_type(kind: Any) -> Any:
+def _numpy_type(kind: DataType) -> Any:
     """In pyarrow 15, `to_pandas_dtype` would need pandas."""
     return arrow().array([], kind).to_numpy().dtype.type
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _fits(value: Any, kind: DataType) -> bool:
     """Stricter than Arrow, which would cut 1.5 down to 1 and read bytes as a list."""
     types = arrow().types
     if is_any_list(kind):
@@ -115,7 +120,7 @@ def _fits(value: Any, kind: Any) -> bool:
     return isinstance(value, bytes)
 
 
-def _for_arrow(value: Any, kind: Any) -> Any:
+def _for_arrow(value: Any, kind: DataType) -> Any:
     if isinstance(value, list):
         return [_for_arrow(item, kind.value_type) for item in value]
     if isinstance(value, dict):
@@ -123,14 +128,14 @@ def _for_arrow(value: Any, kind: Any) -> Any:
     return _numpy_type(kind)(value) if arrow().types.is_floating(kind) else value
 
 
-def _misfit(value: Any, kind: Any, path: FieldPath) -> ParseError:
+def _misfit(value: Any, kind: DataType, path: FieldPath) -> ParseError:
     return ParseError(
         f"the fill value {value!r} doesn't fit column {'.'.join(path)!r}, "
         f"which has the type {printable(str(kind))}"
     )
 
 
-def _one_row(value: Any, kind: Any, path: FieldPath) -> Any:
+def _one_row(value: Any, kind: DataType, path: FieldPath) -> Array:
     if not _fits(value, kind):
         raise _misfit(value, kind, path)
     return arrow().array([_for_arrow(value, kind)], kind)
@@ -144,7 +149,7 @@ def _field_of(value: Any, steps: FieldPath) -> Any:
     return value
 
 
-def _is_media(kind: Any) -> bool:
+def _is_media(kind: DataType) -> bool:
     """Hugging Face stores an image or a sound as its bytes and a path, which is mostly null."""
     return sorted(item.name for item in kind) == ["bytes", "path"]
 
@@ -160,12 +165,15 @@ class Fills:
 
     values: dict[FieldPath, Any]
 
-    def filler(self, kind: Any, path: FieldPath, known: Any) -> Filler:
+    def filler(self, kind: DataType, path: FieldPath, known: DataType) -> Filler:
         """For the field at `path`, in a stored column of this type."""
         return self._of(kind, path[:1], path[1:], self.values.get(path[:1]), known)
 
-    def _of(self, kind: Any, path: FieldPath, steps: FieldPath, value: Any, known: Any) -> Filler:
-        kind, types = unwrapped(kind), arrow().types
+    def _of(
+        self, kind: DataType, path: FieldPath, steps: FieldPath, value: Any, known: DataType
+    ) -> Filler:
+        kind = unwrapped(kind)
+        types = arrow().types
         if types.is_null(kind):
             return self._of_null(path, steps, value, known)
         if is_any_list(kind):
@@ -177,7 +185,7 @@ class Fills:
             return Filler(plain)
         return Filler(plain, _one_row(value, plain, path), asked=True)
 
-    def _of_null(self, path: FieldPath, steps: FieldPath, value: Any, known: Any) -> Filler:
+    def _of_null(self, path: FieldPath, steps: FieldPath, value: Any, known: DataType) -> Filler:
         for step in steps:
             path += (step,)
             value = self.values.get(path, _field_of(value, (step,)))
@@ -196,7 +204,7 @@ class Fills:
         return Filler(filler.kind, filler.value, filler.inner, asked=True, guessed=True)
 
     def _of_list(
-        self, kind: Any, path: FieldPath, steps: FieldPath, value: Any, known: Any
+        self, kind: DataType, path: FieldPath, steps: FieldPath, value: Any, known: DataType
     ) -> Filler:
         whole, value = (_field_of(value, steps), None) if isinstance(value, list) else (None, value)
         known = known.value_type if known is not None and is_any_list(known) else None
@@ -214,13 +222,13 @@ class Fills:
         return Filler(plain, row, [items], items.asked or row is not None, items.guessed or untyped)
 
     def _of_struct(
-        self, kind: Any, path: FieldPath, steps: FieldPath, value: Any, known: Any
+        self, kind: DataType, path: FieldPath, steps: FieldPath, value: Any, known: DataType
     ) -> Filler:
         pa = arrow()
         if isinstance(value, dict) and not set(value) <= {item.name for item in kind}:
             raise _misfit(value, kind, path)
 
-        def of_field(item: Any, known: Any) -> Filler:
+        def of_field(item: Field, known: DataType) -> Filler:
             inherited = value.get(item.name) if isinstance(value, dict) else value
             own = self.values.get((*path, item.name), inherited)
             if item.name == "path" and _is_media(kind):

@@ -6,16 +6,22 @@ handed over. Long values that repeat are kept once. If the blocks outgrow their 
 last places are given up, and the window is read again for those.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.errors import import_extra
 from uringpipe.sources.parquet.arrow import arrow, concatenated, is_any_list, with_values
 from uringpipe.sources.parquet.rows import SLAB_BYTES, Slab
+
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType, RecordBatch, Schema
 
 _BLOCK_BYTES = 128 << 10
 _BLOCK_BYTES_FOR_A_COLUMN = 4 << 10
@@ -23,13 +29,13 @@ _LONG_VALUE_BYTES = 64
 _OBJECT_BYTES = 200  # about what Python needs to keep one more block or value
 
 
-def _edges(sizes: Any, most: int) -> list[int]:
+def _edges(sizes: NDArray[np.uint32], most: int) -> list[int]:
     """Where to cut rows of these sizes into groups of about `most` bytes."""
     starts = offsets_of(sizes)[:-1] // most
     return [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(sizes)]
 
 
-def _map_bytes(array: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+def _map_bytes(array: Array, kind: DataType, change: Callable[[Array], Array]) -> Array:
     """Change the arrays that are where the plain type `kind` has bytes."""
     pa = arrow()
     if pa.types.is_large_binary(kind):
@@ -42,9 +48,10 @@ def _map_bytes(array: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     return array
 
 
-def _narrowed(array: Any) -> Any:
+def _narrowed(array: Array) -> Array:
     """With integers in the fewest bytes that hold them, which is much quicker than compressing."""
-    pa, kind = arrow(), array.type
+    pa = arrow()
+    kind = array.type
     if is_any_list(kind):
         return with_values(array, _narrowed(array.values))
     if pa.types.is_struct(kind):
@@ -70,7 +77,7 @@ class _Dictionary:
         self._room = room
         self._codes: dict[bytes, int] = {}
         self._values: list[bytes] = []
-        self._schema: Any = None
+        self._schema: Schema = None
 
     def _code(self, value: bytes | None) -> int:
         if value is None or len(value) < _LONG_VALUE_BYTES:
@@ -81,8 +88,9 @@ class _Dictionary:
             self._values.append(value)
         return self._codes.get(value, -1)
 
-    def _encode(self, array: Any) -> Any:
-        pa, codes = arrow(), np.full(len(array), -1, np.int32)
+    def _encode(self, array: Array) -> Array:
+        pa = arrow()
+        codes = np.full(len(array), -1, np.int32)
         if array.nbytes >= _LONG_VALUE_BYTES * len(array) > 0:
             encoded = array.dictionary_encode(null_encoding="encode")
             distinct = np.array([self._code(v) for v in encoded.dictionary.to_pylist()], np.int32)
@@ -90,8 +98,10 @@ class _Dictionary:
             array = array.take(pa.array(np.arange(len(array)), mask=codes >= 0))
         return pa.StructArray.from_arrays([pa.array(codes), array], ["code", "value"])
 
-    def _decode(self, array: Any) -> Any:
-        pa, codes, values = arrow(), array.field(0).to_numpy(), array.field(1)
+    def _decode(self, array: Array) -> Array:
+        pa = arrow()
+        codes = array.field(0).to_numpy()
+        values = array.field(1)
         if codes.max(initial=-1) < 0:
             return values
         distinct, which = np.unique(codes, return_inverse=True)
@@ -99,15 +109,15 @@ class _Dictionary:
         rows = np.where(codes < 0, np.arange(len(codes)), len(codes) + which)
         return pa.concat_arrays([values, pa.array(kept, pa.large_binary())]).take(rows)
 
-    def _map(self, batch: Any, change: Callable[[Any], Any]) -> list[Any]:
+    def _map(self, batch: RecordBatch, change: Callable[[Array], Array]) -> list[Array]:
         pairs = zip(batch.columns, self._schema.types, strict=True)
         return [_map_bytes(array, kind, change) for array, kind in pairs]
 
-    def encode(self, batch: Any) -> Any:
+    def encode(self, batch: RecordBatch) -> RecordBatch:
         self._schema = batch.schema
         return arrow().RecordBatch.from_arrays(self._map(batch, self._encode), batch.schema.names)
 
-    def decode(self, batch: Any) -> Any:
+    def decode(self, batch: RecordBatch) -> RecordBatch:
         return arrow().RecordBatch.from_arrays(self._map(batch, self._decode), schema=self._schema)
 
 
@@ -115,24 +125,27 @@ class _Block(NamedTuple):
     places: Ints  # in ascending order
     data: bytes
     size: int  # before compression
-    schema: Any
+    schema: Schema
 
 
 class _Round:
     """The rows for the places from `start` to `stop`. It lowers `stop` to stay within its room."""
 
     def __init__(self, start: int, stop: int, room: int, dictionary: _Dictionary) -> None:
-        self._start, self._count = start, stop - start  # places below are counted from `start`
-        self._room, self._dictionary = room, dictionary
+        self._start = start  # places below are counted from here
+        self._count = stop - start
+        self._room = room
+        self._dictionary = dictionary
         self._codec = arrow().Codec("zstd", 1)
         self._files, self._numbers = np.zeros((2, self._count), np.int64)
         # A row counts as the average of the slab that it came in. A faulty one has no size.
         self._plain_sizes, self._coded_sizes = np.zeros((2, self._count), np.uint32)
         self._errors: dict[int, Exception] = {}
-        self._run: list[tuple[Ints, Any]] = []
+        self._run: list[tuple[Ints, RecordBatch]] = []
         self._blocks: list[_Block] = []
-        self._run_bytes = self._block_bytes = 0
-        self._schema: Any = None
+        self._run_bytes = 0
+        self._block_bytes = 0
+        self._schema: Schema = None
 
     @property
     def stop(self) -> int:
@@ -144,11 +157,13 @@ class _Round:
             return
         slab = slab.take(wanted) if len(wanted) < len(slab) else slab
         places = places[wanted] - self._start
-        self._files[places], self._numbers[places] = slab.files, slab.numbers
+        self._files[places] = slab.files
+        self._numbers[places] = slab.numbers
         self._errors.update((int(places[row]), error) for row, error in slab.errors.items())
         if (plain := slab.whole()) is None:
             return
-        places, coded = np.delete(places, list(slab.errors)), self._dictionary.encode(plain)
+        places = np.delete(places, list(slab.errors))
+        coded = self._dictionary.encode(plain)
         for sizes, batch in ((self._plain_sizes, plain), (self._coded_sizes, coded)):
             sizes[places] = min(1 + batch.nbytes // len(batch), 2**32 - 1)
         self._run.append((places, coded))
@@ -159,9 +174,12 @@ class _Round:
     def _pack_run(self) -> None:
         places = np.concatenate([places for places, _ in self._run])
         run = concatenated([batch for _, batch in self._run])
-        self._run, self._run_bytes, self._schema = [], 0, run.schema
+        self._run = []
+        self._run_bytes = 0
+        self._schema = run.schema
         run = arrow().RecordBatch.from_arrays([*map(_narrowed, run.columns)], run.schema.names)
-        order, schema = np.argsort(places), run.schema
+        order = np.argsort(places)
+        schema = run.schema
         block_bytes = max(_BLOCK_BYTES, _BLOCK_BYTES_FOR_A_COLUMN * run.num_columns)
         for low, high in pairwise(_edges(self._coded_sizes[places[order]], block_bytes)):
             rows = order[low:high]
@@ -175,9 +193,10 @@ class _Round:
             self._blocks = [block for block in self._blocks if block.places[0] < self._count]
             self._block_bytes = sum(len(block.data) + 2 * _OBJECT_BYTES for block in self._blocks)
 
-    def _unpack(self, blocks: Iterable[_Block], low: int, high: int) -> tuple[Ints, Any]:
+    def _unpack(self, blocks: Iterable[_Block], low: int, high: int) -> tuple[Ints, RecordBatch]:
         """The sound rows for these places, in no order, and the place of each."""
-        places, batches = [np.zeros(0, np.int64)], []
+        places = [np.zeros(0, np.int64)]
+        batches = []
         for block in blocks:
             first, last = np.searchsorted(block.places, (low, high)).tolist()
             if first < last:
@@ -190,7 +209,7 @@ class _Round:
             batches = list(map(self._widened, batches))
         return np.concatenate(places), concatenated(batches) if batches else None
 
-    def _widened(self, batch: Any) -> Any:
+    def _widened(self, batch: RecordBatch) -> RecordBatch:
         pairs = zip(batch.columns, self._schema.types, strict=True)
         arrays = [array.cast(kind, safe=False) for array, kind in pairs]
         return arrow().RecordBatch.from_arrays(arrays, schema=self._schema)
@@ -205,7 +224,8 @@ class _Round:
             data = [self._dictionary.decode(self._widened(coded.take(rows)))] if len(rows) else []
             faulty = np.flatnonzero(self._plain_sizes[start:stop] == 0).tolist()
             errors = {row: self._errors[start + row] for row in faulty}
-            files, numbers = self._files[start:stop].copy(), self._numbers[start:stop].copy()
+            files = self._files[start:stop].copy()
+            numbers = self._numbers[start:stop].copy()
             yield Slab(data, files, numbers, errors)
 
     def merged(self) -> Iterator[Slab]:
@@ -227,18 +247,22 @@ def packed_shuffle(
     """The rows numbered in `order`, of a window of `rows` rows. It reads all of `slabs`."""
     places = np.full(rows, -1)
     places[order] = np.arange(len(order))
-    total, dictionary = len(order), _Dictionary(room // 2)
+    total = len(order)
+    dictionary = _Dictionary(room // 2)
     del order
-    start, stop = 0, total
+    start = 0
+    stop = total
     while True:
-        held, passed = _Round(start, stop, room, dictionary), 0
+        held = _Round(start, stop, room, dictionary)
+        passed = 0
         for slab in slabs:
             held.add(slab, places[passed : passed + len(slab)])
             passed += len(slab)
         if start < stop:
             yield from held.merged()
         # The next round has room for about as many rows as this one had.
-        start, stop = held.stop, min(total, held.stop + (held.stop - start) * 8 // 7 + 1)
+        stop = min(total, held.stop + (held.stop - start) * 8 // 7 + 1)
+        start = held.stop
         if start == total:
             return
         del held

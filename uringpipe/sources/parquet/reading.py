@@ -44,7 +44,8 @@ class _Origins(Origins):
 
     def describe(self, row: int) -> str:
         at = self.start + self.slots()[row]
-        file, number = int(self.slab.files[at]), int(self.slab.numbers[at])
+        file = int(self.slab.files[at])
+        number = int(self.slab.numbers[at])
         return f"{printable(self.names.path(file, number))}: row {number}"
 
 
@@ -66,16 +67,22 @@ class ParquetReading:
         context: Context,
     ) -> None:
         self.limit = plan.limit
-        self._how, self._records = plan.arrangement, plan.records or 0
-        self._names, self._context = names, context
+        self._arrangement = plan.arrangement
+        self._records = plan.records or 0
+        self._names = names
+        self._context = context
         store = self._store = store.for_one_pass()
         self._size = context.options.batch_size or GROUP_RECORDS
         settings = DecoderSettings(
-            *(store, columns, names, watch, context.reading_threads),
+            store,
+            columns,
+            names,
+            watch,
+            threads=context.reading_threads,
             ahead_bytes=context.source_bytes // 4,
-            segment_bytes=min(SLAB_BYTES, self._how.window_bytes or SLAB_BYTES),
+            segment_bytes=min(SLAB_BYTES, self._arrangement.window_bytes or SLAB_BYTES),
             batch_rows=context.options.batch_size or 1,
-            exact_segments=bool(self._how.window_bytes),
+            exact_segments=bool(self._arrangement.window_bytes),
         )
         # The second reads a window again, while the first keeps its place after that window.
         self._decoders = RowGroupReader(settings), RowGroupReader(settings)
@@ -89,7 +96,8 @@ class ParquetReading:
         context.allowance.lines.add(self._line)
 
     def _ordered(self) -> Iterator[Slab]:
-        how, request = self._how, self._context.request
+        how = self._arrangement
+        request = self._context.request
         # One window is held at a time, so it has the room of both halves.
         room = 2 * request.half_window_bytes
         shuffler = Shuffler(how.window_seed, room, self._decoders[1].read)
@@ -103,7 +111,9 @@ class ParquetReading:
         return map(attrgetter("slab"), self._decoded)
 
     def _convert(self, slabs: Iterator[Slab]) -> Iterator[_Group]:
-        passed, cut_at, context = 0, self._how.cut_at, self._context
+        passed = 0
+        cut_at = self._arrangement.cut_at
+        context = self._context
         for slab in regroup(slabs, context.options.batch_size or 1, context.source_bytes // 4):
             edges = {*range(0, len(slab), self._size), len(slab)}
             if cut_at and passed < cut_at < passed + len(slab):
@@ -126,7 +136,8 @@ class ParquetReading:
         parts = cut_up(columns, data_edges)
         batches = []
         for i, part in enumerate(parts):
-            start, stop = edges[i], edges[i + 1]
+            start = edges[i]
+            stop = edges[i + 1]
             origins = _Origins(places, start, stop, self._names)
             batches.append(Rows(part, data_edges[i + 1] - data_edges[i], stop - start, origins))
             if batches[-1].count < stop - start:
@@ -152,7 +163,8 @@ class ParquetReading:
         self._decoded.close()
         for decoder in self._decoders:
             decoder.close()
-        self._groups = self._rows = iter(())
+        self._groups = iter(())
+        self._rows = iter(())
 
     def next(self) -> Rows | None:
         while (rows := next(self._rows, None)) is None:

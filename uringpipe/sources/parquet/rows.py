@@ -1,13 +1,18 @@
 """Slabs of decoded Parquet rows, and how they are cut and joined."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.sources.parquet.arrow import concatenated
+
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch
 
 SLAB_BYTES = 4 << 20
 
@@ -25,7 +30,7 @@ class Part(NamedTuple):
 class Slab:
     """Rows in order. One that is faulty has an error, and no row in `data`."""
 
-    data: list[Any]  # of RecordBatch
+    data: list[RecordBatch]
     files: Ints
     numbers: Ints
     errors: dict[int, Exception]
@@ -43,25 +48,27 @@ class Slab:
         sound[list(self.errors)] = 0
         return offsets_of(sound)
 
-    def slice(self, start: int, stop: int) -> "Slab":
+    def slice(self, start: int, stop: int) -> Slab:
         low, high = self.data_rows()[[start, stop]].tolist() if self.errors else (start, stop)
         data = []
         for batch in self.data:
             if max(low, 0) < min(high, len(batch)):
                 data.append(batch.slice(max(low, 0), high - max(low, 0)))
-            low, high = low - len(batch), high - len(batch)
+            low = low - len(batch)
+            high = high - len(batch)
         errors = {row - start: e for row, e in self.errors.items() if start <= row < stop}
         return Slab(data, self.files[start:stop], self.numbers[start:stop], errors)
 
-    def whole(self) -> Any:
+    def whole(self) -> RecordBatch:
         """The sound rows as one RecordBatch; None if there are none."""
         self.data[:] = [batch for batch in self.data if len(batch)]
         if len(self.data) > 1:
             self.data[:] = [concatenated(self.data)]
         return self.data[0] if self.data else None
 
-    def take(self, rows: Ints) -> "Slab":
-        errors, picked = {}, rows
+    def take(self, rows: Ints) -> Slab:
+        errors = {}
+        picked = rows
         if self.errors:
             errors = {
                 i: self.errors[row] for i, row in enumerate(rows.tolist()) if row in self.errors
@@ -89,13 +96,15 @@ def regroup(slabs: Iterable[Slab], size: int, most_bytes: int) -> Iterator[Slab]
     held: list[Slab] = []
     count = 0
     for slab in slabs:
-        start, fitting = 0, max(size, most_bytes * len(slab) // max(slab.nbytes, 1))
+        start = 0
+        fitting = max(size, most_bytes * len(slab) // max(slab.nbytes, 1))
         while count + len(slab) - start >= size:
             left = min(len(slab) - start, fitting)
             stop = start + (size - count if held else left - left % size)
             held.append(slab.slice(start, stop))
             yield _taken(held)
-            count, start = 0, stop
+            count = 0
+            start = stop
         if start < len(slab):
             held.append(slab.slice(start, len(slab)))
             count += len(slab) - start

@@ -5,9 +5,11 @@ Arrow batch. Both decide the shuffled order, so neither may change. A segment ca
 for memory, so it is decoded in slabs, and weighed from those.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,10 +17,16 @@ from uringpipe.arrays import offsets_of
 from uringpipe.errors import import_extra
 from uringpipe.sources.parquet.arrow import arrow, is_any_list
 
+if TYPE_CHECKING:
+    from pyarrow import Array, RecordBatch
+    from pyarrow.parquet import RowGroupMetaData
+
 _ARRAY_BYTES = 2**31 - 2
 
 
-def segment_rows(group: Any, names: list[str], segment_bytes: int, batch_rows: int) -> int:
+def segment_rows(
+    group: RowGroupMetaData, names: list[str], segment_bytes: int, batch_rows: int
+) -> int:
     """The length of a row group's segments, given the names of the stored columns that are read."""
     chunks = map(group.column, range(group.num_columns))
     roots = tuple(f"{name}." for name in names)
@@ -34,9 +42,10 @@ class Overflows:
     def __init__(self) -> None:
         self._used: Counter[int] = Counter()
 
-    def rows_in(self, stored: Any) -> list[int]:
+    def rows_in(self, stored: RecordBatch) -> list[int]:
         """Before which rows of the segment's next slab that happens."""
-        pa, cuts = arrow(), set()
+        pa = arrow()
+        cuts = set()
         for i, array in enumerate(stored.columns):
             if array.type not in (pa.binary(), pa.string()):
                 continue
@@ -54,7 +63,7 @@ class Overflows:
         return sorted(cuts)
 
 
-def _bitmaps(array: Any) -> Iterator[tuple[int, bool]]:
+def _bitmaps(array: Array) -> Iterator[tuple[int, bool]]:
     """For each bitmap that an array of this type can have, its length and whether this has it."""
     types = arrow().types
     yield len(array), array.buffers()[0] is not None
@@ -75,11 +84,12 @@ class Scale:
         self._bits: Any = 0
         self._present: Any = False
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: RecordBatch) -> None:
         found = [bitmap for array in batch.columns for bitmap in _bitmaps(array)]
         bits, present = np.array(found, np.int64).reshape(-1, 2).T
         self._bytes += batch.nbytes - int(((bits + 7) // 8) @ present)
-        self._bits, self._present = self._bits + bits, self._present | present
+        self._bits = self._bits + bits
+        self._present = self._present | present
 
     @property
     def weight(self) -> int:

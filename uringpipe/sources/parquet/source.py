@@ -25,7 +25,8 @@ from uringpipe.storage.streamed import StreamedPaths
 
 
 def _catalog(files: FileSet) -> Catalog:
-    paths, seen = files.snapshot.paths, files.seen
+    paths = files.snapshot.paths
+    seen = files.seen
     catalog: Catalog = seen.catalog or Catalog.read(files.store, paths)
     seen.catalog = catalog
     return catalog
@@ -88,13 +89,15 @@ class ParquetSource(Source):
         return {**saved, "files": now} if is_same else saved
 
     def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
-        request, store = context.request, self.store
+        request = context.request
+        store = self.store
         if self.files is None:
             paths = StreamedPaths(upstream, self.store, self.rule, 1)
             plan = Plan(_streamed_parts(paths, store), interleaving(request))
             columns = Columns(self._selection, store, ())
             return ParquetReading(plan, store, columns, paths, Watch(store, None), context)
-        catalog, watch = _catalog(self.files), Watch(store, self.files.snapshot)
+        catalog = _catalog(self.files)
+        watch = Watch(store, self.files.snapshot)
         runs = plan_row_groups(catalog.bounds, catalog.row_bytes, request)
         plan = Plan(_listed_parts(catalog, runs.pieces), runs.arrangement, runs.limit, runs.records)
         columns = Columns(self._selection, store, catalog.paths)

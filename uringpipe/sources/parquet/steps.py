@@ -4,10 +4,15 @@ A footer gives encoded sizes. A dictionary, a run or a delta can stand for any a
 the steps are set by the most that the rows can decode to, and by what earlier rows did decode to.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from uringpipe.sources.parquet.dictionaries import dictionary_entries, longest_in_dictionary
 from uringpipe.sources.parquet.rows import SLAB_BYTES
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ColumnChunkMetaData, ParquetFile
 
 _STEP_BYTES = 2 * SLAB_BYTES
 _WORST_STEP_BYTES = 4 * SLAB_BYTES  # if every value were as long as the longest
@@ -21,7 +26,7 @@ _USUAL_GROWTH = 8
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
-def _repeated_bytes(file: Any, group: int, leaf: int, chunk: Any) -> int:
+def _repeated_bytes(file: ParquetFile, group: int, leaf: int, chunk: ColumnChunkMetaData) -> int:
     """The most that a chunk of strings decodes to beyond its own size."""
     values: int = chunk.num_values
     longest: int = chunk.total_uncompressed_size
@@ -37,12 +42,15 @@ def _repeated_bytes(file: Any, group: int, leaf: int, chunk: Any) -> int:
     return values * longest
 
 
-def safe_rows(file: Any, group: int, chunks: dict[int, Any], added_row_bytes: int) -> int:
+def safe_rows(
+    file: ParquetFile, group: int, chunks: dict[int, ColumnChunkMetaData], added_row_bytes: int
+) -> int:
     """How many of a row group's rows are known to fit in a step. That may be none."""
     rows: int = file.metadata.row_group(group).num_rows
     total = rows * added_row_bytes
     for number, chunk in chunks.items():
-        leaf, encoded = file.schema.column(number), chunk.total_uncompressed_size
+        leaf = file.schema.column(number)
+        encoded = chunk.total_uncompressed_size
         most = chunk.num_values * (_WIDTHS.get(chunk.physical_type, 8) + max(leaf.length, 0))
         if chunk.physical_type == "BYTE_ARRAY":
             most += encoded + _repeated_bytes(file, group, number, chunk)
@@ -56,7 +64,8 @@ class Steps:
     """Steps are whole batches, so that no batch has to be copied together from two of them."""
 
     def __init__(self, safe: int, batch_rows: int) -> None:
-        self._safe, self._batch_rows = safe, batch_rows
+        self._safe = safe
+        self._batch_rows = batch_rows
         self._rows = safe
 
     @property

@@ -48,7 +48,9 @@ def windows_by_rows(
 
 
 def windows_by_bytes(decoded_slabs: Iterable[DecodedSlab], window_bytes: int) -> Iterator[Member]:
-    size, scale, in_segment = 0, Scale(), False
+    size = 0
+    scale = Scale()
+    in_segment = False
     for part, slab, ends_segment, damaged in decoded_slabs:
         size += 16 * len(slab)
         if ends_segment and not in_segment:
@@ -88,7 +90,8 @@ class Shuffler:
     def __init__(
         self, key: int, window_bytes: int, read: Callable[[list[Part]], Iterable[DecodedSlab]]
     ) -> None:
-        self._key, self._read = key, read
+        self._key = key
+        self._read = read
         self._room = max(window_bytes, _LEAST_ROOM_BYTES)
 
     def _window(
@@ -97,7 +100,8 @@ class Shuffler:
         """The next window, shuffled; None at the end. `rows` is its length if that is known."""
         parts: list[Part] = []
         held: deque[Slab] = deque()
-        slabs, size = _one_window(members, parts), 0
+        slabs = _one_window(members, parts)
+        size = 0
 
         def order(rows: int) -> Ints:
             return Permutation(rows, key_of(self._key, number)).at(np.arange(skip, rows))

@@ -34,7 +34,7 @@ _INTERRUPTED = 130
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="uringpipe",
-        description="What is in my TFRecord files, and why are they slow?",
+        description="What is in my TFRecord files or tar shards, and why are they slow?",
         epilog="Exit status: 0 fine, 1 bad data, 2 bad usage.",
     )
     parser.add_argument("--version", action="version", version=f"uringpipe {__version__}")

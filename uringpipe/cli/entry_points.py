@@ -7,14 +7,15 @@ from typing import Any
 from uringpipe.cli.images import map_images, no_images
 from uringpipe.cli.output import counted, progress, size
 from uringpipe.engine import jpeg
+from uringpipe.engine.framing import Framing
 from uringpipe.errors import printable
 from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.vision import entry_points
 
 
-def _entries_in(path: str, key: str, tally: Counter[str]) -> Iterator[bytes]:
+def _entries_in(path: str, framing: Framing, key: str, tally: Counter[str]) -> Iterator[bytes]:
     for _, entries in map_images(
-        lambda image: entry_points.entry_for(memoryview(image)), path, key
+        lambda image: entry_points.entry_for(memoryview(image)), path, framing, key
     ):
         tally.update(images=len(entries), with_entry_points=sum(map(bool, entries)))
         yield from filter(None, entries)
@@ -25,7 +26,7 @@ def _add_key(index: Index, key: str) -> dict[str, Any]:
     paths, store = index.snapshot.paths, index.snapshot.store
     with progress("Finding entry points", len(paths), " files") as bar:
         for path in paths:
-            entries = _entries_in(path, key, tally)
+            entries = _entries_in(path, index.framing, key, tally)
             tally["bytes"] += entry_points.store(key, store.real_name(path), entries)
             bar.update()
     if not tally["images"]:

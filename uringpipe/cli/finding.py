@@ -8,7 +8,9 @@ from typing import Any
 from uringpipe.engine import sniff
 from uringpipe.engine.framing import Framing
 from uringpipe.errors import ParseError
+from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.tar_pipe import TarPipe
 from uringpipe.sources.tar import TarSource
 from uringpipe.sources.tfds.folder import Folder
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
@@ -24,6 +26,10 @@ _MOST_FOLDERS = 64
 
 
 SOURCES = {source.FRAMING: source for source in (TFRecordSource, TarSource)}
+PIPES: dict[Framing, type[ExamplePipe | TarPipe]] = {
+    Framing.TFRECORD: ExamplePipe,
+    Framing.TAR: TarPipe,
+}
 
 
 def framing_of(store: Store, names: list[str]) -> Framing:
@@ -44,9 +50,13 @@ def rule_for(framing: Framing) -> Rule:
     return TAR if framing is Framing.TAR else TFRECORD
 
 
-def raw_pipe(framing: Framing, files: Any, **options: Any) -> ReadingPipe:
-    """A pipe of records as they are stored. A tar sample comes with its headers."""
-    return ReadingPipe(partial(SOURCES[framing], parsing=Parsing()), files, options)
+class StoredPipe(ReadingPipe):
+    """Yields records as they are stored. A tar sample comes with its headers."""
+
+    _source: TFRecordSource
+
+    def __init__(self, framing: Framing, files: Any, **options: Any) -> None:
+        super().__init__(partial(SOURCES[framing], parsing=Parsing()), files, options)
 
 
 def tfds_folder(store: Store, name: str) -> Folder | None:
@@ -79,7 +89,7 @@ def data_names(store: Store, names: list[str]) -> list[str]:
     return [part for n in names for part in (_shards(folders[n]) if n in folders else [n])]
 
 
-def data_files(store: Store, names: list[str], framing: Framing = Framing.TFRECORD) -> Snapshot:
+def data_files(store: Store, names: list[str], framing: Framing) -> Snapshot:
     """All the data files that are there, whether or not they make one whole data set."""
     with store.at_one_moment():
         return FileSet.find(store, data_names(store, names), rule_for(framing)).snapshot

@@ -6,9 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from uringpipe.cli.finding import PIPES
+from uringpipe.engine.framing import Framing
 from uringpipe.errors import CorruptRecordError, ParseError
 from uringpipe.features import OriginFeature, SequenceFeature, VarLenFeature
-from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.vision import decode_image
 
 
@@ -35,18 +36,19 @@ def _apply(function: Callable[[bytes], Any], record: dict[str, Any]) -> tuple[in
 
 
 def map_images(
-    function: Callable[[bytes], Any], path: str, key: str
+    function: Callable[[bytes], Any], path: str, framing: Framing, key: str
 ) -> Iterator[tuple[int, list[Any]]]:
     """For each sound record of a file: its offset, and the results for its images under the key."""
     features: dict[str, Any] = {
         "plain": VarLenFeature(bytes, key),
-        "steps": SequenceFeature(VarLenFeature(bytes), key),
         "offset": OriginFeature("offset"),
     }
+    if framing is Framing.TFRECORD:
+        features["steps"] = SequenceFeature(VarLenFeature(bytes), key)
     with warnings.catch_warnings():
         # The commands report damage themselves, and one shard is not meant to be a whole data set.
         warnings.simplefilter("ignore", UserWarning)
         transform = partial(_apply, function)
-        pipe = ExamplePipe([path], features, transform=transform, on_error="skip", shard=False)
+        pipe = PIPES[framing]([path], features, transform=transform, on_error="skip", shard=False)
         with suppress(ParseError, CorruptRecordError):  # every record was skipped
             yield from pipe._read_aside()

@@ -12,7 +12,7 @@ from typing import Any
 
 from uringpipe.cache.folder import cache_folder
 from uringpipe.cli import entry_points
-from uringpipe.cli.finding import data_files, framing_of, other_kind
+from uringpipe.cli.finding import StoredPipe, data_files, framing_of, other_kind, rule_for
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, progress, size
 from uringpipe.cli.portable import choose_target, write_portable
 from uringpipe.engine.framing import Framing
@@ -20,7 +20,6 @@ from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.errors import CorruptRecordError, printable
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
-from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.sources.tfrecord.index import cache, portable
 from uringpipe.sources.tfrecord.index.idx import write_idx
 from uringpipe.sources.tfrecord.index.index import Index
@@ -29,7 +28,6 @@ from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.output import written
 from uringpipe.storage.paths import name_in_folder, path_in
 from uringpipe.storage.remote import FsspecStore
-from uringpipe.storage.rules import TFRECORD
 from uringpipe.storage.snapshot import Snapshot
 
 
@@ -51,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def index_of(files: list[str]) -> Index:
-    pipe = RecordPipe(FileSet.find(FsspecStore(), files, TFRECORD).paths)
+def index_of(files: list[str], framing: Framing) -> Index:
+    pipe = StoredPipe(framing, FileSet.find(FsspecStore(), files, rule_for(framing)).paths)
     return pipe._source.index(pipe._look())
 
 
@@ -94,7 +92,7 @@ def _damage_line(file: dict[str, Any], framing: Framing) -> str:
     return f"{printable(path)} is damaged, or no {framing.noun}; `uringpipe verify` says why."
 
 
-def damage_lines(files: list[dict[str, Any]], framing: Framing = Framing.TFRECORD) -> list[str]:
+def damage_lines(files: list[dict[str, Any]], framing: Framing) -> list[str]:
     return [_damage_line(file, framing) for file in files if file["damaged"]]
 
 
@@ -110,7 +108,7 @@ def targets_in(folder: str, paths: list[str], suffix: str = "") -> list[str]:
 def _export(
     store: FsspecStore, index: Index, files: list[dict[str, Any]], folder: str
 ) -> list[str]:
-    if damage := damage_lines(files):
+    if damage := damage_lines(files, index.framing):
         raise CorruptRecordError(f"nothing was exported: {damage[0]}")
     for file in files:
         if file["compression"] != "none":

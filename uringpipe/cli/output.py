@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 BAD_DATA, BAD_USAGE = 1, 2
 
-FILES_HELP = "TFRecord files, directories, quoted globs or name@N"
+FILES_HELP = "TFRecord files or tar shards, directories, quoted globs or name@N"
 
 
 @dataclass(frozen=True)

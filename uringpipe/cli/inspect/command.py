@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from uringpipe.cli.finding import parquet_files, tfds_folder
+from uringpipe.cli.finding import framing_of, parquet_files, tfds_folder
 from uringpipe.cli.index import damage_lines, describe_files, index_of
 from uringpipe.cli.inspect import tfds
 from uringpipe.cli.inspect.code import features_code
+from uringpipe.cli.inspect.members import Members
 from uringpipe.cli.inspect.parquet import describe_parquet
 from uringpipe.cli.inspect.preview import draw_sheet
 from uringpipe.cli.inspect.record import show_record
@@ -26,9 +27,10 @@ from uringpipe.cli.output import (
     size,
     table,
 )
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.table import NOT_AN_EXAMPLE
 from uringpipe.errors import ParseError, printable
-from uringpipe.features import RawFeature, TensorFeature
+from uringpipe.features import Feature, RawFeature, TensorFeature
 from uringpipe.sources.tfds.folder import Folder
 from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.storage.remote import FsspecStore
@@ -119,11 +121,17 @@ def _images(
                 yield f"{number} {name}" if len(names) > 1 else f"record {number}", first
 
 
-def _survey(sample: SoundRecords) -> Findings | None:
+def _survey(sample: SoundRecords, framing: Framing) -> tuple[Findings | None, dict[str, Feature]]:
+    """Also returns the features to suggest."""
+    if framing is Framing.TAR:
+        members = Members(sample)
+        survey = Findings.of(map(members.with_numbers, sample))
+        return survey, survey.suggested_features() | members.array_specs()
     try:
-        return Findings.of(sample)
+        survey = Findings.of(sample)
     except ParseError:
-        return None
+        return None, {}
+    return survey, survey.suggested_features()
 
 
 def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
@@ -135,7 +143,7 @@ def _add_damage(files: list[dict[str, Any]], sample: SoundRecords) -> None:
             file["records"] = max(0, file["records"] - missed)
 
 
-def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
+def _one_record(data: Folder | Index, framing: Framing, arguments: argparse.Namespace) -> Outcome:
     number = arguments.record
     if isinstance(data, Folder):
         place = tfds.shard_of(data, arguments.split, number)
@@ -144,7 +152,7 @@ def _one_record(data: Folder | Index, arguments: argparse.Namespace) -> Outcome:
         place = f"Record {number:,}", data.snapshot.paths[file], number - int(data.bounds[file])
     else:
         raise ValueError(f"there is no record {number:,}: the files hold {data.total:,}")
-    outcome, record = show_record(*place)
+    outcome, record = show_record(*place, framing)
     if arguments.preview:
         if not (images := list(_images([(number, record)], Findings.of([record])))):
             raise ValueError("there is nothing to preview: the record holds no images")
@@ -157,30 +165,34 @@ def run(arguments: argparse.Namespace) -> Outcome:
     with store.at_one_moment():
         folder = tfds_folder(store, names[0]) if len(names) == 1 else None
         parquet = None if folder else parquet_files(store, names)
+        framing = Framing.TFRECORD if folder else framing_of(store, names)
     if parquet:
         if arguments.preview or arguments.record is not None or arguments.split:
             raise ValueError("--preview, --record and --split aren't for Parquet files")
         return describe_parquet(parquet, names)
     if folder:
         folder.check_format()
-    data = folder or index_of(names)
+    data = folder or index_of(names, framing)
     if arguments.split is not None and (arguments.record is None or isinstance(data, Index)):
         raise ValueError("--split goes with --record, and with a TensorFlow Datasets folder")
     if arguments.record is not None:
-        return _one_record(data, arguments)
+        return _one_record(data, framing, arguments)
     if isinstance(data, Index):
-        return _summary(describe_files(data), None, arguments)
+        return _summary(describe_files(data), framing, None, arguments)
     described, files = tfds.describe_folder(data)
-    return _summary(files, described, arguments)
+    return _summary(files, framing, described, arguments)
 
 
 def _summary(
-    files: list[dict[str, Any]], described: Outcome | None, arguments: argparse.Namespace
+    files: list[dict[str, Any]],
+    framing: Framing,
+    described: Outcome | None,
+    arguments: argparse.Namespace,
 ) -> Outcome:
     """What a TensorFlow Datasets folder says of itself is shown in place of the stored keys."""
     paths = [file["path"] for file in files]
-    sample = SoundRecords(paths, arguments.max_records)
-    survey = _survey(sample)
+    sample = SoundRecords(paths, arguments.max_records, framing)
+    survey, features = _survey(sample, framing)
     _add_damage(files, sample)
     is_damaged = any(file["damaged"] for file in files)
     faults = [damage.first_fault for damage in sample.damage.values()]
@@ -188,12 +200,12 @@ def _summary(
     records, total_bytes = (sum(file[name] for file in files) for name in ("records", "bytes"))
     compression = ", ".join(sorted({file["compression"] for file in files})) or "none"
     keys = {key.name: _describe_key(key, survey) for key in survey.keys} if survey else {}
-    code = features_code(survey.suggested_features()) if survey and keys else None
+    code = features_code(features) if keys else None
     lines = [
         f"{counted(len(files), 'file')}, {size(total_bytes)}, compression: {compression}",
         counted(records, "record")
         + f", {size(total_bytes / max(records, 1))} each on disk" * bool(records),
-        *damage_lines(files),
+        *damage_lines(files, framing),
         *skips,
     ]
     if described:
@@ -207,8 +219,15 @@ def _summary(
             *_key_lines(keys, survey.records),
         ]
         lines += ["", "# import torch, uringpipe as up", code]
+        if framing is Framing.TAR:
+            names = arguments.files
+            lines.append(f"pipe = up.TarPipe({names[0] if len(names) == 1 else names!r}, features)")
     if arguments.preview:
-        found = _images(enumerate(SoundRecords(paths, survey.records)), survey) if survey else ()
+        found = (
+            _images(enumerate(SoundRecords(paths, survey.records, framing)), survey)
+            if survey
+            else ()
+        )
         images = list(itertools.islice(found, _PREVIEW_IMAGES))
         nothing = "nothing to preview: no key in the sample holds images"
         if images:

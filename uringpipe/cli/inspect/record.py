@@ -4,12 +4,14 @@ import base64
 import math
 from typing import Any
 
+from uringpipe.cli.finding import StoredPipe
 from uringpipe.cli.inspect.contents import tensor_header
 from uringpipe.cli.output import Outcome, counted, table
 from uringpipe.engine import sniff
+from uringpipe.engine.framing import Framing
 from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList, parse_one
 from uringpipe.errors import printable
-from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.pipes.tar_pipe import TarPipe
 
 _SHOWN_VALUES, _SHOWN_BYTES = 20, 200
 
@@ -49,10 +51,15 @@ def _shown(value: Any) -> str:
     return f"[{', '.join(parts + ['...'] * (len(value) > _SHOWN_VALUES))}]"
 
 
-def show_record(title: str, path: str, number: int) -> tuple[Outcome, dict[str, Any]]:
+def show_record(
+    title: str, path: str, number: int, framing: Framing
+) -> tuple[Outcome, dict[str, Any]]:
     """Record `number` of this one file. Also returns its features."""
-    (payload,) = RecordPipe(path, records=slice(number, number + 1), shard=False)
-    record = parse_one(payload)
+    options: dict[str, Any] = {"records": slice(number, number + 1), "shard": False}
+    (payload,) = StoredPipe(framing, path, **options)
+    record = parse_one(payload, framing)
+    if record is None and framing is Framing.TAR:
+        list(TarPipe(path, **options))  # which says what is wrong with it
     lines = [f"{title} is record {number:,} of {printable(path)}: {counted(len(payload), 'byte')}"]
     report = {"path": path, "record_in_file": number, "bytes": len(payload), "values": None}
     if record is None:

@@ -90,7 +90,9 @@ def _run_on(files: str | list[str], arguments: argparse.Namespace, laps: int = 1
         report[name] = getattr(arguments, name)
 
     report["mixing"] = None
-    if arguments.shuffle and (mixing := measure_mixing(stand_in.paths, stand_in.options, STAGE_S)):
+    if arguments.shuffle and (
+        mixing := measure_mixing(stand_in.framing, stand_in.paths, stand_in.options, STAGE_S)
+    ):
         report["mixing"] = asdict(mixing)
         outcome.lines.extend(["", *mixing.lines()])
 

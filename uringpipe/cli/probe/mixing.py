@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from uringpipe.cli.finding import StoredPipe
 from uringpipe.engine.batch import Batch
-from uringpipe.pipes.record_pipe import RecordPipe
+from uringpipe.engine.framing import Framing
 from uringpipe.sources.native import Fill, Names, origin_of
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.context import Context
@@ -62,14 +63,18 @@ class Mixing:
         ]
 
 
-def _advice(compressed: bool) -> str:
+def _advice(framing: Framing, compressed: bool) -> str:
+    if framing is Framing.TAR:
+        return "raise shuffle_bytes" if compressed else 'use shuffle="global"'
     once = "shuffle them once with `uringpipe reshard FILES OUT --shuffle`"
     return f"{once}, or raise shuffle_bytes" if compressed else f'use shuffle="global", or {once}'
 
 
-def measure_mixing(paths: list[str], options: dict[str, Any], seconds: float) -> Mixing | None:
+def measure_mixing(
+    framing: Framing, paths: list[str], options: dict[str, Any], seconds: float
+) -> Mixing | None:
     """Over the batches that come in that time. None for a data set without records."""
-    pipe = RecordPipe(paths, **options)
+    pipe = StoredPipe(framing, paths, **options)
     pipe._source.parsing = _Numbers()
     index = pipe._source.index(pipe._look())
     batch_size = min(options["batch_size"], index.total)
@@ -82,5 +87,5 @@ def measure_mixing(paths: list[str], options: dict[str, Any], seconds: float) ->
     if not counts:
         return None
     distinct, best = float(np.mean(counts)), _parts_in_a_true_shuffle(index.total, batch_size)
-    advice = _advice(index.compressed) if distinct < _GOOD_SHARE * best else None
+    advice = _advice(framing, index.compressed) if distinct < _GOOD_SHARE * best else None
     return Mixing(batch_size, distinct, best, advice)

@@ -9,16 +9,16 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from uringpipe.cli.finding import PIPES, SOURCES, StoredPipe, framing_of
 from uringpipe.cli.inspect.survey import Findings
 from uringpipe.cli.output import counted, size
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
-from uringpipe.pipes.example_pipe import ExamplePipe
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.probing.trial import Trial, try_out
 from uringpipe.sources.tfrecord.sample import sample
-from uringpipe.storage.paths import is_url
+from uringpipe.storage.paths import is_url, names_in
+from uringpipe.storage.remote import FsspecStore
 
 STAGE_S = 3.0
 _TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
@@ -58,7 +58,8 @@ class StandIn:
             "rank": 0,
             "world_size": 1,
         }
-        self.paths = RecordPipe(files, **self.options)._look().snapshot.paths
+        self.framing = framing_of(FsspecStore(), list(names_in(files)))
+        self.paths = StoredPipe(self.framing, files, **self.options)._look().snapshot.paths
         self.stages: dict[str, Stage] = {}
         self.image_keys: list[str] = []
         self.unmeasured: str | None = None  # why the later stages are missing
@@ -76,22 +77,24 @@ class StandIn:
             return Stage(pipe, try_out(subject, seconds, one_pass=True, name=name))
 
     def read(self, name: str = "read", **options: Any) -> Stage:
-        return self._try(RecordPipe(self.paths, **self.options | options), name, math.inf)
+        return self._try(
+            StoredPipe(self.framing, self.paths, **self.options | options), name, math.inf
+        )
 
     def _parse(self, name: str, survey: Findings, image: ImageFeature | None, laps: int) -> Stage:
         paths = self.paths * laps
         try:
-            pipe = ExamplePipe(paths, survey.features(image), **self.options)
+            pipe = PIPES[self.framing](paths, survey.features(image), **self.options)
             return self._try(pipe, name, STAGE_S)
         except ParseError:  # a record isn't like those of the survey
             features = survey.features(image, exact=False)
-            pipe = ExamplePipe(paths, features, on_error="skip", **self.options)
+            pipe = PIPES[self.framing](paths, features, on_error="skip", **self.options)
             return self._try(pipe, name, STAGE_S)
 
     def try_stages(self, decoding_laps: int) -> None:
         self.stages["read"] = self.read()
         try:
-            survey = Findings.of(sample(self.paths, 100))
+            survey = Findings.of(sample(self.paths, 100, SOURCES[self.framing]))
         except ParseError as error:
             self.unmeasured = f"the records are no Examples: {error}"
             return

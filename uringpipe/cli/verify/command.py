@@ -4,19 +4,21 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-from uringpipe.cli.finding import parquet_files, tfds_folders
+from uringpipe.cli.finding import framing_of, parquet_files, rule_for, tfds_folders
 from uringpipe.cli.notes import copy_notes
 from uringpipe.cli.output import BAD_DATA, FILES_HELP, Outcome, counted, size
 from uringpipe.cli.verify import declared
 from uringpipe.cli.verify.flaw import Flaw
 from uringpipe.cli.verify.images import CheckedImages
 from uringpipe.cli.verify.parquet import check_parquet
-from uringpipe.cli.verify.records import Salvage, check_records
+from uringpipe.cli.verify.records import check_records
+from uringpipe.cli.verify.salvage import Salvage
+from uringpipe.engine.framing import Framing
 from uringpipe.errors import printable
 from uringpipe.sources.tfds.folder import INFO, Folder
 from uringpipe.storage.paths import PathList, path_in
 from uringpipe.storage.remote import FsspecStore
-from uringpipe.storage.rules import PARQUET, TFRECORD
+from uringpipe.storage.rules import PARQUET
 from uringpipe.storage.shard_names import find_faults
 from uringpipe.storage.snapshot import Snapshot
 
@@ -41,10 +43,10 @@ def _gaps(names: list[str], found: list[list[str]]) -> list[Flaw]:
 
 
 def _shards(
-    store: FsspecStore, plain: list[str], folders: list[Folder]
+    store: FsspecStore, plain: list[str], folders: list[Folder], framing: Framing
 ) -> tuple[Snapshot, list[Flaw]]:
     """Also returns a flaw for those that are missing."""
-    found = store.expand_each(plain, TFRECORD)
+    found = store.expand_each(plain, rule_for(framing))
     paths = PathList(path for each in found for path in each).absolute() if plain else []
     flaws = _gaps(plain, found)
     for folder in folders:
@@ -81,7 +83,9 @@ def _outcome(snapshot: Snapshot, records: int, flaws: list[Flaw], noun: str) -> 
 
 def _on_parquet(snapshot: Snapshot, arguments: argparse.Namespace) -> Outcome:
     if arguments.images or arguments.salvage:
-        raise ValueError("--images and --salvage are for TFRecord files, and these are Parquet")
+        raise ValueError(
+            "--images and --salvage are for TFRecord files and tar shards, not Parquet"
+        )
     rows, flaws = check_parquet(snapshot)
     flaws += _gaps(arguments.files, FsspecStore().expand_each(arguments.files, PARQUET))
     return _outcome(snapshot, rows, flaws, "Parquet row")
@@ -91,12 +95,13 @@ def _on_records(
     store: FsspecStore, plain: list[str], folders: list[Folder], arguments: argparse.Namespace
 ) -> Outcome:
     with store.at_one_moment():
-        snapshot, missing = _shards(store, plain, folders)
+        framing = Framing.TFRECORD if folders else framing_of(store, plain)
+        snapshot, missing = _shards(store, plain, folders, framing)
     paths, target, images = snapshot.paths, arguments.salvage, CheckedImages()
-    salvage = Salvage(store, target, paths) if target and paths else None
+    salvage = Salvage(store, target, paths, framing) if target and paths else None
     for key in dict.fromkeys(arguments.images or ()):
-        images.check(paths, key)
-    counts, damage, unusable = check_records(snapshot, images.causes, salvage)
+        images.check(paths, framing, key)
+    counts, damage, unusable = check_records(snapshot, framing, images.causes, salvage)
     damaged = {flaw.file for flaw in damage}
     intact = {p: n for p, n in zip(paths, counts.tolist(), strict=True) if p not in damaged}
     flaws = [*damage, *unusable, *images.unseen(paths, counts.tolist()), *missing]

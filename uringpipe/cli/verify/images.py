@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from uringpipe.cli.images import flaw_of, map_images, no_images
 from uringpipe.cli.output import counted, progress
 from uringpipe.cli.verify.flaw import Flaw
+from uringpipe.engine.framing import Framing
 
 Place = tuple[int, int]  # a file's number, and a record's offset in it
 
@@ -17,12 +18,12 @@ class CheckedImages:
     causes: dict[Place, list[str]] = field(default_factory=lambda: defaultdict(list))
     _parsed: Counter[tuple[str, int]] = field(default_factory=Counter)  # by key and file
 
-    def check(self, paths: list[str], key: str) -> None:
+    def check(self, paths: list[str], framing: Framing, key: str) -> None:
         """A record without an image is at fault if no other has more than one."""
         count, most, lacking = 0, 0, []
         with progress("Decoding", None, " images") as bar:
             for file, path in enumerate(paths):
-                for offset, flaws in map_images(flaw_of, path, key):
+                for offset, flaws in map_images(flaw_of, path, framing, key):
                     count, most = count + len(flaws), max(most, len(flaws))
                     self._parsed[key, file] += 1
                     lacking += [(file, offset)] * (not flaws)

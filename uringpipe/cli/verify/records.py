@@ -1,42 +1,38 @@
-"""Reads every record of TFRecord files, and goes on past any damage."""
+"""Reads every record of TFRecord files or tar shards, and goes on past any damage."""
 
-import os
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from itertools import groupby
 
 import numpy as np
 
 from uringpipe.arrays import Ints
 from uringpipe.cli.finding import other_kind
-from uringpipe.cli.index import targets_in
 from uringpipe.cli.output import progress
 from uringpipe.cli.verify.flaw import Flaw
 from uringpipe.cli.verify.images import Place
+from uringpipe.cli.verify.salvage import Salvage
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import file_extents
 from uringpipe.engine.framing import Framing
-from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.engine.pool import BufferPool
 from uringpipe.engine.reader import Engine
+from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
-from uringpipe.storage.output import exists
-from uringpipe.storage.paths import is_url
-from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.snapshot import Snapshot
-from uringpipe.writer import RecordWriter
 
 _DEFAULTS = Options()
 
 
-def _batches(snapshot: Snapshot) -> Iterator[Batch]:
+def _batches(snapshot: Snapshot, framing: Framing, lists_members: bool) -> Iterator[Batch]:
     """Every file's batches. After a fault that ends a pass, another starts at the next file."""
     first, pool = 0, BufferPool(_DEFAULTS.channel_bytes)
     settings = Settings(
         backend=_DEFAULTS.backend,
+        # Only parsing a sample finds a repeated member.
+        schema=Schema([], lists_members, framing=framing) if framing is Framing.TAR else None,
         check_payloads=True,
         skip_faults=True,
         queue_depth=_DEFAULTS.queue_depth,
@@ -47,7 +43,7 @@ def _batches(snapshot: Snapshot) -> Iterator[Batch]:
         batch_bytes=8 << 20,
     )
     while first < len(snapshot.paths):
-        piece = file_extents(snapshot, Framing.TFRECORD, np.arange(first, len(snapshot.paths)))
+        piece = file_extents(snapshot, framing, np.arange(first, len(snapshot.paths)))
         engine = Engine(iter([piece]), pool, settings, snapshot.store)
         first = len(snapshot.paths)
         try:
@@ -56,34 +52,6 @@ def _batches(snapshot: Snapshot) -> Iterator[Batch]:
                 yield batch
         finally:
             engine.close()
-
-
-class Salvage(ExitStack):
-    def __init__(self, store: FsspecStore, folder: str, paths: list[str]) -> None:
-        super().__init__()
-        self._targets = targets_in(folder, paths)
-        for target in (target for target in self._targets if exists(store, target)):
-            raise ValueError(
-                f"{target} exists, and salvaging overwrites nothing: name another folder"
-            )
-        if not is_url(folder):
-            os.makedirs(folder, exist_ok=True)
-        self._writer: RecordWriter | None = None
-        self.written: list[str] = []
-
-    def add(self, batch: Batch, left_out: Container[int]) -> None:
-        places = batch.places()[["file", "codec"]].tolist()
-        rows = enumerate(zip(places, batch.take_payloads(), strict=True))
-        kept = (pair for row, pair in rows if row not in left_out)
-        for (file, codec), pairs in groupby(kept, lambda pair: pair[0]):
-            if self._writer is None or self.written[-1] != self._targets[file]:
-                self.close()
-                self.written.append(self._targets[file])
-                self._writer = self.enter_context(
-                    RecordWriter(self.written[-1], COMPRESSIONS.get(codec))
-                )
-            for _, payload in pairs:
-                self._writer.write(payload)
 
 
 def _damage(fault: Fault, snapshot: Snapshot) -> Flaw:
@@ -115,7 +83,7 @@ def _placed(batch: Batch, snapshot: Snapshot, causes: Mapping[Place, list[str]])
 
 
 def check_records(
-    snapshot: Snapshot, causes: Mapping[Place, list[str]], salvage: Salvage | None
+    snapshot: Snapshot, framing: Framing, causes: Mapping[Place, list[str]], salvage: Salvage | None
 ) -> tuple[Ints, list[Flaw], list[Flaw]]:
     """Returns each file's intact records, the damage, and the intact records that have `causes`."""
     starts, total_bytes = np.cumsum(snapshot.sizes) - snapshot.sizes, int(snapshot.sizes.sum())
@@ -123,7 +91,7 @@ def check_records(
     damage: list[Flaw] = []
     unusable: list[Flaw] = []
     with salvage or ExitStack(), progress("Verifying", total_bytes, "B") as bar:
-        for batch in _batches(snapshot):
+        for batch in _batches(snapshot, framing, salvage is not None):
             damage += [_damage(fault, snapshot) for fault in batch.faults]
             placed = _placed(batch, snapshot, causes) if causes else {}
             unusable += placed.values()

@@ -20,10 +20,10 @@ def index_one(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("URINGPIPE_INDEX_BYTES", "60000")
 
     def index(number):
-        before = set(cache.glob("*.index"))
+        before = set(cache.rglob("*.joined"))
         pipe = up.RecordPipe(numbered(tmp_path / str(number), [RECORDS]))
         assert len(pipe) == RECORDS
-        (entry,) = set(cache.glob("*.index")) - before
+        (entry,) = set(cache.rglob("*.joined")) - before
         os.utime(entry, (time.time() - 1000 + number,) * 2)
         return pipe, entry
 
@@ -40,7 +40,7 @@ def test_the_oldest_go_but_not_what_is_in_use_or_not_ours(index_one, cache):
     assert in_use.exists() and (cache / "notes.txt").exists()
     del running
     index_one(12)
-    assert not in_use.exists() and len(list(cache.glob("leases/*"))) == 1
+    assert not in_use.exists() and len(list(cache.glob("leases/*"))) == 2
 
 
 def test_another_process_keeps_its_index_until_it_is_killed(index_one, tmp_path):

@@ -53,6 +53,7 @@ def test_an_index(tmp_path, cache, monkeypatch):
     expected = ids(up.ExamplePipe(path, ID, shuffle="global"))
     (entry,) = cache.glob("*.v1.index")
     shutil.copy(SAMPLES / "part-00000.v1.index", entry)
+    shutil.rmtree(cache / "joined")
     monkeypatch.delattr(Scanner, "scan")
     assert ids(up.ExamplePipe(path, ID, shuffle="global")) == expected
 

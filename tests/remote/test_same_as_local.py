@@ -246,7 +246,7 @@ def test_other_drivers(tmp_path):
 def test_features_are_inferred_and_keys_checked(store, tmp_path):
     url = store.put(numbered(tmp_path / "set", [3]))
     assert list(up.infer_features(url, storage_options=store.options)) == ["id", "padding"]
-    with pytest.warns(UserWarning, match="nearest stored keys are 'id'"):
+    with pytest.raises(up.ParseError, match="they have 'id'"):
         list(
             up.ExamplePipe(
                 url, {"ID": up.VarLenFeature(torch.int64)}, storage_options=store.options

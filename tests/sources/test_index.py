@@ -1,6 +1,7 @@
 """The index cache, and .idx files."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import oracle
@@ -48,6 +49,7 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, cache, scans, damage):
     expected = shuffled(numbered(tmp_path, [700]))
     (entry,) = cache.glob("*.index")
     sound = entry.read_bytes()
+    shutil.rmtree(cache / "joined")
     if damage in ("header", "body"):
         flip(entry, 16 if damage == "header" else 4000)
     else:

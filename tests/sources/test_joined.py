@@ -10,7 +10,6 @@ from data_sets import flip, script, until_error, write
 
 import uringpipe as up
 from uringpipe.cli import main
-from uringpipe.machine.maps import count_word_maps
 from uringpipe.sources.tfrecord.index import cache as entries
 from uringpipe.sources.tfrecord.index import index, joined, portable
 from uringpipe.sources.tfrecord.index.scan import Scanner
@@ -34,11 +33,6 @@ def shuffled(files, shuffle="global", **options):
     return list(up.RecordPipe(files, shuffle=shuffle, **options))
 
 
-@pytest.fixture(autouse=True)
-def one_file_apart(monkeypatch):
-    monkeypatch.setattr(index, "_MOST_FILES_APART", 1)
-
-
 @pytest.fixture(params=[1 << 25, 0], ids=["ahead", "as met"])
 def copied(request, monkeypatch):
     monkeypatch.setattr(index, "_MOST_WORDS_COPIED_AHEAD", request.param)
@@ -56,7 +50,8 @@ def work(monkeypatch):
         )
 
     note(Scanner, "scan", lambda _, shot, files, __: [Path(shot.paths[f]).name for f in files])
-    note(entries.Entry, "load", lambda *_: ["entry"])
+    note(entries.Entry, "summary", lambda *_: ["entry"])
+    note(entries.Entry, "words", lambda *_: ["entry"])
     note(portable.PortableIndex, "__init__", lambda _, __, p: ["portable"] * os.path.exists(p))
     return done
 
@@ -66,11 +61,10 @@ def scans(work):
 
 
 @pytest.mark.parametrize("shuffle", ["global", True])
-def test_the_order_is_the_same_and_old_entries_serve(tmp_path, monkeypatch, work, copied, shuffle):
+def test_the_entries_make_it_again(tmp_path, cache, work, copied, shuffle):
     folder = made(tmp_path)
-    with monkeypatch.context() as before:
-        before.setattr(index, "_MOST_FILES_APART", 99)
-        expected = shuffled(folder, shuffle)
+    expected = shuffled(folder, shuffle)
+    shutil.rmtree(cache / "joined")
     work.clear()
     assert shuffled(folder, shuffle) == expected and sorted(expected) == stored(folder)
     assert not scans(work)
@@ -192,16 +186,14 @@ def test_a_growing_data_set_leaves_few_behind(tmp_path, cache, monkeypatch):
     assert len(list(cache.rglob("*.joined"))) == 2
 
 
-def test_the_pipes_of_a_process_share_a_bound_on_maps(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(index, "_MOST_FILES_APART", 99)
-    monkeypatch.setattr(index, "_MOST_MAPS", count_word_maps() + 12)
+def test_a_pipe_takes_one_map_for_all_its_files(tmp_path, cache):
     folders = [made(tmp_path / name, [600] * 8) for name in "abcde"]
     pipes = [up.RecordPipe(folder, shuffle="global") for folder in folders]
     assert all(sorted(pipe) == stored(folders[0]) for pipe in pipes)
     maps = Path("/proc/self/maps").read_text()
     leases = maps.count(f"{cache}/leases/")
     assert leases <= 2 * len(pipes)  # one for its files' indexes, and one for the joined one
-    assert 0 < maps.count(f"{cache}/") - leases <= 12 + len(pipes)
+    assert maps.count(f"{cache}/") - leases == len(pipes)
 
 
 def test_the_limit_on_maps_is_not_blamed_on_io_uring(tmp_path, backend):

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 
 from uringpipe.cache import eviction
 from uringpipe.cache.folder import open_private
-from uringpipe.cache.locks import build_lock as build_lock
 
 
 class Header:

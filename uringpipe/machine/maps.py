@@ -14,13 +14,6 @@ _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
-_addresses: set[int] = set()  # of the maps that `map_words` made, and that are still in use
-
-
-def _unmap(address: int, size: int) -> None:
-    _addresses.discard(address)
-    _libc.munmap(address, size)
-
 
 def map_words(descriptor: int, start: int, count: int) -> NDArray[np.uint64]:
     """The words from this byte of a file on. Read them with `engine.mapped.read_words`."""
@@ -29,10 +22,5 @@ def map_words(descriptor: int, start: int, count: int) -> NDArray[np.uint64]:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     memory = (ctypes.c_char * size).from_address(address)
-    _addresses.add(address)
-    weakref.finalize(memory, _unmap, address, size).atexit = False
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
     return np.frombuffer(memoryview(memory), np.uint64, offset=start)
-
-
-def count_word_maps() -> int:
-    return len(_addresses)

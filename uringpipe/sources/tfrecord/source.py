@@ -38,8 +38,9 @@ from uringpipe.sources.native import (
 from uringpipe.sources.source import Source
 from uringpipe.sources.tfrecord.bookmarks import Bookmarker
 from uringpipe.sources.tfrecord.index.declared import Declared
+from uringpipe.sources.tfrecord.index.finder import is_known_sound
 from uringpipe.sources.tfrecord.index.idx import Given, match_files
-from uringpipe.sources.tfrecord.index.index import Index, is_known_sound
+from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache
 from uringpipe.sources.tfrecord.index.inflating import entered
 from uringpipe.sources.tfrecord.index.large_windows import bounded_extents

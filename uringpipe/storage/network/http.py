@@ -52,7 +52,7 @@ def _is_page(answer: Any) -> bool:
 
 
 def _is_folder(answer: Any, url: str) -> bool:
-    """A folder's page has the folder's own name, wherever it has moved. A login page has another."""
+    """A folder's page keeps the folder's name through a redirect, and a login page doesn't."""
     name = plain_name(url).rstrip("/").rpartition("/")[2]
     path = answer.url.path
     return _is_page(answer) and path.endswith("/") and (not answer.history or f"/{name}/" in path)

@@ -1,9 +1,7 @@
 """The index cache: a small file for each data file. docs/formats.md describes its format."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import BinaryIO
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from uringpipe.arrays import Ints
 from uringpipe.cache.file import CacheFile, Header, unless_unusable
 from uringpipe.cache.folder import digest
 from uringpipe.engine.library import PLAIN
-from uringpipe.machine.maps import map_words
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.sources.tfrecord.index.scan import Scanned, Summary
 from uringpipe.storage.store import Status
@@ -19,7 +16,6 @@ from uringpipe.storage.store import Status
 VERSION = 1
 _HEADER = Header(b"UPINDEX\0", VERSION, "Iqqqq")
 _OFFSET_BITS = np.uint64(48)
-_MAPPED_BYTES = 4096
 
 # Entries that couldn't be written, by name: each is a header and its words.
 _unwritten: dict[str, tuple[bytes, Words]] = {}
@@ -45,19 +41,6 @@ def unseal(words: Words, numbers: Ints) -> tuple[Ints, Ints]:
     return offsets, np.flatnonzero((_seal(offsets, numbers) != words) | (offsets < numbers))
 
 
-def _words_in(file: BinaryIO, count: int, mapped: bool) -> Words:
-    if mapped and _HEADER.size + 8 * count > _MAPPED_BYTES:
-        with suppress(OSError):  # being out of maps is no reason to scan
-            return map_words(file.fileno(), _HEADER.size, count)
-    return np.frombuffer(file.read(), np.uint64, count)
-
-
-@dataclass(frozen=True)
-class Found:
-    summary: Summary
-    words: Words | None
-
-
 @dataclass(frozen=True)
 class Entry(CacheFile):
     """Where one data file's index is kept, and which state of that file it must be for."""
@@ -75,17 +58,28 @@ class Entry(CacheFile):
             raise ValueError("stale")
         return Summary(*summary)
 
-    def load(self, with_words: bool, mapped: bool = True) -> Found | None:
+    def summary(self) -> Summary | None:
         """None if the entry is missing, stale or damaged."""
-        if self.path in _unwritten:
-            header, words = _unwritten[self.path]
-            with suppress(ValueError):
-                return Found(self._parse(header), words)
-        with unless_unusable(), self.open() as file:
-            summary = self._parse(file.read(_HEADER.size))
-            stored = summary.records if summary.codec == PLAIN else 0
-            if os.fstat(file.fileno()).st_size == _HEADER.size + 8 * stored:
-                return Found(summary, _words_in(file, stored, mapped) if with_words else None)
+        with unless_unusable():
+            if self.path in _unwritten:
+                return self._parse(_unwritten[self.path][0])
+            with self.open() as file:
+                summary = self._parse(file.read(_HEADER.size))
+                stored = summary.records if summary.codec == PLAIN else 0
+                if os.fstat(file.fileno()).st_size == _HEADER.size + 8 * stored:
+                    return summary
+        return None
+
+    def words(self, count: int) -> Words | None:
+        """None unless it is for the file as it is, and has this many."""
+        with unless_unusable():
+            if self.path in _unwritten:
+                header, words = _unwritten[self.path]
+            else:
+                with self.open() as file:
+                    header, words = file.read(_HEADER.size), np.frombuffer(file.read(), np.uint64)
+            if self._parse(header).records == len(words) == count:
+                return words
         return None
 
     def store(self, scanned: Scanned) -> Words:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
 from uringpipe.cache.file import CacheFile, Header, Unpublished, unless_unusable
-from uringpipe.cache.folder import cache_folder, digest
+from uringpipe.cache.folder import cache_folder, digest, make_folder
 from uringpipe.engine.extents import DICTIONARY_BYTES
 from uringpipe.engine.library import COMPRESSIONS, INFLATE_ENTRY
 from uringpipe.storage.snapshot import Snapshot
@@ -39,7 +39,7 @@ def folder() -> str:
 
 def is_writable() -> bool:
     with suppress(OSError):
-        os.makedirs(folder(), exist_ok=True)
+        make_folder(folder())
     return os.access(folder(), os.W_OK)
 
 
@@ -47,7 +47,9 @@ class Table:
     """One file's entry points. Their dictionaries stay on disk until they are asked for."""
 
     def __init__(self, path: str, codec: int, rows: NDArray[Any]) -> None:
-        self._path, self.codec, self._crcs = path, codec, rows["dictionary_crc"]
+        self._path = path
+        self.codec = codec
+        self._crcs = rows["dictionary_crc"]
         self.entries = rows["entry"]
         self.records = self.entries["record"].copy()
         sizes = np.minimum(self.entries["member_bytes"], DICTIONARY_BYTES)

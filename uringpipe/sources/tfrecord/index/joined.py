@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
 from uringpipe.cache.eviction import keep_newest
@@ -23,7 +24,8 @@ from uringpipe.plan.keys import Words
 VERSION = 1
 # The number of files, and the digests of their state and of the portable index.
 _HEADER = Header(b"UPJOINED", VERSION, "I32s32s")
-COLUMNS = 4  # a file's summary, and whether that came from a portable index
+# A file's summary, and whether that came from a portable index.
+ROW = np.dtype([(name, "<i8") for name in ("codec", "records", "damaged", "is_portable")])
 # A data set that grows gets a new list of files each time, so the old lists' indexes must go.
 _KEPT_WITH_ONE_FIRST_FILE = 8
 
@@ -36,9 +38,11 @@ def path_for(real_names: list[str], kind: str) -> str:
 class Joined:
     """Where the file can't be written, the words are kept in memory instead."""
 
-    def __init__(self, path: str, table: Ints, portable: str) -> None:
-        self._path, self.table, self.portable = path, table, portable
-        self._starts = offsets_of(np.where(table[:, 0] == PLAIN, table[:, 1], 0))
+    def __init__(self, path: str, table: NDArray[np.void], portable: str) -> None:
+        self._path = path
+        self.table = table
+        self.portable = portable  # the digest of the portable index that was copied, if any
+        self._starts = offsets_of(np.where(table["codec"] == PLAIN, table["records"], 0))
         self.word_count = int(self._starts[-1])
         self._first_byte = _HEADER.size + table.nbytes
         self._file_bytes = self._first_byte + 8 * self.word_count
@@ -50,26 +54,28 @@ class Joined:
         self._mapped = os.fstat(descriptor)
 
     def _move_to_memory(self) -> None:
-        self._words, self._mapped = np.zeros(self.word_count, np.uint64), None
+        self._words = np.zeros(self.word_count, np.uint64)
+        self._mapped = None
 
     @classmethod
     def open(cls, path: str, state: str, files: int) -> "Joined | None":
         """None if it is missing, stale or damaged."""
         with unless_unusable(), CacheFile(path).open() as file:
-            header, table = file.read(_HEADER.size), file.read(8 * COLUMNS * files)
+            header, table = file.read(_HEADER.size), file.read(ROW.itemsize * files)
             count, found_state, portable = _HEADER.unpack(header, table)
             if (count, found_state) == (files, state.encode()):
                 portable = portable.rstrip(b"\0").decode()
-                joined = cls(path, np.frombuffer(table, "<i8").reshape(files, COLUMNS), portable)
+                joined = cls(path, np.frombuffer(table, ROW), portable)
                 if os.fstat(file.fileno()).st_size == joined._file_bytes:
                     joined._map(file.fileno())
                     return joined
         return None
 
     @classmethod
-    def create(cls, path: str, state: str, table: Ints, portable: str) -> "Joined":
+    def create(cls, path: str, state: str, table: NDArray[np.void], portable: str) -> "Joined":
         """With no word copied yet."""
-        joined, data = cls(path, table, portable), table.astype("<i8").tobytes()
+        joined = cls(path, table, portable)
+        data = table.tobytes()
         header = _HEADER.pack(len(table), state.encode(), portable.encode(), following=data)
         try:
             with CacheFile(path).written() as file:
@@ -103,7 +109,7 @@ class Joined:
     def _write(self, descriptor: int | None, start: int, words: Words) -> None:
         if descriptor is not None and self._mapped:
             try:
-                data, at = words.tobytes(), self._first_byte + 8 * start
+                data, at = words.data.cast("B"), self._first_byte + 8 * start
                 while data:
                     written = os.pwrite(descriptor, data, at)
                     data, at = data[written:], at + written

@@ -23,6 +23,7 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 FOLDER = BUILD / "bench-data"
 SHARDS, CHECK_RECORDS_IN_SHARD = 16, 64
 LOOSE_FILES = 50_000
+ABSENT_SHARE = 0.15
 
 Maker = Callable[[np.random.Generator], dict[str, Any]]
 
@@ -36,9 +37,23 @@ def _tokens(rng: np.random.Generator) -> dict[str, Any]:
     return {"ids": rng.integers(30_522, size=512), "mask": mask, "label": rng.integers(2)}
 
 
-def _row(rng: np.random.Generator) -> dict[str, Any]:
+def row(rng: np.random.Generator) -> dict[str, Any]:
     floats = {f"float_{i}": rng.random() for i in range(13)}
     return floats | {f"int_{i}": rng.integers(10 ** (1 + i % 7)) for i in range(27)}
+
+
+def with_gaps(rng: np.random.Generator, record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if rng.random() >= ABSENT_SHARE}
+
+
+def shuffled(rng: np.random.Generator, record: dict[str, Any]) -> dict[str, Any]:
+    entries = list(record.items())
+    return dict(entries[i] for i in rng.permutation(len(entries)))
+
+
+def real_row(rng: np.random.Generator) -> dict[str, Any]:
+    """Writers leave out what is missing, and protobuf's maps have no fixed order."""
+    return shuffled(rng, with_gaps(rng, row(rng)))
 
 
 def _with_boxes(rng: np.random.Generator) -> dict[str, Any]:
@@ -68,7 +83,7 @@ SETS: dict[str, tuple[Maker, int, int]] = {
     "arrays": (_array, 1021, 4096),
     "tokens": (_tokens, 4093, 16384),
     "gzip": (_tokens, 4093, 8192),
-    "tabular": (_row, 4093, 32768),
+    "tabular": (real_row, 4093, 32768),
 }
 
 

@@ -25,6 +25,7 @@ import resuming
 import scale
 import storage
 import streams
+import tables
 import tars
 
 from uringpipe.engine.library import implementations
@@ -39,6 +40,7 @@ _TABLES: dict[str, Callable[[int], None]] = {
     "tfds": against_tfds.run,
     "warm": behaviour.run,
     "cold": storage.run,
+    "tables": tables.run,
     "streams": streams.run,
     "episodes": episodes.run,
     "map": random_access.run,
@@ -69,6 +71,7 @@ def main() -> None:
         peers.install(compare.PEERS if compares else loaders.PEERS if "loaders" in parts else ())
         peers.install(images.PEERS if "decoding" in parts else ())
         peers.install(recipes.PEERS if "recipes" in parts else ())
+        peers.install(tables.PEERS if "tables" in parts else ())
         peers.install(random_access.PEERS if "map" in parts else ())
         peers.install(tars.PEERS if "tars" in parts else ())
         peers.install(against_tfds.PACKAGES if "tfds" in parts else (), against_tfds.PACKAGES)

@@ -1,4 +1,4 @@
-"""A data-parallel training loop that can be killed and started again, for two of the examples."""
+"""A data-parallel training loop that can be killed and started again, for several of the examples."""
 
 import argparse
 import os
@@ -12,11 +12,15 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+import uringpipe as up
+
 EPOCHS, SAVE_EVERY = 3, 4
 
 
 def checksum(value: Any, crc: int = 0) -> int:
     """Of the tensors in a batch, going on from that of the batches before it."""
+    if isinstance(value, up.Ragged):
+        return checksum(value.values, checksum(value.offsets, crc))
     if isinstance(value, dict):
         for inner in value.values():
             crc = checksum(inner, crc)

@@ -670,10 +670,13 @@ typedef struct {
 } up_value_lists;
 
 typedef struct {
-    const up_value_lists *columns; /* if the last has steps, the records are SequenceExamples */
+    /* Only the last may have steps, which makes the records SequenceExamples. Writing uses them up.
+     */
+    up_value_lists *columns;
     uint64_t column_count;
     uint64_t rows;
-    uint64_t *places; /* room for two numbers a row, which the first call leaves for the second */
+    uint64_t
+        *map_bytes; /* room for two numbers a row, which the first call leaves for the second */
 } up_examples;
 
 /* The bytes of the records in their frames. If a float is too large for 32 bits, it is -1 less the

@@ -12,7 +12,7 @@ limit=(-max_total_time="${FUZZ_SECONDS:-600}")
 [ -z "${FUZZ_RUNS:-}" ] || limit=(-max_total_time=40 -runs="$FUZZ_RUNS" -seed=1)
 
 declare -A jobs
-for name in framing tar inflate example proto unpack png jpeg; do
+for name in framing tar inflate example writing proto unpack png jpeg; do
   mkdir -p "build/fuzz/corpus/$name"
   "${fixed[@]}" "build/fuzz/tests/native/fuzz_$name" "build/fuzz/corpus/$name" -max_len=4096 \
     "${limit[@]}" -dict=tests/native/example.dict -timeout=20 \

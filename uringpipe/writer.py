@@ -18,6 +18,7 @@ from uringpipe.storage.remote import FsspecStore, checked_options
 
 __all__ = ["RecordWriter"]
 
+_BUFFER_BYTES = 1 << 20
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 
 
@@ -112,17 +113,25 @@ class RecordWriter:
         if not self._discard.alive:
             raise ValueError("this RecordWriter is closed")
         try:
-            self._pending += self._compressor.compress(frames) if self._compressor else frames
-            if len(self._pending) >= 1 << 20:
+            data = self._compressor.compress(frames) if self._compressor else frames
+            if len(self._pending) + len(data) < _BUFFER_BYTES:
+                self._pending += data
+            else:
                 self._flush()
+                self._write_out(data)
         except BaseException:
             self._discard()
             raise
 
     def _flush(self) -> None:
-        while self._pending:
+        self._write_out(self._pending)
+        self._pending = bytearray()
+
+    def _write_out(self, data: bytes | bytearray) -> None:
+        left = memoryview(data)
+        while left:
             try:
-                del self._pending[: self._file.write(self._pending)]
+                left = left[self._file.write(left) :]
             except OSError as error:
                 raise OSError(error.errno, error.strerror, self._written) from None
 

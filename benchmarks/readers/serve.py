@@ -22,6 +22,7 @@ import numpy as np
 BATCH_SIZE = 256
 RECIPE_BATCH_SIZE = 64
 WARM_UP_S = 0.7
+_MARKS = 20
 SHUFFLE_RECORDS = 1024  # in a peer's buffer, which is DALI's default
 CORES = len(os.sched_getaffinity(0))
 FLOAT_KEYS = [f"float_{i}" for i in range(13)]
@@ -41,6 +42,11 @@ def columns(workload: str) -> dict[str, tuple[str, tuple[int, ...]]]:
         "image": ("uint8", (3, 64, 64)) if workload == "arrays" else ("bytes", ()),
         "label": ("int", ()),
     }
+
+
+def default(workload: str) -> int | None:
+    """What stands in for a missing key."""
+    return 0 if workload == "tabular" else None
 
 
 def trial_rate(start_pass: Callable[[], Iterable[tuple[int, Any]]], seconds: float) -> float:
@@ -67,6 +73,26 @@ def steady_rate(counts: Iterable[tuple[int, Any]], seconds: float) -> float:
         if (spent := time.perf_counter() - start) > seconds:
             return records / spent
     raise RuntimeError("the pass ended before the time was up")
+
+
+def cpu_rate(counts: Iterable[tuple[int, Any]], seconds: float) -> float:
+    """The same for a second of this process's CPU time, on all its threads."""
+    marks: list[tuple[float, int]] = []
+
+    def marked() -> Iterator[tuple[int, Any]]:
+        """Reading that clock is a system call, so it is read only now and then."""
+        records, due = 0, 0.0
+        for item in counts:
+            records += item[0]
+            if (now := time.perf_counter()) > due:
+                marks.append((time.process_time(), records))
+                due = now + seconds / _MARKS
+            yield item
+
+    steady_rate(marked(), seconds)
+    first_s, first_records = marks[max(0, len(marks) - _MARKS)]
+    last_s, last_records = marks[-1]
+    return (last_records - first_records) / (last_s - first_s)
 
 
 def waiting_share(counts: Iterable[tuple[int, Any]], seconds: float, step_s: float) -> float:
@@ -111,7 +137,10 @@ def _answer(reader: Any, request: dict[str, Any]) -> Any:
     options = {"shuffled": True} if request.get("shuffled") else {}
     if name is None:
         variants = reader.variants(workload, request["files"], **options)
-        name = max(variants, key=lambda each: trial_rate(variants[each], seconds / 2))
+        if request.get("cpu"):
+            name = max(variants, key=lambda each: cpu_rate(variants[each](), seconds / 2))
+        else:
+            name = max(variants, key=lambda each: trial_rate(variants[each], seconds / 2))
         del variants
     if request.get("only_chooses"):
         return {"variant": name}
@@ -121,7 +150,7 @@ def _answer(reader: Any, request: dict[str, Any]) -> Any:
     counts = reader.variants(workload, request["files"], **options)[name]()
     if request.get("step_s"):
         return waiting_share(counts, seconds, request["step_s"])
-    return steady_rate(counts, seconds)
+    return (cpu_rate if request.get("cpu") else steady_rate)(counts, seconds)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import tensorflow as tf
-from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, SHUFFLE_RECORDS, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, CORES, DECODED, SHUFFLE_RECORDS, columns, default
 
 VERSION = tf.__version__
 WORKLOADS = [*ALL_WORKLOADS, "resize112", "crop224"]
@@ -35,7 +35,9 @@ def _dataset(
     workload: str, files: list[str], shuffled: bool, readers: Any, buffer_bytes: Any
 ) -> Any:
     spec = {
-        key: tf.io.FixedLenFeature(() if kind == "uint8" else shape, _DTYPES[kind])
+        key: tf.io.FixedLenFeature(
+            () if kind == "uint8" else shape, _DTYPES[kind], default(workload)
+        )
         for key, (kind, shape) in columns(workload).items()
     }
 

@@ -18,10 +18,15 @@ _TYPES = {"bytes": "byte", "uint8": "byte", "int": "int", "float": "float"}
 
 def _read(workload: str, files: list[str]) -> Iterator[Any]:
     description = {key: _TYPES[kind] for key, (kind, _) in columns(workload).items()}
+    compression = "gzip" if workload == "gzip" else None
+    if workload == "tabular":  # a key in the description must be there, so it gets none
+        dtypes = {"int": np.int64, "float": np.float32}
+        zeros = {key: np.zeros(1, dtypes[kind]) for key, kind in description.items()}
+        for path in files:
+            yield from (zeros | record for record in tfrecord_loader(path, None))
+        return
     for path in files:
-        for record in tfrecord_loader(
-            path, None, description, compression_type="gzip" if workload == "gzip" else None
-        ):
+        for record in tfrecord_loader(path, None, description, compression_type=compression):
             if workload == "arrays":
                 record["image"] = np.frombuffer(record["image"], np.uint8).reshape(3, 64, 64)
             yield record

@@ -23,6 +23,12 @@ def _read(workload: str, files: list[str]) -> Iterator[Any]:
         key: (shape, _DTYPES[kind]) if kind in _DTYPES else ((), None)
         for key, (kind, shape) in columns(workload).items()
     }
+    if workload == "tabular":  # a key in the spec must be there, so it gets none
+        zeros = {key: torch.zeros(1, dtype=dtype) for key, (_, dtype) in spec.items()}
+        for path in files:
+            with open(path, "rb") as stream:
+                yield from (zeros | record for record in TFRecordLoader([(path, stream)]))
+        return
     for path in files:
         with gzip.open(path) if workload == "gzip" else open(path, "rb") as file:
             for record in TFRecordLoader([(path, file)], spec):

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from serve import ALL_WORKLOADS, BATCH_SIZE, DECODED, columns
+from serve import ALL_WORKLOADS, BATCH_SIZE, DECODED, columns, default
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -28,7 +28,7 @@ def make_pipe(workload: str, files: list[str], **options: Any) -> Any:
     features: dict[str, Any] = {
         key: up.RawFeature(shape, torch.uint8)
         if kind == "uint8"
-        else up.FixedLenFeature(shape, _DTYPES[kind])
+        else up.FixedLenFeature(shape, _DTYPES[kind], default(workload))
         for key, (kind, shape) in columns(workload).items()
     }
     if workload in _IMAGES:

@@ -1,11 +1,10 @@
-/* Encodes Examples as protobuf does, each in its TFRecord frame.
- *
- * It goes column by column, and not record by record, so one cursor is enough and the kind of a
- * value is predictable. `places` keeps how far each record's two maps have come. */
+/* Encodes Examples as protobuf does, each in its TFRecord frame. */
 #include <math.h>
 #include <string.h>
 
 #include "example/wire.h"
+
+#define INLINE static inline __attribute__((always_inline))
 
 enum { FRAME_HEAD_BYTES = 12, FRAME_TAIL_BYTES = 4 };
 enum { KIND_MASK = (1 << UP_HEAD_KIND_BITS) - 1 };
@@ -14,10 +13,12 @@ static inline uint64_t varint_bytes(uint64_t value) {
     return (uint64_t)(70 - __builtin_clzll(value | 1)) / 7;
 }
 
-static inline uint64_t field_bytes(uint64_t size) { return 1 + varint_bytes(size) + size; }
+static inline uint64_t field_bytes(uint64_t size) {
+    return size + (__builtin_expect(size < 0x80, 1) ? 2 : 1 + varint_bytes(size));
+}
 
 static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
-    for (; value >= 0x80; value >>= 7)
+    for (; __builtin_expect(value >= 0x80, 0); value >>= 7)
         *out++ = (uint8_t)(value | 0x80);
     *out = (uint8_t)value;
     return out + 1;
@@ -28,9 +29,31 @@ static inline uint8_t *begin_field(uint8_t *out, unsigned number, uint64_t size)
     return put_varint(out + 1, size);
 }
 
+/* Keys and ids are short, and for those two moves that overlap are quicker than a call. */
 static inline uint8_t *put_bytes(uint8_t *out, const uint8_t *data, uint64_t size) {
     out = begin_field(out, 1, size);
-    return (uint8_t *)memcpy(out, data, size) + size;
+    if (size >= 8 && size <= 16) {
+        memcpy(out, data, 8);
+        memcpy(out + size - 8, data + size - 8, 8);
+    } else if (size > 16 && size <= 32) {
+        memcpy(out, data, 16);
+        memcpy(out + size - 16, data + size - 16, 16);
+    } else {
+        memcpy(out, data, size);
+    }
+    return out + size;
+}
+
+/* The next head, and the next value of each kind. */
+typedef struct {
+    const uint64_t *head;
+    const int64_t *integer;
+    const double *real;
+    const uint64_t *text_size;
+} cursor;
+
+static inline cursor start_of(const up_value_lists *lists) {
+    return (cursor){lists->heads, lists->integers, lists->floats, lists->text_sizes};
 }
 
 /* The sizes of one Feature and of its parts. */
@@ -41,20 +64,18 @@ typedef struct {
 } feature_sizes;
 
 /* Moves past the next list. */
-static inline feature_sizes measure_feature(up_value_lists *lists) {
-    uint64_t head = *lists->heads++;
+INLINE feature_sizes measure_feature(cursor *at) {
+    uint64_t head = *at->head++;
     feature_sizes sizes = {.kind = head & KIND_MASK, .count = head >> UP_HEAD_KIND_BITS};
     if (sizes.kind == UP_KIND_BYTES) {
-        for (uint64_t i = 0; i < sizes.count; i++) {
-            lists->text += *lists->text_sizes;
-            sizes.list += field_bytes(*lists->text_sizes++);
-        }
+        for (uint64_t i = 0; i < sizes.count; i++)
+            sizes.list += field_bytes(*at->text_size++);
     } else if (sizes.kind == UP_KIND_FLOAT) {
         sizes.run = 4 * sizes.count;
-        lists->floats += sizes.count;
+        at->real += sizes.count;
     } else {
         for (uint64_t i = 0; i < sizes.count; i++)
-            sizes.run += varint_bytes((uint64_t)*lists->integers++);
+            sizes.run += varint_bytes((uint64_t)*at->integer++);
     }
     if (sizes.run)
         sizes.list = field_bytes(sizes.run);
@@ -62,36 +83,10 @@ static inline feature_sizes measure_feature(up_value_lists *lists) {
     return sizes;
 }
 
-/* Writes the next list as field `number`. */
-static inline uint8_t *put_feature(uint8_t *out, unsigned number, up_value_lists *lists) {
-    up_value_lists from = *lists;
-    feature_sizes sizes = measure_feature(lists);
-    out = begin_field(out, number, sizes.feature);
-    if (sizes.kind != UP_KIND_NONE)
-        out = begin_field(out, sizes.kind, sizes.list);
-    if (sizes.run)
-        out = begin_field(out, 1, sizes.run);
-    for (uint64_t i = 0; i < sizes.count; i++) {
-        if (sizes.kind == UP_KIND_BYTES) {
-            out = put_bytes(out, from.text, from.text_sizes[i]);
-            from.text += from.text_sizes[i];
-        } else if (sizes.kind == UP_KIND_FLOAT) {
-            float value = (float)from.floats[i];
-            out = (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
-        } else {
-            out = put_varint(out, (uint64_t)from.integers[i]);
-        }
-    }
-    return out;
-}
-
-/* Moves past the next key's Feature or FeatureList, and returns its size. */
-static inline uint64_t measure_value(up_value_lists *lists) {
-    if (!lists->has_steps)
-        return measure_feature(lists).feature;
+static uint64_t measure_steps(cursor *at) {
     uint64_t size = 0;
-    for (uint64_t steps = *lists->heads++; steps; steps--)
-        size += field_bytes(measure_feature(lists).feature);
+    for (uint64_t steps = *at->head++; steps; steps--)
+        size += field_bytes(measure_feature(at).feature);
     return size;
 }
 
@@ -99,20 +94,7 @@ static inline uint64_t entry_bytes(uint64_t key_size, uint64_t value_size) {
     return field_bytes(key_size) + field_bytes(value_size);
 }
 
-static inline uint8_t *put_entry(uint8_t *out, up_span key, up_value_lists *lists) {
-    up_value_lists ahead = *lists;
-    uint64_t value_size = measure_value(&ahead);
-    out = begin_field(out, 1, entry_bytes(key.size, value_size));
-    out = put_bytes(out, key.data, key.size);
-    if (!lists->has_steps)
-        return put_feature(out, 2, lists);
-    out = begin_field(out, 2, value_size);
-    for (uint64_t steps = *lists->heads++; steps; steps--)
-        out = put_feature(out, 1, lists);
-    return out;
-}
-
-static bool overflow(const double *first, const double *end) {
+static inline bool overflow(const double *first, const double *end) {
     for (; first < end; first++)
         if (isinf((float)*first) && !isinf(*first))
             return true;
@@ -123,67 +105,114 @@ static bool has_feature_lists(const up_examples *examples) {
     return examples->column_count && examples->columns[examples->column_count - 1].has_steps;
 }
 
-/* While `places` holds the sizes of the maps. */
-static uint64_t payload_bytes(const up_examples *examples, uint64_t row) {
-    const uint64_t *maps = examples->places + 2 * row;
-    return field_bytes(maps[0]) + (has_feature_lists(examples) ? field_bytes(maps[1]) : 0);
+static uint64_t frame_bytes_of(const up_examples *examples, uint64_t row) {
+    const uint64_t *maps = examples->map_bytes + 2 * row;
+    uint64_t lists = has_feature_lists(examples) ? field_bytes(maps[1]) : 0;
+    return FRAME_HEAD_BYTES + field_bytes(maps[0]) + lists + FRAME_TAIL_BYTES;
 }
 
 int64_t up_examples_measure(const up_examples *examples) {
-    memset(examples->places, 0, 2 * examples->rows * sizeof *examples->places);
-    int64_t keys_before = 0;
+    const uint64_t rows = examples->rows;
+    memset(examples->map_bytes, 0, 2 * rows * sizeof *examples->map_bytes);
+    uint64_t keys_before = 0;
     for (uint64_t column = 0; column < examples->column_count; column++) {
-        up_value_lists lists = examples->columns[column];
-        for (uint64_t row = 0; row < examples->rows; row++) {
+        const up_value_lists lists = examples->columns[column];
+        cursor at = start_of(&lists);
+        for (uint64_t row = 0; row < rows; row++) {
             for (uint64_t key = 0; key < lists.key_count; key++) {
-                const double *floats = lists.floats;
-                uint64_t entry = entry_bytes(lists.key_sizes[key], measure_value(&lists));
-                examples->places[2 * row + lists.has_steps] += field_bytes(entry);
-                if (overflow(floats, lists.floats))
-                    return -1 - (keys_before + (int64_t)key);
+                const double *floats = at.real;
+                uint64_t size = lists.has_steps ? measure_steps(&at) : measure_feature(&at).feature;
+                examples->map_bytes[2 * row + lists.has_steps] +=
+                    field_bytes(entry_bytes(lists.key_sizes[key], size));
+                if (overflow(floats, at.real))
+                    return -1 - (int64_t)(keys_before + key);
             }
         }
-        keys_before += (int64_t)lists.key_count;
+        keys_before += lists.key_count;
     }
     uint64_t total = 0;
-    for (uint64_t row = 0; row < examples->rows; row++)
-        total += FRAME_HEAD_BYTES + payload_bytes(examples, row) + FRAME_TAIL_BYTES;
+    for (uint64_t row = 0; row < rows; row++)
+        total += frame_bytes_of(examples, row);
     return (int64_t)total;
 }
 
-/* Writes the starts of the maps, and turns their sizes into the places of their first entries. */
-static void begin_records(const up_examples *examples, uint8_t *out) {
-    uint8_t *at = out;
-    for (uint64_t row = 0; row < examples->rows; row++) {
-        at += FRAME_HEAD_BYTES;
-        for (unsigned map = 0; map < (has_feature_lists(examples) ? 2 : 1); map++) {
-            uint64_t size = examples->places[2 * row + map];
-            at = begin_field(at, map + 1, size);
-            examples->places[2 * row + map] = (uint64_t)(at - out);
-            at += size;
+/* Writes the next list as field `number`, and uses it up. */
+INLINE uint8_t *put_feature(uint8_t *out, unsigned number, feature_sizes sizes,
+                            up_value_lists *lists) {
+    lists->heads++;
+    out = begin_field(out, number, sizes.feature);
+    if (sizes.kind == UP_KIND_NONE)
+        return out;
+    out = begin_field(out, sizes.kind, sizes.list);
+    if (sizes.run)
+        out = begin_field(out, 1, sizes.run);
+    if (sizes.kind == UP_KIND_BYTES) {
+        for (uint64_t i = 0; i < sizes.count; i++) {
+            uint64_t size = *lists->text_sizes++;
+            const uint8_t *text = lists->text;
+            lists->text += size;
+            out = put_bytes(out, text, size);
         }
-        at += FRAME_TAIL_BYTES;
+    } else if (sizes.kind == UP_KIND_FLOAT) {
+        const double *floats = lists->floats;
+        lists->floats += sizes.count;
+        for (uint64_t i = 0; i < sizes.count; i++, out += 4)
+            memcpy(out, &(float){(float)floats[i]}, 4);
+    } else {
+        const int64_t *integers = lists->integers;
+        lists->integers += sizes.count;
+        for (uint64_t i = 0; i < sizes.count; i++)
+            out = put_varint(out, (uint64_t)integers[i]);
     }
+    return out;
+}
+
+INLINE feature_sizes next_sizes(const up_value_lists *lists) {
+    cursor ahead = start_of(lists);
+    return measure_feature(&ahead);
+}
+
+INLINE uint8_t *begin_entry(uint8_t *out, up_span key, uint64_t value_size) {
+    return put_bytes(begin_field(out, 1, entry_bytes(key.size, value_size)), key.data, key.size);
+}
+
+static uint8_t *put_steps(uint8_t *out, up_span key, up_value_lists *lists) {
+    cursor ahead = start_of(lists);
+    uint64_t size = measure_steps(&ahead);
+    out = begin_field(begin_entry(out, key, size), 2, size);
+    for (uint64_t steps = *lists->heads++; steps; steps--)
+        out = put_feature(out, 1, next_sizes(lists), lists);
+    return out;
+}
+
+/* The entries of the next record. */
+INLINE uint8_t *put_entries(uint8_t *out, up_value_lists *lists) {
+    up_span key = {lists->keys, 0};
+    for (uint64_t i = 0; i < lists->key_count; i++) {
+        key = (up_span){key.data + key.size, lists->key_sizes[i]};
+        if (lists->has_steps) {
+            out = put_steps(out, key, lists);
+        } else {
+            feature_sizes sizes = next_sizes(lists);
+            out = put_feature(begin_entry(out, key, sizes.feature), 2, sizes, lists);
+        }
+    }
+    return out;
 }
 
 void up_examples_write(const up_examples *examples, uint8_t *out) {
-    begin_records(examples, out);
-    for (uint64_t column = 0; column < examples->column_count; column++) {
-        up_value_lists lists = examples->columns[column];
-        for (uint64_t row = 0; row < examples->rows; row++) {
-            uint64_t *place = &examples->places[2 * row + lists.has_steps];
-            uint8_t *at = out + *place;
-            const uint8_t *key = lists.keys;
-            for (uint64_t i = 0; i < lists.key_count; key += lists.key_sizes[i++])
-                at = put_entry(at, (up_span){key, lists.key_sizes[i]}, &lists);
-            *place = (uint64_t)(at - out);
-        }
-    }
-    uint64_t start = 0;
+    up_value_lists *end = examples->columns + examples->column_count;
     for (uint64_t row = 0; row < examples->rows; row++) {
-        uint64_t end = examples->places[2 * row + has_feature_lists(examples)] + FRAME_TAIL_BYTES;
-        up_frame_seal(out + start, end - start);
-        start = end;
+        const uint64_t *maps = examples->map_bytes + 2 * row;
+        uint8_t *at = begin_field(out + FRAME_HEAD_BYTES, 1, maps[0]);
+        for (up_value_lists *lists = examples->columns; lists < end; lists++) {
+            if (lists->has_steps)
+                at = begin_field(at, 2, maps[1]);
+            at = put_entries(at, lists);
+        }
+        uint64_t size = frame_bytes_of(examples, row);
+        up_frame_seal(out, size);
+        out += size;
     }
 }
 

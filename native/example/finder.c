@@ -1,9 +1,21 @@
 #include "example/finder.h"
 
-bool up_finder_init(up_finder *finder, size_t most_keys) {
-    finder->in_context = calloc(most_keys + 1, sizeof *finder->in_context);
-    finder->in_lists = calloc(most_keys + 1, sizeof *finder->in_lists);
-    return finder->in_context && finder->in_lists && up_keys_init(&finder->keys, most_keys);
+#include <stdlib.h>
+
+enum { LISTED_ENTRIES = 256 };
+
+bool up_finder_init(up_finder *finder, const up_schema *schema) {
+    size_t count = 0;
+    size_t longest = 0;
+    for (uint32_t i = 0; i < schema->column_count; i++) {
+        const up_column *column = &schema->columns[i];
+        count += column->key_count;
+        for (uint32_t key = 0; key < column->key_count; key++)
+            longest = up_max(longest, column->keys[key].size);
+    }
+    finder->in_context = calloc(count + 1, sizeof *finder->in_context);
+    finder->in_lists = calloc(count + 1, sizeof *finder->in_lists);
+    return finder->in_context && finder->in_lists && up_keys_init(&finder->keys, count, longest);
 }
 
 void up_finder_free(up_finder *finder) {
@@ -12,40 +24,71 @@ void up_finder_free(up_finder *finder) {
     free(finder->in_lists);
 }
 
-/* Takes the next entries that are as protobuf writes them, with one byte for each length:
- * a tag and the entry's size, a tag and the key's size, the key, a tag and the value's size, and
- * the value. Returns where they end. */
-static const uint8_t *take_short_entries(const up_finder *finder, up_sighting *sightings,
-                                         const uint8_t *at, const uint8_t *end) {
+typedef struct {
+    up_span value;
+    uint32_t number;
+} found_entry;
+
+/* Takes the next entries that are as protobuf writes them, with one byte for each length: a tag and
+ * the entry's size, a tag and the key's size, the key, a tag and the value's size, and the value.
+ * Returns where they end. */
+static inline __attribute__((always_inline)) const uint8_t *
+take_short_entries(const up_finder *finder, up_sighting *sightings, up_wire map, unsigned words) {
     const uint32_t tags = UP_TAG(1, UP_WIRE_BYTES) | UP_TAG(1, UP_WIRE_BYTES) << 16;
     const up_keys keys = finder->keys;
-    const uint64_t serial = finder->serial;
-    while (end - at >= 12 && (up_load32(at) & 0x00ff80ff) == tags) {
-        size_t size = at[1];
-        size_t key_size = at[3];
-        size_t value_size = size - key_size - 4;
-        if (size + 2 > (size_t)(end - at) || value_size > size)
+    const uint8_t *at = map.at;
+    size_t left = (size_t)(map.end - at);
+    /* They are listed first and filed later. Many virtual machines let no load pass a store whose
+     * address isn't known yet, so each look-up would wait for the one before it. */
+    found_entry found[LISTED_ENTRIES];
+    found_entry *next = found;
+    while (next < found + LISTED_ENTRIES && left >= 3 + 8 * words &&
+           (up_load32(at) & 0x00ff80ff) == tags) {
+        size_t size = (size_t)at[1] + 2;
+        size_t head_size = (size_t)at[3] + 6;
+        if (size > left || head_size > size)
             break;
-        const uint8_t *value = at + key_size + 6;
-        if (up_load16(value - 2) != (UP_TAG(2, UP_WIRE_BYTES) | value_size << 8))
+        up_span value = {at + head_size, size - head_size};
+        if (up_load16(value.data - 2) != (UP_TAG(2, UP_WIRE_BYTES) | value.size << 8))
             break;
-        uint32_t number = *up_keys_find(&keys, up_key_padded((up_span){at + 4, key_size}));
-        sightings[number] = (up_sighting){{{value, value_size}, true}, serial};
-        at += size + 2;
+        *next++ = (found_entry){value, up_keys_find_in_place(&keys, at + 3, words)};
+        at += size;
+        left -= size;
     }
+    const uint64_t serial = finder->serial;
+    for (const found_entry *entry = found; entry < next; entry++)
+        sightings[entry->number] = (up_sighting){{entry->value, true}, serial};
     return at;
+}
+
+static __attribute__((noinline)) const uint8_t *
+after_short_entries(const up_finder *finder, up_sighting *sightings, up_wire map) {
+    if (finder->keys.print_words == 2)
+        return take_short_entries(finder, sightings, map, 2);
+    if (finder->keys.print_words == 4)
+        return take_short_entries(finder, sightings, map, 4);
+    return take_short_entries(finder, sightings, map, finder->keys.print_words);
+}
+
+static up_sighting *sightings_of(const up_finder *finder, const up_entries *entries) {
+    return entries->in_lists ? finder->in_lists : finder->in_context;
 }
 
 up_fault_code up_finder_search(up_finder *finder, up_span record) {
     up_entries entries = up_entries_over(record, finder->want_lists);
-    up_span key;
-    up_entry entry;
     finder->serial++;
-    while (up_entries_next(&entries, &key, &entry)) {
-        up_sighting *sightings = entries.in_lists ? finder->in_lists : finder->in_context;
-        uint32_t number = *up_keys_find(&finder->keys, up_key_of(key));
-        sightings[number] = (up_sighting){entry, finder->serial};
-        entries.map.at = take_short_entries(finder, sightings, entries.map.at, entries.map.end);
+    if (!up_entries_next_map(&entries))
+        return entries.record.fault;
+    for (;;) {
+        const uint8_t *after =
+            after_short_entries(finder, sightings_of(finder, &entries), entries.map);
+        entries.met_key |= after != entries.map.at;
+        entries.map.at = after;
+        up_span key;
+        up_entry entry;
+        if (!up_entries_next(&entries, &key, &entry))
+            return entries.record.fault;
+        sightings_of(finder, &entries)[up_keys_find(&finder->keys, key)] =
+            (up_sighting){entry, finder->serial};
     }
-    return entries.record.fault;
 }

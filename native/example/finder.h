@@ -21,7 +21,7 @@ typedef struct {
 } up_finder;
 
 /* The finder starts zeroed. False when memory is short; free it either way. */
-bool up_finder_init(up_finder *finder, size_t most_keys);
+bool up_finder_init(up_finder *finder, const up_schema *schema);
 void up_finder_free(up_finder *finder);
 
 up_fault_code up_finder_search(up_finder *finder, up_span record);

@@ -1,97 +1,63 @@
-/* Finds a wanted key's number in a few cycles, in whatever order a record has its keys. */
+/* Finds a wanted key's number in a few cycles, in whatever order a record has its keys.
+ *
+ * Keys are hashed and compared as prints. A print is a key's size in one byte, the key, and zeros,
+ * in as many words as the longest wanted key needs. So no branch depends on a key's length. */
 #ifndef UP_KEYS_H
 #define UP_KEYS_H
-
-#include <stdlib.h>
 
 #include "base/bytes.h"
 #include "uringpipe.h"
 
-/* A key with its first and last eight bytes, which are all of a key of up to sixteen. */
-typedef struct {
-    uint64_t head;
-    uint64_t tail;
-    up_span text;
-} up_key;
+/* A longer key is cut in its print, and is also compared as it is. */
+enum { UP_MOST_PRINT_WORDS = 16 };
 
 /* Keys are numbered from 1, and 0 stands for any other. */
 typedef struct {
-    up_key *wanted;    /* by number */
     uint32_t *numbers; /* by hash, and so sparse that a search seldom takes a second step */
-    uint64_t mask;
+    uint64_t *prints;  /* by number, as the texts are */
+    up_span *texts;
+    unsigned shift; /* which turns a hash into a place among the numbers */
+    unsigned print_words;
     uint32_t count;
 } up_keys;
 
-/* For a key from whose start eight bytes can be read, however short it is. It has no branch. */
-static inline up_key up_key_padded(up_span text) {
-    uint64_t head_bytes = text.size < 8 ? text.size : 8;
-    uint64_t mask = ~(~0ull << 4 * head_bytes << 4 * head_bytes);
-    uint64_t tail = up_load64(text.data + text.size - head_bytes);
-    return (up_key){up_load64(text.data) & mask, tail & mask, text};
-}
-
-static inline up_key up_key_of(up_span text) {
-    if (text.size >= 8)
-        return up_key_padded(text);
-    uint64_t word = 0;
-    for (uint64_t i = 0; i < text.size; i++)
-        word |= (uint64_t)text.data[i] << 8 * i;
-    return (up_key){word, word, text};
-}
-
-static inline uint64_t up_key_hash(up_key key) {
-    uint64_t hash = key.head * 0x9e3779b97f4a7c15u;
-    for (uint64_t at = 8; at + 8 < key.text.size; at += 8)
-        hash = (hash ^ hash >> 32 ^ up_load64(key.text.data + at)) * 0x9e3779b97f4a7c15u;
-    __uint128_t product = (__uint128_t)(hash ^ key.tail) * 0xbf58476d1ce4e5b9u;
-    return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;
-}
-
-/* Not 0 if they differ. */
-static inline uint64_t up_key_difference(const up_key *wanted, up_key key) {
-    uint64_t differs =
-        (wanted->head ^ key.head) | (wanted->tail ^ key.tail) | (wanted->text.size ^ key.text.size);
-    for (uint64_t at = 8; at + 8 < key.text.size && !differs; at += 8)
-        differs = up_load64(wanted->text.data + at) ^ up_load64(key.text.data + at);
-    return differs;
-}
-
-/* The place that holds the key's number, or the empty one where it belongs. */
-static inline uint32_t *up_keys_find(const up_keys *keys, up_key key) {
-    for (uint64_t at = up_key_hash(key);; at++) {
-        uint32_t *number = &keys->numbers[at & keys->mask];
-        /* One branch for both ends of a search, as which of them comes can't be predicted. */
-        uint64_t is_taken = -(uint64_t)(*number != 0);
-        if (__builtin_expect(!(up_key_difference(&keys->wanted[*number], key) & is_taken), 1))
-            return number;
-    }
-}
-
 /* False when memory is short; free them either way. */
-static inline bool up_keys_init(up_keys *keys, size_t most) {
-    size_t places = 256;
-    while (places < 16 * most)
-        places *= 2;
-    *keys = (up_keys){.wanted = calloc(most + 1, sizeof *keys->wanted),
-                      .numbers = calloc(places, sizeof *keys->numbers),
-                      .mask = places - 1};
-    return keys->wanted && keys->numbers;
-}
-
-static inline void up_keys_free(up_keys *keys) {
-    free(keys->wanted);
-    free(keys->numbers);
-}
+bool up_keys_init(up_keys *keys, size_t most, size_t longest);
+void up_keys_free(up_keys *keys);
 
 /* Returns the key's number, which is new unless it was added before. */
-static inline uint32_t up_keys_add(up_keys *keys, up_span text) {
-    up_key key = up_key_of(text);
-    uint32_t *number = up_keys_find(keys, key);
-    if (!*number) {
-        *number = ++keys->count;
-        keys->wanted[*number] = key;
-    }
-    return *number;
+uint32_t up_keys_add(up_keys *keys, up_span text);
+
+uint32_t up_keys_find(const up_keys *keys, up_span text);
+
+static inline uint64_t up_print_hash(const uint64_t *print, unsigned words) {
+    uint64_t hash = print[0] * 0x9e3779b97f4a7c15u;
+    for (unsigned i = 1; i < words; i++)
+        hash = ((hash >> 32 | hash << 32) ^ print[i]) * 0x9e3779b97f4a7c15u;
+    return hash;
+}
+
+/* The same as up_keys_find, for a key that follows its size in a record. That size is below 128,
+ * and `words` words can be read from it on. `words` is `print_words`, as a constant if possible. */
+static inline __attribute__((always_inline)) uint32_t
+up_keys_find_in_place(const up_keys *keys, const uint8_t *sized_key, unsigned words) {
+    /* The bytes from some place in the first half on are a print's mask. */
+    static const uint64_t masks[2 * UP_MOST_PRINT_WORDS] = {
+        ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull,
+        ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
+    const uint8_t *mask = (const uint8_t *)masks + (8 * UP_MOST_PRINT_WORDS - 1) - sized_key[0];
+    uint64_t print[UP_MOST_PRINT_WORDS];
+    print[0] = up_load64(sized_key) & up_load64(mask);
+    for (unsigned i = 1; i < words; i++)
+        print[i] = up_load64(sized_key + 8 * i) & up_load64(mask + 8 * i);
+    uint64_t number = keys->numbers[up_print_hash(print, words) >> keys->shift];
+    uint64_t differs = 0;
+    for (unsigned i = 0; i < words; i++)
+        differs |= keys->prints[number * words + i] ^ print[i];
+    /* One branch for both a hit and an empty place, as which of them comes can't be predicted. */
+    if (__builtin_expect((differs < number ? differs : number) == 0, 1))
+        return (uint32_t)number;
+    return up_keys_find(keys, (up_span){sized_key + 1, sized_key[0]});
 }
 
 #endif

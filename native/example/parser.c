@@ -1,5 +1,7 @@
 #include "example/parser.h"
 
+#include <stdlib.h>
+
 #include "example/convert.h"
 #include "example/finder.h"
 #include "example/ids.h"
@@ -100,7 +102,7 @@ up_example_parser *up_example_parser_new(const up_schema *schema, up_pool *pool)
     parser->schema = schema;
     parser->values.pool = pool;
     parser->marks = calloc((size_t)schema->column_count + 1, sizeof *parser->marks);
-    if (!parser->marks || !up_finder_init(&parser->finder, key_count)) {
+    if (!parser->marks || !up_finder_init(&parser->finder, schema)) {
         up_example_parser_free(parser);
         return NULL;
     }
@@ -165,7 +167,7 @@ void up_example_parser_finish(up_example_parser *parser) {
 /* A missing number is read from one of these and then replaced, as a branch on whether a key is
  * there would often be mispredicted. */
 static const up_entry any_float = {{(const uint8_t *)"\x12\x06\x0a\x04\0\0\0\0", 8}, true};
-static const up_entry any_integer = {{(const uint8_t *)"\x1a\x03\x0a\x01\0", 5}, true};
+static const up_entry any_integer = {{(const uint8_t *)"\x1a\x06\x0a\x04\x80\x80\x80\0", 8}, true};
 
 static inline uint64_t choose(bool first, uint64_t a, uint64_t b) {
     return b ^ ((a ^ b) & -(uint64_t)first);

@@ -30,19 +30,26 @@ static inline bool up_short_float(const up_entry *entry, uint32_t *bits) {
     return true;
 }
 
+/* A plain entry's body follows at least four bytes of its record, so the eight that end with it can
+ * be read. For a value of up to four bytes, one mask then shows both the head and the value's
+ * length. */
 static inline bool up_short_integer(const up_entry *entry, uint64_t *value) {
-    up_span run;
-    if (!up_short_run(entry, UP_KIND_INT64, &run))
-        return false;
-    const uint8_t *end = run.data + run.size;
-    if (run.size == 0 || run.size > 4)
-        return up_wire_varint(run.data, end, value) == end;
-    /* The last four bytes lie within the feature, whatever the value's length. */
-    uint64_t unused_bits = 8 * (4 - run.size);
-    uint32_t word = up_load32(end - 4) >> unused_bits;
-    *value =
-        (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
-    return (word & 0x80808080u) == 0x808080u >> unused_bits;
+    static const uint64_t masks[] = {0x80ffffffff000000, 0x8080ffffffff0000, 0x808080ffffffff00,
+                                     0x80808080ffffffff};
+    static const uint64_t expected[] = {0x00010a031a000000, 0x0080020a041a0000, 0x008080030a051a00,
+                                        0x00808080040a061a};
+    uint64_t extra_bytes = entry->body.size - (UP_SHORT_HEAD_BYTES + 1);
+    const uint8_t *end = entry->body.data + entry->body.size;
+    if (__builtin_expect(extra_bytes > 3 || !entry->plain, 0)) {
+        up_span run;
+        return up_short_run(entry, UP_KIND_INT64, &run) &&
+               up_wire_varint(run.data, end, value) == end;
+    }
+    uint64_t word = up_load64(end - 8);
+    uint32_t bits = (uint32_t)(word >> (56 - 8 * extra_bytes));
+    bits = (bits & 0x007f007f) | (bits >> 1 & 0x3f803f80);
+    *value = (bits & 0x3fff) | (bits >> 2 & 0x0fffc000);
+    return (word & masks[extra_bytes]) == expected[extra_bytes];
 }
 
 /* Eight bytes can be read from anywhere in the run, and `out` has room for a value a byte. */

@@ -114,7 +114,7 @@ def test_inspect_gives_features_that_read_the_data(run, tmp_path):
     scope = {"up": up, "torch": torch}
     exec(report["features"], scope)
     last = plain(list(up.ExamplePipe(path, scope["features"]))[-1])
-    assert last == {odd: b"\x1b[2J", "n": [3, 3, 3, 0], "x": [0.5] * 3, "rare": [1], "q": [1, 2]}
+    assert last == {odd: b"\x1b[2J", "n": [3, 3, 3, 0], "x": [0.5] * 3, "rare": 1, "q": [1, 2]}
     assert "RecordPipe" in run("inspect", write(tmp_path / "b", [b"plain text"]))
 
 

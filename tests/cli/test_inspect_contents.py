@@ -199,3 +199,34 @@ def test_the_features_read_each_file_of_the_corpus(inspect, corpus):
         if code := inspect(path, "--json")["features"]:
             read += len(list(up.ExamplePipe(path, pasted(f"# import\n{code}", "features"))))
     assert read > 1000
+
+
+def test_a_table_gets_defaults_and_lists_of_keys(inspect, tmp_path):
+    odd = "a{'\x1b"
+    records = [
+        {f"I{i}": [i / 2] for i in range(1, 12) if (n + i) % 5}
+        | {f"C{i:02}_id": [b"v%d" % i] for i in range(8, 12)}
+        | {f"{odd}{i}": [i] * (1 + n % 2) for i in (1, 2, 4, 30)}
+        | {f"I{i}": [n] for i in range(20, 24)}
+        | {"I": [n], "x1": [1], "x2": [2], "age": [n] if n else None}
+        | {"empty": (int, [n] * (n % 2)), "word": (bytes, [b"w"] * (n % 2))}
+        for n in range(4)
+    ]
+    path = write(tmp_path / "a", list(map(oracle.example, records)))
+    code = inspect(path, "--json")["features"]
+    assert 'default_value=0.0, key=[f"I{i}" for i in range(1, 12)]' in code and "\x1b" not in code
+    scope = {"up": up, "torch": torch}
+    exec(code, scope)
+    first, *_ = up.ExamplePipe(path, scope["features"])
+    assert plain(first) == {
+        "I": 0,
+        "I_": [i / 2 if i % 5 else 0 for i in range(1, 12)],
+        "I__": [0] * 4,
+        "C_id": ["v8", "v9", "v10", "v11"],
+        odd: [[1], [2], [4], [30]],
+        "x1": 1,
+        "x2": 2,
+        "age": 0,
+        "empty": [],
+        "word": [],
+    }

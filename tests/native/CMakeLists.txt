@@ -1,5 +1,5 @@
 if(URINGPIPE_FUZZ)
-  set(programs fuzz_framing fuzz_tar fuzz_inflate fuzz_example fuzz_proto fuzz_unpack fuzz_png fuzz_jpeg)
+  set(programs fuzz_framing fuzz_tar fuzz_inflate fuzz_example fuzz_writing fuzz_proto fuzz_unpack fuzz_png fuzz_jpeg)
 else()
   set(programs engine_test entering_test image_test kernel_test recipe_test)
 endif()

@@ -9,10 +9,16 @@ import torch
 
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.engine.library import ffi, lib
-from uringpipe.engine.value_lists import ValueLists
+from uringpipe.engine.value_lists import Buffers, ValueLists, column_buffers
 
 _FRAME_HEAD_BYTES = 12
 _FRAME_TAIL_BYTES = 4
+
+# The keys, their sizes, and the `Buffers`.
+_ARRAY_TYPES = [
+    ffi.typeof(f"{name}[]")
+    for name in ("uint8_t", "uint64_t", "uint64_t", "int64_t", "double", "uint8_t", "uint64_t")
+]
 
 _COLUMNS = (torch.Tensor, np.ndarray, Ragged, BytesColumn, list, tuple, range)
 
@@ -26,26 +32,23 @@ def _under_key(noun: str, key: str, error: Exception) -> Exception:
     return kind(f"{noun} {key!r}: {error}")
 
 
-def _describe(keys: list[str], lists: ValueLists, has_steps: bool = False) -> dict[str, Any]:
-    """The fields of an `up_value_lists`."""
+def _describe(keys: list[str], buffers: Buffers, has_steps: bool = False) -> tuple[Any, ...]:
+    """The fields of an `up_value_lists`, in order: cffi takes those much quicker than a dict."""
     try:
         joined = "".join(keys)
     except TypeError:
         wrong = next(key for key in list[Any](keys) if not isinstance(key, str))
         raise TypeError(f"a feature's key must be a string, not {wrong!r}") from None
     sizes = map(len, keys if joined.isascii() else map(str.encode, keys))
-    fields = lists.native()
-    fields["keys"] = ffi.from_buffer("uint8_t[]", joined.encode())
-    fields["key_sizes"] = ffi.new("uint64_t[]", list(sizes))
-    fields["key_count"] = len(keys)
-    fields["has_steps"] = has_steps
-    return fields
+    arrays = (joined.encode(), struct.pack(f"{len(keys)}q", *sizes), *buffers)
+    fields = list(map(ffi.from_buffer, _ARRAY_TYPES, arrays))
+    return (*fields[:2], len(keys), has_steps, *fields[2:])
 
 
-def _frames(columns: Sequence[dict[str, Any]], keys: Sequence[str], rows: int) -> bytearray:
+def _frames(columns: Sequence[tuple[Any, ...]], keys: Sequence[str], rows: int) -> bytearray:
     native_columns = ffi.new("up_value_lists[]", columns)
-    places = ffi.new("uint64_t[]", 2 * rows)
-    examples = ffi.new("up_examples *", (native_columns, len(columns), rows, places))
+    map_bytes = ffi.new("uint64_t[]", 2 * rows)
+    examples = ffi.new("up_examples *", (native_columns, len(columns), rows, map_bytes))
     size = lib.up_examples_measure(examples)
     if size < 0:
         raise ValueError(
@@ -75,7 +78,7 @@ def frame_example(
         context.add_each(features.values())
     except (TypeError, ValueError) as error:
         raise _under_key("feature", keys[len(context.heads)], error) from None
-    columns = [_describe(keys, context)]
+    columns = [_describe(keys, context.buffers())]
     if feature_lists is not None:
         steps = ValueLists()
         for key, value in feature_lists.items():
@@ -83,7 +86,7 @@ def frame_example(
                 steps.add_steps(value)
             except (TypeError, ValueError) as error:
                 raise _under_key("feature list", key, error) from None
-        columns.append(_describe(list(feature_lists), steps, has_steps=True))
+        columns.append(_describe(list(feature_lists), steps.buffers(), has_steps=True))
         keys += feature_lists
     return _frames(columns, keys, rows=1)
 
@@ -117,12 +120,11 @@ def frame_columns(columns: Mapping[str, Any]) -> bytearray:
     rows = _count_rows(columns)
     described = []
     for key, column in columns.items():
-        lists = ValueLists()
         try:
-            lists.add_column(column)
+            buffers = column_buffers(column)
         except (TypeError, ValueError) as error:
             raise _under_key("column", key, error) from None
-        if len(lists.heads) != rows:
+        if memoryview(buffers.heads).nbytes != 8 * rows:
             raise ValueError(f"column {key!r} changed its length while it was written")
-        described.append(_describe([key], lists))
+        described.append(_describe([key], buffers))
     return _frames(described, list(columns), rows)

@@ -1,8 +1,10 @@
 """Gathers Python values, arrays and columns into the flat lists that the native encoder reads."""
 
+import math
+import struct
 from array import array
-from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
 from uringpipe.columns import BytesColumn, Ragged
-from uringpipe.engine.library import ffi, lib
+from uringpipe.engine.library import lib
 from uringpipe.engine.mapped import copy_values
 
 _TEXT = bytes | bytearray | memoryview | str
@@ -21,8 +23,12 @@ _INT64: int = lib.UP_KIND_INT64
 
 # A list's head is its count times this, plus its kind.
 _ONE: int = 1 << lib.UP_HEAD_KIND_BITS
+_ONE_FLOAT = _ONE + _FLOAT
+_ONE_INTEGER = _ONE + _INT64
+_ONE_TEXT = _ONE + _BYTES
 
 _PLAIN_TYPES = frozenset({int, float, bytes, str})
+_NUMPY_SCALARS = frozenset({np.int32, np.int64, np.float32, np.float64})
 _TOO_LARGE = "an integer doesn't fit int64"
 
 
@@ -95,8 +101,10 @@ def _flat(value: Any) -> tuple[int, Any]:
     if isinstance(value, torch.Tensor | np.ndarray):
         values = _as_array(value).ravel()
         kind = _kind_of_array(values)
-        if kind != _BYTES or not len(values):
+        if kind != _BYTES:
             return kind, values
+        if not len(values):
+            return kind, []
         items = values.tolist()
     else:
         items = _leaves(value)
@@ -106,60 +114,78 @@ def _flat(value: Any) -> tuple[int, Any]:
 def _innermost(column: Ragged) -> tuple[Any, Ints]:
     """The values inside any depth of Raggeds, and where each outer row's lie among them."""
     values: Any = column
-    bounds = np.arange(len(column) + 1)
+    bounds = None
     while isinstance(values, Ragged):
-        offsets = values.offsets.numpy(force=True)
+        offsets = values.offsets.numpy(force=True).astype(np.int64)
         values = values.values
-        if offsets[0] < 0 or offsets[-1] > len(values) or (np.diff(offsets) < 0).any():
+        if offsets[0] < 0 or offsets[-1] > len(values) or (offsets[1:] < offsets[:-1]).any():
             raise ValueError("the offsets of a Ragged must rise, and lie within its values")
-        bounds = offsets[bounds]
+        bounds = offsets if bounds is None else offsets[bounds]
+    assert bounds is not None
     return values, bounds
 
 
-class ValueLists:
-    """An `up_value_lists` in the making. Each value that is added makes one list of it."""
+class Buffers(NamedTuple):
+    """The arrays of an `up_value_lists`."""
 
-    __slots__ = ("_floats", "_integers", "_text", "_text_sizes", "heads")
+    heads: Any
+    integers: Any = b""
+    floats: Any = b""
+    text: Any = b""
+    text_sizes: Any = b""
+
+
+def _packed(numbers: Collection[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+def _as_stored(kind: int, values: NDArray[Any]) -> NDArray[Any]:
+    """A flat copy, which no other thread can change between the encoder's two looks at it."""
+    if values.dtype.kind == "u" and values.max(initial=0) >= np.uint64(2**63):
+        raise ValueError(_TOO_LARGE)
+    return values.astype(np.float64 if kind == _FLOAT else np.int64, order="C").ravel()
+
+
+class ValueLists:
+    """Each value that is added makes one list."""
+
+    __slots__ = ("_floats", "_integers", "_texts", "heads")
 
     def __init__(self) -> None:
-        self.heads = array("q")
+        self.heads: list[int] = []
         self._integers = array("q")
         self._floats = array("d")
-        self._text = bytearray()
-        self._text_sizes = array("q")
+        self._texts: list[bytes] = []
 
-    def native(self) -> dict[str, Any]:
-        return {
-            "heads": ffi.from_buffer("uint64_t[]", self.heads),
-            "integers": ffi.from_buffer("int64_t[]", self._integers),
-            "floats": ffi.from_buffer("double[]", self._floats),
-            "text": ffi.from_buffer("uint8_t[]", self._text),
-            "text_sizes": ffi.from_buffer("uint64_t[]", self._text_sizes),
-        }
+    def buffers(self) -> Buffers:
+        sizes = _packed(list(map(len, self._texts)))
+        text = b"".join(self._texts)
+        return Buffers(_packed(self.heads), self._integers, self._floats, text, sizes)
 
     def add_each(self, values: Iterable[Any]) -> None:
         """After an error, `heads` has one for each value before the one at fault."""
-        add_head = self.heads.append
-        one_float = _ONE + _FLOAT
-        one_integer = _ONE + _INT64
-        one_text = _ONE + _BYTES
+        heads = self.heads
+        texts = self._texts
         try:
-            # This loop is all the Python that a table's record costs, so it makes few calls.
+            # This loop is most of what a table's record costs, so it makes few calls.
             for value in values:
                 given = type(value)
                 if given is float:
                     self._floats.append(value)
-                    add_head(one_float)
+                    heads.append(_ONE_FLOAT)
                 elif given is int:
                     self._integers.append(value)
-                    add_head(one_integer)
-                elif given is bytes or given is str:
-                    text = value if given is bytes else value.encode()
-                    self._text += text
-                    self._text_sizes.append(len(text))
-                    add_head(one_text)
+                    heads.append(_ONE_INTEGER)
+                elif given is str:
+                    texts.append(value.encode())
+                    heads.append(_ONE_TEXT)
+                elif given is bytes:
+                    texts.append(value)
+                    heads.append(_ONE_TEXT)
                 elif given is list and value and (kind := self._add_plain_list(value)):
-                    add_head(len(value) * _ONE + kind)
+                    heads.append(len(value) * _ONE + kind)
+                elif given in _NUMPY_SCALARS:
+                    self.add_each([value.item()])
                 else:
                     self._add(*_flat(value))
         except OverflowError:
@@ -184,28 +210,12 @@ class ValueLists:
 
     def _add_texts(self, items: list[Any]) -> None:
         for item in items:
-            text = item.encode() if isinstance(item, str) else bytes(item)
-            self._text += text
-            self._text_sizes.append(len(text))
-
-    def _add_bytes_column(self, values: BytesColumn) -> None:
-        sizes = values.lengths.numpy()
-        start = len(self._text)
-        self._text += bytes(int(sizes.sum()))
-        copy_values([values], self._text, start)
-        self._text_sizes.frombytes(sizes.tobytes())
-
-    def _add_array(self, kind: int, values: NDArray[Any]) -> None:
-        if kind == _FLOAT:
-            self._floats.frombytes(values.astype(np.float64).tobytes())
-        elif kind == _INT64:
-            if values.dtype.kind == "u" and values.max(initial=0) >= np.uint64(2**63):
-                raise ValueError(_TOO_LARGE)
-            self._integers.frombytes(values.astype(np.int64, copy=False).tobytes())
+            self._texts.append(item.encode() if isinstance(item, str) else bytes(item))
 
     def _add(self, kind: int, values: Any) -> None:
         if isinstance(values, np.ndarray):
-            self._add_array(kind, values)
+            numbers = self._floats if kind == _FLOAT else self._integers
+            numbers.frombytes(_as_stored(kind, values).tobytes())
         elif kind == _FLOAT:
             _refuse_rounded_integers(values)
             self._floats.fromlist(values)
@@ -233,28 +243,36 @@ class ValueLists:
         except OverflowError:
             raise ValueError(_TOO_LARGE) from None
 
-    def add_column(self, column: Any) -> None:
-        """The same as `add_each`, with no Python for a row if the values are in one array."""
-        _refuse_typed_pair(column)
-        if isinstance(column, Ragged):
-            values, bounds = _innermost(column)
-        else:
-            values, bounds = column, np.arange(len(column) + 1)
-        values = values[bounds[0] : bounds[-1]]
-        if isinstance(values, torch.Tensor):
-            values = _as_array(values)
-        counts = np.diff(bounds)
-        if isinstance(values, BytesColumn):
-            kind = _BYTES
-            self._add_bytes_column(values)
-        elif isinstance(values, np.ndarray) and (kind := _kind_of_array(values)) != _BYTES:
-            counts = counts * np.prod(values.shape[1:], dtype=np.int64)
-            self._add_array(kind, values)
-        else:
-            self.add_each(column)
-            return
-        heads = counts * _ONE + kind
-        # Such a row is a list, and an empty list has no kind.
-        if isinstance(column, Ragged) and not isinstance(column.values, torch.Tensor):
-            heads[counts == 0] = _NONE
-        self.heads.frombytes(heads.tobytes())
+
+def column_buffers(column: Any) -> Buffers:
+    """A list for each row, with no Python for a row if the values are in one array."""
+    _refuse_typed_pair(column)
+    if isinstance(column, Ragged):
+        values, bounds = _innermost(column)
+        counts = bounds[1:] - bounds[:-1]
+        used = slice(int(bounds[0]), int(bounds[-1]))
+    else:
+        values = column
+        counts = np.ones(len(column), np.int64)
+        used = slice(None)
+    if isinstance(values, torch.Tensor):
+        values = _as_array(values)
+
+    if isinstance(values, BytesColumn):
+        texts = values[used]
+        sizes = texts.lengths.numpy()
+        text = np.empty(sizes.sum(), np.uint8)
+        copy_values([texts], text, 0)
+        buffers = Buffers(counts * _ONE + _BYTES, text=text, text_sizes=sizes)
+    elif isinstance(values, np.ndarray) and (kind := _kind_of_array(values)) != _BYTES:
+        heads = counts * (math.prod(values.shape[1:]) * _ONE) + kind
+        numbers = _as_stored(kind, values[used])
+        buffers = Buffers(heads, floats=numbers) if kind == _FLOAT else Buffers(heads, numbers)
+    else:
+        lists = ValueLists()
+        lists.add_each(column)
+        return lists.buffers()
+    # Such a row is a list, and an empty list has no kind.
+    if isinstance(column, Ragged) and not isinstance(column.values, torch.Tensor):
+        buffers.heads[counts == 0] = _NONE
+    return buffers

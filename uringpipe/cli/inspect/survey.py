@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from uringpipe.cli.inspect.contents import pixels_spec, shaped_spec, tensor_header, tensor_spec
+from uringpipe.cli.inspect.families import with_families_joined
 from uringpipe.cli.inspect.images import Images
 from uringpipe.engine.stored_tensors import TensorHeader
 from uringpipe.engine.table import FeatureList
@@ -28,6 +29,7 @@ from uringpipe.pipes.infer import dtype_of
 PICTURE = ImageFeature((224, 224), antialias=True)
 
 _MOST_AXES = 6
+_STAND_INS: dict[DType, Any] = {bytes: b"", str: "", torch.int64: 0, torch.float32: 0.0}
 _TYPE_NAMES = {bytes: "bytes", torch.int64: "int64", torch.float32: "float"}
 
 # The words of a key that say what its images are.
@@ -75,6 +77,9 @@ class Key:
     # Its integers, in each record where they are few enough to be a shape.
     shapes: list[list[int]] = field(default_factory=list)
     example: Any = None
+    # The records in which it has one value, and those in which it is there with no kind.
+    scalars: int = 0
+    kindless: int = 0
 
     def add(self, value: Any) -> None:
         self.present += 1
@@ -83,6 +88,9 @@ class Key:
             self.steps.add(len(value))
         elif len(value) == 1 and dtype_of(value) != torch.float32:
             self.singles.append(len(value[0]) if isinstance(value, list) else int(value))
+        if not isinstance(value, FeatureList):
+            self.scalars += len(value) == 1
+            self.kindless += dtype_of(value) is None
         is_short = not isinstance(value, FeatureList) and 0 < len(value) <= _MOST_AXES
         if is_short and dtype_of(value) == torch.int64:
             self.shapes.append(value.tolist())
@@ -118,6 +126,14 @@ class Key:
         named_so = bool(self.words) and all(map(_PICTURE_WORD.fullmatch, self.words))
         return self.holds_images and (named_so or not self.images.are_gray_or_indexed_pngs)
 
+    def _optional_scalar(self, dtype: DType) -> FixedLenFeature | None:
+        """The spec of a key that has one value wherever it isn't missing."""
+        # A list of no bytes looks like one of no kind here, but no default would stand in for it.
+        missing = self.kindless if isinstance(dtype, torch.dtype) else 0
+        if not self.scalars or self.scalars + missing < self.present:
+            return None
+        return FixedLenFeature((), dtype, _STAND_INS[dtype])
+
     def spec(self, records: int, each: Item | type[str] | None, exact: bool = True) -> Feature:
         """None if no spec fits. `each` is the spec of one bytes value, if that is to be decoded.
 
@@ -128,6 +144,14 @@ class Key:
         dtype, length = next(iter(self.dtypes), bytes), self.lengths.high
         fixed = exact and self.present == records and self.lengths.low == length > 0
         item: Item | VarLenFeature
+        is_plain = each is None or each is str
+        if (
+            exact
+            and not fixed
+            and is_plain
+            and (scalar := self._optional_scalar(str if each else dtype))
+        ):
+            return scalar
         if each:
             one = FixedLenFeature((), each) if isinstance(each, type) else each
             item = one if fixed and length == 1 else VarLenFeature(each)
@@ -198,7 +222,8 @@ class Findings:
 
     def suggested_features(self) -> dict[str, Feature]:
         """None for a key that no one spec fits."""
-        return {key.name: key.spec(self.records, self._item_spec(key)) for key in self.keys}
+        specs = {key.name: key.spec(self.records, self._item_spec(key)) for key in self.keys}
+        return with_families_joined(specs)
 
     def features(self, image: ImageFeature | None, exact: bool = True) -> dict[str, Feature]:
         specs = {

@@ -102,3 +102,5 @@ def test_folders_with_other_classes_are_not_joined(tmp_path, capsys):
     for names in (folders, map(str, paths)):
         assert main(["reshard", *names, str(tmp_path / "out")]) == 2
         assert "several classes" in capsys.readouterr().err and not (tmp_path / "out").exists()
+    assert main(["verify", *folders, "--salvage", str(tmp_path / "out")]) == 2
+    assert "several classes" in capsys.readouterr().err

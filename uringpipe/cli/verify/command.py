@@ -16,6 +16,7 @@ from uringpipe.cli.verify.salvage import Salvage
 from uringpipe.engine.framing import Framing
 from uringpipe.errors import printable
 from uringpipe.sources.tfds.folder import INFO, Folder
+from uringpipe.sources.tfrecord.joining import refuse_other_classes
 from uringpipe.storage.paths import PathList, path_in
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import PARQUET
@@ -98,6 +99,8 @@ def _on_records(
         framing = Framing.TFRECORD if folders else framing_of(store, plain)
         snapshot, missing = _shards(store, plain, folders, framing)
     paths, target, images = snapshot.paths, arguments.salvage, CheckedImages()
+    if target:
+        refuse_other_classes(store, paths, "Or salvage each folder by itself")
     salvage = Salvage(store, target, paths, framing) if target and paths else None
     for key in dict.fromkeys(arguments.images or ()):
         images.check(paths, framing, key)

@@ -1,5 +1,6 @@
 """Memory where records differ in size or grow when parsed, at one and at ten times the size."""
 
+import io
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import data
+from PIL import Image
 
 import uringpipe as up
 
@@ -64,6 +66,17 @@ def _lacking(times: int) -> Path:
     return made_once(f"lacking-{times}", write)
 
 
+def _growing(times: int) -> Path:
+    def write(path: Path) -> None:
+        with up.RecordWriter(path) as writer:
+            for side, count in ((16, 5000), (1000, 200 * times)):
+                Image.new("RGB", (side, side)).save(encoded := io.BytesIO(), "JPEG")
+                for _ in range(count):
+                    writer.write({"image": encoded.getvalue()})
+
+    return made_once(f"growing-{times}", write)
+
+
 def _row(title: str, pipe: str, make: Callable[[int], Path]) -> list[str]:
     command = [sys.executable, "-W", "ignore", "-c", _MEASURE, pipe]
     one, ten = (json.loads(subprocess.check_output([*command, make(n)])) for n in (1, 10))
@@ -82,4 +95,9 @@ def rows() -> Iterator[list[str]]:
         "up.ExamplePipe(path, {'wide': up.FixedLenFeature((250_000,), torch.float32, 0.0)}, "
         "channel_bytes=16 << 20)",
         _lacking,
+    )
+    yield _row(
+        "5,000 images of 16×16, then 200 of 1000×1000, unbatched; 32 threads, a 16 MiB channel",
+        "up.ExamplePipe(path, {'image': up.ImageFeature()}, threads=32, channel_bytes=16 << 20)",
+        _growing,
     )

@@ -64,12 +64,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _groups(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
-    group, weight = [], 0
+    group = []
+    weight = 0
     for payload in payloads:
         group.append(payload)
         if (weight := weight + len(payload) + 64) >= _GROUP_BYTES:
             yield group
-            group, weight = [], 0
+            group = []
+            weight = 0
     yield group
 
 
@@ -96,7 +98,8 @@ def _write_shards(
                     lengths.append(len(payload) + _FRAMING_BYTES)
                     bar.update()
             written = Snapshot.take(FsspecStore(), [str(path)])
-            (crc,), offsets = portable.ends_crcs(written, [0]), offsets_of(np.asarray(lengths))
+            (crc,) = portable.ends_crcs(written, [0])
+            offsets = offsets_of(np.asarray(lengths))
             row = portable.Row(
                 int(written.sizes[0]), crc, CODECS[compression], len(lengths), 0, 0, 0
             )
@@ -124,7 +127,8 @@ def _one_data_set(store: FsspecStore, given: list[str]) -> PathList:
 def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.seed is not None and not arguments.shuffle:
         raise ValueError("--seed is for the shuffle: add --shuffle")
-    seed, compression = checks.seed(arguments.seed or 0), arguments.compression
+    seed = checks.seed(arguments.seed or 0)
+    compression = arguments.compression
     compression = None if compression == "none" else compression
     store = FsspecStore()
     listed = _one_data_set(store, arguments.files)
@@ -142,7 +146,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
             total = buckets.fill(_keyed(pipe, seed))
             payloads = chain.from_iterable(map(BytesColumn._views, buckets.drain()))
         else:
-            total, payloads = len(pipe), iter(pipe)
+            total = len(pipe)
+            payloads = iter(pipe)
         paths = [draft / name for name in names]
         with (draft / portable.NAME).open("wb") as index:
             portable.write(
@@ -155,8 +160,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     lines = [
         f"{'Shuffled' if arguments.shuffle else 'Copied'} {counted(total, 'record')} into "
         f"{counted(count, 'shard')} ({size(total_bytes)}) in {printable(out)}.",
-        *[f"Copied {printable(', '.join(copied))} along."] * bool(copied),
     ]
+    if copied:
+        lines.append(f"Copied {printable(', '.join(copied))} along.")
     report = {
         "records": total,
         "bytes": total_bytes,

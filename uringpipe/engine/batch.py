@@ -58,7 +58,8 @@ def _copy_fault(fault: Any) -> Fault:
 
 def take(array: Any) -> Any:
     """Move an array's memory out of its batch, so that each is freed without the other."""
-    buffer, array.buffer = array.buffer, ffi.NULL
+    buffer = array.buffer
+    array.buffer = ffi.NULL
     return adopt(buffer, array.data, array.size) if buffer else b""
 
 
@@ -80,7 +81,7 @@ class Batch:
         self.failed: bool = native.failed
         self.faults = [_copy_fault(native.faults[i]) for i in range(native.fault_count)]
 
-    def places(self) -> NDArray[Any]:
+    def places(self) -> NDArray[np.void]:
         """An `up_record` for each row."""
         memory = ffi.buffer(self.native.records, self.rows * RECORD.itemsize)
         return np.frombuffer(bytes(memory), RECORD)

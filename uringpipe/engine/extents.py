@@ -20,11 +20,11 @@ DICTIONARY_BYTES: int = lib.UP_DICTIONARY_BYTES
 class Piece:
     """Part of a plan: `up_extent`s, and the NUL-terminated paths that they point into."""
 
-    extents: NDArray[Any]
+    extents: NDArray[np.void]
     paths: bytes
 
 
-def _with_paths(extents: NDArray[Any], paths: Iterable[str], which: Ints | slice) -> Piece:
+def _with_paths(extents: NDArray[np.void], paths: Iterable[str], which: Ints | slice) -> Piece:
     encoded = [os.fsencode(path) + b"\0" for path in paths]
     extents["path"] = offsets_of([len(path) for path in encoded])[:-1][which]
     return Piece(extents, b"".join(encoded))
@@ -49,14 +49,15 @@ def loose_extents(paths: list[str], names: Ints, files: Ints) -> Piece:
     extents = np.zeros(len(paths), EXTENT)
     extents["file"] = names
     extents["first"] = files
-    extents["container"], extents["codec"] = WHOLE, PLAIN
+    extents["container"] = WHOLE
+    extents["codec"] = PLAIN
     extents["count"] = -1
     return _with_paths(extents, paths, slice(None))
 
 
 def take_entry_points(
-    rows: NDArray[Any], keep: Callable[[int, bytes, bytes], None]
-) -> NDArray[Any]:
+    rows: NDArray[np.void], keep: Callable[[int, bytes, bytes], None]
+) -> NDArray[np.void]:
     """A scan's other rows, once `keep` has had each entry point's file, fields and dictionary.
 
     The batch that the rows came from must still be alive.

@@ -21,7 +21,7 @@ from typing import Any, Generic, Protocol, TypedDict
 from typing_extensions import TypeVar
 
 from uringpipe.arrays import Ints
-from uringpipe.columns.sizes import nbytes
+from uringpipe.columns import nbytes
 from uringpipe.engine.jpeg import Renderer
 from uringpipe.stages.budget import Budget
 from uringpipe.stages.job import Calls, Job

@@ -1,6 +1,6 @@
 """Cuts a source's groups of single records to the size that they will have once decoded."""
 
-from uringpipe.columns.sizes import nbytes
+from uringpipe.columns import nbytes
 from uringpipe.stages.rows import Reading, Rows
 
 

@@ -34,7 +34,8 @@ def tensor_header(value: bytes) -> TensorHeader | None:
 
 def tensor_spec(headers: list[TensorHeader]) -> TensorFeature:
     """It gives whatever never varied."""
-    dtypes, ranks = {header.dtype for header in headers}, {len(header.shape) for header in headers}
+    dtypes = {header.dtype for header in headers}
+    ranks = {len(header.shape) for header in headers}
     axes = zip(*(header.shape for header in headers), strict=True)
     shape = (
         [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in axes] if len(ranks) == 1 else None
@@ -68,7 +69,8 @@ def shaped_spec(
     """For a key that lists all the sizes. One of two sizes may leave three channels unsaid."""
     keys = (key for key in shapes if _SHAPE.fullmatch(key) and min(map(min, shapes[key])) > 0)
     for key in _nearest(keys, name):
-        distinct, element = set(map(tuple, shapes[key])), _bytes_for(lengths, shapes[key])
+        distinct = set(map(tuple, shapes[key]))
+        element = _bytes_for(lengths, shapes[key])
         if max(map(len, distinct)) == 1 and not key.lower().endswith("shape"):
             continue  # the size of a file
         if element in _DTYPES:

@@ -10,7 +10,8 @@ from uringpipe.vision import decode_image
 
 _DECODED_OF_A_KIND = 16
 _PNG_KIND = slice(24, 26)  # its bits a value, and its colour type
-_PNG_GRAY, _PNG_PALETTE = b"\x00", b"\x03"
+_PNG_GRAY = b"\x00"
+_PNG_PALETTE = b"\x03"
 
 
 class Stored(NamedTuple):

@@ -26,7 +26,8 @@ def shard_of(folder: Folder, split: str | None, number: int) -> tuple[str, str, 
     name = split or _usual_split(folder, [])
     if [each.split for each in parse_slices(name, folder.splits)] != [name]:
         raise ValueError(f"--split takes the name of one split, not {name!r}")
-    chosen, left = with_counts(folder, folder.splits[name], {}), number
+    chosen = with_counts(folder, folder.splits[name], {})
+    left = number
     for path, count in zip(folder.shard_paths(chosen), chosen.counts or (), strict=True):
         if left < count:
             return f"Record {number:,} of the split {name!r}", path, left
@@ -35,7 +36,8 @@ def shard_of(folder: Folder, split: str | None, number: int) -> tuple[str, str, 
 
 
 def _present_files(folder: Folder, split: Split) -> list[dict[str, Any]]:
-    paths, sizes = folder.shard_paths(split), {}
+    paths = folder.shard_paths(split)
+    sizes = {}
     for path in paths:
         with suppress(FileNotFoundError):
             sizes[path] = folder.store.status(path).size
@@ -67,8 +69,10 @@ def _feature_row(name: str, leaf: dict[str, Any]) -> list[str]:
         return [name, leaf["class"], "", "", f"can't be decoded: {leaf['obstacle']}"]
     shape = ", ".join("?" if size is None else str(size) for size in leaf["shape"])
     names = leaf["class_names"] or []
-    listed = ", ".join(names[:_SHOWN_CLASSES]) + ", ..." * (len(names) > _SHOWN_CLASSES)
-    note = f"{counted(len(names), 'class')}: {listed}" * bool(names)
+    listed = ", ".join(names[:_SHOWN_CLASSES])
+    if len(names) > _SHOWN_CLASSES:
+        listed += ", ..."
+    note = f"{counted(len(names), 'class')}: {listed}" if names else ""
     return [name, leaf["class"], leaf["dtype"], f"[{shape}]", note]
 
 
@@ -90,7 +94,8 @@ def describe_folder(folder: Folder) -> tuple[Outcome, list[dict[str, Any]]]:
         for name, split in folder.splits.items()
     }
     leaves = leaves_of(folder, {})
-    classes, kept = class_names(folder, leaves), decodable(leaves)
+    classes = class_names(folder, leaves)
+    kept = decodable(leaves)
     features = {leaf.name: _describe_leaf(leaf, classes) for leaf in leaves}
     arguments = (folder.path, _readable_part(folder, files), *([kept] if kept else []))
     call = f"pipe = up.TfdsPipe({', '.join(map(repr, arguments))})"

@@ -114,13 +114,13 @@ def kinds() -> dict[str, Callable[[], Kind]]:
     }
 
 
-def _pipe(kind: Kind, image: Any, **options: Any) -> Any:
+def _pipe(kind: Kind, image: Any, repeats: int = 1, **options: Any) -> Any:
     features = {"image": image, **(_BOXES if kind.options else {})}
-    return up.ExamplePipe(data.shards(kind.workload), features, **options)
+    return up.ExamplePipe(data.shards(kind.workload) * repeats, features, **options)
 
 
-def pipe_for(kind: Kind) -> Any:
-    return _pipe(kind, kind.image, batch_size=kind.batch_size, **kind.options)
+def pipe_for(kind: Kind, repeats: int = 1) -> Any:
+    return _pipe(kind, kind.image, repeats, batch_size=kind.batch_size, **kind.options)
 
 
 def _plain_batches(kind: Kind, records: list[Record]) -> Iterable[Any]:

@@ -14,6 +14,7 @@ import data
 import episodes
 import images
 import loaders
+import many_cores
 import masks
 import pasted
 import peers
@@ -48,6 +49,8 @@ _TABLES: dict[str, Callable[[int], None]] = {
     "tars": tars.run,
     "remote": remote.run,
     "resuming": resuming.run,
+    "threads": many_cores.run_threads,
+    "training": many_cores.run_training,
     "scale": lambda rounds: scale.run(),
 }
 PARTS = ("recipes", *compare.WORKLOADS, *_TABLES)

@@ -1,5 +1,6 @@
 """Small data sets, and ways to look at what a pipe gives."""
 
+import json
 import os
 import subprocess
 import sys
@@ -115,6 +116,11 @@ def plain(value):
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def opened(state):
+    """A state's fields, as version 1 has them."""
+    return {**state, "position": None, **json.loads(state["position"]), "version": 1}
+
+
 def until_error(iterable):
     """The items before an exception, and the exception or None."""
     items = []
@@ -124,6 +130,15 @@ def until_error(iterable):
     except Exception as error:
         return items, error
     return items, None
+
+
+def first_error(iterable):
+    """Workers are ended here, as a loader that the collector ends waits for each."""
+    steps = iter(iterable)
+    items, error = until_error(steps)
+    getattr(steps, "_shutdown_workers", list)()
+    assert not items and isinstance(error, ValueError), error
+    return str(error)
 
 
 def wait_until(condition, seconds=10):

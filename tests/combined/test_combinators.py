@@ -2,12 +2,24 @@
 
 import collections
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 import torch
-from data_sets import ID, batches, flat, ids, needs_cuda, numbered, plain, until_error, wait_until
+from data_sets import (
+    ID,
+    Wrapper,
+    batches,
+    flat,
+    ids,
+    needs_cuda,
+    numbered,
+    plain,
+    until_error,
+    wait_until,
+)
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -72,7 +84,11 @@ def test_a_state_for_other_pipes_is_refused(pipes, build):
 
 @pytest.mark.parametrize("build", BUILDS.values(), ids=BUILDS)
 def test_subsets_resume_within_other_pipes(pipes, build):
-    pipe, resumed = (build(*pipes(records=slice(1, 8))) for _ in range(2))
+    def subsets():
+        first, second = pipes(records=slice(1, 8))
+        return build(first, second.replace(seed=1))
+
+    pipe, resumed = subsets(), subsets()
     steps = iter(pipe)
     next(steps)
     resumed.load_state_dict(state := pipe.state_dict())
@@ -102,15 +118,72 @@ def test_dropping_an_old_iterator_leaves_the_pipes_new_pass_alone(pipes, wrap):
     assert len(list(new)) == 9 and pipe.epoch == 2
 
 
-def test_a_state_that_to_device_has_run_ahead_of_gets_a_warning(pipes, recwarn):
-    inner, _ = pipes()
-    outer = up.to_device(inner, "cpu")
-    for _ in outer:
+@pytest.mark.parametrize("stop", [1, 4, 10])
+def test_the_state_of_a_pipe_under_to_device_counts_what_the_loop_had(pipes, stop):
+    expected, inner, resumed = batches(pipes()[0]), pipes()[0], pipes()[0]
+    for step, _ in enumerate(up.to_device(inner, "cpu", prefetch=20), 1):
+        assert wait_until(lambda: inner.stats().records == 30)
+        during = inner.state_dict()
+        if step == stop:
+            break
+    assert inner.state_dict() == during
+    resumed.load_state_dict(during)
+    assert batches(resumed) == expected[stop:]
+    inner.set_epoch(5)
+    assert inner.state_dict()["epoch"] == 5
+
+
+@pytest.mark.parametrize(
+    ("wrap", "name"),
+    [
+        (lambda pipe: up.to_device(up.zip_cycle(pipe), "cpu"), "to_device"),
+        (lambda pipe: up.to_device(DataLoader(pipe, 2), "cpu"), "to_device"),
+        (lambda pipe: up.to_device(up.to_device(pipe, "cpu"), "cpu"), "to_device"),
+        (lambda pipe: up.rebatch(pipe, 2), "rebatch"),
+        (lambda pipe: up.rebatch(up.mix([pipe], [1], num_batches=20), 2), "rebatch"),
+    ],
+)
+def test_a_deeper_pipe_has_no_state_of_its_own(pipes, wrap, name):
+    inner, _ = pipes(batch_size=None)
+    outer = wrap(inner)
+    for _ in islice(outer, 2):
         outer.state_dict()
-        assert not recwarn
-        with pytest.warns(UserWarning, match="would skip batches"):
+        with pytest.raises(RuntimeError, match=f"the pipe that {name} returned"):
             inner.state_dict()
-    assert inner.state_dict()["epoch"] == 1 and not recwarn
+    with pytest.raises(RuntimeError, match=name):
+        inner.state_dict()
+    next(iter(inner))
+    assert inner.state_dict()
+
+
+@pytest.mark.parametrize("shuffle", [True, "global"])
+@pytest.mark.parametrize("wrap", [lambda p: p, lambda p: p.map(dict), lambda p: DataLoader(p, 2)])
+def test_zip_cycle_refuses_pipes_that_shuffle_alike(tmp_path, shuffle, wrap):
+    def zipped(seed):
+        first, second = (up.ExamplePipe(numbered(tmp_path / n, [60]), ID) for n in "ab")
+        first, second = first.replace(shuffle=shuffle), second.replace(shuffle=shuffle, seed=seed)
+        return up.zip_cycle(wrap(first), [0], wrap(second))
+
+    with pytest.raises(ValueError, match=r"Pipes 0 and 2 .* its own seed"):
+        next(iter(zipped(0)))
+    assert sum(ids([a]) == ids([b]) for a, _, b in zipped(1)) < 10
+
+
+@pytest.mark.parametrize("build", [up.zip_cycle, lambda wrapper: up.to_device(wrapper, "cpu")])
+def test_a_pipe_in_a_users_wrapper_resumes_in_its_epoch(pipes, build):
+    pipe, resumed = (build(Wrapper(pipes()[0])) for _ in range(2))
+    list(pipe)
+    steps = iter(pipe)
+    next(steps)
+    resumed.load_state_dict(pipe.state_dict())
+    assert plain(list(resumed)) == plain(list(steps))
+
+
+def test_workers_that_are_ended_within_a_mix_keep_its_epochs(pipes):
+    alone, pipe = (up.mix(pipes(), [1, 1], num_batches=40) for _ in range(2))
+    loader = DataLoader(pipe, batch_size=None, num_workers=1)
+    for _ in range(3):
+        assert batches(islice(loader, 4)) == batches(islice(alone, 4))
 
 
 def test_zip_cycle(pipes):
@@ -174,11 +247,13 @@ def test_ranks_of_unequal_length_keep_the_same_epochs(tmp_path):
         assert len(set(flat(ids(mixed)[:10] for mixed in mixes))) == 20
 
 
-def test_mix_warns_when_it_would_never_reach_a_pipes_end(pipes):
+def test_mix_refuses_to_repeat_the_beginning_of_a_pipe(pipes):
     mixed = up.mix(pipes(shuffle=False), [1, 1], num_batches=8)
-    list(mixed)
-    with pytest.warns(UserWarning, match="pipe 0 anew"):
-        list(mixed)
+    first = batches(mixed)
+    with pytest.raises(ValueError, match=r"pipe 0 anew.*shuffle=True"):
+        next(iter(mixed))
+    mixed.set_epoch(0)
+    assert batches(mixed) == first
 
 
 def test_bad_arguments(pipes):
@@ -244,3 +319,21 @@ def test_to_devices_thread_alone_has_one_torch_thread():
     assert list(up.to_device((torch.get_num_threads() for _ in range(2)), "cpu")) == [1, 1]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before
+
+
+def test_two_to_devices_that_start_together_keep_torchs_thread_count(monkeypatch):
+    before, set_threads = torch.get_num_threads(), torch.set_num_threads
+    set_threads(3)
+    monkeypatch.setattr(torch, "set_num_threads", lambda n: [set_threads(n), time.sleep(0.05)])
+
+    def start(delay):
+        time.sleep(delay)
+        return list(up.to_device([0], "cpu")), torch.get_num_threads()
+
+    try:
+        with ThreadPoolExecutor(2) as consumers:
+            assert [count for _, count in consumers.map(start, (0, 0.025))] == [3, 3]
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == 3
+    finally:
+        set_threads(before)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from data_sets import flat, plain, until_error
+from data_sets import flat, opened, plain, until_error
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stream_sets import TOKENS, check_every_resume, passes, varied, write_documents
@@ -212,6 +212,7 @@ def test_a_state_that_points_past_its_record_is_no_end_of_the_pass(tmp_path, spl
     rows = up.rebatch(up.ExamplePipe(tmp_path / "a", TOKENS), 1, up.Pack(4, "ids", split=split))
     next(iter(rows))
     state = rows.state_dict()
+    state = opened(state)
     rows.load_state_dict(state | {"bookmark": state["bookmark"] | {"skip": 3}})
     with pytest.raises(ValueError, match="damaged"):
         list(rows)

@@ -15,6 +15,7 @@ from data_sets import (
     flip,
     ids,
     numbered,
+    opened,
     pipe_over,
     plain,
     until_error,
@@ -47,7 +48,7 @@ def source(tmp_path):
 
 def mixed(source, num_batches=None, **options):
     pipes = [source("a", **options), source("b", **options)]
-    return up.mix(pipes, [2, 1], num_batches=num_batches, seed=3)
+    return up.mix(pipes, [2, 1], num_batches=num_batches, seed=3, by="records")
 
 
 SOURCES = {
@@ -346,6 +347,7 @@ def test_states_for_other_settings_and_damaged_ones_are_refused(source):
     for other in (*others, make(mixed(source))):
         with pytest.raises(ValueError, match="saved for"):
             other.load_state_dict(state)
+    state = opened(state)
     changes = [{"position": each} for each in (3, {}, {"steps": 6, "worker": None})]
     changes += [{"bookmark": state["bookmark"] | {name: []}} for name in state["bookmark"]]
     for change in changes:

@@ -7,7 +7,7 @@ import warnings
 from itertools import islice
 
 import pytest
-from data_sets import ID, ROOT, batches, flat, ids, numbered
+from data_sets import ID, ROOT, batches, flat, ids, numbered, opened
 from tfds_folders import prepare, tensor
 from torch.utils.data import DataLoader
 
@@ -59,7 +59,7 @@ def test_a_stream_goes_on_through_two_changes(folders):
 
     first, state = job(sized(8), 3, steps=12)
     second, state, said = changed(sized(12), 2, state, steps=9)
-    assert (state["epoch"], state["position"]["steps"]) == (0, 21)
+    assert (state["epoch"], opened(state)["position"]["steps"]) == (0, 21)
 
     # From here on it is exact again, with any rank's state, and into the next pass.
     again = sized(12)(0, 2)

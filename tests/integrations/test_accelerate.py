@@ -94,3 +94,21 @@ def test_a_loaded_state_is_never_lost_in_silence(make, prepare):
     next(iter(prepare(pipe.filter(bool))))
     with pytest.raises(RuntimeError, match="use_stateful_dataloader"):
         pipe.state_dict()
+
+
+@pytest.mark.parametrize("wrap", [lambda pipe: pipe, lambda pipe: pipe.as_dataset()])
+@pytest.mark.parametrize("prepares", [False, True])
+def test_a_new_job_that_skips_must_say_in_which_epoch(make, prepare, wrap, prepares):
+    def skipping(pipe):
+        loader = prepare(wrap(pipe)) if prepares else DataLoader(wrap(pipe), 4)
+        return batches(skip_first_batches(loader, 2))
+
+    plain = DataLoader(make(), 4)
+    epochs = [batches(plain) for _ in range(3)]
+    with pytest.raises(ValueError, match=r"pipe\.set_epoch"):
+        skipping(make())
+    for epoch in (0, 2):
+        pipe = make()
+        pipe.set_epoch(epoch)
+        assert skipping(pipe) == epochs[epoch][2:]
+    assert skipping(make().replace(shuffle=False))[0] == [8, 9, 10, 11]

@@ -1,11 +1,14 @@
 """Lightning, restored from a checkpoint at every step."""
 
+import oracle
 import pytest
 import torch
-from data_sets import ROOT, Threaded, flat, numbered, on_two_ranks
+from data_sets import ID, ROOT, Threaded, Wrapper, flat, numbered, on_two_ranks, write
 from jobs.lightning_job import EPOCHS, LOADERS, Model, check_restores, fit
 from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import DataLoader
+from torch.utils.data.datapipes.iter import FileLister
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import uringpipe as up
 
@@ -144,3 +147,39 @@ def test_a_column_gives_its_rows_whoever_asks():
 
     assert _extract_batch_size(up.Ragged(torch.arange(9), torch.tensor([0, 7, 9]))) == [7, 2]
     assert _extract_batch_size(up.BytesColumn([b"abc", b""])) == [3, 0]
+
+
+def test_a_data_set_that_never_asks_for_its_pipes_length(data, tmp_path):
+    class Sized(Wrapper):
+        def __len__(self):
+            return 3
+
+        def state_dict(self):
+            return self.pipe.state_dict()
+
+        def load_state_dict(self, state):
+            self.pipe.load_state_dict(state)
+
+    check_restores(
+        data, tmp_path, lambda pipe: StatefulDataLoader(Sized(pipe), None, num_workers=1)
+    )
+
+
+def test_skipped_records_dont_move_a_restored_place(tmp_path):
+    payloads = [b"\xff" if id % 4 == 1 else oracle.example({"id": [id]}) for id in range(24)]
+    path = write(tmp_path / "data", payloads)
+
+    def skipping(pipe):
+        return DataLoader(pipe.replace(batch_size=None, on_error="skip"), 3)
+
+    check_restores(path, tmp_path, skipping, limit_train_batches=4, limit_val_batches=0)
+
+
+def test_a_pipe_over_a_datapipe_doesnt_begin_an_epoch_again(data, tmp_path):
+    def streamed(pipe):
+        return DataLoader(FileLister(str(data)).read_examples(ID), 4)
+
+    whole = Model(data, streamed, saves_in=tmp_path)
+    fit(whole)
+    with pytest.raises(ValueError, match="shard=True"):
+        fit(Model(data, streamed), whole.checkpoints[0][0])

@@ -104,10 +104,30 @@ def test_dataloader2_with_explicit_ranks(tmp_path, workers):
     assert sorted(flat(flat(shares))) == list(range(96))
 
 
-def test_a_loader_that_cant_see_the_state_says_so(tmp_path):
-    pipe = up.ExamplePipe(numbered(tmp_path, [9]), ID, shuffle=True)
-    loader, resumed = StatefulDataLoader(pipe), StatefulDataLoader(pipe.replace())
-    next(iter(loader))
-    resumed.load_state_dict(loader.state_dict())
-    with pytest.warns(UserWarning, match="as_dataset"):
-        assert len(list(resumed)) == 8
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("wrap", [lambda pipe: pipe, lambda pipe: pipe.map(dict), Wrapper])
+def test_a_loader_that_cant_see_the_state_needs_the_epoch(tmp_path, wrap, workers):
+    def make(**options):
+        pipe = up.ExamplePipe(numbered(tmp_path, [20]), ID, **{"shuffle": True} | options)
+        return pipe, StatefulDataLoader(wrap(pipe), 2, num_workers=workers)
+
+    def saved_in_second_epoch(loader):
+        batches(loader)
+        steps = iter(loader)
+        next(steps)
+        return pickle.loads(pickle.dumps(loader.state_dict())), batches(steps)
+
+    state, rest = saved_in_second_epoch(make()[1])
+    _, resumed = make()
+    resumed.load_state_dict(state)
+    with pytest.raises(ValueError, match=r"as_dataset.*set_epoch"):
+        next(iter(resumed))
+    pipe, resumed = make()
+    pipe.set_epoch(1)
+    resumed.load_state_dict(state)
+    assert batches(resumed) == rest
+
+    state, rest = saved_in_second_epoch(make(shuffle=False)[1])
+    _, resumed = make(shuffle=False)
+    resumed.load_state_dict(state)
+    assert batches(resumed) == rest

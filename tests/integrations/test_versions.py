@@ -63,8 +63,8 @@ def test_a_prepared_loader_of_an_unknown_class(data, request):
     loader = accelerate.Accelerator(cpu=True).prepare(DataLoader(up.ExamplePipe(data, ID), 2))
     request.addfinalizer(partial(setattr, type(loader), "__name__", type(loader).__name__))
     type(loader).__name__ = "Renamed"
-    with pytest.warns(UserWarning, match="accelerate .* isn't recognised"):
-        assert len(list(loader)) == 5
+    with pytest.raises(RuntimeError, match=r"accelerate .* isn't recognised"):
+        next(iter(loader))
 
 
 @pytest.mark.parametrize("name", ["dataset", "workers"])

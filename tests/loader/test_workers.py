@@ -3,14 +3,12 @@
 import multiprocessing
 import os
 import threading
-import warnings
 from itertools import islice
 
 import pytest
 import torch
 from data_sets import ID, Threaded, Wrapper, flat, ids, numbered, on_two_ranks, script
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torch.utils.data.datapipes.iter import FileLister
 
 import uringpipe as up
 from uringpipe.loader import agreement
@@ -128,20 +126,9 @@ def test_dataloader_shuffle_argument(pipe):
     kept = pipe.replace(shuffle="global")
     DataLoader(kept, shuffle=True)
     assert kept.options.shuffle == "global" and sorted(ids(pipe.shuffle(buffer_size=3))) == ALL
-    with pytest.warns(UserWarning, match="turns this pipe's shuffling off"):
-        assert ids(DataLoader(pipe, batch_size=None, shuffle=False)) == ALL
-
-
-def test_setups_that_would_repeat_records_warn(pipe, tmp_path, monkeypatch):
-    unsharded = FileLister(str(tmp_path)).read_records()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "This graph has no sharding_filter")
-        with pytest.raises(UserWarning, match="no sharding_filter"):
-            list(loader_over(unsharded))
-        assert len(list(loader_over(unsharded.sharding_filter()))) == 90
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="init_process_group"):
-        list(pipe)
+    with pytest.raises(ValueError, match=r"replace\(shuffle=False\)"):
+        DataLoader(pipe, batch_size=None, shuffle=False)
+    assert ids(DataLoader(pipe.replace(shuffle=False), batch_size=None, shuffle=False)) == ALL
 
 
 def test_2000_shards_under_a_low_descriptor_limit(tmp_path, backend):

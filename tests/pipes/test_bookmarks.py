@@ -6,7 +6,7 @@ import random
 from itertools import islice
 
 import pytest
-from data_sets import ID, batches, flip, ids
+from data_sets import ID, batches, flip, ids, opened
 from tfds_folders import prepare, tensor
 
 import uringpipe as up
@@ -104,7 +104,7 @@ def test_another_ranks_bookmark_is_left_aside(tmp_path, kind):
 )
 def test_a_damaged_bookmark_is_refused(tmp_path, change):
     pipe = pipe_of("tfds", folder_of(tmp_path, [400]), batch_size=10)
-    state = states_of(pipe)[1][30]
+    state = opened(states_of(pipe)[1][30])
     state["position"]["bookmark"] |= change
     with pytest.raises(ValueError, match="damaged"):
         pipe.load_state_dict(state)

@@ -7,7 +7,7 @@ import shutil
 from itertools import islice
 
 import pytest
-from data_sets import KINDS, Wrapper, batches, flat, ids, ids_in, numbered, pipe_over
+from data_sets import KINDS, Wrapper, batches, flat, ids, ids_in, numbered, opened, pipe_over
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -147,9 +147,11 @@ def test_states_for_other_files_or_settings_are_refused(folders, kind, tmp_path)
             resumed.replace(**{name: value}).load_state_dict(state)
     for damaged in (
         {},
-        state | {"version": 2},
+        state | {"version": 3},
         state | {"epoch": -1},
-        state | {"position": {"history": 1}},
+        state | {"position": state["position"][:-1]},
+        state | {"position": "[]"},
+        opened(state) | {"position": {"history": 1}},
     ):
         with pytest.raises(ValueError, match="state"):
             resumed.load_state_dict(damaged)

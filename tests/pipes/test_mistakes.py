@@ -254,32 +254,6 @@ def test_a_datapipe_of_paths_is_taken_as_it_is_needed(tmp_path, backend, batch_s
     assert len(taken) == 50
 
 
-@pytest.mark.filterwarnings("error:Some ranks")
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_loader_that_would_leave_a_rank_waiting_warns(tmp_path, workers):
-    def lengths(count, **options):
-        folder = numbered(tmp_path / f"{count}-{len(options)}", [count])
-        pipes = (up.ExamplePipe(folder, ID, rank=r, world_size=2, **options) for r in (0, 1))
-        return [sum(1 for _ in DataLoader(pipe, 6, num_workers=workers)) for pipe in pipes]
-
-    with pytest.raises(UserWarning, match="drop_last=True"):
-        lengths(25)
-    assert len(set(lengths(29))) == len(set(lengths(25, drop_last=True))) == 1
-    assert len(set(lengths(25, even_batches=False, seed=1))) == 2
-
-
-@pytest.mark.filterwarnings("error")
-def test_skipping_the_rest_of_a_loaded_epoch_warns(tmp_path):
-    pipe = up.ExamplePipe(numbered(tmp_path, [5]), ID)
-    states = [pipe.state_dict() for _ in pipe]
-    pipe.load_state_dict(states[1])
-    with pytest.warns(UserWarning, match=r"set_epoch\(1\) skips the 3 steps"):
-        pipe.set_epoch(1)
-    pipe.load_state_dict(states[-1])
-    pipe.set_epoch(1)
-    assert len(ids(pipe)) == 5
-
-
 def test_habits_from_the_tfrecord_package_are_pointed_the_right_way(tmp_path):
     folder = numbered(tmp_path, [1])
     with pytest.raises(TypeError, match="pass shuffle=True"):

@@ -5,6 +5,7 @@ from itertools import islice
 from torch.utils.data import DataLoader
 
 from uringpipe.pipes.base import Pipe
+from uringpipe.pipes.producer import Producer
 
 
 class Counting:
@@ -25,18 +26,21 @@ class Counting:
         self.open = False
 
 
-class CountingPipe(Pipe):
-    _KIND = "counting"
+class Counter(Producer):
+    kind = "counting"
 
-    def _start(self, epoch, position, alone, host):
+    def start(self, epoch, position, alone, host):
         return Counting(epoch, position or 0)
 
-    def _length(self):
+    def length(self):
         return 4
 
+    def settings(self):
+        return {}
 
-def test_two_methods_make_a_pipe():
-    pipe, resumed = CountingPipe(), CountingPipe().as_dataset()
+
+def test_three_methods_make_a_pipe():
+    pipe, resumed = Pipe(Counter()), Pipe(Counter()).as_dataset()
     pipe.set_epoch(2)
     assert list(islice(pipe, 1)) == [21] and pipe.epoch == 3
     resumed.load_state_dict(pipe.state_dict())

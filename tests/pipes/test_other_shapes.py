@@ -127,12 +127,12 @@ def test_a_rest_that_cannot_keep_ranks_in_step_is_refused_by_all(tmp_path):
             next(iter(own))
 
 
-def test_a_rest_that_a_loader_would_batch_unevenly_is_warned_of(tmp_path):
+def test_a_rest_that_a_loader_would_batch_unevenly_is_refused(tmp_path):
     pipe = up.ExamplePipe(numbered(tmp_path, [40]), ID, shuffle=True)
     own = pipe.replace(rank=0, world_size=2)
     own.load_state_dict(job(pipe, None, 1, 7)[1])
-    with pytest.warns(UserWarning, match="one more step than others"):
-        assert len(list(DataLoader(own, batch_size=4))) == 5
+    with pytest.raises(ValueError, match="one more step than others"):
+        next(iter(DataLoader(own, batch_size=4)))
 
 
 def loaders(pipe, state, ranks, steps, **options):

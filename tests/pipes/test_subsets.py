@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import test_stored
 import torch
-from data_sets import ID, batches, flat, flip, ids, numbered, pipe_over, until_error, write
+from data_sets import ID, batches, flat, flip, ids, numbered, opened, pipe_over, until_error, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -158,7 +158,7 @@ def test_a_state_is_for_its_own_subset(folders):
         slice(3, 0, -1),
     ]
     pipes = [pipe_over(folders["plain"], records=records) for records in choices]
-    assert "records" not in pipes[0].state_dict()["settings"]
+    assert "records" not in opened(pipes[0].state_dict())["settings"]
     for saver, loader in itertools.permutations(pipes, 2):
         with pytest.raises(ValueError, match="saved for records="):
             loader.load_state_dict(saver.state_dict())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import oracle
 import pytest
+from data_sets import opened
 
 import uringpipe as up
 from uringpipe.cli import main
@@ -70,6 +71,7 @@ def test_a_state_tells_files_apart_by_their_tokens(download):
     urls[1], urls[3] = urls[3], urls[1]  # of which no contents are sampled
     with pytest.raises(ValueError, match="other files"):
         up.RecordPipe(urls).load_state_dict(state)
+    state = opened(state)
     del state["settings"]["queries"]  # as the first release saved it
     pipe.load_state_dict(state)
     assert list(pipe) == [bytes([n]) for n in range(1, 16)]

@@ -9,7 +9,7 @@ from itertools import islice
 
 import oracle
 import pytest
-from data_sets import ID, KINDS, flip, ids, numbered, pipe_over, script, until_error, write
+from data_sets import ID, KINDS, flip, ids, numbered, opened, pipe_over, script, until_error, write
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -99,7 +99,7 @@ def test_to_device_saves_no_state_that_its_thread_is_changing():
             return self.state
 
     pipe = up.to_device(counter := Counter(), "cpu", prefetch=8)
-    assert [pipe.state_dict()["inner"]["at"] for _ in pipe] == list(range(1, 9))
+    assert [opened(pipe.state_dict())["inner"]["at"] for _ in pipe] == list(range(1, 9))
     assert (threading.current_thread().name, True) not in counter.askers
 
 

@@ -1,127 +1,146 @@
-"""Finds a pipe's host: Lightning, Accelerate, the Hugging Face Trainer, or a loader.
+"""Finds a pipe's host, and keeps the pipe in step with it.
 
-None of them tells a data set what it does with it: that it splits the batches among ranks, reads
-ahead, or goes on in the middle of an epoch. So a pipe looks for their objects on the call stack
-when a pass begins, and a DataLoader worker is given what its parent found when it started that
-worker.
+A pipe looks for the host's objects on the call stack when a pass begins, and a DataLoader worker
+is given what its parent found when it started that worker.
 """
 
 import os
-import sys
-import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import islice
-from types import FrameType, ModuleType
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.integrations import accelerate, lightning, torchdata, versions
-from uringpipe.integrations.host import Host
-from uringpipe.integrations.stack import callers
-from uringpipe.loader import torch_internals
-from uringpipe.loader.marks import Marks
+from uringpipe.integrations import accelerate, datapipes, lightning, torchdata, versions
+from uringpipe.integrations.host import Host, Hosted, Ranks, hosted, pipes_within
+from uringpipe.loader import ranks, stack, torch_internals
+from uringpipe.loader.epochs import Notes, Numbering
+from uringpipe.loader.ranks import Rank
+from uringpipe.loader.stack import Call
 from uringpipe.plan.state import Start
-
-_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 1000
 
 _inherited = Host()
 
 
-def _host_of(innermost: FrameType | None) -> Host | None:
-    """None if no loader, framework or other pipe is on that stack."""
-    host, fetcher, trainer, prepared, hugging_face = Host(), None, None, None, None
-    in_set_up = in_pipe = False
-    driver = None  # a framework whose code for iterating over data is on the stack
-    for module, frame in callers(innermost):
-        function = frame.f_code.co_name
-        if not module:
-            in_pipe = True
-        elif module in torch_internals.LOADER_MODULES:
-            host = torchdata.describe(host, frame)
-        elif module == accelerate.MODULE:
-            owner = frame.f_locals.get("self")
-            prepared = owner if accelerate.is_prepared(owner) else prepared
-            driver = "accelerate" if function == "__iter__" else driver
-        elif module == "transformers.trainer":
-            hugging_face = frame.f_locals.get("self", hugging_face)
-        elif module.startswith(lightning.PACKAGES) and ".loops." in module:
-            owner = frame.f_locals.get("self")
-            if fetcher is None and hasattr(owner, "fetched"):
-                fetcher = owner
-            trainer = getattr(owner, "trainer", trainer)
-            in_set_up |= function == "setup_data"
-            driver = module.partition(".")[0] if function in ("__iter__", "__next__") else driver
-    if (worker := get_worker_info()) and not in_pipe:
+@dataclass
+class _Callers:
+    """The frameworks' objects on one stack."""
+
+    loader: Host = field(default_factory=Host)
+    graph: list[Any] = field(default_factory=list)
+    of_accelerate: accelerate.Callers = field(default_factory=accelerate.Callers)
+    of_lightning: lightning.Callers = field(default_factory=lightning.Callers)
+    in_pipe: bool = False  # the stack goes on into a pipe, which is the one that they drive
+
+
+def _callers_in(calls: Iterable[Call]) -> _Callers:
+    callers = _Callers()
+    for call in calls:
+        if call.is_boundary:
+            callers.in_pipe = True
+            break
+        if call.module in torch_internals.LOADER_MODULES:
+            callers.loader = torchdata.describe(callers.loader, call)
+        elif call.module.startswith(datapipes.PACKAGES) and call.function == "__iter__":
+            callers.graph.append(call.variable("self"))
+        else:
+            callers.of_accelerate.note(call)
+            callers.of_lightning.note(call)
+    return callers
+
+
+def _host_of(callers: _Callers) -> Host:
+    worker = get_worker_info()
+    if worker and not callers.in_pipe:
         if _inherited.failure:
             raise RuntimeError(_inherited.failure)
-        return replace(_inherited, datasets=(worker.dataset,))
-    if prepared is not None:
-        return accelerate.describe(host, prepared, hugging_face)
-    if fetcher is not None and trainer is not None:
-        return lightning.describe(host, fetcher, trainer, in_set_up)
-    if driver:
-        versions.warn_of_unknown_loop(driver)
-    return host if host.datasets or in_pipe else None
+        host = replace(_inherited, datasets=(worker.dataset,))
+    else:
+        host = (
+            accelerate.describe(callers.loader, callers.of_accelerate)
+            or lightning.describe(callers.loader, callers.of_lightning)
+            or callers.loader
+        )
+    return replace(host, datapipes=tuple(callers.graph))
 
 
-def pipes_within(holders: Iterable[Any]) -> Iterator[Any]:
-    """The outermost pipes among these objects, their attributes, and so on for a few steps."""
-    level = list(holders)
-    for _ in range(_SEARCH_DEPTH):
-        inner: list[Any] = []
-        for holder in level[:_SEARCH_WIDTH]:
-            if isinstance(holder, list | tuple | dict):
-                inner += islice(
-                    holder.values() if isinstance(holder, dict) else holder, _SEARCH_WIDTH
-                )
-            elif "_cursor" in (attributes := getattr(holder, "__dict__", {})):
-                yield holder
-            elif not isinstance(holder, type | ModuleType):
-                inner += attributes.values()
-        level = inner
+def find_host(pipe: Hosted | None = None) -> Host:
+    """The frameworks that are asking for this thread's next item."""
+    callers = _callers_in(stack.calls())
+    host = _host_of(callers)
+    if host.datasets or callers.in_pipe or stack.is_main_thread() or pipe is None:
+        return host
+    # A wrapper may iterate over the pipe on a thread of its own, while the main thread waits.
+    of_main = _host_of(_callers_in(stack.calls_of_main_thread()))
+    is_waiting = any(hosted(held) is pipe for held in pipes_within(of_main.datasets))
+    return of_main if is_waiting else host
 
 
-def find_host(pipe: Any = None) -> Host:
-    """The frameworks that are asking for this thread's next item.
+def find_ranks() -> Ranks | None:
+    """None in a launched job that doesn't say which rank this is."""
+    if get_worker_info() and _inherited.ranks:
+        return _inherited.ranks
+    process = ranks.in_group()
+    if process is None:
+        launched = ranks.as_launched()
+        return Ranks(launched, launched) if launched else None
+    if process.world_size == 1:
+        return Ranks(process, process)
+    return Ranks(process, accelerate.data_rank(process) or lightning.data_rank(process) or process)
 
-    A wrapper may iterate over the pipe on a thread of its own, while the main thread waits for it.
-    """
-    host, main = _host_of(None), threading.main_thread()
-    if host is None and threading.current_thread() is not main:
-        host = _host_of(sys._current_frames().get(main.ident or 0))
-        if host and not any(held is pipe for held in pipes_within(host.datasets)):
-            host = None
-    return host or Host()
+
+def data_rank() -> Rank:
+    """For a pass, which can't begin without it."""
+    if found := find_ranks():
+        return found.data
+    raise ValueError(
+        "WORLD_SIZE is set, but RANK isn't, and torch.distributed isn't initialised, so every rank "
+        "would read every record. Call init_process_group first, or pass rank and world_size."
+    )
 
 
-def check(host: Host, marks: Marks) -> None:
-    """As a pass begins, say what is wrong or unsure in how its host saves and resumes."""
+def refuse_misuse(host: Host, pipe: Hosted) -> None:
+    """Raise if the host would split, batch or pair the items wrongly. Every rank comes here."""
+    accelerate.refuse_second_split(host, pipe)
+    accelerate.refuse_second_batching(host)
+    datapipes.refuse_unlike_zips(host)
+
+
+@dataclass
+class _Told:
+    of_releases: bool = False
+
+
+def check_resuming(host: Host, pipe: Hosted, notes: Notes) -> None:
+    """As a pass begins, raise if its host resumes at a wrong place."""
+    numbering = notes.of(Numbering)
     accelerate.check_saving(host, loading=False)
-    torchdata.warn_of_replay(host, marks.numbered)
-    starts_late = bool(host.iteration) and marks.accelerate is None
-    restored = host.restores or marks.given == "state" or (host.fit and host.fit.restored)
-    if restored or host.skips or starts_late:
+    torchdata.refuse_replay(host, pipe, numbering)
+    is_restored = host.restores or numbering.given == "state" or (host.fit and host.fit.restored)
+    if is_restored or accelerate.resumes(host, notes):
         warning = versions.warning_for(host.releases)
-        if warning and marks.is_news("untried releases"):
+        if warning and not notes.of(_Told).of_releases:
+            notes.of(_Told).of_releases = True
             warnings.warn(warning, stacklevel=2)
 
 
-def follow(
-    host: Host, start: Start, marks: Marks, place_after: Callable[[int], Any] | None
-) -> Start:
+def check_loading() -> None:
+    accelerate.check_saving(find_host(), loading=True)
+
+
+def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
     """Where a pass must start, under a host that counts epochs."""
     if host.fit:
-        return lightning.follow(host, start, marks, place_after)
-    return accelerate.follow(host, start, marks)
+        return lightning.follow(host, pipe, start, notes)
+    return accelerate.follow(host, pipe, start, notes)
 
 
 def for_worker() -> Host:
     """What a worker that is being started should be given, through `inherit`."""
     try:
-        return replace(find_host(), datasets=(), prepared=None)
+        host = find_host()
+        return replace(host, ranks=find_ranks(), datasets=(), datapipes=(), prepared_loader=None)
     except Exception as error:  # Python would only print it, and fork
         return Host(failure=f"uringpipe can't tell what drives this worker's loader: {error!r}")
 

@@ -1,33 +1,118 @@
 """Keeps a pipe in step with Lightning's `fit`, which has counters but never calls `set_epoch`."""
 
+import gc
 import secrets
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial, partialmethod
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
 from uringpipe.columns import BytesColumn, Ragged
 from uringpipe.integrations import versions
-from uringpipe.integrations.host import Fit, Host
-from uringpipe.integrations.stack import callers
-from uringpipe.loader import torch_internals
-from uringpipe.loader.marks import Marks
+from uringpipe.integrations.host import Fit, Host, Hosted, pipes_within
+from uringpipe.loader import stack, torch_internals
+from uringpipe.loader.epochs import Notes, Numbering
+from uringpipe.loader.ranks import Rank
 from uringpipe.plan.state import Start
 
-PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+_PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+_FABRIC_PACKAGES = ("lightning.fabric.", "lightning_fabric.")
+# The two functions of Lightning's that are wrapped, as it has no hook for either.
 _SIZES = "_extract_batch_size"
+_RESTORE = "_load_combined_loader_states"
 
 _ENDED = (
     "This checkpoint was saved on an epoch's last batch, and Lightning would take the next "
-    "epoch from a loader that has nothing left. Let the data set's __len__ call len(pipe)."
+    "epoch from a loader that has nothing left. Keep the pipe in an attribute of the data set."
 )
 
-_fits: "weakref.WeakKeyDictionary[Any, tuple[Any, int, Fit]]" = weakref.WeakKeyDictionary()
+_NO_PLACE = (
+    "Lightning goes on after batch {batches} of an epoch, but {cause}, so records would be "
+    "repeated and others lost. Return pipe.as_dataset(), or torchdata's StatefulDataLoader over "
+    "it, from train_dataloader(), and keep the pipe's index. {way_on}"
+)
+
+
+@dataclass
+class Callers:
+    """Lightning's objects on the call stack."""
+
+    fetcher: Any = None
+    trainer: Any = None
+    in_set_up: bool = False
+    iterating_package: str | None = None
+
+    def note(self, call: stack.Call) -> None:
+        if not (call.module.startswith(_PACKAGES) and ".loops." in call.module):
+            return
+        owner = call.variable("self")
+        if self.fetcher is None and hasattr(owner, "fetched"):
+            self.fetcher = owner
+        self.trainer = getattr(owner, "trainer", self.trainer)
+        if call.function == "setup_data":
+            self.in_set_up = True
+        if call.function in ("__iter__", "__next__"):
+            self.iterating_package = call.module.partition(".")[0]
+
+
+class _KnownFit(NamedTuple):
+    loaders: "weakref.ref[Any]"
+    batches_taken: int
+    fit: Fit
+
+
+@dataclass
+class _Followed:
+    fit: str | None = None  # the name of the one that a pipe followed last
+    shift: int | None = None  # the pipe's epoch less Lightning's
+
+
+_fits: "weakref.WeakKeyDictionary[Any, _KnownFit]" = weakref.WeakKeyDictionary()
+_data_ranks: dict[Rank, Rank | None] = {}  # by the process's rank
+
+
+# Ranks.
+
+
+def _trainers_strategy() -> Any:
+    for call in stack.calls():
+        if call.module.startswith(_PACKAGES) and call.module.endswith(".trainer.trainer"):
+            return getattr(call.variable("self"), "strategy", None)
+    return None
+
+
+def _fabrics_strategy() -> Any:
+    """Fabric is on no stack, and its loaders don't refer to it. So its object is searched for."""
+    for package in _FABRIC_PACKAGES:
+        if module := sys.modules.get(f"{package}strategies.model_parallel"):
+            kind = module.ModelParallelStrategy
+            for found in gc.get_referrers(kind, *kind.__subclasses__()):
+                if issubclass(type(found), kind):
+                    return found
+    return None
+
+
+def data_rank(process: Rank) -> Rank | None:
+    """What the strategy would tell a sampler. It is kept for callers that can't see a trainer."""
+    if not any(package.rstrip(".") in sys.modules for package in _PACKAGES + _FABRIC_PACKAGES):
+        return None
+    strategy = _trainers_strategy()
+    if strategy is None and process not in _data_ranks:
+        _data_ranks[process] = None
+        strategy = _fabrics_strategy()
+    with suppress(RuntimeError):  # it has yet to make its device mesh
+        if sampling := getattr(strategy, "distributed_sampler_kwargs", None):
+            _data_ranks[process] = Rank(sampling["rank"], sampling["num_replicas"])
+    return _data_ranks.get(process)
+
+
+# Where a fit goes on.
 
 
 def _miscounts(loop: Any) -> bool:
@@ -38,7 +123,8 @@ def _miscounts(loop: Any) -> bool:
 
 def _finish_counting(loop: Any, ends_epoch: bool) -> None:
     """Do for such a release what later ones do themselves as they restart."""
-    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    epochs = loop.epoch_progress
+    batches = loop.epoch_loop.batch_progress
     if batches.current.completed < batches.current.processed:
         batches.increment_completed()
     if ends_epoch:
@@ -56,20 +142,24 @@ def _validates(trainer: Any) -> bool:
 
 def _read_counters(loop: Any, in_set_up: bool) -> Fit:
     """After its set-up, Lightning has reset the counts of the current epoch."""
-    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
-    counter, restored = epochs.current.processed, loop.trainer.ckpt_path is not None
-    shown = epochs.current.completed
-    fit = Fit(secrets.token_hex(8), counter, counter, shown_epoch=shown, restored=restored)
+    epochs = loop.epoch_progress
+    batches = loop.epoch_loop.batch_progress
+    counter = epochs.current.processed
+    fit = Fit(
+        name=secrets.token_hex(8),
+        counter=counter,
+        epoch=counter,
+        shown_epoch=epochs.current.completed,
+        restored=loop.trainer.ckpt_path is not None,
+    )
     if not loop.restarting or not batches.total.ready:
         # Each epoch but the first starts its own pass, also just after the loaders were made.
         keeps_pass = getattr(loop, "is_resuming", False) or not counter
         return replace(fit, drops_first_pass=not keeps_pass)
     # The totals also show how every earlier checkpoint of this job was saved.
     counts = batches.current if in_set_up else batches.total
-    at_batch_end, in_step = (
-        counts.completed == counts.processed - 1,
-        counts.ready > counts.processed,
-    )
+    at_batch_end = counts.completed == counts.processed - 1
+    in_step = counts.ready > counts.processed
     # An epoch that Lightning has counted as processed is no longer the current one.
     moved_on = not _miscounts(loop) and loop.restarted_mid_epoch
     running = epochs.total.started > epochs.total.processed or (at_batch_end and not moved_on)
@@ -82,44 +172,28 @@ def _read_counters(loop: Any, in_set_up: bool) -> Fit:
         if overruns:
             _finish_counting(loop, ends_epoch=True)
         drops = not (at_batch_end or overruns)
-        return replace(fit, epoch=counter + running, ended=True, drops_first_pass=drops)
-    done = batches.current.completed + at_batch_end
+        epoch = counter + 1 if running else counter
+        return replace(fit, epoch=epoch, ended=True, drops_first_pass=drops)
+    done = batches.current.completed + (1 if at_batch_end else 0)
     if _miscounts(loop) and in_set_up:
         _finish_counting(loop, ends_epoch=False)
     if not done and not in_step:  # Lightning has already moved on to the next epoch
         return replace(fit, ended=True)
-    return replace(fit, epoch=max(counter - (not running), 0), batches=done, in_step=in_step)
+    epoch = counter if running else max(counter - 1, 0)
+    return replace(fit, epoch=epoch, batches=done, in_step=in_step)
 
 
 def _fit_of(loop: Any, in_set_up: bool) -> Fit:
     """Lightning changes its counters as it restarts, so they are read once for its loaders."""
     taken = loop.epoch_loop.batch_progress.total.ready
     known = _fits.get(loop)
-    if known is None or known[0]() is not loop._combined_loader:
+    if known is None or known.loaders() is not loop._combined_loader:
         fit = _read_counters(loop, in_set_up)
-        known = _fits[loop] = weakref.ref(loop._combined_loader), taken, fit
-    _, taken_before, fit = known
-    if taken == taken_before:
-        return fit
+        known = _fits[loop] = _KnownFit(weakref.ref(loop._combined_loader), taken, fit)
+    if taken == known.batches_taken:
+        return known.fit
     counter = loop.epoch_progress.current.processed
-    return Fit(fit.name, counter, counter, under_way=True)
-
-
-def describe(host: Host, fetcher: Any, trainer: Any, in_set_up: bool) -> Host:
-    declare_columns()
-    loop, sized = trainer.fit_loop, all(map(_has_length, fetcher._combined_loader.flattened))
-    host = replace(
-        host,
-        releases=host.releases | versions.releases(type(fetcher).__module__.partition(".")[0]),
-        trusts_length=sized,
-        has_length=sized,
-        datasets=host.datasets or tuple(fetcher._combined_loader.flattened),
-    )
-    if fetcher is not loop._data_fetcher:
-        return host
-    fit = _fit_of(loop, in_set_up)
-    dropped = in_set_up and (fit.drops_first_pass or (fit.ended and not sized))
-    return replace(host, fit=fit, dropped=host.dropped or dropped)
+    return Fit(known.fit.name, counter=counter, epoch=counter, under_way=True)
 
 
 def _has_length(loader: Any) -> bool:
@@ -130,107 +204,131 @@ def _has_length(loader: Any) -> bool:
     return True
 
 
-def before_length() -> None:
-    """Lightning asks for a loader's length just before it restores that loader.
+def describe(host: Host, callers: Callers) -> Host | None:
+    """None unless one of Lightning's loops is among the callers."""
+    fetcher = callers.fetcher
+    if fetcher is None or callers.trainer is None:
+        if callers.iterating_package:
+            raise versions.unknown_loop(callers.iterating_package)
+        return None
+    install()
+    loop = callers.trainer.fit_loop
+    loaders = tuple(fetcher._combined_loader.flattened)
+    sized = all(map(_has_length, loaders))
+    host = replace(
+        host,
+        releases=host.releases | versions.releases(type(fetcher).__module__.partition(".")[0]),
+        trusts_length=sized,
+        datasets=host.datasets or loaders,
+    )
+    if fetcher is not loop._data_fetcher:
+        return host
+    fit = _fit_of(loop, callers.in_set_up)
+    dropped = callers.in_set_up and (fit.drops_first_pass or (fit.ended and not sized))
+    return replace(host, fit=fit, dropped=host.dropped or dropped)
 
-    After a checkpoint on an epoch's last batch, it takes its next epoch from the restored
+
+def _first_epoch(fit: Fit, start: Start, notes: Notes) -> int:
+    """The pipe's epoch for the first Lightning epoch that takes a batch."""
+    followed = notes.of(_Followed)
+    given = notes.of(Numbering).take()
+    is_new_job = followed.fit != fit.name and fit.counter == 0 and fit.batches == 0
+    if given == "state":
+        has_finished = fit.ended and start.position is not None
+        followed.shift = (start.epoch + 1 if has_finished else start.epoch) - fit.epoch
+    elif given == "epoch":
+        # `set_epoch(current_epoch)` is behind when Lightning moves on as it restarts.
+        is_lightnings = start.epoch in (fit.counter, fit.shown_epoch)
+        followed.shift = 0 if is_lightnings else start.epoch - fit.epoch
+    elif followed.shift is None or is_new_job:
+        followed.shift = start.epoch
+    followed.fit = fit.name
+    return followed.shift + fit.epoch
+
+
+def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
+    """Where a pass must start to be the one that Lightning expects."""
+    fit = host.fit
+    assert fit is not None
+    loaded = notes.of(Numbering).given == "state"
+    if fit.under_way and notes.of(_Followed).shift is not None:
+        return start
+    epoch = _first_epoch(fit, start, notes)
+    if host.dropped:
+        return start if loaded or (host.restores and start.position) else Start(max(epoch - 1, 0))
+    if fit.ended and host.restores and get_worker_info():
+        raise ValueError(_ENDED)
+    if epoch != start.epoch:
+        start = Start(epoch)
+    begins_again = loaded and start.position is None and not host.restores
+    is_mid_epoch = fit.batches or (fit.in_step and start.position)
+    if not is_mid_epoch or begins_again:
+        return start
+    if not pipe.has_state and not host.restores:
+        raise ValueError(
+            "Lightning goes on in the middle of an epoch, and a pipe over a datapipe of paths "
+            "would begin that epoch again. Pass the pipe shard=True from the start of a job. "
+            "Meanwhile, restore a checkpoint from the end of an epoch."
+        )
+    if not pipe.has_state:  # its StatefulDataLoader reads the epoch again up to the place
+        return start
+    has_place = loaded or host.restores or start.position is not None
+    # Without a length Lightning reads one batch ahead, and a saved state counts that batch.
+    is_usable = has_place and host.trusts_length
+    if is_usable and not fit.in_step:
+        return start
+    if not host.restores and (place := pipe.place_after(fit.batches, host)) is not None:
+        return Start(epoch, place)
+    if is_usable:
+        return start
+    if has_place:
+        cause = "it had read ahead"
+        way_on = "Meanwhile, restore a checkpoint from the end of an epoch."
+    else:
+        cause = "the checkpoint has no state for this pipe"
+        way_on = "To start this epoch again instead, call pipe.load_state_dict(pipe.state_dict())."
+    raise ValueError(_NO_PLACE.format(batches=fit.batches, cause=cause, way_on=way_on))
+
+
+# What is changed in Lightning.
+
+
+def _restore_loaders(loop: Any, usual: Callable[[Any], None]) -> None:
+    """After a checkpoint on an epoch's last batch, Lightning takes its next epoch from the restored
     iterator, which has nothing left. Marking a StatefulDataLoader's state as finished makes that
-    loader start a new epoch instead.
-    """
-    for module, frame in callers():
-        if module.startswith(PACKAGES) and module.endswith(".fit_loop"):
-            loop = frame.f_locals["self"]
-            if frame.f_code.co_name == "setup_data" and loop._combined_loader is not None:
-                fit = _fit_of(loop, in_set_up=True)
-                if fit.ended and not fit.drops_first_pass:
-                    for state in loop._combined_loader_states_to_load:
-                        torch_internals.mark_finished(state)
-            return
+    loader start a new epoch instead. A fit that has no pipe is left alone."""
+    loaders = loop._combined_loader
+    if loaders is not None and any(pipes_within(loaders.flattened)):
+        fit = _fit_of(loop, in_set_up=True)
+        if fit.ended and not fit.drops_first_pass:
+            for state in loop._combined_loader_states_to_load:
+                torch_internals.mark_finished(state)
+    usual(loop)
 
 
 def _sizes_in(usual: Callable[[Any], Iterator[Any]], batch: Any) -> Iterator[Any]:
+    """Left alone, `self.log` takes the length of a Ragged's first row for the size of its batch,
+    and goes through a BytesColumn byte by byte."""
     return iter([len(batch)]) if isinstance(batch, BytesColumn | Ragged) else usual(batch)
 
 
-def declare_columns() -> None:
-    """Have `self.log` take a column's length for the size of its batch.
-
-    Lightning has no hook for that. Left alone, it takes the length of a Ragged's first row, and
-    goes through a BytesColumn byte by byte.
-    """
-    for package in PACKAGES:
-        module: Any = sys.modules.get(f"{package}utilities.data")
-        if module is None or isinstance(vars(module).get(_SIZES), partial):
-            continue
-        if _SIZES in vars(module):
-            setattr(module, _SIZES, partial(_sizes_in, getattr(module, _SIZES)))
-        else:
+def install() -> None:
+    """Wrap two functions of Lightning's, if it is imported and that isn't done yet."""
+    for package in _PACKAGES:
+        sizes = sys.modules.get(f"{package}utilities.data")
+        if sizes and _SIZES not in vars(sizes):
             warnings.warn(
                 "This release of Lightning may take a wrong batch size from a Ragged or a "
                 "BytesColumn. Pass batch_size to self.log().",
                 stacklevel=2,
             )
+        elif sizes and not isinstance(vars(sizes)[_SIZES], partial):
+            setattr(sizes, _SIZES, partial(_sizes_in, vars(sizes)[_SIZES]))
+        # Without this one, a fit that needs it raises.
+        loop = getattr(sys.modules.get(f"{package}loops.fit_loop"), "_FitLoop", object)
+        restore = vars(loop).get(_RESTORE)
+        if restore and not isinstance(restore, partialmethod):
+            setattr(loop, _RESTORE, partialmethod(_restore_loaders, restore))
 
 
-declare_columns()
-
-_NO_PLACE = (
-    "Lightning goes on after batch {batches} of an epoch, but {cause}, so records would be "
-    "repeated and others lost. Return pipe.as_dataset(), or torchdata's StatefulDataLoader over "
-    "it, from train_dataloader(), and keep the pipe's index. {way_on}"
-)
-
-
-def _first_epoch(fit: Fit, start: Start, marks: Marks) -> int:
-    """The pipe's epoch for the first Lightning epoch that takes a batch."""
-    (epoch, position), given = start, marks.given
-    marks.given = None
-    if given == "state":
-        marks.shift = epoch + (fit.ended and position is not None) - fit.epoch
-    elif given == "epoch":
-        # `set_epoch(current_epoch)` is behind when Lightning moves on as it restarts.
-        marks.shift = 0 if epoch in (fit.counter, fit.shown_epoch) else epoch - fit.epoch
-    elif marks.shift is None or (marks.fit != fit.name and not fit.counter + fit.batches):
-        marks.shift = epoch
-    marks.fit = fit.name
-    return marks.shift + fit.epoch
-
-
-def follow(
-    host: Host, start: Start, marks: Marks, place_after: Callable[[int], Any] | None
-) -> Start:
-    """Where a pass must start to be the one that Lightning expects.
-
-    `marks` is kept with the pipe's epoch count. `place_after` gives the position after a number
-    of batches, or None if that can't be worked out; it is None itself for a pipe with no state.
-    """
-    fit, loaded = host.fit, marks.given == "state"
-    assert fit is not None
-    if fit.under_way and marks.shift is not None:
-        return start
-    epoch = _first_epoch(fit, start, marks)
-    if host.dropped:
-        return start if loaded or (host.restores and start[1]) else (max(epoch - 1, 0), None)
-    if fit.ended and host.restores and get_worker_info():
-        raise ValueError(_ENDED)
-    position = start[1] if epoch == start[0] else None
-    restarts = loaded and position is None and not host.restores
-    if not (fit.batches or (fit.in_step and position)) or place_after is None or restarts:
-        return epoch, position
-    has_place = loaded or host.restores or position is not None
-    # Without a length Lightning reads one batch ahead, and a saved state counts that batch.
-    if has_place and host.has_length and not fit.in_step:
-        return epoch, position
-    if not host.restores and (place := place_after(fit.batches)) is not None:
-        return epoch, place
-    if has_place and host.has_length:
-        return epoch, position
-    raise ValueError(
-        _NO_PLACE.format(
-            batches=fit.batches,
-            cause="it had read ahead" if has_place else "the checkpoint has no state for this pipe",
-            way_on="Meanwhile, restore a checkpoint from the end of an epoch."
-            if has_place
-            else "To start this epoch again instead, call pipe.load_state_dict(pipe.state_dict()).",
-        )
-    )
+install()

@@ -1,33 +1,38 @@
 """What a pipe must know of a DataLoader, and of torchdata's StatefulDataLoader."""
 
-import warnings
 from dataclasses import replace
-from types import FrameType
 
 from uringpipe.integrations import versions
-from uringpipe.integrations.host import Host
+from uringpipe.integrations.host import Host, Hosted
 from uringpipe.loader import torch_internals
+from uringpipe.loader.epochs import Numbering
+from uringpipe.loader.stack import Call
 
 
-def describe(host: Host, frame: FrameType) -> Host:
-    """Add what a frame of a loader's own code tells. The innermost loader comes first."""
-    if not host.datasets and (loading := torch_internals.loading_in(frame)):
-        dataset, size, drop_last = loading
+def describe(host: Host, call: Call) -> Host:
+    """Add what a call in a loader's own code tells. The innermost loader comes first."""
+    if not host.datasets and (loading := torch_internals.loading_in(call)):
         host = replace(
-            host, batch_size=size, step_size=size, drop_last=drop_last, datasets=(dataset,)
+            host,
+            makes_batches=loading.batch_size is not None,
+            batch_size=loading.batch_size or 1,
+            drop_last=loading.drop_last,
+            datasets=(loading.dataset,),
         )
-    if frame.f_globals["__name__"] == torch_internals.STATEFUL_MODULE:
+    if call.module == torch_internals.STATEFUL_MODULE:
         host = replace(host, releases=host.releases | versions.releases("torchdata"))
-    if state := torch_internals.state_restored_in(frame):
+    if state := torch_internals.state_restored_in(call):
         host = replace(host, restores=True, dropped=torch_internals.is_finished(state))
     return host
 
 
-def warn_of_replay(host: Host, numbered: bool) -> None:
-    if host.restores and not numbered and host.fit is None:
-        warnings.warn(
-            "This StatefulDataLoader's state doesn't hold the pipe's, so it resumes by reading "
-            "epoch 0 again. For a later epoch that repeats records and loses others. Give the "
-            "loader pipe.as_dataset(), or call set_epoch() before resuming.",
-            stacklevel=2,
+def refuse_replay(host: Host, pipe: Hosted, numbering: Numbering) -> None:
+    """A loader that has no state of the pipe's resumes by reading an epoch again to its place."""
+    knows_epoch = numbering.ever or host.fit or (host.prepared and host.prepared.iteration)
+    if host.restores and pipe.shuffles and not knows_epoch:
+        raise ValueError(
+            "This StatefulDataLoader's state doesn't hold the pipe's, so nothing says which epoch "
+            "it was in, and another would repeat records and lose others. Give the loader "
+            "pipe.as_dataset(). To go on from this state, call pipe.set_epoch() with the epoch in "
+            "which it was saved."
         )

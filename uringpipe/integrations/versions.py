@@ -1,7 +1,6 @@
 """The releases of each framework under which resuming was tested, and what is said of others."""
 
 import sys
-import warnings
 
 from uringpipe.loader import torch_internals
 
@@ -36,10 +35,9 @@ def warning_for(found: dict[str, str]) -> str | None:
     )
 
 
-def warn_of_unknown_loop(package: str) -> None:
-    warnings.warn(
+def unknown_loop(package: str) -> RuntimeError:
+    return RuntimeError(
         f"{package} {releases(package)[package]} is iterating over this pipe in a way that isn't "
-        "recognised, so nothing checks that ranks and resumed jobs get each record once. "
-        f"Use a release that was tested: {', '.join(TRIED[package])}.",
-        stacklevel=2,
+        "recognised, so ranks and resumed jobs might lose or repeat records. Use a release that "
+        f"was tested ({', '.join(TRIED[package])}) with its own loaders, or give it pipe.as_map()."
     )

@@ -9,12 +9,10 @@ A data set may keep the iterator that it gives to a loader, and go on with it la
 is given a twin of that iterator, and only the twin yields rows and parcels.
 """
 
-import sys
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,7 @@ from torch.utils.data import Subset, default_collate, default_convert, get_worke
 
 from uringpipe.columns import BytesColumn, Ragged, is_dense, select
 from uringpipe.columns.splitting import split
-from uringpipe.loader import parcel, torch_internals
+from uringpipe.loader import parcel, stack, torch_internals
 from uringpipe.loader.heap import all_values
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.loader.torch_internals import (
@@ -109,7 +107,9 @@ def _collate_rows(rows: list[RowRef], *, collate_fn_map: Any) -> Any:
         (columns, start), count = rows[at], len(list(neighbours))
         spans.append((columns, start, start + count))
         at += count
-    sends = _sends_to_parent(torch_internals.fetcher_above(sys._getframe(), or_map=True))
+    sends = False
+    if get_worker_info():
+        sends = _sends_to_parent(torch_internals.innermost_fetcher(stack.calls(), or_map=True))
     batch = _collate_column(spans, list, sends)
     return parcel.Parcel(batch) if sends else batch
 
@@ -119,11 +119,12 @@ collate_functions[RowRef] = _collate_rows
 collate_functions[Ragged] = collate_strings
 
 
-def _has_usual_collation() -> bool:
+def _collates_as_usual(fetcher: Any) -> bool:
     """Users may register their own functions for the types that records are made of."""
     functions = collate_functions
     return (
-        functions.get(torch.Tensor) is collate_tensors
+        fetcher.collate_fn is default_collate
+        and functions.get(torch.Tensor) is collate_tensors
         and functions.get(bytes) is collate_strings
         and not any(issubclass(dict, kinds) or issubclass(tuple, kinds) for kinds in functions)
     )
@@ -136,30 +137,27 @@ class Delivery:
     may_send: bool = False  # a worker may send parts of an item on, after other code has had it
     _is_seen: bool = False  # other code than that loader's is taking the next item
 
-    @classmethod
-    def find(cls, generator_frame: FrameType) -> "Delivery":
-        """For the generator of a `PassIterator`, as it makes its first item."""
-        fetcher = torch_internals.fetcher_above(generator_frame)
+    def choose(self) -> None:
+        """Look at who takes the items, as the `PassIterator` with this delivery makes its first."""
+        fetcher = torch_internals.innermost_fetcher(stack.calls())
         iterator = torch_internals.iterator_of(fetcher)
-        unseen = type(iterator) is PassIterator and iterator.runs(generator_frame)
+        unseen = type(iterator) is PassIterator and iterator.delivery is self
         if fetcher and fetcher.auto_collation:
-            usual = unseen and fetcher.collate_fn is default_collate and _has_usual_collation()
-            delivery = cls(collates=usual)
+            self.collates = unseen and _collates_as_usual(fetcher)
         else:
-            sends = unseen and fetcher.collate_fn is default_convert and _sends_to_parent(fetcher)
-            delivery = cls(sends=sends, may_send=not sends and parcel.can_send())
-        if delivery.collates or delivery.sends:
-            torch_internals.replace_iterator(fetcher, iterator.twin(delivery._seen))
-        return delivery
+            converts = unseen and fetcher.collate_fn is default_convert
+            self.sends = converts and _sends_to_parent(fetcher)
+            self.may_send = not self.sends and parcel.can_send()
+        if self.collates or self.sends:
+            torch_internals.replace_iterator(fetcher, iterator.twin(self._seen))
 
     @classmethod
-    def find_for_map(cls, caller: FrameType | None) -> "Delivery":
-        """For the `__getitems__` of a map-style data set, which was called from this frame."""
-        while caller and caller.f_code is Subset.__getitems__.__code__:
-            caller = caller.f_back
-        fetcher = torch_internals.fetcher_in(caller)
-        unseen = fetcher is not None and fetcher.collate_fn is default_collate
-        return cls(collates=unseen and _has_usual_collation())
+    def for_map(cls) -> "Delivery":
+        """For the `__getitems__` of a map-style data set, which calls this."""
+        callers = islice(stack.calls(), 2, None)
+        caller = next((call for call in callers if not call.runs(Subset.__getitems__)), None)
+        fetcher = caller and torch_internals.fetcher_in(caller)
+        return cls(collates=fetcher is not None and _collates_as_usual(fetcher))
 
     def wrap(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
         if self.collates:

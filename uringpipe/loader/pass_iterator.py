@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 
@@ -15,7 +14,8 @@ class _Ending:
 class PassIterator:
     """Unlike a generator, it doesn't answer an error with the end of the epoch when asked again."""
 
-    def __init__(self, steps: Generator[Any, None, None]) -> None:
+    def __init__(self, steps: Generator[Any, None, None], delivery: object = None) -> None:
+        self.delivery = delivery  # which knows its iterator by this
         self._steps = steps
         self._items: Iterator[Any] = steps
         self._ending = _Ending()
@@ -47,10 +47,6 @@ class PassIterator:
 
     def close(self) -> None:
         self._steps.close()
-
-    def runs(self, frame: FrameType) -> bool:
-        """Whether its items are the very ones that this generator's frame yields."""
-        return getattr(self._steps, "gi_frame", None) is frame
 
     def twin(self, through: Callable[[Iterator[Any]], Iterator[Any]]) -> "PassIterator":
         """A second iterator over this pass. This one then takes its items `through` a function."""

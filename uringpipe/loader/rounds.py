@@ -11,7 +11,6 @@ variable of the worker's loop.
 
 import itertools
 import os
-import sys
 import threading
 import time
 import weakref
@@ -19,7 +18,8 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.loader.torch_internals import BEING_MADE, fetcher_above
+from uringpipe.loader import stack
+from uringpipe.loader.torch_internals import BEING_MADE, innermost_fetcher
 
 
 class _Launches(threading.local):
@@ -42,38 +42,49 @@ class _Rounds:
         self.fetcher: weakref.ref[Any] | None = None
 
 
-_launches, _rounds = _Launches(), _Rounds()
+_launches = _Launches()
+_rounds = _Rounds()
 
 
 def of_spawn(popen: Any) -> tuple[int, int]:
     """The name of the process that is being spawned, for `adopt` in that process."""
     if _launches.popen is None or _launches.popen() is not popen:
-        _launches.popen, _launches.count = weakref.ref(popen), _launches.count + 1
+        _launches.popen = weakref.ref(popen)
+        _launches.count += 1
     return _launches.thread, _launches.count
 
 
 def adopt(launch: tuple[int, int]) -> None:
-    _rounds.launch, _rounds.count, _rounds.fetcher = launch, 0, None
+    _rounds.launch = launch
+    _rounds.count = 0
+    _rounds.fetcher = None
 
 
 def _current_fetcher() -> Any:
     """That of the worker's main thread."""
-    main = threading.main_thread()
-    if threading.current_thread() is main:
-        return fetcher_above(sys._getframe())
-    while (fetcher := fetcher_above(sys._current_frames().get(main.ident or 0))) is BEING_MADE:
+    if stack.is_main_thread():
+        return innermost_fetcher(stack.calls())
+    while (fetcher := innermost_fetcher(stack.calls_of_main_thread())) is BEING_MADE:
         time.sleep(0.001)
     return fetcher
+
+
+def earlier_rounds() -> int:
+    """How many rounds this worker has had before its current one."""
+    if fetcher := _current_fetcher():
+        if _rounds.fetcher is not None and _rounds.fetcher() is not fetcher:
+            _rounds.count += 1
+        _rounds.fetcher = weakref.ref(fetcher)
+    return _rounds.count
 
 
 def round_name(seed_calls: int) -> list[int]:
     """`seed_calls` counts the epochs exactly where the loader sees a datapipe, and is else 0."""
     worker = get_worker_info()
     assert worker is not None
-    if fetcher := _current_fetcher():
-        _rounds.count += _rounds.fetcher is not None and _rounds.fetcher() is not fetcher
-        _rounds.fetcher = weakref.ref(fetcher)
-    return [_rounds.launch[0], _rounds.launch[1] - worker.id, seed_calls or _rounds.count]
+    thread, launches = _rounds.launch
+    earlier = earlier_rounds()
+    return [thread, launches - worker.id, seed_calls or earlier]
 
 
 def _count_fork() -> None:

@@ -6,16 +6,17 @@ the names behind a shortcut have a fallback, which is the ordinary, slower way.
 To try another release, run tests/loader and tests/integrations with it, and add it to `TRIED`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
-from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data._utils import collate as _collation
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data._utils.worker import _worker_loop
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
+
+from uringpipe.loader.stack import Call
 
 TRIED = {"torch": ("2.13",), "torchdata": ("0.9", "0.11")}
 
@@ -63,34 +64,33 @@ def without_hook(hooked: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 # Fetchers. A loader makes one for each epoch, and takes its items through that.
 
-_FETCHERS = (_IterableDatasetFetcher, _MapDatasetFetcher)
+_FETCH_MODULE = _IterableDatasetFetcher.__module__
 # Functions are known by name, as torchdata has a worker loop of its own.
-_WORKER_LOOP, _CREATE_FETCHER = _worker_loop.__name__, _DatasetKind.create_fetcher.__name__
-_FETCH = _IterableDatasetFetcher.fetch.__name__
+_WORKER_LOOP = _worker_loop.__name__
+_CREATE_FETCHER = _DatasetKind.create_fetcher.__name__
 
 # Stands for a fetcher that is on its way to the worker's loop. Like None, it is false.
 BEING_MADE = ()
 
 
-def fetcher_above(frame: FrameType | None, or_map: bool = False) -> Any:
-    """The innermost fetcher on this stack of an iterable data set, or of a map-style one too."""
-    kinds = _FETCHERS if or_map else (_IterableDatasetFetcher,)
-    while frame:
-        function = frame.f_code.co_name
-        if function in (_FETCH, "__init__", _WORKER_LOOP):
-            for name in ("fetcher", "self"):
-                if type(found := frame.f_locals.get(name)) in kinds:
-                    return found
-        if function == _CREATE_FETCHER:
+def fetcher_in(call: Call) -> Any:
+    """The fetcher whose method this call is, if any."""
+    found = call.variable("self") if call.module == _FETCH_MODULE else None
+    return found if type(found) in (_IterableDatasetFetcher, _MapDatasetFetcher) else None
+
+
+def innermost_fetcher(calls: Iterable[Call], or_map: bool = False) -> Any:
+    """The innermost fetcher of an iterable data set, or of a map-style one too."""
+    for call in calls:
+        if call.function == _CREATE_FETCHER:
             return BEING_MADE
-        frame = None if function == _WORKER_LOOP else frame.f_back
+        is_worker_loop = call.function == _WORKER_LOOP and call.module.startswith("torch")
+        found = call.variable("fetcher") if is_worker_loop else fetcher_in(call)
+        if type(found) is _IterableDatasetFetcher or (or_map and found is not None):
+            return found
+        if is_worker_loop:
+            break
     return None
-
-
-def fetcher_in(frame: FrameType | None) -> Any:
-    """The fetcher that is taking items in this very frame, if any."""
-    found = frame and frame.f_code.co_name == _FETCH and frame.f_locals.get("self")
-    return found if type(found) in _FETCHERS else None
 
 
 def iterator_of(fetcher: Any) -> Any:
@@ -112,24 +112,29 @@ LOADER_MODULES = (_BaseDataLoaderIter.__module__, STATEFUL_MODULE)
 _FINISHED = "_iterator_finished"
 
 
-def loading_in(frame: FrameType) -> tuple[Any, int, bool] | None:
-    """The data set, batch size and `drop_last` of the loader's iterator that runs this frame."""
-    iterator: Any = frame.f_locals.get("self")
+class Loading(NamedTuple):
+    dataset: Any
+    batch_size: int | None
+    drop_last: bool
+
+
+def loading_in(call: Call) -> Loading | None:
+    """What a loader's iterator loads, if this call is one of its methods."""
+    iterator = call.variable("self")
     if not isinstance(iterator, _BaseDataLoaderIter):
         return None
-    if frame.f_code.co_name == "__init__":  # its attributes may not be set yet
-        loader = frame.f_locals["loader"]
-        return loader.dataset, loader.batch_size or 1, loader.drop_last
-    size = getattr(iterator._index_sampler, "batch_size", None) or 1
-    return iterator._dataset, size, iterator._drop_last
+    if call.function == "__init__":  # its attributes may not be set yet
+        loader = call.variable("loader")
+        return Loading(loader.dataset, loader.batch_size, loader.drop_last)
+    size = getattr(iterator._index_sampler, "batch_size", None)
+    return Loading(iterator._dataset, size, iterator._drop_last)
 
 
-def state_restored_in(frame: FrameType) -> Any:
-    """The state that a StatefulDataLoader is loading in this frame, if any."""
-    kind: Any = type(frame.f_locals.get("self"))
+def state_restored_in(call: Call) -> Any:
+    """The state that a StatefulDataLoader is loading in this call, if any."""
+    kind: Any = type(call.variable("self"))
     is_stateful = kind.__module__ == STATEFUL_MODULE and issubclass(kind, _BaseDataLoaderIter)
-    is_starting = is_stateful and frame.f_code is kind.__init__.__code__
-    return frame.f_locals["next_iter_state"] if is_starting else None
+    return call.variable("next_iter_state") if is_stateful and call.runs(kind.__init__) else None
 
 
 def is_finished(state: Any) -> bool:

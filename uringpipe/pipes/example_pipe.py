@@ -26,8 +26,6 @@ class ExamplePipe(ReadingPipe):
     batch is a list of records.
     """
 
-    _source: TFRecordSource
-
     def __init__(
         self,
         files: Any,

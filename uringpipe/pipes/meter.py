@@ -1,18 +1,32 @@
-"""Keeps what a pipe's passes have counted, and brings the counts of workers to their parent."""
+"""Keeps what a pipe's passes have counted, and brings the counts of workers to their parent.
+
+The counts of a pipe of pipes are the difference between two looks at the totals of those within.
+"""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
-from uringpipe.stages.stats import Stats, in_turn, of_workers, side_by_side, since
+from uringpipe.loader.epochs import Epochs
+from uringpipe.stages.stats import Stats, in_turn, of_workers, since
 
-if TYPE_CHECKING:
-    from uringpipe.pipes.base import Pipe
+Look = Callable[[], Stats]
+
+
+@dataclass
+class WorkerCounts:
+    round: list[int] | None = None  # that of the last pass, if workers made it
+    workers: int = 0  # how many have a part in that pass
+    ended: dict[str, dict[str, Any]] = field(default_factory=dict)  # the stats of each
+
+
+class Counted(NamedTuple):
+    stats: Stats
+    is_whole: bool = True
 
 
 @dataclass
@@ -26,79 +40,65 @@ class _Span:
 class Meter:
     """The passes that one pipe has made in this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, epochs: Epochs) -> None:
+        self._epochs = epochs
         # One value, so that another thread never sees a pass in both parts.
-        self._counted: tuple[Stats, Callable[[], Stats]] = Stats(), Stats
-        self.span: _Span | None = None
+        self._counted: tuple[Stats, Look] = Stats(), Stats
+        self._span: _Span | None = None
 
-    def follow(self, look: Callable[[], Stats]) -> None:
+    def follow(self, look: Look) -> None:
         """A pass has begun, whose counts this function gives."""
         self._counted = self.total(), look
 
     def last(self) -> Stats:
-        return self._counted[1]()
+        _, look = self._counted
+        return look()
 
     def total(self) -> Stats:
         earlier, look = self._counted
         return in_turn(earlier, look())
 
-    def within_span(self, totals: Callable[[], Stats]) -> Stats:
+    @property
+    def has_counted(self) -> bool:
+        return self._span is not None
+
+    def growth_of(self, totals: Look) -> Stats:
         """By how much these totals grew during the current or last pass."""
-        span = self.span
+        span = self._span
         return since(span.start, span.end or totals()) if span else Stats()
 
-
-@contextmanager
-def counting(pipe: "Pipe", alone: bool) -> Iterator[None]:
-    """Surrounds a pass. A worker leaves its counts in the marks when its pass ends."""
-    meter, epochs, pid = pipe._cursor.meter, pipe._cursor.epochs, os.getpid()
-    worker, round = get_worker_info() if epochs.in_worker else None, epochs.round()
-    meter.span = span = _Span(pipe._totals())
-    with epochs.marks() as marks:
-        if not worker or marks.counted_round != round:
-            marks.counted_round, marks.counts = round, {}
-        if worker:
-            marks.counters = 1 if alone else worker.num_workers
-            marks.counts.pop(str(worker.id), None)
-    try:
-        yield
-    finally:
-        # An abandoned pass may be collected in a forked child, or after the next one has begun.
-        if pid == os.getpid() and meter.span is span:
-            span.end = pipe._totals()
+    @contextmanager
+    def counting(self, totals: Look, of_pass: Look, alone: bool) -> Iterator[None]:
+        """Surrounds a pass. A worker leaves its counts in a note when its pass ends."""
+        pid = os.getpid()
+        worker = get_worker_info() if self._epochs.in_worker else None
+        round = self._epochs.round()
+        self._span = span = _Span(totals())
+        with self._epochs.note(WorkerCounts) as counts:
+            if not worker or counts.round != round:
+                counts.round = round
+                counts.ended = {}
             if worker:
-                counts = asdict(pipe._stats_here())
-                with epochs.marks() as marks:
-                    if marks.counted_round == round:
-                        marks.counts[str(worker.id)] = counts
+                counts.workers = 1 if alone else worker.num_workers
+                counts.ended.pop(str(worker.id), None)
+        try:
+            yield
+        finally:
+            # An abandoned pass may be collected in a forked child, or after the next one has begun.
+            if pid == os.getpid() and self._span is span:
+                span.end = totals()
+                if worker:
+                    self._leave(worker.id, round, of_pass())
 
+    def _leave(self, worker: int, round: list[int] | None, stats: Stats) -> None:
+        with self._epochs.note(WorkerCounts) as counts:
+            if counts.round == round:
+                counts.ended[str(worker)] = asdict(stats)
 
-def _from_workers(pipe: "Pipe") -> tuple[Stats, bool] | None:
-    """What workers counted if they made the pipe's last pass, and whether all have ended."""
-    epochs = pipe._cursor.epochs
-    with epochs.marks() as marks:
-        if marks.counted_round is None or epochs.in_worker:
-            return None
-        parts = [Stats(**counts) for counts in marks.counts.values()]
-        return of_workers(parts), len(parts) >= marks.counters
-
-
-def _from_loaders_within(pipe: "Pipe") -> Iterator[tuple[Stats, bool]]:
-    for inner in pipe._inner():
-        counted = _from_workers(inner)
-        yield from [counted] if counted else _from_loaders_within(inner)
-
-
-def stats_of(pipe: "Pipe") -> Stats:
-    if counted := _from_workers(pipe):
-        parts = [counted]
-    else:
-        parts = [(pipe._stats_here(), True)]
-        parts += _from_loaders_within(pipe) if pipe._cursor.meter.span else ()
-    if not all(is_whole for _, is_whole in parts):
-        warnings.warn(
-            "DataLoader workers make this pass, and each adds its counts to stats() only at the "
-            "end of its part, so some are missing. Ask after a whole epoch, or use probe().",
-            stacklevel=3,
-        )
-    return side_by_side(stats for stats, _ in parts) if len(parts) > 1 else parts[0][0]
+    def from_workers(self) -> Counted | None:
+        """None unless workers made the last pass."""
+        with self._epochs.note(WorkerCounts) as counts:
+            if counts.round is None or self._epochs.in_worker:
+                return None
+            parts = [Stats(**each) for each in counts.ended.values()]
+            return Counted(of_workers(parts), is_whole=len(parts) >= counts.workers)

@@ -42,4 +42,4 @@ class ParquetPipe(ReadingPipe):
         super().__init__(partial(ParquetSource, selection=selection), files, options)
 
     def _check_subsets(self, call: str) -> None:
-        raise TypeError(f"{call} is unavailable: {self._source.lacks_subsets()}")
+        raise TypeError(f"{call} is unavailable: {self.producer.source.lacks_subsets()}")

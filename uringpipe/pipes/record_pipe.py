@@ -19,7 +19,5 @@ class RecordPipe(ReadingPipe):
     `files` is a path, a directory, a glob, `name@N`, a list of these, or a datapipe of paths.
     """
 
-    _source: TFRecordSource
-
     def __init__(self, files: Any, **options: Unpack[RecordKeywords]) -> None:
         super().__init__(partial(TFRecordSource, parsing=Parsing()), files, options)

@@ -6,9 +6,11 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from uringpipe.integrations import frameworks
 from uringpipe.integrations.host import Host
-from uringpipe.loader.ranks import RankFinder
+from uringpipe.loader.ranks import AppliedSharding, Rank, Worker
 from uringpipe.machine import cores
+from uringpipe.pipes.producer import Lengths
 from uringpipe.plan import state as states
 from uringpipe.plan.lanes import LANES, TURN_BYTES
 from uringpipe.plan.position import OWN_SIZE, Layer, Position
@@ -22,9 +24,11 @@ def _dumped(position: Position) -> Any:
 
 
 def _is_for_this_worker(position: Position) -> bool:
-    layer, worker = position.current, get_worker_info()
-    here = (worker.id, worker.num_workers) if worker else None
-    return layer.worker is None or (layer.worker, layer.workers) == here
+    layer = position.current
+    if layer.worker is None:
+        return True
+    worker = get_worker_info()
+    return worker is not None and (layer.worker, layer.workers) == (worker.id, worker.num_workers)
 
 
 def _check_workers_had_begun(loaded: Position, host: Host) -> None:
@@ -38,15 +42,15 @@ def _check_workers_had_begun(loaded: Position, host: Host) -> None:
     if is_first and layer.worker_steps <= host.batch_size:
         raise ValueError(
             "this state was saved before each worker had begun its part of the epoch, so it holds "
-            "only for the same world_size and batch_size. Use a later one, or call set_epoch() to "
-            "begin that epoch again."
+            "only for the same world_size and batch_size. Use a later one, or call set_epoch() in "
+            "place of loading it, to begin that epoch again."
         )
 
 
 @dataclass(frozen=True)
 class Sharding:
     source: Source
-    ranks: RankFinder
+    applied: AppliedSharding
     count: Callable[[], int]  # the records in an epoch, over all ranks
 
     @property
@@ -54,104 +58,138 @@ class Sharding:
         return self.source.files is not None and self.source.options.shard is not False
 
     @property
-    def rank(self) -> tuple[int, int]:
-        """With the number of ranks."""
-        rank, world_size = self.source.options.rank, self.source.options.world_size
+    def rank(self) -> Rank:
+        options = self.source.options
         if not self.is_on:
-            return 0, 1
-        return self.ranks.find() if rank is None or world_size is None else (rank, world_size)
+            return Rank()
+        if options.rank is not None and options.world_size is not None:
+            return Rank(options.rank, options.world_size)
+        found = frameworks.find_ranks()
+        applied = self.applied.rank()
+        # A DataLoader applies the process's rank, as it knows nothing of ranks that share a model.
+        return found.data if found and applied in (Rank(), found.process) else applied
+
+    def worker(self) -> Worker | None:
+        return self.applied.worker()
+
+    @property
+    def processes(self) -> int:
+        """All the job's ranks, whichever records they read."""
+        found = frameworks.find_ranks()
+        return found.process.world_size if found else 1
 
     def threads(self, workers: int) -> int:
-        own_cores = cores.cores_for_rank((self.ranks.in_group() or (0, 1))[1])
+        own_cores = cores.cores_for_rank(self.processes)
         return self.source.options.threads or max(1, own_cores // workers)
 
     def length(self) -> int:
         return rank_share(self.count(), *self.rank, self.source.options.batching).steps
 
-    def length_range(self, request: Request | None = None) -> tuple[int, int]:
-        """The least and the greatest length among the ranks: of an epoch, or of what other shapes
-        of job have left of it for this request."""
-        count, world_size, batching = self.count(), self.rank[1], self.source.options.batching
-        count = request.records_left(count) if request else count
-        first, last = (rank_share(count, r, world_size, batching) for r in (0, world_size - 1))
-        return last.steps, first.steps
+    def length_range(self, request: Request | None = None) -> Lengths:
+        """Of an epoch, or of what other shapes of job have left of it for this request."""
+        count = request.records_left(self.count()) if request else self.count()
+        world_size = self.rank.world_size
+        batching = self.source.options.batching
+        return Lengths(
+            least=rank_share(count, world_size - 1, world_size, batching).steps,
+            most=rank_share(count, 0, world_size, batching).steps,
+        )
 
     def _grain(self, host: Host, workers: int) -> int:
         """A loop that stops at `len(loader)` would drop the workers' short last batches."""
-        if not (host.trusts_length and self.is_on and self.source.has_length) or workers == 1:
+        if workers == 1 or host.batch_size == 1:
+            return 1
+        if not (host.trusts_length and self.is_on and self.source.has_length):
             return 1
         # One rank's state must restore every rank, so they all decide alike.
-        loader = workers, host.batch_size, host.drop_last
-        wrong = any(is_miscounted(length, *loader) for length in self.length_range())
-        return host.batch_size if wrong else 1
+        for length in self.length_range():
+            if is_miscounted(length, workers, host.batch_size, host.drop_last):
+                return host.batch_size
+        return 1
 
-    def request(
-        self, epoch: int, saved: Any, worker: tuple[int, int] | None, host: Host
-    ) -> Request:
-        options, loaded = self.source.options, states.load_position(saved)
-        position, workers = self._in_this_world(loaded), worker[1] if worker else 1
+    def request(self, epoch: int, loaded: Position, worker: Worker | None, host: Host) -> Request:
+        options = self.source.options
+        position = self._in_this_world(loaded)
+        workers = worker.num_workers if worker else 1
         if len(position.history) > len(loaded.history):
             _check_workers_had_begun(loaded, host)
         if worker and position.current.worker is None:
-            grain = self._grain(host, workers) if host.batch_size > 1 else 1
-            layer = position.current._replace(worker=worker[0], workers=workers, grain=grain)
+            grain = self._grain(host, workers)
+            layer = position.current._replace(worker=worker.id, workers=workers, grain=grain)
             position = position.with_current(layer)
-        divides = worker and options.shard is not False
-        split = (position.current.worker or 0, workers) if divides else (0, 1)
+        consumer = Consumer(*self.rank)
+        if worker and options.shard is not False:
+            consumer = Consumer(*self.rank, position.current.worker or 0, workers)
         return Request(
-            *(options.shuffle, options.shuffle_bytes, options.seed, epoch),
-            *(Consumer(*self.rank, *split), options.batching, position, workers),
+            shuffle=options.shuffle,
+            shuffle_bytes=options.shuffle_bytes,
+            seed=options.seed,
+            epoch=epoch,
+            consumer=consumer,
+            batching=options.batching,
+            position=position,
+            workers=workers,
         )
 
     # Saved positions.
 
-    def steps_left(self, position: Any) -> int:
-        """How many steps of its epoch come after a loaded position. 0 if that is unknown."""
-        loaded = states.load_position(position)
-        if self.source.has_length and len(loaded.history) == 1 and loaded.goes_on_in(self.rank[1]):
-            return self.length() - loaded.current.steps
-        return 0
+    def has_steps_after(self, position: Position) -> bool:
+        """True too if that is unknown."""
+        if not self.source.has_length:
+            return True
+        request = self.request(0, position, None, Host())
+        try:
+            return self.length_range(request).least > request.position.current.steps
+        except ValueError:  # too few records are left to be shared out
+            return False
 
-    def place_after(self, batches: int, host: Host) -> Any:
+    def place_after(self, batches: int, host: Host) -> Position | None:
         """The position after the host has taken this many batches, if that can be worked out."""
-        workers, world_size = (self.ranks.worker() or (0, 0))[1], self.rank[1]
-        steps, has_length = batches * host.batch_size, self.source.has_length
-        if workers > 1 and not has_length:
+        worker = self.worker()
+        world_size = self.rank.world_size
+        steps = batches * host.batch_size
+        if self.source.has_length:
+            if steps > self.length():  # it was cycled beside a longer loader
+                return None
+        elif worker and worker.num_workers > 1:
             return None
-        if has_length and steps > self.length():  # it was cycled beside a longer loader
-            return None
-        if (worker := self.ranks.worker()) is None:
-            return states.dump_position(Position((Layer(world_size, steps),)))
+        if worker is None:
+            return Position((Layer(world_size, steps),))
         # Workers give batches in turn, and a new loader asks its first worker first.
-        turn = (worker[0] + batches) % workers
+        workers = worker.num_workers
+        turn = (worker.id + batches) % workers
         start = Layer(world_size, workers=workers, grain=self._grain(host, workers), worker=turn)
         taken = len(range(turn, batches, workers))
-        return states.dump_position(Position((start,)).after(taken * host.batch_size))
+        return Position((start,)).after(taken * host.batch_size)
 
     def _unknown_layers(self, position: Position) -> list[Layer]:
         """The layers of other shapes whose records would have to be estimated, without leave."""
-        layers = [each for each in position.in_world(self.rank[1]).history[:-1] if not each.rough]
+        earlier = position.in_world(self.rank.world_size).history[:-1]
+        layers = [each for each in earlier if not each.rough]
         return layers if layers and not self.source.can_change_world else []
 
     def _in_this_world(self, position: Position) -> Position:
-        world_size, batch_size = self.rank[1], self.source.options.batch_size
-        for layer in self._unknown_layers(position)[-1:]:
+        world_size = self.rank.world_size
+        if unknown := self._unknown_layers(position):
+            layer = unknown[-1]
             shape = f"world_size={layer.world_size}, not {world_size}"
             if layer.batch_size != OWN_SIZE:
-                shape = f"batch_size={layer.batch_size}, not {batch_size}"
+                shape = f"batch_size={layer.batch_size}, not {self.source.options.batch_size}"
             raise ValueError(
                 f"this state is for {shape}. In the middle of an epoch, such a change needs an "
                 f"index, and with shuffle=True uncompressed TFRecord files. {states.INEXACT}"
             )
         return position.in_world(world_size)
 
-    def _resized(self, saved: Any, batch_size: int | None) -> Position:
-        position, own = states.load_position(saved), self.source.options.batch_size
+    def resized(self, saved: Any, batch_size: int | None) -> Position:
+        """A position that was saved with that batch size, as this pipe counts."""
+        position = states.load_position(saved)
+        own = self.source.options.batch_size
         return position if batch_size == own else position.resized(batch_size, own)
 
     def loadable(self, saved: Any, batch_size: int | None) -> Any:
         """The position for this pipe, of one that was saved with that batch size."""
-        position = self._resized(saved, batch_size)
+        position = self.resized(saved, batch_size)
         if not _is_for_this_worker(position):
             raise ValueError(
                 f"this state is for worker {position.current.worker} of "
@@ -178,7 +216,8 @@ class Sharding:
 
     def nearest(self, saved: Any, batch_size: int | None) -> tuple[Any, int]:
         """A position that this pipe can load, and about how many records it may get wrong."""
-        position, doubtful = self._resized(saved, batch_size), 0
+        position = self.resized(saved, batch_size)
+        doubtful = 0
         if not _is_for_this_worker(position):
             first, *later = (each for each in position.history if each.worker is not None)
             step = first._replace(steps=0, workers=first.workers - 1, worker_steps=first.grain)

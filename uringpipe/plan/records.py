@@ -35,6 +35,10 @@ class RecordNumbers:
     def digest(self) -> str:
         return hashlib.sha256(self.array.data).hexdigest()[:32]
 
+    @property
+    def has_repeats(self) -> bool:
+        return len(np.unique(self.array)) < len(self.array)
+
     def __len__(self) -> int:
         return len(self.array)
 

@@ -1,12 +1,21 @@
-"""The saved form of a pipe's place. Its fields are described in docs/formats.md."""
+"""The saved form of a pipe's place. Its fields are described in docs/formats.md.
 
+A state of version 1 is nested dicts, and is what pipes work with. Users get it *packed*, as version
+2: all but its kind and epoch is one value. `torch.distributed.checkpoint` needs that, as it loads
+only the keys that a new pipe's state has, and takes each key from whichever rank it likes.
+"""
+
+import copy
+import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from uringpipe.plan.lanes import LANES, Bookmark, Lane
 from uringpipe.plan.position import OWN_SIZE, Layer, Position
 
 VERSION = 1
+PACKED_VERSION = 2
+_HEADER = ("version", "kind", "epoch")
 
 # How to speak of the settings whose values would tell a user nothing.
 _DIGESTS = {
@@ -20,7 +29,12 @@ _OPTIONAL = ("records", "declared", "by")
 
 INEXACT = "load_state_dict(state, exact=False) goes on near the saved place."
 
-Start = tuple[int, Any]  # an epoch, and a position in it or None
+
+class Start(NamedTuple):
+    """Where a pass begins."""
+
+    epoch: int
+    position: Any = None  # JSON, in the form of its kind of pipe. None is the epoch's beginning
 
 
 def new_state(kind: str, epoch: int, **fields: Any) -> dict[str, Any]:
@@ -33,21 +47,51 @@ def count_in(value: Any, lowest: int = 0) -> int:
     return value
 
 
-def check_state(state: Any, kind: str, *fields: str) -> int:
-    """Refuse a state that another kind of pipe made, or that lacks a field. Returns its epoch."""
+def packed(state: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {name: value for name, value in state.items() if name not in _HEADER}
+    header = {"version": PACKED_VERSION, "kind": state["kind"], "epoch": state["epoch"]}
+    try:
+        text = json.dumps(fields, separators=(",", ":"))
+        if json.loads(text) == fields:
+            return {**header, "position": text}
+    except (TypeError, ValueError):
+        pass
+    # It holds another library's state, which JSON would change. A tuple isn't taken apart either.
+    return {**header, "position": (copy.deepcopy(fields),)}
+
+
+def unpacked(state: Any) -> Mapping[str, Any]:
+    """The state as version 1, whichever version it has."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError("this is not a state from a uringpipe state_dict()")
-    if state["version"] != VERSION:
+    if state["version"] == VERSION:
+        return state
+    if state["version"] != PACKED_VERSION:
         raise ValueError(
-            f"this state has version {state['version']!r}, and this uringpipe reads {VERSION}: "
-            "upgrade uringpipe"
+            f"this state has version {state['version']!r}, and this uringpipe reads up to "
+            f"{PACKED_VERSION}: upgrade uringpipe"
         )
+    try:
+        position = state["position"]
+        (fields,) = [json.loads(position)] if isinstance(position, str) else position
+        return {**fields, "version": VERSION, "kind": state["kind"], "epoch": state["epoch"]}
+    except (KeyError, TypeError, ValueError):
+        raise damaged() from None
+
+
+def epoch_in(state: Mapping[str, Any], kind: str) -> int:
+    """It refuses a state that another kind of pipe made."""
     if state.get("kind") != kind:
         raise ValueError(f"this state is for a {state.get('kind')!r} pipe, not a {kind!r} one")
-    saved = state.get("settings")
-    if not isinstance(saved, Mapping) or any(name not in state for name in ("epoch", *fields)):
-        raise ValueError("this state is damaged: a field is missing")
-    return count_in(state["epoch"])
+    return count_in(state.get("epoch"))
+
+
+def check_fields(state: Mapping[str, Any], *fields: str) -> None:
+    if not isinstance(state.get("settings"), Mapping) or any(name not in state for name in fields):
+        raise ValueError(
+            "this state is damaged: a field is missing. If an earlier uringpipe saved it through "
+            "torch.distributed.checkpoint, read it whole with that package's dcp_to_torch_save()."
+        )
 
 
 def batch_size_in(state: Mapping[str, Any]) -> int | None:

@@ -7,9 +7,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from uringpipe.loader.torch_internals import DATAPIPE_WRAPPERS
-from uringpipe.pipes.base import Local, Pipe, pipes_in
-from uringpipe.pipes.cursor import Cursor
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.base import Pipe, afresh, pipes_in
 from uringpipe.probing.workers import Workers
 
 _LOADER_ARGUMENTS = (
@@ -35,29 +33,11 @@ class Copier:
             return self._loader(original)
         if inner := DATAPIPE_WRAPPERS.get(type(original).__name__):  # a loader adds its own again
             return self.copy(getattr(original, inner))
-        if isinstance(original, ReadingPipe):
-            pipe = original.replace()
-            pipe._cursor, pipe._upstream = Cursor(), self.copy(original._upstream)
-            return pipe
         if isinstance(original, Pipe):
-            return self._combined(original)
+            return afresh(original, self.copy)
         for pipe_within in pipes_in([original]):
             self.copy(pipe_within)
         return copy.deepcopy(original, self._made)
-
-    def _combined(self, original: Pipe) -> Pipe:
-        for part in original._parts():
-            self.copy(part)
-        pipe = copy.copy(original)
-        vars(pipe).update({name: self._attribute(value) for name, value in vars(pipe).items()})
-        return pipe
-
-    def _attribute(self, value: Any) -> Any:
-        if isinstance(value, Cursor | Local):
-            return type(value)()
-        if id(value) not in self._made and type(value) is list:
-            return list(map(self._attribute, value))
-        return self._made.get(id(value), value)
 
     def _loader(self, loader: DataLoader[Any]) -> DataLoader[Any]:
         """Its workers last from pass to pass, so that they can be asked for their counts."""

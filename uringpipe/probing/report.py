@@ -17,7 +17,7 @@ from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.probing.advice import Setting, diagnose, fills_cores
 from uringpipe.probing.recipes import recipes_of, step_lines
 from uringpipe.probing.trial import Trial, try_out
-from uringpipe.streams.pipe import _Rebatch
+from uringpipe.streams.pipe import Rebatch
 
 SECONDS = 5
 _WIDTH = 100
@@ -41,18 +41,22 @@ class Report:
         return "\n".join(self.lines)
 
 
+def _within(pipe: Pipe) -> list[Pipe]:
+    return [] if isinstance(pipe, ReadingPipe) else pipes_in(pipe.producer.parts)
+
+
 def _all_within(pipes: list[Pipe]) -> Iterator[Pipe]:
     for pipe in pipes:
         yield pipe
-        yield from _all_within(pipe._inner())
+        yield from _all_within(_within(pipe))
 
 
 def _makes_batches(pipe: Pipe) -> bool:
     if isinstance(pipe, ReadingPipe):
         return bool(pipe.options.batch_size)
-    if isinstance(pipe, _Rebatch):
-        return bool(pipe._recipe.batch_size)
-    return all(map(_makes_batches, pipe._inner()))
+    if isinstance(pipe.producer, Rebatch):
+        return bool(pipe.producer.arguments.batch_size)
+    return all(map(_makes_batches, _within(pipe)))
 
 
 def _splits_table(pipe: Pipe) -> bool:
@@ -75,7 +79,7 @@ def _costs(trial: Trial) -> Iterator[str]:
 def _doubts(pipes: list[Pipe], trial: Trial, setting: Setting) -> Iterator[str]:
     if not (trial.had_idle_cores or fills_cores(trial, setting)):
         yield "Other programs kept the cores busy, so the pipe alone would be faster than this."
-    windows = [pipe._recipe.shuffle for pipe in pipes if isinstance(pipe, _Rebatch)]
+    windows = [p.producer.arguments.shuffle for p in pipes if isinstance(p.producer, Rebatch)]
     if (window := max(windows, default=0)) * trial.readers > trial.stats.records:
         yield (
             f"The probe ended within one window of {window:,} items, which was filled before the "
@@ -119,7 +123,8 @@ def report_on(subject: object, trial: Trial) -> Report:
     """What a trial of this pipe or loader shows. It must have counted some records."""
     outermost = checked_pipes(subject)
     pipes = list(_all_within(outermost))
-    ranks = max((p._sharding.rank[1] for p in pipes if isinstance(p, ReadingPipe)), default=1)
+    readers = [pipe.producer for pipe in pipes if isinstance(pipe, ReadingPipe)]
+    ranks = max((each.sharding.rank.world_size for each in readers), default=1)
     recipes = recipes_of(pipes)
     has_images = trial.stats.cpu_s["decode"] > 0
     setting = Setting(

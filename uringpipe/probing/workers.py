@@ -31,7 +31,7 @@ class Counts:
 
     @staticmethod
     def here(iterable: object) -> "Counts":
-        totals = side_by_side(pipe._totals() for pipe in pipes_in([iterable]))
+        totals = side_by_side(pipe.producer.totals() for pipe in pipes_in([iterable]))
         return Counts(totals, time.process_time(), Counter(jpeg.counts()))
 
     def since(self, earlier: "Counts") -> "Counts":

@@ -6,11 +6,10 @@ A stream's items are a pure function of the settings, so a bookmark only ever sa
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uringpipe.loader.epochs import Epochs
-from uringpipe.loader.marks import Marks
 from uringpipe.plan import lanes
 from uringpipe.plan import state as states
 from uringpipe.streams.place import Place, Step, StreamName
@@ -60,6 +59,18 @@ class Bookmark:
             raise states.damaged() from None
 
 
+@dataclass
+class Marks:
+    """What a `rebatch` shares with its workers."""
+
+    strands: list[int] | None = None  # a loaded state's epoch, and its workers
+    restart: dict[str, Any] | None = None  # where its streams begin, if not at their start
+    # After `exact=False`: the state's workers, the restart for any other number, and its cost.
+    spare_restart: list[Any] | None = None
+    bookmarks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by strand
+    bookmarks_for: int | None = None  # a digest of the settings that they hold for
+
+
 class Bookmarks:
     """The last few of each strand. They lie with the epoch count, where later workers find them."""
 
@@ -75,7 +86,7 @@ class Bookmarks:
 
     def keep(self, bookmark: Bookmark) -> None:
         """Only the latest keeps its files, which are large."""
-        with self._epochs.marks() as marks:
+        with self._epochs.note(Marks) as marks:
             kept = self._of_strand(marks, bookmark.stream)
             older = [replace(Bookmark.load(each), files=()) for each in kept]
             others = [each for each in older if each != replace(bookmark, files=())]
@@ -83,7 +94,7 @@ class Bookmarks:
 
     def nearest(self, stream: StreamName, item: int) -> Bookmark | None:
         """The last one of this stream that isn't after the item."""
-        with self._epochs.marks() as marks:
+        with self._epochs.note(Marks) as marks:
             kept = list(map(Bookmark.load, self._of_strand(marks, stream)))
         usable = [each for each in kept if each.stream == stream and each.item <= item]
         return max(usable, key=lambda each: each.item, default=None)

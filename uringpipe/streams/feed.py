@@ -117,7 +117,7 @@ class MixedFeed(Feed):
         self, mix: Mix, readers: list[SourceReader], stream: StreamName, ledger: Ledger
     ) -> None:
         super().__init__(readers, stream, ledger)
-        self.counts_by_pipe = mix._by != "records"
+        self.counts_by_pipe = mix.by != "records"
         self._mix = mix
         self._account = ledger.accounts[0]
         self._credits_before = np.zeros(len(readers), np.int64)  # less the account's outputs
@@ -129,7 +129,7 @@ class MixedFeed(Feed):
         self._next_check = 1
 
     def _start_of(self, epoch: int) -> Place:
-        pipes = tuple(Step(epoch * count, 0) for count in self._mix._reserved_epochs())
+        pipes = tuple(Step(epoch * count, 0) for count in self._mix.reserved_epochs())
         return Place(pipes, Step(epoch, 0))
 
     def _credits(self) -> tuple[int, ...]:
@@ -141,19 +141,17 @@ class MixedFeed(Feed):
         mix = self._mix
         epoch, step = place.mix
         if epoch:
-            mix._warn_of_unread_ends()
-        steps = range(self._stream.strand, mix._steps_in_pass, self._stream.strands)[step:]
-        if mix._by == "items":
+            mix.refuse_unread_ends()
+        steps = range(self._stream.strand, mix.steps_in_pass, self._stream.strands)[step:]
+        if mix.by == "items":
             self._credits_before = np.array(place.credits or 0) - self._account.outputs
             for reader in self.readers:
                 reader.sizes = sizes
             chosen = turns.by_items(
-                mix._weights, self._credits, len(steps), self.readers, self._read_on
+                mix.weights, self._credits, len(steps), self.readers, self._read_on
             )
         else:
-            chosen = turns.by_draws(
-                partial(mix._choices, epoch), steps, self.readers, self._read_on
-            )
+            chosen = turns.by_draws(partial(mix.choices, epoch), steps, self.readers, self._read_on)
         for choices in chosen:
             yield self._run(choices, Step(epoch, step))
             step += len(choices)
@@ -161,7 +159,7 @@ class MixedFeed(Feed):
     def _run(self, choices: Ints, own: Step) -> Run:
         self.has_records = True
         first = Place(tuple(reader.place for reader in self.readers), own)
-        if self._mix._by == "items":
+        if self._mix.by == "items":
             first = replace(first, credits=self._credits())
         places = _PlacesInMix(first, choices, {}, {})
         counts = np.bincount(choices)
@@ -189,9 +187,9 @@ class MixedFeed(Feed):
                 raise ValueError(f"{reader.name} gives no record{self._whose}")
             if self._began_at.get(pipe) == progress:
                 self._barren_at[pipe] = progress
-            if all(self._barren_at.get(drawn) == progress for drawn in self._mix._drawn()):
+            if all(self._barren_at.get(drawn) == progress for drawn in self._mix.drawn()):
                 raise no_items(self._whose)
-            if self._mix._by == "items":
+            if self._mix.by == "items":
                 self._refuse_barren(pipe)
 
     def _refuse_barren(self, pipe: int) -> None:
@@ -208,12 +206,12 @@ class MixedFeed(Feed):
     def check_shares(self) -> None:
         """Raise if the pipes' shares are far from the weights, and the user didn't ask for that."""
         self._batches += 1
-        if self._mix._by is not None or self._batches < self._next_check:
+        if self._mix.by is not None or self._batches < self._next_check:
             return
         self._next_check = self._batches * 5 // 4 + 1
         if (by_pipe := self.ledger.uneven_means()) is None:
             return
-        weights = np.array(self._mix._weights)
+        weights = np.array(self._mix.weights)
         means = np.full(len(weights), np.mean(list(by_pipe.values())))
         means[list(by_pipe)] = list(by_pipe.values())
         asked, given, even = (

@@ -5,13 +5,10 @@ each pass is a fixed part of that stream, and without it each epoch has a stream
 *strand* is one of the parts into which a rank's workers divide its records.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-from torch.utils.data import get_worker_info
 
 from uringpipe import arguments
 from uringpipe.columns.collation import Collator
@@ -20,10 +17,12 @@ from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.machine.cores import ranks_here
 from uringpipe.options import refuse_without_batches
-from uringpipe.pipes.base import Local, Pipe, warn_of_inexact
-from uringpipe.pipes.combined import children
+from uringpipe.pipes.base import Pipe
+from uringpipe.pipes.combined.children import Composite, producer_of
 from uringpipe.pipes.combined.mix import Mix
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.file_producer import FileProducer
+from uringpipe.pipes.producer import Local, Producer
+from uringpipe.pipes.saving import warn_of_inexact
 from uringpipe.plan import state as states
 from uringpipe.plan.shards import is_miscounted
 from uringpipe.sources.source import NEEDS_LIST
@@ -32,7 +31,7 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor
 from uringpipe.stages.stats import Stats, on_top
 from uringpipe.streams import restarts
-from uringpipe.streams.bookmarks import Bookmark, Bookmarks
+from uringpipe.streams.bookmarks import Bookmark, Bookmarks, Marks
 from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.chain import Expand, checked_steps, settings_of
 from uringpipe.streams.expand.group import Batched
@@ -59,16 +58,16 @@ class _Kept:
         self.parked = digest, stream
 
 
-def _pipe_of_records(given: Any) -> ReadingPipe:
-    pipe = children.own_pipe(given)
-    if not isinstance(pipe, ReadingPipe):
+def _pipe_of_records(given: Any) -> FileProducer:
+    pipe = producer_of(given)
+    if not isinstance(pipe, FileProducer):
         raise TypeError(
             "rebatch takes a pipe that reads files, or one mix of such pipes, not "
             f"{type(given).__name__}. Do the work of a .map() in the pipe's transform."
         )
     if pipe.options.batch_size is not None:
         raise ValueError("rebatch takes single records: leave batch_size out of the pipe's options")
-    if not pipe._has_state:
+    if not pipe.has_state:
         raise TypeError(f"rebatch can't keep its place in this pipe: {NEEDS_LIST}")
     return pipe
 
@@ -97,15 +96,16 @@ def _position_of(saved: Any) -> dict[str, Any]:
     return {"steps": states.count_in(saved["steps"]), "worker": worker}
 
 
-class _Rebatch(Pipe):
-    _KIND = "rebatch"
-    _STATE_FIELDS = ("position", "bookmark")
+class Rebatch(Composite):
+    kind = "rebatch"
+    STATE_FIELDS = ("position", "bookmark")
 
     def __init__(self, source: Any, recipe: Arguments) -> None:
-        pipe = children.own_pipe(source)
-        self._mix = pipe if isinstance(pipe, Mix) else None
-        self._pipes = list(map(_pipe_of_records, self._mix._pipes if self._mix else [source]))
-        self._recipe = recipe
+        mix = producer_of(source)
+        for part in mix.parts if isinstance(mix, Mix) else [source]:
+            _pipe_of_records(part)
+        super().__init__([source])
+        self.arguments = recipe
         if self._is_by_items and (len(recipe.expand) > 1 or isinstance(recipe.expand[0], Batched)):
             raise ValueError(
                 'by="items" must know what each record gives, which Batched and a list of '
@@ -113,48 +113,61 @@ class _Rebatch(Pipe):
             )
         self._alone = False  # whether the last pass in this process was one worker's for all
         self._local: Local[_Kept] = Local()
-        super().__init__()
+
+    @property
+    def _mix(self) -> Mix | None:
+        source = producer_of(self.parts[0])
+        return source if isinstance(source, Mix) else None
+
+    @property
+    def _pipes(self) -> list[FileProducer]:
+        return list(map(_pipe_of_records, (self._mix or self).parts))
+
+    @property
+    def shuffles(self) -> bool:
+        return bool(self.arguments.num_batches or self.arguments.shuffle > 1) or super().shuffles
+
+    @property
+    def keeps_step(self) -> bool:
+        return False
+
+    def is_mid_epoch(self, position: Any) -> bool:
+        return bool(position) and position["steps"] not in (0, self.arguments.num_batches)
 
     @property
     def _kept(self) -> _Kept:
-        return self._local.get(lambda: _Kept(TypeWatch(self._cursor.epochs.is_news)))
+        return self._local.get(lambda: _Kept(TypeWatch(self.cursor.epochs.is_news)))
 
     @property
-    def _source(self) -> Pipe:
+    def _source(self) -> Producer:
         return self._mix or self._pipes[0]
 
-    def _parts(self) -> list[Any]:
-        return [self._source]
-
-    def _read_directly(self) -> list[Pipe]:
+    def read_directly(self) -> list[Producer]:
         return [*self._pipes, *filter(None, [self._mix])]
 
-    def _totals(self) -> Stats:
+    def totals(self) -> Stats:
         return on_top(
-            self._source._totals(), self._cursor.meter.total(), self._recipe.needs_threads
+            self._source.totals(), self.cursor.meter.total(), self.arguments.needs_threads
         )
 
-    def _sources(self) -> list[Any]:
-        return children.sources_of(self._source)
-
-    def _length(self) -> int:
-        if self._recipe.num_batches is None:
+    def length(self) -> int:
+        if self.arguments.num_batches is None:
             raise TypeError("len() is unavailable: rebatch has a length only with num_batches")
-        return self._recipe.num_batches
+        return self.arguments.num_batches
 
     def _rank(self) -> tuple[int, int]:
-        return max((pipe._sharding.rank for pipe in self._pipes), key=lambda place: place[1])
+        return max((pipe.sharding.rank for pipe in self._pipes), key=lambda place: place[1])
 
-    def _splits_ranks(self) -> bool:
+    def splits_ranks(self) -> bool:
         return self._rank()[1] > 1
 
     @property
-    def _can_run_alone(self) -> bool:
+    def can_run_alone(self) -> bool:
         return True
 
     def _worker(self) -> list[int] | None:
         """A loader's only worker does just what the loader's own process would."""
-        worker = None if self._alone else self._pipes[0]._ranks.worker()
+        worker = None if self._alone else self._pipes[0].sharding.worker()
         return list(worker) if worker and worker[1] > 1 else None
 
     # Passes.
@@ -163,7 +176,7 @@ class _Rebatch(Pipe):
         """Batch n of a rank comes from the stream in strand n % strands, whatever pass it is in."""
         worker = position["worker"] if position else self._worker()
         (turn, strands), done = worker or (0, 1), position["steps"] if position else 0
-        rank, length = self._rank()[0], self._recipe.num_batches
+        rank, length = self._rank()[0], self.arguments.num_batches
         if length is None:
             return Task(StreamName(rank, turn, strands, epoch), worker, 0, done, None)
         strand = (epoch * length + turn) % strands
@@ -178,10 +191,11 @@ class _Rebatch(Pipe):
 
     def _check_ranks(self, strands: int) -> None:
         """Every rank comes to the same answer."""
-        endless_mix = self._mix is not None and self._mix._num_batches is None
-        drawn = {n: self._pipes[n] for n in (self._mix._drawn() if self._mix else [0])}
-        if self._recipe.num_batches is None and not endless_mix:
-            if any(pipe._splits_ranks() and pipe.options.even_batches for pipe in drawn.values()):
+        endless_mix = self._mix is not None and self._mix.num_batches is None
+        pipes = self._pipes
+        drawn = {n: pipes[n] for n in (self._mix.drawn() if self._mix else [0])}
+        if self.arguments.num_batches is None and not endless_mix:
+            if any(pipe.splits_ranks() and pipe.options.even_batches for pipe in drawn.values()):
                 raise ValueError(
                     "Ranks would get different numbers of batches from rebatch, and wait for each "
                     "other for ever. Pass num_batches. If the ranks needn't keep in step, give the "
@@ -192,8 +206,8 @@ class _Rebatch(Pipe):
         for number, pipe in drawn.items() if not self._is_by_items else ():
             if is_too_small(pipe, strands):
                 consumers, parts = (
-                    strands * pipe._sharding.rank[1],
-                    "records" if pipe._source.has_length else "files",
+                    strands * pipe.sharding.rank[1],
+                    "records" if pipe.source.has_length else "files",
                 )
                 name = name_in_mix(pipe, number) if self._mix else "the pipe"
                 way = 'Pass by="items" to mix' if self._mix else 'Put it in a mix with by="items"'
@@ -204,18 +218,18 @@ class _Rebatch(Pipe):
 
     @property
     def _is_by_items(self) -> bool:
-        return self._mix is not None and self._mix._by == "items"
+        return self._mix is not None and self._mix.by == "items"
 
     def _check_workers(self, epoch: int, position: Any, strands: int, host: Host) -> None:
-        length = self._recipe.num_batches
-        with self._cursor.epochs.marks() as marks:
-            loaded_for, numbered = marks.strands, marks.numbered
+        length = self.arguments.num_batches
+        with self.cursor.epochs.note(Marks) as marks:
+            loaded_for = marks.strands
         if position and (saved := (position["worker"] or (0, 1))[1]) != strands:
             raise _other_workers(saved, strands)
         if loaded_for and loaded_for[0] == epoch and loaded_for[1] != strands:
             raise _other_workers(loaded_for[1], strands)
         if strands > 1 and not all(
-            pipe._sharding.is_on or pipe._made_in_worker for pipe in self._pipes
+            pipe.sharding.is_on or pipe.made_in_worker for pipe in self._pipes
         ):
             raise ValueError("With shard=False, rebatch's workers would all read the same records.")
         loader = strands, host.batch_size, host.drop_last
@@ -224,25 +238,19 @@ class _Rebatch(Pipe):
                 "This loop ends after len(loader) batches, and the workers would make another "
                 "number. Make num_batches a multiple of the loader's batch_size times num_workers."
             )
-        if length and get_worker_info() and not (self._cursor.epochs.in_worker or numbered):
-            warnings.warn(
-                "This rebatch was made inside a worker, so it may give the same batches in every "
-                "epoch. Make it in the main process, or call set_epoch().",
-                stacklevel=2,
-            )
 
     def _restarted(self, epoch: int, position: Any, strands: int) -> Any:
         """Settle which restart this pass lies after, if any. Returns this worker's position."""
-        with self._cursor.epochs.marks() as marks:
+        with self.cursor.epochs.note(Marks) as marks:
             saved_strands, spare, doubtful = marks.spare_restart or (strands, None, 0)
             if saved_strands == strands:
                 marks.spare_restart, doubtful = None, 0
             else:
                 marks.restart, marks.strands = spare, None
-                doubtful *= marks.is_news("restart", spare)
+                doubtful *= self.cursor.epochs.is_news("restart", spare)
             restart = marks.restart
             if restart and not restarts.holds_for(
-                restart, epoch, position, self._recipe.num_batches
+                restart, epoch, position, self.arguments.num_batches
             ):
                 marks.restart = marks.spare_restart = restart = None
         warn_of_inexact(doubtful)
@@ -260,28 +268,28 @@ class _Rebatch(Pipe):
 
     @property
     def _restart(self) -> Restart | None:
-        with self._cursor.epochs.marks() as marks:
+        with self.cursor.epochs.note(Marks) as marks:
             return marks.restart
 
     def _feed(self, stream: StreamName, restart: Restart | None) -> Feed:
-        parts = self._mix._allowances() if self._mix else [allowances.current()]
-        pipes = [pipe._leaving_encoded(self._recipe.decode or {}) for pipe in self._pipes]
+        parts = self._mix.allowances() if self._mix else [allowances.current()]
+        pipes = [pipe.leaving_encoded(self.arguments.decode or {}) for pipe in self._pipes]
         readers = [SourceReader(pipe, n, stream, parts[n]) for n, pipe in enumerate(pipes)]
         for reader, (epoch, saved) in zip(
             readers, restart["pipes"] if restart else (), strict=False
         ):
             reader.begun = (epoch, states.load_position(saved)) if saved else None
-        for number in self._mix._drawn() if self._mix and self._is_by_items else ():
+        for number in self._mix.drawn() if self._mix and self._is_by_items else ():
             if is_too_small(pipes[number], stream.strands):
                 readers[number].read_whole()
-        ledger = Ledger(len(readers), len(self._recipe.expand))
+        ledger = Ledger(len(readers), len(self.arguments.expand))
         if self._mix:
             return MixedFeed(self._mix, readers, stream, ledger)
         return Feed(readers, stream, ledger)
 
     def _stream(self, task: Task, bookmarks: Bookmarks) -> Stream:
         """The one that the last pass parked, if this pass goes on from there."""
-        given = self._recipe
+        given = self.arguments
         first_item = task.first_item(given.step_items)
         (digest, parked), self._kept.parked = self._kept.parked or (None, None), None
         if parked and digest == bookmarks.digest and parked.stands_at(task.stream, first_item):
@@ -293,8 +301,8 @@ class _Rebatch(Pipe):
                 restart, task.stream, given.num_batches, given.step_items
             )
         follows_lists = not any(pipe.options.transform for pipe in self._pipes)
-        collator = Collator(self._pipes[0]._runtime.pool.empty, follows_lists=follows_lists)
-        processes = task.stream.strands * ranks_here(self._pipes[0]._ranks.find()[1])
+        collator = Collator(self._pipes[0].pool.empty, follows_lists=follows_lists)
+        processes = task.stream.strands * ranks_here(self._pipes[0].sharding.processes)
         feed = self._feed(task.stream, restart)
         return Stream(given, task.stream, start, feed, collator, processes)
 
@@ -304,26 +312,28 @@ class _Rebatch(Pipe):
         allowance = allowances.current()
         channel_bytes = max(1, first.options.channel_bytes // strands)
         return PassContext(
-            pool=first._runtime.pool,
+            pool=first.pool,
             executor=allowance.crowd.streams if allowance and allowance.crowd else Executor(),
-            threads=first._sharding.threads(strands),
+            threads=first.sharding.threads(strands),
             channel_bytes=allowance.bytes_of(channel_bytes, True) if allowance else channel_bytes,
             watch=self._kept.watch,
             bookmarks=bookmarks,
             skips=[pipe.options.on_error == "skip" for pipe in self._pipes],
-            keeps_step=any(p._splits_ranks() and p.options.even_batches for p in self._pipes),
-            on_nothing=partial(_refuse_nothing, self._cursor.epochs, epoch, strands),
+            keeps_step=any(p.splits_ranks() and p.options.even_batches for p in self._pipes),
+            on_nothing=partial(_refuse_nothing, self.cursor.epochs, epoch, strands),
             on_parked=partial(self._kept.park, bookmarks.digest),
         )
 
     def _bookmarks(self) -> Bookmarks:
-        return Bookmarks(self._cursor.epochs, self._cursor.settings(self._settings))
+        return Bookmarks(self.cursor.epochs, self.cursor.settings(self.settings))
 
     @property
-    def _rebatches(self) -> bool:
-        return self._recipe.batch_size is not None or isinstance(self._recipe.expand[-1], Buckets)
+    def rebatches(self) -> bool:
+        return self.arguments.batch_size is not None or isinstance(
+            self.arguments.expand[-1], Buckets
+        )
 
-    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
+    def start(self, epoch: int, position: Any, alone: bool, host: Host) -> StreamPass:
         self._alone = alone
         strands = (self._worker() or (0, 1))[1]
         position = self._restarted(epoch, position, strands)
@@ -331,12 +341,12 @@ class _Rebatch(Pipe):
         self._check_workers(epoch, position, strands, host)
         task, bookmarks = self._task(epoch, position), self._bookmarks()
         context = self._context(epoch, strands, bookmarks)
-        running = StreamPass(self._recipe, task, self._stream(task, bookmarks), context)
-        self._cursor.meter.follow(running.stats)
+        running = StreamPass(self.arguments, task, self._stream(task, bookmarks), context)
+        self.cursor.meter.follow(running.stats)
         return running
 
-    def _place_after(self, batches: int, host: Host) -> Any:
-        worker, length = self._worker(), self._recipe.num_batches
+    def place_after(self, batches: int, host: Host) -> Any:
+        worker, length = self._worker(), self.arguments.num_batches
         steps = batches * host.batch_size
         if not host.takes_each_item_of(self) or (length is not None and steps > length):
             return None
@@ -354,29 +364,29 @@ class _Rebatch(Pipe):
     # States.
 
     def _own_settings(self) -> dict[str, Any]:
-        recipe = self._recipe
+        recipe = self.arguments
         return {
             **{n: getattr(recipe, n) for n in ("batch_size", "shuffle", "num_batches", "seed")},
             "expand": settings_of(recipe.expand),
-            "source": self._source._kind,
+            "source": self._source.kind,
             "world_size": self._rank()[1],
         }
 
-    def _settings(self) -> dict[str, Any]:
-        settings = {"pipes": children.settings_of(self._source), **self._own_settings()}
+    def settings(self) -> dict[str, Any]:
+        settings = {"pipes": self.children[0].settings(), **self._own_settings()}
         return settings | {"restart": restart} if (restart := self._restart) else settings
 
-    def _accept_settings(self, saved: Mapping[str, Any]) -> None:
+    def accept_settings(self, saved: Mapping[str, Any]) -> None:
         own = self._own_settings()
         states.check_settings({**saved, **{name: own[name] for name in _SHAPE}}, own)
-        children.accept_settings(self._source, saved.get("pipes"))
+        self.children[0].accept_settings(saved.get("pipes"))
 
-    def _state_fields(self, position: Any) -> dict[str, Any]:
+    def state_fields(self, position: Any) -> dict[str, Any]:
         if position and "bookmark" in position:
             bookmark = position["bookmark"]
         else:  # no pass has begun from here
-            task = self._task(self._cursor.place()[0], position)
-            first_item = task.first_item(self._recipe.step_items)
+            task = self._task(self.cursor.place()[0], position)
+            first_item = task.first_item(self.arguments.step_items)
             nearest = self._bookmarks().nearest(task.stream, first_item)
             bookmark = nearest and nearest.dump()
         position = position and {"steps": position["steps"], "worker": position["worker"]}
@@ -384,7 +394,7 @@ class _Rebatch(Pipe):
 
     def _is_for_this_worker(self, position: Any) -> bool:
         worker = position and position["worker"]
-        return not worker or worker == list(self._pipes[0]._ranks.worker() or ())
+        return not worker or worker == list(self._pipes[0].sharding.worker() or ())
 
     def _checked_position(self, saved: Any) -> Any:
         position = _position_of(saved)
@@ -411,12 +421,12 @@ class _Rebatch(Pipe):
             len(place.pipes) != pipes
             or (place.mix is None) != (self._mix is None)
             or (place.credits is not None) != self._is_by_items
-            or len(place.skips) != len(self._recipe.expand)
+            or len(place.skips) != len(self.arguments.expand)
         ):
             raise states.damaged()
         return bookmark, restart
 
-    def _position_in(self, state: Mapping[str, Any]) -> Any:
+    def position_in(self, state: Mapping[str, Any]) -> Any:
         own, saved = self._own_settings(), state["position"]
         for name in _SHAPE:
             if (value := state["settings"].get(name)) != own[name]:
@@ -426,7 +436,7 @@ class _Rebatch(Pipe):
         return position, *self._places_in(state), state.get("spare_restart")
 
     def _saved_in(self, state: Mapping[str, Any]) -> restarts.Saved:
-        settings, length = state["settings"], self._recipe.num_batches
+        settings, length = state["settings"], self.arguments.num_batches
         position = _position_of(state["position"] or {"steps": 0, "worker": None})
         bookmark, restart = self._places_in(state)
         strands = (position["worker"] or (0, bookmark.stream.strands if bookmark else 1))[1]
@@ -442,8 +452,8 @@ class _Rebatch(Pipe):
             restart=restart,
         )
 
-    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
-        self._accept_settings(state["settings"])
+    def nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+        self.accept_settings(state["settings"])
         saved, own = self._saved_in(state), self._own_settings()
         restart, doubtful = saved.restarted(self._pipes)
         has_shape = all(state["settings"].get(name) == own[name] for name in _SHAPE)
@@ -457,16 +467,24 @@ class _Rebatch(Pipe):
             "bookmark": None,
         }, doubtful
 
-    def _load(self, epoch: int, position: Any) -> None:
+    def load(self, epoch: int, position: Any) -> None:
         position, bookmark, restart, spare_restart = position
-        with self._cursor.epochs.marks() as marks:
+        with self.cursor.epochs.note(Marks) as marks:
             marks.restart, marks.spare_restart = restart, spare_restart
         if bookmark:
             self._bookmarks().keep(bookmark)
-        with self._cursor.epochs.marks() as marks:
-            goes_on = bookmark and self._recipe.num_batches is not None
+        with self.cursor.epochs.note(Marks) as marks:
+            goes_on = bookmark and self.arguments.num_batches is not None
             marks.strands = [epoch, bookmark.stream.strands] if goes_on else None
-        super()._load(epoch, position)
+        super().load(epoch, position)
+
+
+class _Rebatch(Pipe):
+    producer: Rebatch
+
+    @property
+    def _recipe(self) -> Arguments:
+        return self.producer.arguments
 
 
 def _checked_decode(decode: Any) -> dict[str, EncodedFeature] | None:
@@ -526,10 +544,10 @@ def rebatch(
         seed=arguments.seed(seed),
     )
     if isinstance(given.expand[-1], Buckets):
-        return _Rebatch(pipe, _for_buckets(given))
+        return _Rebatch(Rebatch(pipe, _for_buckets(given)))
     if batch_size is None:
         refuse_without_batches(given)
-    return _Rebatch(pipe, given)
+    return _Rebatch(Rebatch(pipe, given))
 
 
 def _for_buckets(given: Arguments) -> Arguments:

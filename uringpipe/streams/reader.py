@@ -12,7 +12,7 @@ from uringpipe.arrays import Ints
 from uringpipe.columns import empty_like
 from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.file_producer import FileProducer
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
 from uringpipe.plan.lanes import Bookmark
 from uringpipe.plan.position import Layer, Position
@@ -62,18 +62,18 @@ def _keys(salt: int, epoch: int, rows: Rows) -> Words:
     return hashed(salt, epoch, rows.keys())
 
 
-def name_in_mix(pipe: ReadingPipe, number: int) -> str:
-    assert pipe._source.files is not None
-    return f"pipe {number} of the mix (from {printable(pipe._source.files.paths[0])})"
+def name_in_mix(pipe: FileProducer, number: int) -> str:
+    assert pipe.source.files is not None
+    return f"pipe {number} of the mix (from {printable(pipe.source.files.paths[0])})"
 
 
-def is_too_small(pipe: ReadingPipe, strands: int) -> bool:
+def is_too_small(pipe: FileProducer, strands: int) -> bool:
     """Whether some worker of some rank would get none of its records, or of its files."""
-    files, ranks = pipe._source.files, pipe._sharding.rank[1]
+    files, ranks = pipe.source.files, pipe.sharding.rank[1]
     assert files is not None
     if ranks * strands == 1:
         return False
-    least = pipe._length_range()[0] if pipe._source.has_length else len(files.paths) // ranks
+    least = pipe.length_range()[0] if pipe.source.has_length else len(files.paths) // ranks
     return least < strands
 
 
@@ -81,14 +81,14 @@ class SourceReader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
     def __init__(
-        self, pipe: ReadingPipe, number: int, stream: StreamName, allowance: Allowance | None
+        self, pipe: FileProducer, number: int, stream: StreamName, allowance: Allowance | None
     ) -> None:
         self._pipe = pipe
         self._number = number
         self._allowance = allowance
         self._worker = (stream.strand, stream.strands) if stream.strands > 1 else None
         self._salt = number  # keeps the draws for its records apart from another pipe's
-        self._is_as_read = pipe.options.transform is None and not pipe._source.form.reshapes
+        self._is_as_read = pipe.options.transform is None and not pipe.source.form.reshapes
         self.place = Step(0, 0)  # that of the next record
         self.sizes: Sizes | None = None
         self.open_files = OpenFiles()
@@ -106,12 +106,12 @@ class SourceReader:
         """In place of this consumer's part: all the records, in an order of its own."""
         options, consumer = (
             self._pipe.options,
-            (self._pipe._sharding.rank[0], *(self._worker or ())),
+            (self._pipe.sharding.rank[0], *(self._worker or ())),
         )
         self._salt = key_of(options.seed, 0, Draw.STREAM, StreamDraw.WHOLE, self._number, *consumer)
         unsplit = {"shard": False, "rank": None, "world_size": None}
-        whole = self._pipe.replace(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
-        whole._cursor.meter = self._pipe._cursor.meter
+        whole = self._pipe.with_options(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
+        whole.cursor.meter = self._pipe.cursor.meter
         self._pipe, self._worker, self.begun = whole, None, None
 
     @property
@@ -154,12 +154,12 @@ class SourceReader:
         earlier = self.begun[1].history if self.begun and self.is_in_rest else ()
         if step or self._worker or earlier:
             worker, workers = self._worker or (None, 0)
-            start = Layer(self._pipe._sharding.rank[1], workers=workers, worker=worker)
+            start = Layer(self._pipe.sharding.rank[1], workers=workers, worker=worker)
             bookmark = self.open_files.before(self.place)
             position = dump_position(Position((*earlier, start)).after(step, bookmark))
         self._steps_read = step
         how = epoch, position, not self._worker, _TAKES_COLUMNS
-        self._pass = allowances.within(self._allowance, self._pipe._start, *how)
+        self._pass = allowances.within(self._allowance, self._pipe.read, *how)
         if not self._open:  # it may have been closed while the pass started
             self._pass.close()
             raise RuntimeError("this iterator was closed")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.file_producer import FileProducer
 from uringpipe.plan import state as states
 from uringpipe.plan.position import Layer, Position
 from uringpipe.streams.bookmarks import Bookmark
@@ -48,18 +48,18 @@ class Saved:
     bookmark: Bookmark | None
     restart: Restart | None
 
-    def _source_after(self, number: int, pipe: ReadingPipe) -> tuple[list[Any], int]:
+    def _source_after(self, number: int, pipe: FileProducer) -> tuple[list[Any], int]:
         assert self.bookmark is not None
         epoch, step = self.bookmark.place.pipes[number]
         before, position = self.restart["pipes"][number] if self.restart else (None, None)
         history = states.load_position(position).history if before == epoch else ()
-        world_size = self.world_size if pipe._sharding.is_on else 1
+        world_size = self.world_size if pipe.sharding.is_on else 1
         history += (Layer(world_size, workers=self.strands, worker_steps=step),) * (step > 0)
         saved = states.dump_position(Position(history)) if history else None
-        position, doubtful = pipe._sharding.nearest(saved, None)
+        position, doubtful = pipe.sharding.nearest(saved, None)
         return [epoch, position], doubtful
 
-    def restarted(self, pipes: Sequence[ReadingPipe]) -> tuple[Restart | None, int]:
+    def restarted(self, pipes: Sequence[FileProducer]) -> tuple[Restart | None, int]:
         """With about how many items it may get wrong. None if no source's place is known."""
         batches = _batches_before(self.epoch, self.steps, self.length)
         place = {"epoch": self.epoch, "steps": self.steps}

@@ -1,7 +1,6 @@
 """What the three readers share."""
 
 import os
-import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -65,10 +64,12 @@ class ParsedReader(Reader):
         self._use_cycle = use_cycle
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return PassIterator(self._deliver(self._cycle() if self._use_cycle else iter(self._pipe)))
+        records = self._cycle() if self._use_cycle else iter(self._pipe)
+        delivery = Delivery()
+        return PassIterator(self._deliver(records, delivery), delivery)
 
-    def _deliver(self, records: Iterator[Any]) -> Generator[Any, None, None]:
-        delivery = Delivery.find(sys._getframe())
+    def _deliver(self, records: Iterator[Any], delivery: Delivery) -> Generator[Any, None, None]:
+        delivery.choose()
         yield from delivery.wrap(_parsed(record) for record in records)
 
     def _cycle(self) -> Iterator[dict[str, Any]]:

@@ -1,94 +1,31 @@
-"""Drives the iterables inside to_device, zip_cycle and mix, whether or not they are pipes."""
+"""What a pipe of pipes asks of the iterables in it, whether or not they are pipes."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from torch.utils.data import IterDataPipe
+from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.graph import traverse_dps
 
-from uringpipe.integrations import frameworks, stack
+from uringpipe.integrations.host import Host
+from uringpipe.loader import stack
 from uringpipe.loader.pass_iterator import PassIterator
-from uringpipe.pipes.base import Pipe, PipeDataset
+from uringpipe.pipes import passes, saving
+from uringpipe.pipes.base import Pipe, own_pipe, pipes_in
+from uringpipe.pipes.equal_steps import may_fall_out_of_step, refuse_unequal_steps
+from uringpipe.pipes.producer import Lengths, Producer
 from uringpipe.plan import state as states
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
 
-
-def length_range(iterable: Any) -> tuple[int, int] | None:
-    """The least and the greatest length among the ranks, if they are known."""
-    try:
-        pipe = own_pipe(iterable)
-        return pipe._length_range() if pipe else (len(iterable), len(iterable))
-    except TypeError:
-        return None
+# "taken" counts the items of a child's pass, and "inner" is its own state, if it has any.
+Place = dict[str, Any]
 
 
-def own_pipe(iterable: Any) -> Pipe | None:
-    inner = iterable._pipe if isinstance(iterable, PipeDataset) else iterable
-    return inner if isinstance(inner, Pipe) else None
-
-
-def check_iterable(iterable: Any) -> None:
-    if not isinstance(iterable, Iterable):
-        raise TypeError(f"expected a pipe or another iterable, not {type(iterable).__name__}")
-
-
-def counters(iterable: Any) -> list[Any]:
-    """What counts the iterable's epochs: itself, or what is in its DataLoader or its graph."""
-    if hasattr(iterable, "set_epoch"):
-        return [iterable]
-    if isinstance(iterable, IterDataPipe):
-        ((_, sources),) = traverse_dps(iterable).values()
-        parts: list[Any] = [source for source, _ in sources.values()]
-    else:
-        parts = [getattr(iterable, name, None) for name in ("dataset", "sampler")]
-    return [counter for part in parts if part is not None for counter in counters(part)]
-
-
-def set_epoch(iterable: Any, epoch: int) -> None:
-    for counter in counters(iterable):
-        pipe = own_pipe(counter)
-        (pipe._set_epoch if pipe else counter.set_epoch)(epoch)
-
-
-def first_epoch(found: list[Any]) -> int | None:
-    """The epoch of the first of these counters that shows one."""
-    epochs = (getattr(counter, "epoch", None) for counter in found)
-    return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
-
-
-def epoch_of(iterable: Any) -> int | None:
-    return first_epoch(counters(iterable))
-
-
-def has_state(iterable: Any) -> bool:
+def producer_of(iterable: object) -> Producer | None:
     pipe = own_pipe(iterable)
-    return pipe._has_state if pipe else hasattr(iterable, "state_dict")
-
-
-def _pipes_in(iterable: Any) -> list[Pipe]:
-    return [pipe for pipe in map(own_pipe, counters(iterable)) if pipe]
-
-
-def sources_of(iterable: Any) -> list[Any]:
-    """What reads for the iterable, through any wrappers and combinations."""
-    found: list[Any] = []
-    for pipe in _pipes_in(iterable):
-        inner = getattr(pipe, "_sources", None)
-        found += inner() if inner else [pipe]
-    return found or [iterable]
-
-
-def splits_ranks(iterable: Any) -> bool:
-    return any(
-        pipe._splits_ranks() for pipe in frameworks.pipes_within([iterable]) if own_pipe(pipe)
-    )
-
-
-def settings_of(iterable: Any) -> Any:
-    return [pipe._settings() for pipe in _pipes_in(iterable) if pipe._has_state]
+    return pipe.producer if pipe else None
 
 
 def one_for_each(saved: Any, pipes: list[Any]) -> list[tuple[Any, Any]]:
@@ -98,86 +35,183 @@ def one_for_each(saved: Any, pipes: list[Any]) -> list[tuple[Any, Any]]:
     return list(zip(pipes, saved, strict=True))
 
 
-def accept_settings(iterable: Any, saved: Any) -> None:
-    for pipe, settings in one_for_each(saved, [p for p in _pipes_in(iterable) if p._has_state]):
-        if not isinstance(settings, Mapping):
-            raise ValueError("this state is damaged: its settings can't be read")
-        pipe._accept_settings(settings)
+def _numbered_in(iterable: Any) -> list[Any]:
+    """What has a `set_epoch`: the iterable itself, or what is in its DataLoader or its graph."""
+    if hasattr(iterable, "set_epoch"):
+        return [iterable]
+    if isinstance(iterable, IterDataPipe):
+        ((_, sources),) = traverse_dps(iterable).values()
+        parts: list[Any] = [source for source, _ in sources.values()]
+    else:
+        parts = [getattr(iterable, name, None) for name in ("dataset", "sampler")]
+    return [found for part in parts if part is not None for found in _numbered_in(part)]
 
 
-def can_run_alone(iterable: Any) -> bool:
-    pipe = own_pipe(iterable)
-    return pipe is not None and pipe._can_run_alone
+def first_epoch(counters: list[Any]) -> int | None:
+    """The epoch of the first of these that shows one."""
+    epochs = (getattr(counter, "epoch", None) for counter in counters)
+    return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
 
 
-def place_of(iterable: Any, taken: int) -> dict[str, Any]:
-    if not has_state(iterable):
-        return {"taken": taken, "inner": None}
-    # Another library's state may be an object that its next step changes.
-    state = iterable.state_dict()
-    return {"taken": taken, "inner": state if own_pipe(iterable) else copy.deepcopy(state)}
+class Child:
+    """One iterable within a pipe. It has a `producer` if it is one of this package's pipes."""
 
+    def __init__(self, iterable: Any) -> None:
+        self.iterable = iterable
+        self.producer = producer_of(iterable)
 
-def check_place(iterable: Any, place: Any) -> None:
-    """Raise ValueError unless `place_of` could have given this."""
-    if not isinstance(place, Mapping) or not {"taken", "inner"} <= place.keys():
-        raise states.damaged()
-    states.count_in(place["taken"])
-    if place["taken"] and (place["inner"] is None) == has_state(iterable):
-        raise states.damaged()
-    if place["inner"] is not None and (pipe := own_pipe(iterable)):
-        pipe._checked_state(place["inner"])
+    def length_range(self) -> Lengths | None:
+        try:
+            if self.producer:
+                return self.producer.length_range()
+            return Lengths(len(self.iterable), len(self.iterable))
+        except TypeError:
+            return None
 
+    def _producers(self) -> list[Producer]:
+        """Those that it is made of, through loaders and graphs."""
+        found = map(producer_of, _numbered_in(self.iterable))
+        return [producer for producer in found if producer]
 
-def nearest_place(iterable: Any, place: Any) -> tuple[Any, int]:
-    """For `exact=False`, with how many records it may get wrong."""
-    pipe = own_pipe(iterable)
-    if not (pipe and isinstance(place, Mapping) and place.get("inner")):
-        return place, 0
-    inner, doubtful = pipe._loosened(place["inner"])
-    return {**place, "inner": inner}, doubtful
+    def sources(self) -> list[Any]:
+        found = [source for producer in self._producers() for source in producer.sources()]
+        return found or [self.iterable]
+
+    # Epochs.
+
+    def counters(self) -> list[Any]:
+        """What counts its epochs. For a user's wrapper that has no count, the pipes in it do."""
+        return _numbered_in(self.iterable) or pipes_in([self.iterable])
+
+    def epoch(self) -> int | None:
+        return first_epoch(self.counters())
+
+    def set_epoch(self, epoch: int) -> None:
+        for counter in self.counters():
+            (producer_of(counter) or counter).set_epoch(epoch)
+
+    # States.
+
+    @property
+    def has_state(self) -> bool:
+        return self.producer.has_state if self.producer else hasattr(self.iterable, "state_dict")
+
+    def settings(self) -> list[dict[str, Any]]:
+        return [producer.settings() for producer in self._producers() if producer.has_state]
+
+    def accept_settings(self, saved: Any) -> None:
+        producers = [producer for producer in self._producers() if producer.has_state]
+        for producer, settings in one_for_each(saved, producers):
+            if not isinstance(settings, Mapping):
+                raise ValueError("this state is damaged: its settings can't be read")
+            producer.accept_settings(settings)
+
+    def deferred_place(self, taken: int) -> Callable[[], Place]:
+        """Gives the place of this moment later."""
+        pipe = own_pipe(self.iterable)
+        # A user's subclass may add to the state.
+        if pipe and pipe.producer.has_state and type(pipe).state_dict is Pipe.state_dict:
+            state = saving.deferred_state(pipe.producer)
+            return lambda: {"taken": taken, "inner": state()}
+        # Another library's state may be an object that its next step changes.
+        inner = copy.deepcopy(self.iterable.state_dict()) if self.has_state else None
+        return lambda: {"taken": taken, "inner": inner}
+
+    def check_place(self, place: Any) -> None:
+        """Raise ValueError unless it could have been at this place."""
+        if not isinstance(place, Mapping) or not {"taken", "inner"} <= place.keys():
+            raise states.damaged()
+        states.count_in(place["taken"])
+        if place["taken"] and (place["inner"] is None) == self.has_state:
+            raise states.damaged()
+        if place["inner"] is not None and self.producer:
+            saving.start_in(self.producer, place["inner"])
+
+    def nearest_place(self, place: Any) -> tuple[Any, int]:
+        """For `exact=False`, with how many records it may get wrong."""
+        if not (self.producer and isinstance(place, Mapping) and place.get("inner")):
+            return place, 0
+        inner, doubtful = saving.nearest_state(self.producer, place["inner"])
+        return {**place, "inner": inner}, doubtful
 
 
 class ChildPass:
-    """One pass over an iterable. One that has no state of its own resumes by reading past items."""
+    """One pass over a child. One that has no state of its own resumes by reading past items."""
 
-    def __init__(self, iterable: Any, alone: bool, taken: int, allowance: Allowance | None) -> None:
-        self._allowance = allowance
-        self._iterable, self._pipe = iterable, own_pipe(iterable)
+    @stack.boundary
+    def __init__(self, child: Child, alone: bool, taken: int, allowance: Allowance | None) -> None:
         self.taken = taken
-        self._to_skip = 0 if has_state(iterable) else taken
-        self._items: Iterator[Any] = self._pipe._open(alone) if self._pipe else iter(iterable)
-        self._number = self._pipe._opened if self._pipe else 0
+        self._child = child
+        self._allowance = allowance
+        self._to_skip = 0 if child.has_state else taken
+        self._items: Iterator[Any]
+        if child.producer:
+            self._items = passes.open_pass(child.producer, alone)
+            self._number = child.producer.cursor.opened
+        else:
+            self._items = iter(child.iterable)
 
     def __iter__(self) -> "ChildPass":
         return self
 
+    @stack.boundary
     def __next__(self) -> Any:
         item = allowances.within(self._allowance, next, islice(self._items, self._to_skip, None))
         self._to_skip = 0
         self.taken += 1
         return item
 
-    def place(self) -> dict[str, Any]:
-        return place_of(self._iterable, self.taken)
-
-    def deferred_place(self) -> Callable[[], dict[str, Any]]:
-        """Gives the place of this moment later."""
-        if self._pipe and self._pipe._has_state:
-            taken, state = self.taken, self._pipe._deferred_state()
-            return lambda: {"taken": taken, "inner": state()}
-        place = self.place()
-        return lambda: place
+    def deferred_place(self) -> Callable[[], Place]:
+        return self._child.deferred_place(self.taken)
 
     def interrupt(self) -> None:
         """Any thread may call this."""
-        if self._pipe and self._pipe._opened == self._number:
-            self._pipe._cursor.close_pass()
+        producer = self._child.producer
+        if producer and producer.cursor.opened == self._number:
+            producer.cursor.close_pass()
 
     def close(self) -> None:
-        items, self._items = self._items, iter(())
+        items = self._items
+        self._items = iter(())
         if isinstance(items, PassIterator):
             items.close()
 
 
-stack.boundaries.update((ChildPass.__init__.__code__, ChildPass.__next__.__code__))
+class Composite(Producer):
+    """A pipe of pipes. What is asked about it follows from its parts."""
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        super().__init__(parts)
+        for part in self.parts:
+            if not isinstance(part, Iterable):
+                raise TypeError(f"expected a pipe or another iterable, not {type(part).__name__}")
+
+    @property
+    def children(self) -> list[Child]:
+        return list(map(Child, self.parts))
+
+    def inner(self) -> list[Producer]:
+        return [pipe.producer for pipe in pipes_in(self.parts)]
+
+    def sources(self) -> list[Any]:
+        return [source for child in self.children for source in child.sources()]
+
+    def splits_ranks(self) -> bool:
+        return any(each.splits_ranks() for each in self.inner())
+
+    @property
+    def shuffles(self) -> bool:
+        return any(each.shuffles for each in self.inner())
+
+    @property
+    def keeps_step(self) -> bool:
+        return all(child.producer and child.producer.keeps_step for child in self.children)
+
+    @property
+    def can_run_alone(self) -> bool:
+        return all(child.producer and child.producer.can_run_alone for child in self.children)
+
+    def check_steps(self, host: Host, workers_divide: bool) -> None:
+        if may_fall_out_of_step(self, host):
+            worker = get_worker_info() if workers_divide and not host.trusts_length else None
+            refuse_unequal_steps(self.length_range(), host, worker.num_workers if worker else 1)

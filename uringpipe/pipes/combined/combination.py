@@ -1,14 +1,13 @@
 """The epochs and the state of a pipe that steps through several others."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from itertools import compress
+from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
 from uringpipe.integrations.host import Host
-from uringpipe.pipes.base import Pipe
-from uringpipe.pipes.combined import children
+from uringpipe.pipes.combined.children import Child, ChildPass, Composite, one_for_each
 from uringpipe.plan import state as states
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
@@ -22,34 +21,47 @@ _NUMBERED = "numbered"
 _UNKNOWN_PASSES = 1 << 16
 
 
-class _Cycle:
-    """One iterable within a pass. Its passes have the epochs from `first` on."""
+@dataclass
+class _Reserved:
+    """A worker may be ended within a pass, and then never moves its pipes on to these epochs."""
+
+    following: list[int] | None = None
+
+
+class Cycle:
+    """One child within a pass. Its passes have the epochs from `first` on."""
 
     def __init__(
-        self, iterable: Any, first: int, reserved: int, saved: Any, allowance: Allowance
+        self, child: Child, first: int, reserved: int, saved: Any, allowance: Allowance
     ) -> None:
+        self.child = child
+        self.first = first
         self.allowance = allowance
-        self.iterable, self.first, self.reserved, self._saved = iterable, first, reserved, saved
-        self.passes = saved["laps"] if saved else 0  # finished ones
-        self.current: children.ChildPass | None = None
-        self.moved: set[_Cycle] = set()  # its pass's, which it joins whenever it moves
+        self.passes: int = saved["laps"] if saved else 0  # finished ones
+        self.current: ChildPass | None = None
+        self.moved: set[Cycle] = set()  # its pass's, which it joins whenever it moves
+        self._reserved = reserved
+        self._saved = saved
+
+    def _begin(self) -> ChildPass:
+        saved = self._saved or {"taken": 0, "inner": None}
+        self._saved = None
+        self.child.set_epoch(self.first + self.passes)
+        if saved["inner"] is not None:
+            self.child.iterable.load_state_dict(saved["inner"])
+        return ChildPass(self.child, alone=True, taken=saved["taken"], allowance=self.allowance)
 
     def next(self) -> Any:
         """The next item, or END once at the end of each of its passes."""
         self.moved.add(self)
         if self.current is None:
-            saved, self._saved = self._saved, None
-            children.set_epoch(self.iterable, self.first + self.passes)
-            if saved and saved["inner"] is not None:
-                self.iterable.load_state_dict(saved["inner"])
-            self.current = children.ChildPass(
-                self.iterable, True, saved["taken"] if saved else 0, self.allowance
-            )
+            self.current = self._begin()
         item = next(self.current, END)
         if item is END:
             if not self.current.taken:
                 raise ValueError("one of the pipes is empty")
-            self.current, self.passes = None, self.passes + 1
+            self.current = None
+            self.passes += 1
         return item
 
     def next_cycling(self) -> Any:
@@ -57,39 +69,58 @@ class _Cycle:
         return self.next() if item is END else item
 
     def deferred_place(self) -> Callable[[], Any]:
-        laps, saved = self.passes, self._saved
+        laps = self.passes
+        saved = self._saved
         place = self.current.deferred_place() if self.current else None
         return lambda: {"laps": laps, **place()} if place else saved
+
+    def stop(self) -> None:
+        """Any thread may call this. The child is left at the first epoch that wasn't set aside."""
+        used = self.passes
+        if self.current:
+            self.current.interrupt()
+            used += 1
+        following = self.first + max(used, self._reserved)
+        # An abandoned pass may be collected after the pipe has gone on elsewhere.
+        self.child.set_epoch(max(following, self.child.epoch() or 0))
 
 
 class CombinedPass:
     """One pass of a combination. `combine` gives its items, from its cycles."""
 
     def __init__(
-        self, epoch: int, cycles: list[_Cycle], saved: Any, combine: "Callable[[CombinedPass], Any]"
+        self, epoch: int, cycles: list[Cycle], saved: Any, combine: "Callable[[CombinedPass], Any]"
     ) -> None:
-        self.epoch, self.cycles, self._combine = epoch, cycles, combine
-        self.steps: int = saved["steps"] if saved else 0
+        self.epoch = epoch
+        self.cycles = cycles
+        self.steps: int = saved["steps"]
         self.open = True
-        self._firsts, self._moved = [cycle.first for cycle in cycles], set(cycles)
-        self._places: dict[_Cycle, Any] = dict.fromkeys(cycles)
+        self._combine = combine
+        self._firsts = [cycle.first for cycle in cycles]
+        self._moved = set(cycles)
+        self._places: dict[Cycle, Any] = dict.fromkeys(cycles)
         for cycle in cycles:
             cycle.moved = self._moved
-        self._position = self._place(ended=bool(saved and saved["ended"]))
+        self._position = self._place(ended=saved["ended"])
 
     def _place(self, ended: bool) -> dict[str, Any]:
         """The place between two steps: an error may leave the pipes in the midst of one."""
-        for cycle in () if ended else list(self._moved):
-            self._places[cycle] = cycle.deferred_place()
-            if children.own_pipe(cycle.iterable):  # any other may move without being asked to
-                self._moved.remove(cycle)
-        firsts = self._firsts
-        places = [None] * len(firsts) if ended else list(self._places.values())
-        return {"steps": self.steps, "ended": ended, "firsts": firsts, "places": places}
+        if ended:
+            places = [None] * len(self.cycles)
+        else:
+            for cycle in list(self._moved):
+                self._places[cycle] = cycle.deferred_place()
+                if cycle.child.producer:  # any other may move without being asked to
+                    self._moved.remove(cycle)
+            places = list(self._places.values())
+        return {"steps": self.steps, "ended": ended, "firsts": self._firsts, "places": places}
+
+    def deferred_position(self) -> Callable[[], Any]:
+        position = self._position
+        return lambda: {**position, "places": [place and place() for place in position["places"]]}
 
     def position(self) -> Any:
-        position = self._position
-        return {**position, "places": [place and place() for place in position["places"]]}
+        return self.deferred_position()()
 
     def _check_open(self) -> None:
         if not self.open:
@@ -114,127 +145,120 @@ class CombinedPass:
                     cycle.current.close()
 
     def close(self) -> None:
-        if not self.open:
-            return
-        self.open = False
-        for cycle in self.cycles:
-            if cycle.current:
-                cycle.current.interrupt()
-            used = cycle.passes + (cycle.current is not None)
-            following = cycle.first + max(used, cycle.reserved)
-            # An abandoned pass may be collected after the pipe has gone on elsewhere.
-            children.set_epoch(
-                cycle.iterable, max(following, children.epoch_of(cycle.iterable) or 0)
-            )
+        if self.open:
+            self.open = False
+            for cycle in self.cycles:
+                cycle.stop()
 
 
-class Combination(Pipe):
+class Combination(Composite):
     """Each pass sets aside as many epochs of each pipe as it could use, so that `set_epoch(n)`
     leads to the same batches as n passes do."""
 
-    _START = _NUMBERED
+    START = _NUMBERED
 
     def __init__(self, pipes: Iterable[Any]) -> None:
-        self._pipes = list(pipes)
-        if not self._pipes:
-            raise ValueError(f"{self._KIND} needs at least one pipe")
-        for number, pipe in enumerate(self._pipes):
-            children.check_iterable(pipe)
-            if children.length_range(pipe) == (0, 0):
+        super().__init__(pipes)
+        if not self.parts:
+            raise ValueError(f"{self.kind} needs at least one pipe")
+        self.weights = [1.0] * len(self.parts)  # how often each pipe is read, beside the others
+        seen = set()
+        for number, child in enumerate(self.children):
+            if child.length_range() == (0, 0):
                 raise ValueError(f"pipe {number} is empty")
-            if children.own_pipe(pipe) and any(pipe is other for other in self._pipes[:number]):
+            if child.producer and child.producer in seen:
                 raise ValueError("a pipe has one iterator at a time: pass a copy from replace()")
-        super().__init__()
+            seen.add(child.producer)
 
-    def _draw_weights(self) -> list[float]:
-        """How often each pipe is read, beside the others."""
-        return [1.0] * len(self._pipes)
-
-    def _parts(self) -> list[Any]:
-        return self._pipes
-
-    def _sources(self) -> list[Any]:
-        drawn = compress(self._pipes, self._draw_weights())
-        return [source for pipe in drawn for source in children.sources_of(pipe)]
-
-    def _allowances(self) -> list[Allowance]:
-        """Each pipe's part of what this pass may use, which is itself a part if it is nested."""
-        whole = allowances.current() or Allowance.among(len(self._sources()))
-        return whole.divided(self._draw_weights())
-
-    def _items(self, running: CombinedPass) -> Iterator[Any]:
+    def combine(self, running: CombinedPass) -> Iterator[Any]:
         raise NotImplementedError
 
-    def _own_settings(self) -> dict[str, Any]:
+    def own_settings(self) -> dict[str, Any]:
         return {}
 
-    def _settings(self) -> dict[str, Any]:
-        return {"pipes": list(map(children.settings_of, self._pipes)), **self._own_settings()}
+    def drawn(self) -> list[int]:
+        """The numbers of the pipes that are ever read."""
+        return [number for number, weight in enumerate(self.weights) if weight]
 
-    def _accept_settings(self, saved: Mapping[str, Any]) -> None:
-        states.check_settings(saved, self._own_settings())
-        for pipe, settings in children.one_for_each(saved.get("pipes"), self._pipes):
-            children.accept_settings(pipe, settings)
+    def sources(self) -> list[Any]:
+        return [source for n in self.drawn() for source in Child(self.parts[n]).sources()]
 
-    def _splits_ranks(self) -> bool:
-        return any(map(children.splits_ranks, self._pipes))
+    def allowances(self) -> list[Allowance]:
+        """Each pipe's part of what this pass may use, which is itself a part if it is nested."""
+        whole = allowances.current() or Allowance.among(len(self.sources()))
+        return whole.divided(self.weights)
 
-    @property
-    def _can_run_alone(self) -> bool:
-        return all(map(children.can_run_alone, self._pipes))
-
-    def _reserved_epochs(self) -> list[int]:
+    def reserved_epochs(self) -> list[int]:
         """The epochs to set aside for each pipe, alike on all ranks."""
-        steps, lengths = children.length_range(self), map(children.length_range, self._pipes)
-        return [
-            -(-steps[1] // max(length[0], 1)) if steps and length else _UNKNOWN_PASSES
-            for length in lengths
-        ]
+        try:
+            steps = self.length_range().most
+        except TypeError:
+            return [_UNKNOWN_PASSES] * len(self.parts)
+        lengths = (child.length_range() for child in self.children)
+        return [-(-steps // max(each.least, 1)) if each else _UNKNOWN_PASSES for each in lengths]
 
-    def _firsts(self) -> list[int]:
-        return [children.epoch_of(pipe) or 0 for pipe in self._pipes]
+    # Passes.
 
     def _runs_here(self, alone: bool) -> bool:
         """Workers can't share out the steps, so the first takes them all."""
         worker = get_worker_info()
         if alone or not worker or worker.num_workers == 1:
             return True
-        if not self._can_run_alone:
+        if not self.can_run_alone:
             raise RuntimeError(
-                f"{self._KIND} can't share these iterables among DataLoader workers: give each "
-                f"its own DataLoader, and put {self._KIND} around those"
+                f"{self.kind} can't share these iterables among DataLoader workers: give each "
+                f"its own DataLoader, and put {self.kind} around those"
             )
         return worker.id == 0
 
-    def _start(self, epoch: int, position: Any, alone: bool, host: Host) -> CombinedPass:
+    def check_first_epochs(self, epoch: int, firsts: list[int]) -> None:
+        """Raise if a pass can't begin with its pipes at these epochs."""
+
+    def start(self, epoch: int, position: Any, alone: bool, host: Host) -> CombinedPass:
         if not self._runs_here(alone):
-            return CombinedPass(epoch, [], {"steps": 0, "ended": True}, self._items)
-        passes = self._reserved_epochs()
+            return CombinedPass(epoch, [], {"steps": 0, "ended": True}, self.combine)
+        self.check_steps(host, workers_divide=False)
+        children = self.children
+        reserved = self.reserved_epochs()
         if position == _NUMBERED:
-            for pipe, count in zip(self._pipes, passes, strict=True):
-                children.set_epoch(pipe, epoch * count)
+            self._note_following(None)
+            for child, count in zip(children, reserved, strict=True):
+                child.set_epoch(epoch * count)
             position = None
         position = position or self._first_position()
-        cycles = list(
-            map(
-                _Cycle,
-                self._pipes,
-                position["firsts"],
-                passes,
-                position["places"],
-                self._allowances(),
-            )
-        )
-        return CombinedPass(epoch, cycles, position, self._items)
+        firsts = position["firsts"]
+        if not position["steps"]:
+            self.check_first_epochs(epoch, firsts)
+        if self.cursor.epochs.in_worker:
+            self._note_following([a + b for a, b in zip(firsts, reserved, strict=False)])
+        cycles = map(Cycle, children, firsts, reserved, position["places"], self.allowances())
+        return CombinedPass(epoch, list(cycles), position, self.combine)
+
+    def _note_following(self, epochs: list[int] | None) -> None:
+        with self.cursor.epochs.note(_Reserved) as reserved:
+            reserved.following = epochs
 
     def _first_position(self) -> dict[str, Any]:
-        places = [None] * len(self._pipes)
-        return {"steps": 0, "ended": False, "firsts": self._firsts(), "places": places}
+        firsts = [child.epoch() or 0 for child in self.children]
+        with self.cursor.epochs.note(_Reserved) as reserved:
+            if reserved.following:
+                firsts = list(map(max, firsts, reserved.following))
+        return {"steps": 0, "ended": False, "firsts": firsts, "places": [None] * len(firsts)}
 
-    def _state_fields(self, position: Any) -> dict[str, Any]:
+    # States.
+
+    def settings(self) -> dict[str, Any]:
+        return {"pipes": [child.settings() for child in self.children], **self.own_settings()}
+
+    def accept_settings(self, saved: Mapping[str, Any]) -> None:
+        states.check_settings(saved, self.own_settings())
+        for child, settings in one_for_each(saved.get("pipes"), self.children):
+            child.accept_settings(settings)
+
+    def state_fields(self, position: Any) -> dict[str, Any]:
         return {"position": position or self._first_position()}
 
-    def _position_in(self, state: Mapping[str, Any]) -> Any:
+    def position_in(self, state: Mapping[str, Any]) -> Any:
         position = state["position"]
         if position == _NUMBERED:
             return position
@@ -242,28 +266,40 @@ class Combination(Pipe):
             raise states.damaged()
         states.count_in(position.get("steps"))
         # A worker that had no part in the pass saves no pipes.
-        pipes = [] if position["ended"] and position.get("firsts") == [] else self._pipes
-        for _, first in children.one_for_each(position.get("firsts"), pipes):
+        children = [] if position["ended"] and position.get("firsts") == [] else self.children
+        for _, first in one_for_each(position.get("firsts"), children):
             states.count_in(first)
-        for pipe, place in children.one_for_each(position.get("places"), pipes):
+        for child, place in one_for_each(position.get("places"), children):
             if place is not None:
-                children.check_place(pipe, place)
+                child.check_place(place)
                 states.count_in(place.get("laps"))
         return position
 
-    def _nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+    def nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
         position = state["position"]
         if not isinstance(position, Mapping) or not position.get("places"):
             return state, 0
-        pairs = children.one_for_each(position["places"], self._pipes)
-        places, counts = zip(*(children.nearest_place(*pair) for pair in pairs), strict=True)
-        return {**state, "position": {**position, "places": list(places)}}, sum(counts)
+        places = []
+        doubtful = 0
+        for child, saved in one_for_each(position["places"], self.children):
+            place, count = child.nearest_place(saved)
+            places.append(place)
+            doubtful += count
+        return {**state, "position": {**position, "places": places}}, doubtful
 
-    def _load(self, epoch: int, position: Any) -> None:
+    def load(self, epoch: int, position: Any) -> None:
+        self._note_following(None)
         if position != _NUMBERED and position["ended"]:
             # A loader may go on to the next epoch without running what is left of this one.
-            for pipe, first, passes in zip(
-                self._pipes, position["firsts"], self._reserved_epochs(), strict=False
-            ):
-                children.set_epoch(pipe, first + passes)
-        super()._load(epoch, position)
+            pairs = zip(position["firsts"], self.reserved_epochs(), strict=False)
+            for child, (first, count) in zip(self.children, pairs, strict=False):
+                child.set_epoch(first + count)
+        super().load(epoch, position)
+
+    def is_mid_epoch(self, position: Any) -> bool:
+        if position in (None, _NUMBERED) or position["ended"] or not position["steps"]:
+            return False
+        try:
+            return bool(position["steps"] < self.length_range().least)
+        except TypeError:
+            return True

@@ -4,12 +4,12 @@ import warnings
 from typing import Any
 
 from uringpipe.machine.memory import usable_memory
-from uringpipe.pipes.reading import ReadingPipe
+from uringpipe.pipes.file_producer import FileProducer
 
 
 def warn_of_large_windows(sources: list[Any]) -> None:
     """Warn the caller of `mix` or `zip_cycle`."""
-    options = [source.options for source in sources if isinstance(source, ReadingPipe)]
+    options = [source.options for source in sources if isinstance(source, FileProducer)]
     windows = [each.shuffle_bytes for each in options if each.shuffle is True]
     if windows and sum(windows) > (memory := usable_memory()) // 4:
         warnings.warn(

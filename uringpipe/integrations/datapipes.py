@@ -1,0 +1,73 @@
+"""Checks that a graph of torch's datapipes divides its items soundly among ranks and workers."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+from torch.utils.data.graph import DataPipeGraph, traverse_dps
+from torch.utils.data.graph_settings import get_all_graph_pipes
+
+from uringpipe.integrations.host import Host, hosted
+
+PACKAGES = ("torch.utils.data.datapipes.iter.", "torchdata.datapipes.iter.")
+_ZIPS = ("ZipperIterDataPipe", "ZipperLongestIterDataPipe")
+
+
+def in_graphs_of(datasets: Iterable[Any]) -> list[Any]:
+    """Those of the data sets that are datapipes, and all that they read from."""
+    graphs = (traverse_dps(each) for each in datasets if isinstance(each, IterDataPipe))
+    return [datapipe for graph in graphs for datapipe in get_all_graph_pipes(graph)]
+
+
+def refuse_unsharded(graph: Iterable[Any], consumers: int, has_peers: bool) -> None:
+    """For a pipe over a datapipe of paths, which leaves the dividing to its graph."""
+    sharders = [datapipe for datapipe in graph if hasattr(datapipe, "apply_sharding")]
+    ways_out = (
+        "Pass shard=True, and the pipe divides the records itself. If each already gets paths of "
+        "its own, or is meant to read them all, pass shard=False."
+    )
+    if not sharders and consumers > 1:
+        raise ValueError(
+            f"This graph has no sharding_filter, so each of {consumers} ranks and workers would "
+            f"read every record. Add one after listing the files. Or: {ways_out}"
+        )
+    parts = max((getattr(each, "num_of_instances", consumers) for each in sharders), default=1)
+    if parts < consumers:
+        raise ValueError(
+            f"This graph's sharding_filter makes {parts} parts for {consumers} ranks and workers, "
+            "so records would repeat. Only a DataLoader that is given the datapipe itself, after "
+            f"init_process_group, tells the filter their number. {ways_out}"
+        )
+    if parts > consumers and has_peers:
+        raise ValueError(
+            "This graph's sharding_filter would give different records to ranks that share one "
+            f"model. {ways_out}"
+        )
+
+
+def _divisions(graph: DataPipeGraph) -> frozenset[Hashable]:
+    """The ways in which the items of these datapipes are divided."""
+    found: set[Hashable] = set()
+    for datapipe, sources in graph.values():
+        pipe = hosted(datapipe)
+        if pipe and (own := pipe.division()):
+            found.add(own)
+        elif getattr(datapipe, "num_of_instances", 1) > 1:
+            found.add("by items")
+        elif pipe and not pipe.has_state and _divisions(sources):
+            found.add("by files")
+        else:
+            found |= _divisions(sources)
+    return frozenset(found)
+
+
+def refuse_unlike_zips(host: Host) -> None:
+    for datapipe in host.datapipes:
+        if type(datapipe).__name__ not in _ZIPS:
+            continue
+        if len({_divisions(traverse_dps(branch)) for branch in datapipe.datapipes}) > 1:
+            raise ValueError(
+                "The datapipes in this zip are divided among the ranks and workers in different "
+                "ways, so it would pair the wrong items. Give each pipe paths and shard=False, "
+                "and put one sharding_filter after the zip. If any pairs will do, use zip_cycle."
+            )

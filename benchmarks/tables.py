@@ -16,6 +16,11 @@ import data
 import numpy as np
 import peers
 import torch
+from google.protobuf import (  # type: ignore[import-untyped]
+    descriptor_pb2,
+    descriptor_pool,
+    message_factory,
+)
 from serve import FLOAT_KEYS, INT_KEYS, cpu_rate
 from table_workloads import CLICK_FLOATS, CLICK_STRINGS, WIDE_FLOATS, WIDE_LISTS
 from timing import against, print_table
@@ -97,8 +102,6 @@ def _key_orders(rounds: int) -> Iterator[list[str]]:
 
 def _example_class() -> Any:
     """tf.train.Example, without TensorFlow."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
     file: Any = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     field = descriptor_pb2.FieldDescriptorProto
     many: Any = {"label": field.LABEL_REPEATED}

@@ -1,4 +1,4 @@
-"""A data-parallel training loop that can be killed and started again, for several of the examples."""
+"""A data-parallel training loop that can be killed and started again, which examples share."""
 
 import argparse
 import os

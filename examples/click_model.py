@@ -1,4 +1,4 @@
-"""Trains a small click model from gzip shards, on hashed ids, multi-hot lists and sampled negatives.
+"""Trains a small click model from gzip shards: hashed ids, multi-hot lists and sampled negatives.
 
     torchrun --standalone --nproc-per-node 2 examples/click_model.py run --die-after 18
     torchrun --standalone --nproc-per-node 2 examples/click_model.py run

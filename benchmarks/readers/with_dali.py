@@ -9,7 +9,8 @@ from nvidia.dali import fn, tfrecord
 from serve import BATCH_SIZE, CORES, DECODED, SHUFFLE_RECORDS, columns
 
 VERSION = dali.__version__
-WORKLOADS = ["images", "arrays", "tokens", "tabular", "resize112", "crop224"]
+# On "tabular" it gives other values than the defaults for absent keys.
+WORKLOADS = ["images", "arrays", "tokens", "resize112", "crop224"]
 
 _TYPES = {"int": (tfrecord.int64, 0), "float": (tfrecord.float32, 0.0)}
 

@@ -10,8 +10,8 @@ import dareblopy as db
 from serve import BATCH_SIZE, CORES, SHUFFLE_RECORDS, columns
 
 VERSION = version("dareblopy")
-# On "gzip" it corrupts its heap and aborts.
-WORKLOADS = ["raw", "images", "arrays", "tokens", "tabular", "single"]
+# On "gzip" it corrupts its heap and aborts. On "tabular" it aborts too, as it has no defaults.
+WORKLOADS = ["raw", "images", "arrays", "tokens", "single"]
 
 _DTYPES = {"bytes": db.string, "uint8": db.uint8, "int": db.int64, "float": db.float32}
 

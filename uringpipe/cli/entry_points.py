@@ -23,7 +23,8 @@ def _entries_in(path: str, framing: Framing, key: str, tally: Counter[str]) -> I
 
 def _add_key(index: Index, key: str) -> dict[str, Any]:
     tally = Counter(images=0, with_entry_points=0, bytes=0)
-    paths, store = index.snapshot.paths, index.snapshot.store
+    paths = index.snapshot.paths
+    store = index.snapshot.store
     with progress("Finding entry points", len(paths), " files") as bar:
         for path in paths:
             entries = _entries_in(path, index.framing, key, tally)
@@ -35,12 +36,12 @@ def _add_key(index: Index, key: str) -> dict[str, Any]:
 
 
 def _line(report: dict[str, Any]) -> str:
-    have, images = int(report["with_entry_points"]), int(report["images"])
+    have = int(report["with_entry_points"])
+    images = int(report["images"])
+    others = " The others are small, damaged, or no baseline JPEGs." if have < images else ""
     return (
         f"Kept entry points for {have:,} of {counted(images, 'image')} under "
-        f"{printable(repr(report['key']))} ({size(report['bytes'])})."
-        + " The others are small, damaged, or no baseline JPEGs."
-        * (have < images)
+        f"{printable(repr(report['key']))} ({size(report['bytes'])}).{others}"
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-BAD_DATA, BAD_USAGE = 1, 2
+BAD_DATA = 1
+BAD_USAGE = 2
 
 FILES_HELP = "TFRecord files or tar shards, directories, quoted globs or name@N"
 

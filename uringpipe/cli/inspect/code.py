@@ -51,7 +51,9 @@ def spec_code(spec: Any) -> str:
             for name in ("mode", "interpolation", "antialias")
             if (value := getattr(spec, name)) != getattr(_PLAIN_IMAGE, name)
         ]
-        return f"up.ImageFeature({', '.join([str(spec.size)] * bool(spec.size) + options)})"
+        if spec.size:
+            options.insert(0, str(spec.size))
+        return f"up.ImageFeature({', '.join(options)})"
     return str(spec) if spec is None or isinstance(spec, torch.dtype) else str(spec.__name__)
 
 

@@ -65,11 +65,14 @@ _TENSORS: dict[type, str] = {TensorFeature: "serialized tensor", RawFeature: "ra
 
 def _example(key: Key) -> str:
     if key.holds_images:
-        formats, stored = ", ".join(sorted(map(str, key.images.formats))), key.images.describe()
+        formats = ", ".join(sorted(map(str, key.images.formats)))
+        stored = key.images.describe()
         remark = "undecodable" if key.images.are_undecodable else stored
-        return f"{formats} image" + f", {remark}" * bool(remark)
+        return f"{formats} image, {remark}" if remark else f"{formats} image"
     values = (f"{v:.6g}" if isinstance(v, float) else repr(v) for v in key.example or ())
-    text = ", ".join(values) + ", ..." * (key.lengths.high > 4)
+    text = ", ".join(values)
+    if key.lengths.high > 4:
+        text += ", ..."
     return text if len(text) <= 40 else text[:37] + "..."
 
 
@@ -97,7 +100,9 @@ def _key_lines(keys: dict[str, dict[str, Any]], records: int) -> list[str]:
     rows = [
         (
             printable(name),
-            key["type"] + f" in {_range(key['steps'])} steps" * key["feature_list"],
+            f"{key['type']} in {_range(key['steps'])} steps"
+            if key["feature_list"]
+            else key["type"],
             _range(key["length"]),
             _range(key["value_bytes"]),
             f"{round(key['present'] * records):,}/{records:,}",
@@ -161,7 +166,8 @@ def _one_record(data: Folder | Index, framing: Framing, arguments: argparse.Name
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    store, names = FsspecStore(), arguments.files
+    store = FsspecStore()
+    names = arguments.files
     with store.at_one_moment():
         folder = tfds_folder(store, names[0]) if len(names) == 1 else None
         parquet = None if folder else parquet_files(store, names)
@@ -201,10 +207,10 @@ def _summary(
     compression = ", ".join(sorted({file["compression"] for file in files})) or "none"
     keys = {key.name: _describe_key(key, survey) for key in survey.keys} if survey else {}
     code = features_code(features) if keys else None
+    each = f", {size(total_bytes / records)} each on disk" if records else ""
     lines = [
         f"{counted(len(files), 'file')}, {size(total_bytes)}, compression: {compression}",
-        counted(records, "record")
-        + f", {size(total_bytes / max(records, 1))} each on disk" * bool(records),
+        counted(records, "record") + each,
         *damage_lines(files, framing),
         *skips,
     ]

@@ -19,22 +19,28 @@ def _is_read(column: Any) -> bool:
 
 def describe_parquet(snapshot: Snapshot, names: list[str]) -> Outcome:
     """The columns are those of the first sound file."""
-    rows, groups, faults, schema = 0, 0, [], None
+    rows = 0
+    groups = 0
+    faults = []
+    schema = None
     for path in snapshot.paths:
         try:
             file = open_parquet(snapshot.store, path)
         except CorruptRecordError as error:
             faults.append(str(error))
             continue
-        rows, groups = rows + file.metadata.num_rows, groups + file.num_row_groups
+        rows = rows + file.metadata.num_rows
+        groups = groups + file.num_row_groups
         schema = file.schema_arrow if schema is None else schema
         file.close(force=True)
     columns = {column.name: str(column.type) for column in schema or ()}
     kept = [column.name for column in schema or () if _is_read(column)]
-    arguments = (names[0] if len(names) == 1 else names, *[kept] * (len(kept) < len(columns)))
+    arguments = [names[0] if len(names) == 1 else names]
+    if len(kept) < len(columns):
+        arguments.append(kept)
     call = f"pipe = up.ParquetPipe({', '.join(map(repr, arguments))})"
     listed = [
-        (printable(name), printable(kind), "can't be read" * (name not in kept))
+        (printable(name), printable(kind), "" if name in kept else "can't be read")
         for name, kind in columns.items()
     ]
     total_bytes = int(snapshot.sizes.sum())

@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 from uringpipe.errors import ParseError, import_extra
 from uringpipe.vision import decode_image
 
-_CELL, _CAPTION, _GAP, _COLUMNS = 160, 16, 6, 8
+_CELL = 160
+_CAPTION = 16
+_GAP = 6
+_COLUMNS = 8
 
 
 def _visible(data: bytes) -> NDArray[np.uint8]:
@@ -24,12 +27,15 @@ def _visible(data: bytes) -> NDArray[np.uint8]:
 
 def draw_sheet(images: list[tuple[str, bytes]], path: str) -> None:
     pictures, drawing = (import_extra(f"PIL.{name}", "vision") for name in ("Image", "ImageDraw"))
-    columns, rows = min(_COLUMNS, len(images)), -(-len(images) // _COLUMNS)
-    width, height = _CELL + _GAP, _CELL + _CAPTION + _GAP
+    columns = min(_COLUMNS, len(images))
+    rows = -(-len(images) // _COLUMNS)
+    width = _CELL + _GAP
+    height = _CELL + _CAPTION + _GAP
     sheet = pictures.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
     pen = drawing.Draw(sheet)
     for number, (caption, data) in enumerate(images):
-        left, top = _GAP + number % _COLUMNS * width, _GAP + number // _COLUMNS * height
+        left = _GAP + number % _COLUMNS * width
+        top = _GAP + number // _COLUMNS * height
         pen.rectangle((left, top, left + _CELL - 1, top + _CELL - 1), "gainsboro")
         try:
             picture = pictures.fromarray(_visible(data))

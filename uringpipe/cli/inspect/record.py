@@ -13,7 +13,8 @@ from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList, parse_one
 from uringpipe.errors import printable
 from uringpipe.pipes.tar_pipe import TarPipe
 
-_SHOWN_VALUES, _SHOWN_BYTES = 20, 200
+_SHOWN_VALUES = 20
+_SHOWN_BYTES = 200
 
 
 def _as_json(value: Any) -> Any:
@@ -38,7 +39,7 @@ def _shown_bytes(value: bytes) -> str:
         )
     whole = _as_json(value)
     shown = repr((whole if isinstance(whole, str) else value)[:_SHOWN_BYTES])
-    return shown + f"... <{len(value):,} bytes>" * (len(value) > _SHOWN_BYTES)
+    return f"{shown}... <{len(value):,} bytes>" if len(value) > _SHOWN_BYTES else shown
 
 
 def _shown(value: Any) -> str:
@@ -48,7 +49,9 @@ def _shown(value: Any) -> str:
         return f"{value:.7g}" if isinstance(value, float) else str(value)
     first = value[:_SHOWN_VALUES]
     parts = list(map(_shown, first if isinstance(first, list) else first.tolist()))
-    return f"[{', '.join(parts + ['...'] * (len(value) > _SHOWN_VALUES))}]"
+    if len(value) > _SHOWN_VALUES:
+        parts.append("...")
+    return f"[{', '.join(parts)}]"
 
 
 def show_record(
@@ -69,7 +72,7 @@ def show_record(
     rows = [
         (
             printable(key),
-            f"{len(value):,}" + " steps" * isinstance(value, FeatureList),
+            f"{len(value):,} steps" if isinstance(value, FeatureList) else f"{len(value):,}",
             _shown(value),
         )
         for key, value in record.items()

@@ -54,7 +54,8 @@ class Extremes:
     high: float = -math.inf
 
     def add(self, *values: float) -> None:
-        self.low, self.high = min(self.low, *values), max(self.high, *values)
+        self.low = min(self.low, *values)
+        self.high = max(self.high, *values)
 
     def as_list(self) -> list[int] | None:
         return [int(self.low), int(self.high)] if self.low <= self.high else None
@@ -141,7 +142,8 @@ class Key:
         """
         if len(self.dtypes) > 1 or len(self.in_lists) > 1:
             return None
-        dtype, length = next(iter(self.dtypes), bytes), self.lengths.high
+        dtype = next(iter(self.dtypes), bytes)
+        length = self.lengths.high
         fixed = exact and self.present == records and self.lengths.low == length > 0
         item: Item | VarLenFeature
         is_plain = each is None or each is str

@@ -78,7 +78,8 @@ def measure_mixing(
     pipe._source.parsing = _Numbers()
     index = pipe._source.index(pipe._look())
     batch_size = min(options["batch_size"], index.total)
-    counts, deadline = [], time.monotonic() + seconds
+    counts = []
+    deadline = time.monotonic() + seconds
     for numbers in pipe:
         if len(numbers) == batch_size:
             counts.append(len(np.unique(numbers * _PARTS // index.total)))
@@ -86,6 +87,7 @@ def measure_mixing(
             break
     if not counts:
         return None
-    distinct, best = float(np.mean(counts)), _parts_in_a_true_shuffle(index.total, batch_size)
+    distinct = float(np.mean(counts))
+    best = _parts_in_a_true_shuffle(index.total, batch_size)
     advice = _advice(framing, index.compressed) if distinct < _GOOD_SHARE * best else None
     return Mixing(batch_size, distinct, best, advice)

@@ -53,12 +53,14 @@ def _shards(
     for folder in folders:
         folder.check_format()
         present, its_flaws = declared.present_shards(folder)
-        paths, flaws = paths + present, flaws + its_flaws
+        paths = paths + present
+        flaws = flaws + its_flaws
     return Snapshot.take(store, paths), flaws
 
 
 def _outcome(snapshot: Snapshot, records: int, flaws: list[Flaw], noun: str) -> Outcome:
-    total_bytes, bytes_lost = int(snapshot.sizes.sum()), sum(flaw.bytes_lost for flaw in flaws)
+    total_bytes = int(snapshot.sizes.sum())
+    bytes_lost = sum(flaw.bytes_lost for flaw in flaws)
     lines = [
         *map(str, flaws),
         f"{counted(records, f'sound {noun}')} and {counted(len(flaws), 'fault')} in "
@@ -98,7 +100,9 @@ def _on_records(
     with store.at_one_moment():
         framing = Framing.TFRECORD if folders else framing_of(store, plain)
         snapshot, missing = _shards(store, plain, folders, framing)
-    paths, target, images = snapshot.paths, arguments.salvage, CheckedImages()
+    paths = snapshot.paths
+    target = arguments.salvage
+    images = CheckedImages()
     if target:
         refuse_other_classes(store, paths, "Or salvage each folder by itself")
     salvage = Salvage(store, target, paths, framing) if target and paths else None
@@ -127,7 +131,8 @@ def _on_records(
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    store, names = FsspecStore(), arguments.files
+    store = FsspecStore()
+    names = arguments.files
     with store.at_one_moment():
         found = tfds_folders(store, names)
         folders = list(found.values())

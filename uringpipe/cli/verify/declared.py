@@ -18,12 +18,13 @@ _MOST_NAMED = 8
 
 def present_shards(folder: Folder) -> tuple[list[str], list[Flaw]]:
     """The declared shards that are there, and what is wrong with the folder as a whole."""
-    present, flaws = [], []
+    present = []
+    flaws = []
     for split in folder.splits.values():
         paths = {path: exists(folder.store, path) for path in folder.shard_paths(split)}
         present += [absolute(path) for path, is_there in paths.items() if is_there]
         if absent := [name_in_folder(path) for path, is_there in paths.items() if not is_there]:
-            more = f" and {len(absent) - _MOST_NAMED:,} more" * (len(absent) > _MOST_NAMED)
+            more = f" and {len(absent) - _MOST_NAMED:,} more" if len(absent) > _MOST_NAMED else ""
             message = (
                 f"{len(absent):,} of {len(paths):,} shards of the split {split.name!r} "
                 f"{'is' if len(absent) == 1 else 'are'} missing from {folder.path}: "

@@ -16,4 +16,5 @@ class Flaw:
     bytes_lost: int = 0
 
     def __str__(self) -> str:
-        return printable(self.message) + f" ({self.bytes_lost:,} bytes)" * bool(self.bytes_lost)
+        loss = f" ({self.bytes_lost:,} bytes)" if self.bytes_lost else ""
+        return printable(self.message) + loss

@@ -20,16 +20,20 @@ class CheckedImages:
 
     def check(self, paths: list[str], framing: Framing, key: str) -> None:
         """A record without an image is at fault if no other has more than one."""
-        count, most, lacking = 0, 0, []
+        count = 0
+        most = 0
+        lacking = []
         with progress("Decoding", None, " images") as bar:
             for file, path in enumerate(paths):
                 for offset, flaws in map_images(flaw_of, path, framing, key):
-                    count, most = count + len(flaws), max(most, len(flaws))
+                    count += len(flaws)
+                    most = max(most, len(flaws))
                     self._parsed[key, file] += 1
-                    lacking += [(file, offset)] * (not flaws)
+                    if not flaws:
+                        lacking.append((file, offset))
                     for number, flaw in enumerate(flaws):
                         if flaw:
-                            which = f", image {number}" * (len(flaws) > 1)
+                            which = f", image {number}" if len(flaws) > 1 else ""
                             self.causes[file, offset].append(f"key {key!r}{which}: {flaw}")
                     bar.update(len(flaws))
         if not count:

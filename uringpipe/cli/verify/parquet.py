@@ -15,7 +15,8 @@ def _check_file(store: Store, path: str) -> tuple[int, list[Flaw]]:
         file = open_parquet(store, path)
     except CorruptRecordError as error:
         return 0, [Flaw(file=path, message=str(error))]
-    rows, flaws = 0, []
+    rows = 0
+    flaws = []
     try:
         for group in range(file.num_row_groups):
             try:
@@ -31,10 +32,12 @@ def _check_file(store: Store, path: str) -> tuple[int, list[Flaw]]:
 
 def check_parquet(snapshot: Snapshot) -> tuple[int, list[Flaw]]:
     """Also returns how many rows the sound row groups have."""
-    rows, flaws = 0, list[Flaw]()
+    rows = 0
+    flaws = list[Flaw]()
     with progress("Verifying", int(snapshot.sizes.sum()), "B") as bar:
         for path, size in zip(snapshot.paths, snapshot.sizes.tolist(), strict=True):
             its_rows, its_flaws = _check_file(snapshot.store, path)
-            rows, flaws = rows + its_rows, flaws + its_flaws
+            rows = rows + its_rows
+            flaws = flaws + its_flaws
             bar.update(size)
     return rows, flaws

@@ -28,7 +28,8 @@ _DEFAULTS = Options()
 
 def _batches(snapshot: Snapshot, framing: Framing, lists_members: bool) -> Iterator[Batch]:
     """Every file's batches. After a fault that ends a pass, another starts at the next file."""
-    first, pool = 0, BufferPool(_DEFAULTS.channel_bytes)
+    first = 0
+    pool = BufferPool(_DEFAULTS.channel_bytes)
     settings = Settings(
         backend=_DEFAULTS.backend,
         # Only parsing a sample finds a repeated member.
@@ -86,7 +87,8 @@ def check_records(
     snapshot: Snapshot, framing: Framing, causes: Mapping[Place, list[str]], salvage: Salvage | None
 ) -> tuple[Ints, list[Flaw], list[Flaw]]:
     """Returns each file's intact records, the damage, and the intact records that have `causes`."""
-    starts, total_bytes = np.cumsum(snapshot.sizes) - snapshot.sizes, int(snapshot.sizes.sum())
+    starts = np.cumsum(snapshot.sizes) - snapshot.sizes
+    total_bytes = int(snapshot.sizes.sum())
     counts = np.zeros(len(snapshot.paths), np.int64)
     damage: list[Flaw] = []
     unusable: list[Flaw] = []

@@ -34,12 +34,13 @@ struct up_samples {
     bool in_damage;       /* no sound record has come since the last damage */
     bool searching;       /* for a sound header, from `at` on */
     uint64_t search_from; /* the end of the damaged header */
-    uint64_t claimed_end; /* where that header said that its member ends */
+    uint64_t claimed_end; /* where that header said that its member ends; 0 after zeros */
     bool loses_next;      /* the next sample may have lost members, or its name */
     bool doubts_next;     /* the last member's key is unsure, so it may be the next sample's */
     uint32_t doubted_suffix;
 
     uint8_t key[UP_TAR_MOST_NAME_BYTES];
+    uint8_t damaged_header[UP_TAR_BLOCK_BYTES];
 };
 
 /* What one step works with. */
@@ -182,10 +183,13 @@ static void take_member(const view *view, const up_tar_member *member) {
     else if (member->fault)
         state->loses_next = true;
     uint64_t end = state->at + up_tar_member_bytes(member);
-    if (member->size_is_sure)
+    if (member->size_is_sure) {
         state->at = end;
-    else
+    } else {
+        uint64_t own_header = state->at + member->header_bytes - UP_TAR_BLOCK_BYTES;
+        memcpy(state->damaged_header, bytes_from(view, own_header).data, UP_TAR_BLOCK_BYTES);
         begin_search(state, state->at + member->header_bytes, end);
+    }
     /* Nothing is gained by holding a member that the stream is known to cut. */
     if (state->at > view->framer->end)
         lose_sample(view, UP_FAULT_CUT_PAYLOAD, 0);
@@ -198,12 +202,16 @@ static void search(up_samples *state, up_span bytes) {
         if (!(is_aligned || up_tar_block_has_magic(bytes.data + i)) ||
             !up_tar_header_is_sound(bytes.data + i))
             continue;
-        if (state->at == state->search_from && state->at < state->claimed_end) {
+        uint64_t passed = state->at - state->search_from;
+        bool ends_member =
+            state->at == state->claimed_end ||
+            (state->claimed_end && up_tar_header_had_size(state->damaged_header, passed));
+        if (!ends_member && !passed && state->at < state->claimed_end) {
             state->at = state->claimed_end; /* the member is itself an archive */
             return;
         }
         state->searching = false;
-        state->loses_next |= state->at != state->claimed_end;
+        state->loses_next |= !ends_member;
         state->sample.end = state->at;
         return;
     }

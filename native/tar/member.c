@@ -72,6 +72,22 @@ bool up_tar_header_is_sound(const uint8_t *block) {
     return (stated == sum || stated == sum - 256 * high_bytes) && read_size(block, &size);
 }
 
+bool up_tar_header_had_size(const uint8_t *block, uint64_t padded_bytes) {
+    static const char digits[] = "01234567 "; /* and NUL */
+    uint8_t mended[UP_TAR_BLOCK_BYTES];
+    for (size_t at = SIZE_AT; at < SIZE_AT + SIZE_BYTES; at++) {
+        memcpy(mended, block, sizeof mended);
+        for (size_t i = 0; i < sizeof digits; i++) {
+            uint64_t size;
+            mended[at] = (uint8_t)digits[i];
+            if (up_tar_header_is_sound(mended) && read_size(mended, &size) &&
+                up_round_up(size, UP_TAR_BLOCK_BYTES) == padded_bytes)
+                return true;
+        }
+    }
+    return false;
+}
+
 static up_span until_nul(const uint8_t *data, size_t size) {
     return (up_span){data, strnlen((const char *)data, size)};
 }

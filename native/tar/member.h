@@ -27,6 +27,10 @@ bool up_tar_block_is_zero(const uint8_t *block);
 bool up_tar_block_has_magic(const uint8_t *block);
 bool up_tar_header_is_sound(const uint8_t *block);
 
+/* Whether a damaged header would be sound, and be followed by this many bytes with their padding,
+ * but for one digit of its size. */
+bool up_tar_header_had_size(const uint8_t *block, uint64_t padded_bytes);
+
 /* Reads the member that starts these bytes, as far as damage allows. Returns the bytes that its
  * headers need. If that is more than there are, nothing was read, and the next call may need more.
  */

@@ -59,7 +59,11 @@ static void write_files(void) {
 static const up_span key = {(const uint8_t *)"i", 1};
 static const up_column column = {
     .keys = &key, .key_count = 1, .type = UP_TYPE_INT64, .item_values = 1};
-static const up_schema schema = {&column, 1, (const uint64_t[]){8}, 1, true, NULL};
+static const up_schema schema = {.columns = &column,
+                                 .column_count = 1,
+                                 .bundle_row_bytes = (const uint64_t[]){8},
+                                 .bundle_count = 1,
+                                 .table = true};
 
 /* The settings that the order doesn't depend on. */
 static void vary(up_config *config, uint64_t *random) {

@@ -63,7 +63,7 @@ static up_batch *unpack(const uint8_t *head, up_packing packing, up_span value) 
                             .item_values = 1,
                             .varying = true,
                             .bundle = -1}};
-    up_schema schema = {columns, 2, NULL, 0, head[0] & 16, NULL};
+    up_schema schema = {.columns = columns, .column_count = 2, .table = head[0] & 16};
     up_config config = {
         .schema = &schema, .parts = 1, .skip_faults = true, .max_record_bytes = LIMIT_BYTES};
 

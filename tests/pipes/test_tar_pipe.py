@@ -155,6 +155,19 @@ def test_an_index_is_never_taken_for_the_other_framing(tmp_path):
         up.TarPipe(shard, index=tmp_path / "a.idx")
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_a_portable_index_keeps_damage(tmp_path, monkeypatch):
+    folder = write(tmp_path / "shards")
+    (folder / "1.tar").write_bytes(b"")
+    (folder / "2.tar").write_bytes((folder / "2.tar").read_bytes()[:1000])
+    assert main(["index", str(folder), "--portable"]) == 1
+    monkeypatch.setenv("URINGPIPE_CACHE", str(tmp_path / "another cache"))
+    pipe = up.TarPipe(folder, LABEL, index=folder / "uringpipe.index", shuffle="global")
+    with pytest.raises(up.CorruptRecordError, match="truncated"):
+        list(pipe)
+    assert sorted(labels(pipe.replace(on_error="skip"))) == ALL[:41] + ALL[44:]
+
+
 def test_a_stored_index_and_state_still_open(tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "tests/samples/tar-1", tmp_path / "copy")
     monkeypatch.delattr(Scanner, "scan")

@@ -52,10 +52,11 @@ def lost(tmp_path):
 def test_a_flipped_bit_in_a_header_costs_its_sample(format, member, lost):
     data = archive(members_of(SAMPLES), **FORMATS[format])
     sample, start, end = places(data)[member]
-    # The key, where one bit makes it a neighbour's; the name's padding; the time; the checksum; the
-    # magic; the prefix.
+    # The key, where one bit makes it a neighbour's; the name's padding; the size; the time; the
+    # checksum; the magic; the prefix.
+    bits = {5: 1, 0: 128, 50: 4, 124: 64, 130: 1, 140: 1, 150: 2, 257: 1, 345: 64}
     for header in {start, end - 512}:
-        for at, bit in ((5, 1), (0, 128), (50, 4), (140, 1), (150, 2), (257, 1), (345, 64)):
+        for at, bit in bits.items():
             damaged = bytearray(data)
             damaged[header + at] ^= bit
             joins_next = (member, header, at) == (8, end - 512, 5)  # 000122.txt is now 000123.txt

@@ -218,7 +218,11 @@ def test_numbers(text, spec, expected, tmp_path):
         (b"\xff", up.FixedLenFeature((), str), "not UTF-8"),
         (b"abc", up.RawFeature((-1,), torch.int16), "holds 3 bytes"),
         (b"cow", up.IdFeature(vocabulary=["cat"]), "b'cow', which isn't in the vocabulary"),
-        (b"", up.FixedLenFeature((), bytes, key="jpg;png"), "'jpg;png' is missing.*'__key__', 'v'"),
+        (
+            b"",
+            up.FixedLenFeature((), bytes, key="jpg;png"),
+            "'jpg;png' is missing.*'v'.*--sort=name",
+        ),
     ],
 )
 def test_values_that_do_not_fit(text, spec, cause, tmp_path):

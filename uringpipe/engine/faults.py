@@ -255,8 +255,9 @@ def _sample_cause(fault: Fault, schema: Schema, limit: int) -> str:
     name = sample["__key__"][0].decode(errors="backslashreplace")
     field = schema.fields[fault.column]
     if fault.code == lib.UP_FAULT_MISSING:
-        record = {printable(suffix): value for suffix, value in sample.items()}
-    elif fault.code >= lib.UP_FAULT_NOT_TENSOR:
+        cause = missing_key(field.keys[fault.key], {printable(key): None for key in sample})
+        return f"in the sample {name!r}, {cause}. {tar_faults.ADJACENT}"
+    if fault.code >= lib.UP_FAULT_NOT_TENSOR:
         record = tar_faults.by_keys(sample, schema.fields)
     else:
         record = tar_faults.by_keys(sample, [replace(field, hidden=False)])

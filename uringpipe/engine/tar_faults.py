@@ -17,6 +17,11 @@ from uringpipe.engine.library import lib
 
 _TRUNCATED = "the shard is truncated: it ends"
 
+ADJACENT = (
+    "A sample's members must be regular files that follow one another, as they are after "
+    "`tar --sort=name --dereference --hard-dereference`"
+)
+
 # `place` is the offset of the fault within the file.
 DAMAGE = {
     lib.UP_FAULT_LENGTH_CRC: "the tar header of the member at byte offset {place} is damaged",

@@ -118,7 +118,9 @@ def _table_rows(rounds: int) -> Iterator[list[str]]:
                 partial(_click_rate, up.rebatch(both, size, shuffle=50_000)),
             ),
         ):
-            yield against(f"{call}, in batches of {size:,}", own, "the bare pipe", bare, 0.5, rounds)
+            yield against(
+                f"{call}, in batches of {size:,}", own, "the bare pipe", bare, 0.5, rounds
+            )
 
 
 def _texts() -> list[str]:

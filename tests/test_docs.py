@@ -39,6 +39,7 @@ def workplace(tmp_path):
         "image/object/class/label": [1],
         "mask": encode(picture(), "PNG", "P"),
         "ids": np.arange(4),
+        "text": "a cat",
     }
     for name in ("train-0", "train-1", "val-0"):
         (tmp_path / "data").mkdir(exist_ok=True)

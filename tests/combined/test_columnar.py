@@ -228,7 +228,9 @@ def test_a_row_gives_what_its_steps_give_one_after_another(table):
             )
         )
         assert found == expected if size else sorted(map(str, found)) == sorted(map(str, expected))
-    assert passes(up.rebatch(table(), 4, [explode]), 2) == passes(up.rebatch(table(), 4, explode), 2)
+    assert passes(up.rebatch(table(), 4, [explode]), 2) == passes(
+        up.rebatch(table(), 4, explode), 2
+    )
     with pytest.raises(ValueError, match="saved for"):
         up.rebatch(table(), 4, ROWS["text"]).load_state_dict(up.rebatch(table(), 4).state_dict())
 
@@ -292,7 +294,11 @@ def test_many_rebatches_share_their_threads(tmp_path):
 def test_windows_refuse_absurd_sizes_at_once():
     tracemalloc.start()
     try:
-        for wrong in ({"offsets": range(2**40)}, {"offsets": {"a": range(2**70)}}, {"length": 2**40}):
+        for wrong in (
+            {"offsets": range(2**40)},
+            {"offsets": {"a": range(2**70)}},
+            {"length": 2**40},
+        ):
             with pytest.raises(ValueError, match=next(iter(wrong))):
                 up.Windows(**wrong)
         assert tracemalloc.get_traced_memory()[1] < 100 << 20

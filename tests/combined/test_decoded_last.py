@@ -22,7 +22,9 @@ def source(tmp_path):
         if not (tmp_path / name).exists():
             with up.RecordWriter(tmp_path / name) as writer:
                 for id in range(16):
-                    images = dict.fromkeys(("image", "other"), encode(np.full((4, 4, 3), id, "u1"), "PNG"))
+                    images = dict.fromkeys(
+                        ("image", "other"), encode(np.full((4, 4, 3), id, "u1"), "PNG")
+                    )
                     if id in broken:
                         images["image" if id % 2 else "other"] = b"junk"
                     writer.write({"id": id, "tags": [id] * (id + 1), **images})
@@ -46,7 +48,9 @@ def test_an_item_with_a_broken_image_is_left_out(source, size, options):
     for each in kept:
         assert torch.equal(each["image"][..., 0, 0, 0].long(), each["id"])
         assert torch.equal(each["again"][..., 0, 0, 0].long(), each["id"])
-        assert torch.equal(torch.cat([row.view(-1) for row in each["tags"]]).unique(), each["id"].view(-1))
+        assert torch.equal(
+            torch.cat([row.view(-1) for row in each["tags"]]).unique(), each["id"].view(-1)
+        )
 
 
 def test_a_pass_resumes_past_skipped_items(source):

@@ -130,3 +130,22 @@ def test_episodes_that_tfds_wrote(corpus):
         (batch,) = up.rebatch(pipe, 999, windows, transform=transform)
         assert batch["steps"]["observation"]["image"].shape == (len(expected), 3, 3, 8, 8)
         assert plain(list(up.rebatch(pipe, 5))) == plain(list(pipe.replace(batch_size=5)))
+
+
+@pytest.mark.parametrize("options", [{"transform": dict}], ids=str)
+def test_raw_steps_of_any_length_are_stacked_where_they_are_alike(tmp_path, options):
+    counts = [[3, 3, 3], [2, 2], [1, 2], []]
+    episodes = [[np.full((n, 2), n, np.float32) for n in own] for own in counts]
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for steps in episodes:
+            writer.write({"id": 0}, feature_lists={"points": [[step.tobytes()] for step in steps]})
+    points = {"points": up.SequenceFeature(up.RawFeature((-1, 2), torch.float32))}
+    pipe = up.ExamplePipe(tmp_path / "a", points, **options)
+    first, second, third, _ = (record["points"] for record in pipe)
+    assert (first.shape, second.shape, type(third)) == ((3, 3, 2), (2, 2, 2), list)
+    assert next(iter(up.rebatch(pipe, 2, up.Windows(2))))["points"].shape == (2, 2, 3, 2)
+    for (batch,) in (pipe.replace(batch_size=4), up.rebatch(pipe, 4)):
+        assert plain(batch["points"]) == plain(episodes)
+    (batch,) = up.rebatch(pipe, 4, up.Windows(2))
+    windows = [episodes[0][:2], episodes[0][1:], episodes[1], episodes[2]]
+    assert plain(batch["points"]) == plain(windows)

@@ -29,6 +29,10 @@ def _is_array(value: Any) -> bool:
     return is_numeric or isinstance(value, torch.Tensor)
 
 
+def _has_rows(value: Any) -> bool:
+    return _is_array(value) and value.ndim > 1
+
+
 def _values_of(name: str | None) -> str:
     return "the records" if name is None else f"the values of {name!r}"
 
@@ -80,6 +84,9 @@ class Collator:
                 return values if self.as_read else self._column(values, None, name, even=True)
             except _Uneven:
                 return values
+        if isinstance(like, Ragged) and isinstance(like.values, Ragged | list):
+            values = self._with_steps_listed(values)
+            first = values[0]
         if _is_array(first):
             return self._arrays(values, like, name, even)
         if isinstance(first, Mapping | tuple):
@@ -111,6 +118,14 @@ class Collator:
             key: self._column([v[key] for v in values], likes.get(key), f"{prefix}{key}", even)
             for key in first
         }
+
+    def _with_steps_listed(self, values: list[Any]) -> list[Any]:
+        """A record whose steps are alike has them stacked, where others may have lists."""
+        shapes = {value.shape[1:] for value in values if _has_rows(value) and len(value)}
+        has_lists = any(isinstance(value, list) for value in values)
+        if shapes and (len(shapes) > 1 or has_lists or self.as_read):
+            return [list(value) if _has_rows(value) else value for value in values]
+        return values
 
     def _are_rows(self, values: list[Any]) -> bool:
         if all(isinstance(value, Ragged) for value in values):
@@ -160,20 +175,20 @@ class Collator:
         inner = Collator(self.allocate, self.as_read or (like is not None and _fits(items, like)))
         return Ragged(inner._column(items, like, name or ""), _offsets(rows))
 
-    def as_column(self, value: Any, name: str | None) -> Any:
+    def as_column(self, name: str | None, value: Any) -> Any:
         """A column that a user's function gave, as the kind of column that a pipe would give.
 
         Unlike in `batch`, rows that are lists or 1-D arrays make a Ragged however alike they are,
         so that a field is of one kind whatever rows it has.
         """
-        if isinstance(value, Ragged):
-            return Ragged(self.as_column(value.values, name), value.offsets)
-        if isinstance(value, np.ndarray) and value.ndim:
-            if not _is_array(value):
-                return self.as_column(value.tolist(), name)
-            return torch.from_numpy(np.require(value, requirements=["C", "W"]))
         if isinstance(value, BytesColumn) or (isinstance(value, torch.Tensor) and value.ndim):
             return value
+        if isinstance(value, Ragged):
+            return Ragged(self.as_column(name, value.values), value.offsets)
+        if isinstance(value, np.ndarray) and value.ndim:
+            if not _is_array(value):
+                return self.as_column(name, value.tolist())
+            return torch.from_numpy(np.require(value, requirements=["C", "W"]))
         if not isinstance(value, list):
             raise TypeError(
                 f"{_values_of(name)} must be a tensor, an array, a Ragged, a BytesColumn or a "
@@ -189,7 +204,7 @@ class Collator:
         if kinds == {bytes}:
             return BytesColumn(value)
         if kinds <= {list, tuple}:
-            return Ragged(self.as_column(list(chain.from_iterable(value)), name), _offsets(value))
+            return Ragged(self.as_column(name, list(chain.from_iterable(value))), _offsets(value))
         axes = {row.ndim for row in value} if all(map(_is_array, value)) else None
         if axes == {0}:
             return self._column(value, None, name)

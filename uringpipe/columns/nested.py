@@ -14,6 +14,10 @@ def _joined(outer: Name | None, key: Any) -> Name:
     return name
 
 
+def _items(container: Any) -> Iterable[tuple[Any, Any]]:
+    return container.items() if isinstance(container, Mapping) else enumerate(container)
+
+
 def is_within(name: Name, outer: Name) -> bool:
     """Whether the name is `outer`, or that of a field inside it."""
     return name == outer or str(name).startswith(f"{outer}/")
@@ -42,8 +46,11 @@ def leaves(
     if not isinstance(value, enters):
         yield name, value
         return
-    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):  # type: ignore[arg-type]
-        yield from leaves(inner, enters, _joined(name, key))
+    for key, inner in _items(value):
+        if isinstance(inner, enters):
+            yield from leaves(inner, enters, _joined(name, key))
+        else:
+            yield _joined(name, key), inner
 
 
 def map_leaves(
@@ -55,22 +62,10 @@ def map_leaves(
     """The same containers, holding `change(name, leaf)` for each of the `leaves`."""
     if not isinstance(value, enters):
         return change(name, value)
-    items = value.items() if isinstance(value, Mapping) else enumerate(value)  # type: ignore[arg-type]
-    return rebuilt(
-        value, [map_leaves(change, inner, enters, _joined(name, key)) for key, inner in items]
-    )
-
-
-def zip_leaves(
-    change: Callable[[list[Any]], Any], values: list[Any], enters: type | tuple[type, ...]
-) -> Any:
-    """For values that have the same fields: those containers, holding what `change` makes of each
-    field's leaves."""
-    first = values[0]
-    if not isinstance(first, enters):
-        return change(values)
-    keys = first if isinstance(first, Mapping) else range(len(values[0]))
-    return rebuilt(first, [zip_leaves(change, [v[key] for v in values], enters) for key in keys])
+    changed = [
+        map_leaves(change, inner, enters, _joined(name, key)) for key, inner in _items(value)
+    ]
+    return rebuilt(value, changed)
 
 
 def as_dicts(value: Any) -> Any:

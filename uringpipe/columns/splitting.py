@@ -1,6 +1,6 @@
 """Takes a batch apart, into smaller batches or into records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, repeat
 from typing import Any
 
@@ -65,6 +65,19 @@ def split(batch: Any, copies_bytes: bool = True) -> Iterator[Any]:
         return map(list(split(batch.values)).__getitem__, parts)
     items: Iterator[Any] = iter(batch)
     return items
+
+
+def _stacked_if_alike(steps: Any) -> Any:
+    if not (isinstance(steps, list) and all(isinstance(step, torch.Tensor) for step in steps)):
+        return steps
+    is_alike = len({(step.shape, step.dtype) for step in steps}) == 1
+    return torch.stack(steps) if is_alike else steps
+
+
+def split_stacking(names: Sequence[str], batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """As `split`, but a record's list in one of these fields is stacked if its items are alike."""
+    for record in split(batch):
+        yield record | {name: _stacked_if_alike(record[name]) for name in names}
 
 
 def _owned(part: Any) -> Any:

@@ -6,7 +6,7 @@ Neither class is a registered Sequence, so a DataLoader passes them on whole.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, SupportsIndex, overload
 
@@ -271,20 +271,10 @@ def _joined_spans(array: NDArray[Any], starts: Ints, offsets: Ints) -> NDArray[A
     return np.concatenate(list(map(array.__getitem__, spans)))
 
 
-def joined_bytes(columns: Sequence[BytesColumn]) -> BytesColumn:
-    """Their values one after another, in memory of their own."""
-    lengths = [column._ends - column._starts for column in columns]
-    parts = [
-        _joined_spans(np.frombuffer(column._data, np.uint8), column._starts, offsets_of(own))
-        for column, own in zip(columns, lengths, strict=True)
-    ]
-    if len(parts) == 1:
-        return _unpack_bytes(parts[0], lengths[0])
-    return _unpack_bytes(np.concatenate(parts), np.concatenate(lengths))
-
-
 def take(column: Any, rows: Ints) -> Any:
     """These rows of one column, or these steps of one value."""
+    if isinstance(column, BytesColumn):
+        return bytes_over(column._data, column._starts[rows], column._ends[rows])
     if isinstance(column, torch.Tensor):
         array = as_array(column)
         if array is None:
@@ -292,8 +282,6 @@ def take(column: Any, rows: Ints) -> Any:
         return torch.from_numpy(array[rows])
     if isinstance(column, np.ndarray):
         return column[rows]
-    if isinstance(column, BytesColumn):
-        return bytes_over(column._data, column._starts[rows], column._ends[rows])
     if isinstance(column, Ragged):
         bounds = column.offsets.cpu().numpy()
         starts = bounds[:-1][rows]

@@ -154,7 +154,6 @@ class Batcher:
         while count and (part := self._next(count)):
             parts.append(part)
             count -= len(part)
-        # A copy, so that the batch keeps no other block of its window alive.
         items = Items.join(parts) if parts else None
         if self._fills_ahead and self._current:
             self._fill(self._used / len(self._current.items) / _FILLED_BY)

@@ -6,18 +6,19 @@ a batch is gathered from the blocks' columns with no Python code for each item.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uringpipe.arrays import Ints
-from uringpipe.columns import cut_up, lengths_of, nbytes, nested, select, split
+from uringpipe.arrays import Ints, offsets_of
+from uringpipe.columns import empty_like, lengths_of, nbytes, nested, select, split
 from uringpipe.columns.collation import Collator
-from uringpipe.columns.operations import Allocate, Pick, gather, layout_of
+from uringpipe.columns.operations import Allocate
 from uringpipe.plan.keys import Words
+from uringpipe.streams.gathering import Pick, Table, are_consecutive, gather
 from uringpipe.streams.place import Place
 
 UNKNOWN = -1  # in place of a pipe's number, for an item that may come from several
@@ -35,17 +36,24 @@ class Block:
     describe: Callable[[int], str]  # names a row. Like `make_keys`, it keeps no data alive
     make_keys: Callable[[], Words]  # a word for each row, which seeds what is drawn for it
     sources: int | Ints = UNKNOWN  # the pipe of a mix that all rows, or each, came from
-    like: Any = None  # see `Collator`
-    is_as_read: bool = False  # whether a batch of these items has the columns of `like`
+    taken_from: Any = None  # for a list of items: the columns that they were in, emptied
+    is_as_read: bool = False  # whether a batch of these items has the columns that they were in
 
     @cached_property
     def keys(self) -> Words:
         return self.make_keys()
 
     @cached_property
-    def layout(self) -> Any:
+    def like(self) -> Any:
+        """See `Collator`."""
+        if self.taken_from is None and self.is_as_read:
+            return empty_like(self.columns)
+        return self.taken_from
+
+    @cached_property
+    def table(self) -> Table | None:
         """None if its items aren't in columns."""
-        return None if isinstance(self.columns, list) else layout_of(self.columns)
+        return None if isinstance(self.columns, list) else Table(self.columns)
 
     @cached_property
     def fields(self) -> Any:
@@ -74,11 +82,13 @@ class Block:
         """These items as a user's function gets them. See `split`."""
         if isinstance(self.columns, list):
             return map(self.columns.__getitem__, rows.tolist())
-        if (np.diff(rows) == 1).all():
-            (columns,) = cut_up(self.columns, [int(rows[0]), int(rows[-1]) + 1])
-        else:
-            columns = select(self.columns, rows)
-        return split(self.finished(columns), copies_bytes)
+        return split(self.batch(rows), copies_bytes)
+
+    def batch(self, rows: Ints) -> Any:
+        """These rows of its columns, which may share their memory."""
+        if self.table and are_consecutive(rows):
+            return self.finished(self.table.part(int(rows[0]), int(rows[-1]) + 1))
+        return self.finished(select(self.columns, rows))
 
     def values_to_collate(self, rows: Ints) -> Iterator[Any]:
         """The same, where only the default collation will see them."""
@@ -89,8 +99,23 @@ class Block:
         return columns
 
 
-def _describe(names: list[Callable[[int], str]], blocks: Ints, rows: Ints, index: int) -> str:
-    return names[int(blocks[index])](int(rows[index]))
+@dataclass(frozen=True)
+class _Moved:
+    """Names the rows of a block that was made from others."""
+
+    describers: list[Callable[[int], str]]
+    keys: list[Callable[[], Words]]
+    blocks: Ints  # the number of each row's former block
+    rows: Ints
+
+    def describe(self, row: int) -> str:
+        return self.describers[int(self.blocks[row])](int(self.rows[row]))
+
+    def make_keys(self) -> Words:
+        keys = [make() for make in self.keys]
+        firsts = offsets_of(list(map(len, keys)))
+        own: Words = np.concatenate(keys)[firsts[self.blocks] + self.rows]
+        return own
 
 
 class Items:
@@ -109,6 +134,7 @@ class Items:
 
     @staticmethod
     def join(parts: "list[Items]") -> "Items":
+        """A copy, which keeps no other block of the parts' arrays alive."""
         blocks = np.concatenate([part._blocks for part in parts])
         return Items(blocks, np.concatenate([part._rows for part in parts]))
 
@@ -169,68 +195,85 @@ class Items:
         like = self._blocks[0].like
         return {} if like is None or isinstance(like, list) else like
 
-    def can_gather(self) -> bool:
-        """Whether all are in columns of one layout."""
-        layout = self._blocks[0].layout
-        return layout is not None and all(block.layout == layout for block, _ in self.by_block())
+    def _tables(self) -> list[Table] | None:
+        """Those of its blocks, if all are in columns of one layout."""
+        if (first := self._blocks[0].table) is None:
+            return None
+        tables = [first]
+        for block, _ in self.by_block()[1:]:
+            if block.table is None or block.table.layout != first.layout:
+                return None
+            tables.append(block.table)
+        return tables
 
-    def _gathered(self, allocate: Allocate) -> Any:
-        blocks, picks = zip(*self.by_block(), strict=True)
-        return gather([block.columns for block in blocks], picks, allocate)
+    def gathered(self, allocate: Allocate) -> Any:
+        """Their columns in memory of their own, or None if they can't be taken as columns."""
+        tables = self._tables()
+        return gather(tables, [pick for _, pick in self.by_block()], allocate) if tables else None
 
-    def batch(self, collator: Collator) -> Any:
-        """The default batch of these items, in memory of its own."""
+    def batch(self, collator: Collator, may_share: bool = False) -> Any:
+        """The default batch of these items. Only with `may_share` can it keep others alive."""
         first: Block = self._blocks[0]
-        if self.can_gather():
-            return first.finished(self._gathered(collator.allocate))
+        if may_share and first.table and len(self.by_block()) == 1:
+            return first.batch(self._rows)
+        if (columns := self.gathered(collator.allocate)) is not None:
+            return first.finished(columns)
         values = list(self._in_turn(lambda block, rows: block.values_to_collate(rows)))
         if all(block.is_as_read for block, _ in self.by_block()):
             return Collator(collator.allocate, as_read=True).batch(values, first.like)
         return collator.batch(values, self.like())
 
-    def _move_to(self, places: Ints | slice, columns: Any) -> None:
-        """Give these items a new block, which holds them in order in those columns."""
-        moved = self[places]
-        names = [block.describe for block, _ in moved.by_block()]
-        numbers = {block: number for number, (block, _) in enumerate(moved.by_block())}
-        describe = partial(_describe, names, moved._numbers(numbers.get), moved._rows.copy())
-        self._blocks[places] = replace(
-            moved._blocks[0],
-            columns=columns,
-            size=len(moved),
-            describe=describe,
-            make_keys=moved.keys().copy,
-            sources=moved.sources(),
+    def _moved_to(self, columns: Any) -> Block:
+        """One block that holds these items in those columns, in place of their own blocks."""
+        blocks = [block for block, _ in self.by_block()]
+        numbers = self._numbers({block: number for number, block in enumerate(blocks)}.get)
+        describers = [block.describe for block in blocks]
+        names = _Moved(
+            describers, [block.make_keys for block in blocks], numbers, self._rows.copy()
         )
-        self._rows[places] = np.arange(len(moved))
+        return replace(
+            blocks[0],
+            columns=columns,
+            size=len(self),
+            describe=names.describe,
+            make_keys=names.make_keys,
+            sources=self.sources(),
+            taken_from=blocks[0].like if isinstance(columns, list) else None,
+        )
+
+    def _put(self, places: Ints | slice, block: Block) -> None:
+        self._blocks[places] = block
+        self._rows[places] = np.arange(block.size)
         self._picks = None
 
     def take_apart(self) -> None:
         """Replace columns by the items' own values, which is far cheaper for many than for one."""
-        for block, pick in self.by_block():
-            if block.layout is not None:
-                self._move_to(pick.places, list(block.values(pick.rows)))
+        for block, (rows, places) in self.by_block():
+            if block.table:
+                self._put(places, self[places]._moved_to(list(block.values(rows))))
 
     def copy_out(self, allocate: Allocate) -> None:
         """Let go of the memory that the items were read in, which may hold far more than them."""
-        for block, pick in self.by_block():
-            if block.layout is not None:
-                self._move_to(pick.places, self[pick.places]._gathered(allocate))
+        parts = [np.arange(len(self))] if self._tables() else [p.places for _, p in self.by_block()]
+        for places in parts:
+            part = self if len(parts) == 1 else self[places]
+            if (columns := part.gathered(allocate)) is not None:
+                self._put(places, part._moved_to(columns))
 
     def merge_blocks(self, allocate: Allocate) -> None:
-        """Before a shuffle, after which each batch would have an item or two from every block."""
+        """For items that will be batched a few from each block, which costs a call for each."""
         first: Block = self._blocks[0]
-        if first.layout is None:
+        if first.table is None:
             return
         item_bytes = nbytes(first.columns) // first.size + 1
-        if item_bytes > _LARGE_VALUE_BYTES * len(list(nested.leaves(first.columns))):
+        if item_bytes > _LARGE_VALUE_BYTES * len(first.table.columns):
             return
         del first
         step = _MERGED_BYTES // item_bytes + 1
         for start in range(0, len(self), step):
             part = self[start : start + step]
-            if part.can_gather() and len(part.by_block()) > 1:
-                self._move_to(slice(start, start + step), part._gathered(allocate))
+            if len(part.by_block()) > 1 and (columns := part.gathered(allocate)) is not None:
+                self._put(slice(start, start + step), part._moved_to(columns))
 
 
 @dataclass(frozen=True)

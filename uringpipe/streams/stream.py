@@ -67,6 +67,7 @@ def _expanders(given: Arguments, feed: Feed, collator: Collator) -> list[Expande
             names_records=given.needs_threads or not is_last,
             takes_apart=given.takes_apart and is_last,
             shuffles=given.shuffle > 1,
+            batch_size=given.step_items,
         )
         expanders.append(expander_for(step, setup))
     return expanders
@@ -97,6 +98,7 @@ class Stream:
             ):
                 reader.open_files.keep(step.epoch, files)
         expanders = _expanders(given, feed, collator)
+        self.is_uneven = expanders[-1].is_uneven
         place = start.place if start else None
         runs = feed.runs(place, given.num_batches is not None, expanders[0].sizes)
         for expander in expanders:

@@ -104,6 +104,7 @@ class StreamPass:
         self._context = context
         self._stream: Stream | None = stream  # until it is parked
         self._collator = stream.collator
+        self._is_uneven = stream.is_uneven
         self._bookmark_at = stream.bookmarker()
         self._start = context.bookmarks.nearest(task.stream, task.first_item(given.step_items))
         self._clock = Clock()
@@ -147,7 +148,7 @@ class StreamPass:
             like=Items.like,
             decoded_last=given.decode,
             makes_items=True,
-            is_uneven=True,
+            is_uneven=self._is_uneven,
             follows_lists=self._collator.follows_lists,
             on_none="To drop items, use expand.",
         )

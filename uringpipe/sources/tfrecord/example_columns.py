@@ -1,13 +1,13 @@
 """Shapes parsed Examples as their specs ask: columns where it can, and records where it must."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from uringpipe.columns import Flat, Ragged, nest
-from uringpipe.columns.splitting import split
+from uringpipe.columns.splitting import split, split_stacking
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.fields import Field, to_field
@@ -157,7 +157,15 @@ class ExampleColumns:
 
     @property
     def as_records(self) -> Callable[[Any], Iterator[Any]]:
-        return (lambda columns: map(self._reshape_open, split(columns))) if self._open else split
+        stacked = [
+            field.name
+            for field in self._fields or ()
+            if field.sequence and field.packed and not (field.packed.is_whole or field.varying)
+        ]
+        records = partial(split_stacking, stacked) if stacked else split
+        if self._open:
+            return lambda columns: map(self._reshape_open, records(columns))
+        return records
 
     def _stack_open(self, column: Ragged, field: Field, rows: Rows) -> Any:
         shape = field.shape or ()

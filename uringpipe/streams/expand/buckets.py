@@ -133,8 +133,8 @@ class _ByBuckets(Expander):
 
     def _columns(self, pool: Items) -> Any:
         collator = self.setup.collator
-        if pool.can_gather():
-            return pool.batch(collator)
+        if (columns := pool.gathered(collator.allocate)) is not None:
+            return pool.at(0)[0].finished(columns)
         columns = collator.batch(list(pool.values()), pool.like())
         return collator.made_ragged(columns, self._lists(columns, pool.like()))
 

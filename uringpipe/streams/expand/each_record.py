@@ -129,6 +129,10 @@ def _own_place(place: Callable[[int], Place], index: int) -> Place:
 class AsTheyAre(Expander):
     """Every record is one item."""
 
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.is_uneven = not setup.collator.follows_lists  # that is, if a source has a transform
+
     def runs(self, given: Runs, skip: int) -> Runs:
         for run in given:
             if run is None:
@@ -139,4 +143,6 @@ class AsTheyAre(Expander):
                 run.items.take_apart()
             elif self.setup.shuffles:
                 run.items.copy_out(self.setup.collator.allocate)
+            elif len(run.items) > 4 * self.setup.batch_size:
+                run.items.merge_blocks(self.setup.collator.allocate)
             yield Run(run.items, partial(_own_place, run.place))

@@ -23,10 +23,13 @@ class Setup:
     names_records: bool  # whether a later step may have to say which record an item came from
     takes_apart: bool  # whether its items go to the user one by one, and not in columns
     shuffles: bool  # whether they wait in a window
+    batch_size: int
 
 
 class Expander:
     """A new kind supplies `runs`, and calls `setup.account.note_progress` as it works."""
+
+    is_uneven = True  # see `Assembly`
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

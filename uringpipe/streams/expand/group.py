@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.columns import empty_like, nested
-from uringpipe.columns.operations import Pick, gather
+from uringpipe.columns import nested
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
 from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
 from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
+from uringpipe.streams.gathering import Pick, Table, gather
 from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
 from uringpipe.streams.place import Place
 
@@ -124,26 +124,27 @@ class _ByGroups(_SeveralAtATime):
 
 
 class _ByBatches(_SeveralAtATime):
-    def _columns(self, returned: Any) -> tuple[Any, int]:
+    is_uneven = False
+
+    def _table(self, returned: Any) -> tuple[Table, int]:
         """What the function returned as columns, and their number of rows."""
         if returned is None:
             raise TypeError("the function of Batched returned None, and must return columns")
         columns = nested.map_leaves(
-            lambda name, value: self.setup.collator.as_column(value, name),
-            nested.as_dicts(returned),
-            (dict, tuple),
+            self.setup.collator.as_column, nested.as_dicts(returned), (dict, tuple)
         )
-        names = {len(column): name for name, column in nested.leaves(columns, (dict, tuple))}
+        table = Table(columns)
+        names = {len(column): name for name, column in table.columns.items()}
         if len(names) > 1:
             counts = " and ".join(f"{name!r} has {rows:,}" for rows, name in names.items())
             raise ValueError(f"the columns from Batched must have equally many rows, but {counts}")
-        return columns, max(names, default=0)
+        return table, max(names, default=0)
 
     def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
         records = call.run.items
         try:
-            returned = self._function(records.batch(self.setup.collator), call.key)
-            columns, made = self._columns(returned)
+            returned = self._function(records.batch(self.setup.collator, may_share=True), call.key)
+            table, made = self._table(returned)
         except Exception as error:
             failure = call.failed(error)
             raise failure from failure.__cause__
@@ -153,14 +154,13 @@ class _ByBatches(_SeveralAtATime):
         self.setup.account.note_progress()
         # A copy, as a few rows may be views of a large batch, or of memory that `f` uses again.
         rows = np.arange(skip, made)
-        columns = gather([columns], [Pick(rows, rows - skip)], self.setup.collator.allocate)
+        columns = gather([table], [Pick(rows, rows - skip)], self.setup.collator.allocate)
         block = Block(
             columns,
             len(rows),
             named(f"an item that Batched made from {records.describe(0)} or soon after"),
             partial(numbered_keys, call.key, skip, len(rows)),
             sources=records.sources()[skip:] if made == len(records) else UNKNOWN,
-            like=empty_like(columns),
             is_as_read=not isinstance(columns, list),
         )
         items = Items.of(block)

@@ -19,7 +19,7 @@ _Column = tuple[NDArray[Any], Ints, Ints]  # values, and each record's start and
 
 @dataclass
 class _Taken:
-    """The fields of some rows of a block. If a record can't be packed, `sound` counts those before it."""
+    """Some records' fields. If one can't be packed, `sound` counts those before it."""
 
     arrays: list[NDArray[Any]]  # by field
     addresses: Ints  # by record, and then by field

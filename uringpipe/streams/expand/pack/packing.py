@@ -18,6 +18,7 @@ from uringpipe.streams.expand.pack import documents, fitting
 from uringpipe.streams.expand.pack.documents import Documents, Provenance
 from uringpipe.streams.expand.pack.extracting import Extractor
 from uringpipe.streams.expand.pack.settings import ADDED, PackSettings
+from uringpipe.streams.gathering import empty
 from uringpipe.streams.items import Block, Items, Run, Runs, places_after
 from uringpipe.streams.place import Place
 
@@ -41,6 +42,7 @@ def _place_of_row(origins: Provenance, firsts: Ints, skips: Ints, row: int) -> P
 class ByPacking(Expander):
     """Its `skip` counts a document's tokens, or without `split` a pile's rows."""
 
+    is_uneven = False
     _BLOCK: ClassVar[type[Block]] = _PackedRows
 
     def __init__(self, pack: PackSettings, setup: Setup) -> None:
@@ -83,8 +85,7 @@ class ByPacking(Expander):
         dtype = some.dtypes[field]
         eos = self._pack.eos and self._pack.eos[self._pack.fields[field]]
         room = max(tokens, int(places[-1] + lengths[-1]))  # the last may go on in a later row
-        memory = self.setup.collator.allocate((room * dtype.itemsize,), torch.uint8)
-        column = memory.numpy().view(dtype)
+        column = empty([room], dtype, self.setup.collator.allocate)
         lay(some.addresses[order, field], lengths, places, eos, column)
         return column[:tokens]
 

@@ -13,7 +13,7 @@ from uringpipe.cli import main
 from uringpipe.sources.tfrecord.index import cache as entries
 from uringpipe.sources.tfrecord.index import index, joined, portable
 from uringpipe.sources.tfrecord.index.scan import Scanner
-from uringpipe.storage.local import LocalStore
+from uringpipe.storage.store import Store
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 COUNTS = [600, 0, 1, 30, 700, 2]
@@ -131,7 +131,7 @@ def test_real_names(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     names = [*os.listdir(folder), "absent", "..", "."]
     paths = [start + name for name in names for start in ("", "../link/", f"{folder}//", "/")]
-    assert LocalStore().real_names(paths) == list(map(os.path.realpath, paths))
+    assert Store().real_names(paths) == list(map(os.path.realpath, paths))
 
 
 def test_damage_is_mended_without_a_scan(tmp_path, cache, work):

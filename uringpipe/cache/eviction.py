@@ -60,7 +60,9 @@ def note_written(path: str, status: os.stat_result) -> None:
     The next trim comes after a sixteenth of the bound has been written, plus whatever this one had
     to leave over the bound. So all the trims together look at each file only a few times.
     """
-    cache, bound, size = cache_folder(), _bound_bytes(), _disk_bytes(path, status)
+    cache = cache_folder()
+    bound = _bound_bytes()
+    size = _disk_bytes(path, status)
     _bytes_until_trim[cache] = _bytes_until_trim.get(cache, 0) - size
     if _bytes_until_trim[cache] < 0:
         # Copies of remote files have a bound of their own.

@@ -33,7 +33,8 @@ class Lease:
     """
 
     def __init__(self, paths: Iterable[str], cache: str | None = None) -> None:
-        cache, names = cache or cache_folder(), _lines(paths)
+        cache = cache or cache_folder()
+        names = _lines(paths)
         keep_private(cache)
         self._path = os.path.join(cache, LEASES, f"{digest([names])}.v1.lease")
         self.is_held = False

@@ -13,7 +13,8 @@ _LONGEST_PAUSE_S = 0.02
 
 
 def _lock_within(descriptor: int, wait_s: float) -> None:
-    deadline, pause_s = time.monotonic() + wait_s, _FIRST_PAUSE_S
+    deadline = time.monotonic() + wait_s
+    pause_s = _FIRST_PAUSE_S
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -22,7 +22,7 @@ from uringpipe.engine.sniff import image_format
 from uringpipe.errors import ParseError, printable
 from uringpipe.pipes.file_pipe import FilePipe
 from uringpipe.sources.tfrecord.joining import CLASSES
-from uringpipe.storage.local import Lister
+from uringpipe.storage.local import in_directory
 from uringpipe.storage.network.urls import plain_name
 from uringpipe.storage.paths import is_url, path_in
 from uringpipe.storage.remote import FsspecStore
@@ -60,7 +60,6 @@ def _is_image(path: str) -> bool:
 
 
 def _find_images(folder: Path, out: Path) -> _Listing:
-    lister = Lister(loose_files())
     found = _Listing()
     with progress("Listing", None, " files") as bar:
         for entry in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
@@ -71,7 +70,7 @@ def _find_images(folder: Path, out: Path) -> _Listing:
                 bar.update()
             elif entry.resolve() != out.resolve():
                 images = found.classes.setdefault(entry.name, [])
-                for path in lister.in_directory(str(entry)):
+                for path in in_directory(str(entry), loose_files()):
                     (images if _is_image(path) else found.others).append(path)
                     bar.update()
     if not any(found.classes.values()):

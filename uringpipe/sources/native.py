@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -87,7 +87,7 @@ class NativeOrigins(Origins):
         self._keys = keys
 
     @cached_property
-    def places(self) -> NDArray[Any]:
+    def places(self) -> NDArray[np.void]:
         return self._batch.places()
 
     def slots(self) -> Ints:
@@ -108,8 +108,9 @@ class NativeOrigins(Origins):
         return self.places["file"], lambda file: self._store.real_name(self._names.path(file, 0))
 
     def describe(self, row: int) -> str:
-        place = self.places[["file", "container", "codec", "number", "offset"]][row].item()
-        return faults.place(self._names.path(place[0], place[3]), *place[1:])
+        fields = ["file", "container", "codec", "number", "offset"]
+        file, container, codec, number, offset = self.places[fields][row].item()
+        return faults.place(self._names.path(file, number), container, codec, number, offset)
 
 
 def engine_settings(context: Context, arrangement: Arrangement) -> Settings:

@@ -55,7 +55,7 @@ class Source:
         """The records that `records=` chooses among."""
         raise NotImplementedError
 
-    def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
+    def read(self, context: Context, upstream: Iterable[object]) -> Reading:
         """Plan one pass, and start it. Without `files`, its paths come from `upstream`."""
         raise NotImplementedError
 
@@ -112,7 +112,7 @@ class Source:
 
     # The same for all.
 
-    def list_files(self, files: Any) -> None:
+    def list_files(self, files: object) -> None:
         """A `PathList` is taken as it is."""
         if not isinstance(files, PathList):
             names = list(names_in(files))
@@ -124,8 +124,10 @@ class Source:
 
     def with_options(self: Self, options: Options) -> Self:
         """A copy, which has yet to `accept_options`."""
-        source, before = copy.copy(self), self.options
-        source.options, source.files = options, copy.copy(self.files)
+        source = copy.copy(self)
+        before = self.options
+        source.options = options
+        source.files = copy.copy(self.files)
         access = options.storage_options, options.cache_bytes
         if access != (before.storage_options, before.cache_bytes):
             source.store = FsspecStore(*access)

@@ -32,7 +32,7 @@ class FileSet:
         return {**vars(self), "seen": Seen(identity=self.seen.identity)}
 
     @classmethod
-    def find(cls, store: Store, files: Any, rule: Rule) -> "FileSet":
+    def find(cls, store: Store, files: object, rule: Rule) -> "FileSet":
         """Whatever is there, as a command looks at it. A pipe also refuses incomplete sets."""
         found = store.expand_each(list(names_in(files)), rule)
         return cls(store, PathList(path for paths in found for path in paths))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from uringpipe.storage.network.urls import Url, lasting_name, plain_name
+from uringpipe.storage.network.urls import Url, lasting_name, plain_name, with_query
 from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.store import Span, Store
 
@@ -29,15 +29,14 @@ def _name(path: str) -> str:
     url = Url.of(path)
     parts = url.after[1:].split("&") if url.is_http and not url.before else ()
     kept = [part for part in parts if part and not _CREDENTIAL.fullmatch(part)]
-    return (
-        path if url.is_http and url.before else plain_name(path) + "?" * bool(kept) + "&".join(kept)
-    )
+    return path if url.is_http and url.before else with_query(plain_name(path), kept)
 
 
 def namesakes(paths: Sequence[str], name: Callable[[str], str] = plain_name) -> list[str]:
     """The URLs that share their name with another file's, as `get?id=1` does with `get?id=2`."""
     urls = list(filter(is_url, paths)) if has_url(paths) else []
-    names, files = list(map(name, urls)), defaultdict(set)
+    names = list(map(name, urls))
+    files = defaultdict(set)
     if len(set(names)) == len(names):
         return []
     for shared, url in zip(names, urls, strict=True):

@@ -1,26 +1,25 @@
-"""The store of local and mounted file systems."""
+"""Finds the files that a local name stands for, and their real names."""
 
 import os
 import stat
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from uringpipe.storage.globs import Tree, files_in, fixed_start, glob, has_wildcard
 from uringpipe.storage.paths import not_found
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.shard_names import braced_names, sharded_names
-from uringpipe.storage.store import Status, Store
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 # To learn which of its files are links, a folder is listed if this many of them are asked about,
 # and unless it holds this many times more.
-_LISTED_FROM_FILES, _MOST_LISTED_FOR_A_FILE = 8, 16
+_LISTED_FROM_FILES = 8
+_MOST_LISTED_FOR_A_FILE = 16
 
 
 def _regular(path: str) -> str:
@@ -38,6 +37,17 @@ def _real_names_in(folder: str, names: list[str]) -> list[str]:
             plain = {entry.name for entry in listed if not entry.is_symlink()}
     real = os.path.join(os.path.realpath(folder), "") if plain else ""
     return [real + name if name in plain else os.path.realpath(folder + name) for name in names]
+
+
+def real_names(paths: Sequence[str]) -> list[str]:
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    folders = []
+    for path in paths:
+        cut = path.rfind("/") + 1
+        folders.append(path[:cut])
+        names[path[:cut]].append(path[cut:])
+    real = {folder: iter(_real_names_in(folder, own)) for folder, own in names.items()}
+    return [next(real[folder]) for folder in folders]
 
 
 class _Disk(Tree):
@@ -97,69 +107,35 @@ class _Disk(Tree):
         return found
 
 
-@dataclass(frozen=True)
-class Lister:
-    rule: Rule
+def in_directory(path: str, rule: Rule) -> list[str]:
+    disk = _Disk()
+    return disk.run(files_in(disk, os.path.join(path, ""), rule))
 
-    def in_directory(self, path: str) -> list[str]:
-        disk = _Disk()
-        return disk.run(files_in(disk, os.path.join(path, ""), self.rule))
 
-    def _glob(self, pattern: str) -> list[str]:
-        disk, start = _Disk(), fixed_start(pattern).rfind("/") + 1
-        folder = os.path.join(os.path.dirname(pattern[:start]), "")
-        return disk.run(glob(disk, folder, pattern[start:], self.rule))
+def _matches(pattern: str, rule: Rule) -> list[str]:
+    disk = _Disk()
+    start = fixed_start(pattern).rfind("/") + 1
+    folder = os.path.join(os.path.dirname(pattern[:start]), "")
+    return disk.run(glob(disk, folder, pattern[start:], rule))
 
-    def expand(self, name: str) -> list[str]:
-        path = os.path.expanduser(name)
-        if os.path.isdir(path):
-            found, cause = self.in_directory(path), "No data files directly in this directory"
-        elif os.path.lexists(path):
-            return [_regular(path)]
-        elif (shards := sharded_names(path)) and (os.path.lexists(shards[0]) or "{" not in path):
-            return list(map(_regular, shards))
-        elif has_wildcard(path):
-            found, cause = self._glob(path), "No data files match this pattern"
-        elif braced_names(path):
-            found, cause = [], ""
-        else:
-            return [_regular(path)]
-        if not found and (names := braced_names(path)):
-            return [file for each in names for file in self.expand(each)]
-        if not found:
-            raise not_found(name, cause)
+
+def expand(name: str, rule: Rule) -> list[str]:
+    path = os.path.expanduser(name)
+    cause = "No data files match this pattern"
+    found = []
+    if os.path.isdir(path):
+        found = in_directory(path, rule)
+        cause = "No data files directly in this directory"
+    elif os.path.lexists(path):
+        return [_regular(path)]
+    elif (shards := sharded_names(path)) and (os.path.lexists(shards[0]) or "{" not in path):
+        return list(map(_regular, shards))
+    elif has_wildcard(path):
+        found = _matches(path, rule)
+    elif not braced_names(path):
+        return [_regular(path)]
+    if found:
         return found
-
-
-class LocalStore(Store):
-    def expand(self, name: str, rule: Rule) -> list[str]:
-        return Lister(rule).expand(name)
-
-    def siblings(self, path: str) -> list[str] | None:
-        folder, slash, _ = path.rpartition("/")
-        with suppress(OSError):
-            return [folder + slash + name for name in os.listdir(folder + slash or ".")]
-        return None
-
-    def status(self, path: str) -> Status:
-        status = os.stat(path)
-        return Status(status.st_size, status.st_mtime_ns)
-
-    def real_name(self, path: str) -> str:
-        return os.path.realpath(path)
-
-    def real_names(self, paths: Sequence[str]) -> list[str]:
-        names: defaultdict[str, list[str]] = defaultdict(list)
-        folders = []
-        for path in paths:
-            cut = path.rfind("/") + 1
-            names[folder := path[:cut]].append(path[cut:])
-            folders.append(folder)
-        real = {folder: iter(_real_names_in(folder, own)) for folder, own in names.items()}
-        return [next(real[folder]) for folder in folders]
-
-    def is_local(self, path: str) -> bool:
-        return True
-
-    def open(self, path: str) -> BinaryIO:
-        return open(path, "rb")
+    if names := braced_names(path):
+        return [file for each in names for file in expand(each, rule)]
+    raise not_found(name, cause)

@@ -4,7 +4,6 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -56,7 +55,7 @@ def not_found(path: str, cause: str = os.strerror(errno.ENOENT)) -> FileNotFound
     return FileNotFoundError(errno.ENOENT, cause, printable(path) if is_url(path) else path)
 
 
-def names_in(files: Any) -> Iterator[str]:
+def names_in(files: object) -> Iterator[str]:
     """The strings in a path or a collection of paths."""
     if isinstance(files, str | bytes | os.PathLike):
         yield os.fsdecode(files)

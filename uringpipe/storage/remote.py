@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain
@@ -13,7 +13,6 @@ from operator import attrgetter
 from typing import Any, BinaryIO, TypeVar, cast
 
 from uringpipe.errors import printable
-from uringpipe.storage.local import LocalStore
 from uringpipe.storage.network import loop
 from uringpipe.storage.network.attempts import Tally
 from uringpipe.storage.network.client import Client, real_name
@@ -23,7 +22,7 @@ from uringpipe.storage.network.listing import Listing
 from uringpipe.storage.network.urls import join, split
 from uringpipe.storage.paths import has_url, is_url
 from uringpipe.storage.rules import Rule
-from uringpipe.storage.store import UNKNOWN, Span, Status
+from uringpipe.storage.store import UNKNOWN, Span, Status, Store
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -63,7 +62,7 @@ def _by_place(
     ]
 
 
-class FsspecStore(LocalStore):
+class FsspecStore(Store):
     """fsspec is imported when the first URL is met."""
 
     def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
@@ -107,7 +106,8 @@ class FsspecStore(LocalStore):
             yield
             return
         try:
-            self._moments[thread], self._pins = None, {}  # a pass that is under way keeps its pins
+            self._moments[thread] = None
+            self._pins = {}  # a pass that is under way keeps its own
             yield
         finally:
             self._moments.pop(thread, None)
@@ -136,13 +136,6 @@ class FsspecStore(LocalStore):
             return [isinstance(each, Status) for each in loop.wait(self._view().outcomes(urls))]
 
         return _by_place(paths, str, os.path.isfile, ask)
-
-    def siblings(self, path: str) -> list[str] | None:
-        if not is_url(path):
-            return super().siblings(path)
-        with suppress(OSError):
-            return self.in_folder(split(path)[0]) or None
-        return None
 
     def in_folder(self, folder: str) -> list[str]:
         """The path of each thing in a folder. The URLs of folders end with a slash."""
@@ -177,9 +170,6 @@ class FsspecStore(LocalStore):
 
     def real_names(self, paths: Sequence[str]) -> list[str]:
         return list(map(self.real_name, paths)) if has_url(paths) else super().real_names(paths)
-
-    def is_local(self, path: str) -> bool:
-        return not is_url(path)
 
     def _readable_status(self, url: str) -> Status:
         known = self._last.get(url, UNKNOWN)

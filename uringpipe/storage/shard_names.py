@@ -116,7 +116,8 @@ def _repeats(folder: str, shards: list[_Shard]) -> Iterator[ValueError]:
 
 def _missing(shards: list[_Shard], pattern: str, everywhere: Counter[_Shard]) -> list[str]:
     """The names of the shards that are absent, and that this pattern or folder would stand for."""
-    numbers, expected = {int(shard.digits) for shard in shards}, _expected_numbers(shards)
+    numbers = {int(shard.digits) for shard in shards}
+    expected = _expected_numbers(shards)
     model = min(shards, key=lambda shard: len(shard.digits))
     absent = [model.name_of(number) for number in expected if number not in numbers]
     # One set may be spread over several folders or patterns, with each shard in one of them.

@@ -45,10 +45,12 @@ class Watch:
     """Notices a file that changes during a pass: since the snapshot, or since it was first met."""
 
     def __init__(self, store: Store, snapshot: Snapshot | None) -> None:
-        self._store, self._snapshot = store, snapshot
+        self._store = store
+        self._snapshot = snapshot
         self._first_seen: dict[int, Status] = {}
 
     def confirm(self, file: int, path: str) -> None:
-        now, snapshot = self._store.last_status(path), self._snapshot
+        now = self._store.last_status(path)
+        snapshot = self._snapshot
         if now != (snapshot.status(file) if snapshot else self._first_seen.setdefault(file, now)):
             raise CorruptRecordError(f"{printable(path)}: {CHANGED}")

@@ -1,12 +1,13 @@
-"""The one interface through which files are listed, measured and read in Python."""
+"""Lists, measures and reads local files in Python. `FsspecStore` adds URLs."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
+from uringpipe.storage import local
+from uringpipe.storage.paths import is_url
 from uringpipe.storage.rules import Rule
 
 
@@ -24,32 +25,29 @@ class Span(NamedTuple):
     size: int
 
 
-class Store(ABC):
+class Store:
     """A path is whatever string the store gave for a file. A store can be pickled."""
 
-    @abstractmethod
     def expand(self, name: str, rule: Rule) -> list[str]:
         """The files that a path, a directory or a pattern stands for. There is at least one."""
+        return local.expand(name, rule)
 
-    @abstractmethod
-    def siblings(self, path: str) -> list[str] | None:
-        """All that is in this path's folder, spelt as it is. None if it can't be listed."""
-
-    @abstractmethod
     def status(self, path: str) -> Status:
         """As it is now."""
+        status = os.stat(path)
+        return Status(status.st_size, status.st_mtime_ns)
 
-    @abstractmethod
     def real_name(self, path: str) -> str:
         """The same string for every path that leads to one file."""
+        return os.path.realpath(path)
 
-    @abstractmethod
     def is_local(self, path: str) -> bool:
         """Whether the engine, or another native library, can open this path itself."""
+        return not is_url(path)
 
-    @abstractmethod
     def open(self, path: str) -> BinaryIO:
         """The file, for seeking and reading."""
+        return open(path, "rb")
 
     def read(self, path: str, start: int, size: int) -> bytes:
         """A range of a file, cut short at its end."""
@@ -70,7 +68,7 @@ class Store(ABC):
         return chain.from_iterable(self.statuses(paths))
 
     def real_names(self, paths: Sequence[str]) -> list[str]:
-        return list(map(self.real_name, paths))
+        return local.real_names(paths)
 
     def last_status(self, path: str) -> Status:
         """That of the contents which `open` reads."""
@@ -85,5 +83,5 @@ class Store(ABC):
 
     def os_error(self, path: str, code: int, offset: int, words: str | None = None) -> OSError:
         """The exception for a read of the engine's that failed with this errno."""
-        at = f" (at byte offset {offset})" * bool(offset)
+        at = f" (at byte offset {offset})" if offset else ""
         return OSError(code, (words or os.strerror(code)) + at, path)

@@ -28,7 +28,9 @@ class StreamedPaths:
         self, upstream: Iterable[object], store: Store, rule: Rule, urls_ahead: int = 1
     ) -> None:
         self._urls_ahead = urls_ahead  # how many URLs are taken at a time, to be looked up together
-        self._upstream, self._store, self._rule = upstream, store, rule
+        self._upstream = upstream
+        self._store = store
+        self._rule = rule
         self._paths: list[str] = []
         self._last_numbers: dict[str, int] = {}
 
@@ -80,7 +82,8 @@ def in_groups(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[
             group.append(item)
             if total >= 1:
                 yield group
-                group, total = [], 0.0
+                group = []
+                total = 0.0
     except Exception:
         yield group
         raise

@@ -10,6 +10,7 @@ from typing import Any
 
 from uringpipe.errors import ParseError, printable
 from uringpipe.storage.paths import folder_of, is_url, name_in_folder, not_found, path_in
+from uringpipe.storage.remote import FsspecStore
 from uringpipe.storage.rules import Rule
 from uringpipe.storage.store import Store
 
@@ -78,7 +79,8 @@ def _split(entry: dict[str, Any]) -> Split:
     if not 0 <= min(counts, default=0) <= sum(counts) < 2**62 or not 0 <= shards <= _MOST_SHARDS:
         raise ValueError(f"split {entry['name']!r} has impossible counts")
     template = str(member(entry, "filepath_template") or _TEMPLATE)
-    name, payload_bytes = str(entry["name"]), int(member(entry, "num_bytes", 0)) or None
+    name = str(entry["name"])
+    payload_bytes = int(member(entry, "num_bytes", 0)) or None
     if counts or not shards:
         return Split(name, shards, counts, sum(counts), template, payload_bytes)
     total = member(member(entry, "statistics", {}), "num_examples")
@@ -89,10 +91,12 @@ class Folder:
     """One version of one data set."""
 
     def __init__(self, store: Store, path: str, info: bytes) -> None:
-        self.store, self.path = store, path
+        self.store = store
+        self.path = path
         with described_by(self.file(INFO)):
             fields = json.loads(info)
-            self.name, self.version = str(fields["name"]), str(fields.get("version", ""))
+            self.name = str(fields["name"])
+            self.version = str(fields.get("version", ""))
             self.splits = {split.name: split for split in map(_split, fields.get("splits", ()))}
             self.formats = [
                 str(member(fields, "file_format") or "tfrecord"),
@@ -120,9 +124,10 @@ class Folder:
         found = [folder_of(file) for file in files if name_in_folder(file) == INFO]
         if len(found) > 1:
             listed = ", ".join(map(printable, found[:_MOST_LISTED]))
+            more = ", ..." if len(found) > _MOST_LISTED else ""
             raise ValueError(
                 f"{printable(directory)} holds {len(found)} data sets or versions, so name one of "
-                f"them: {listed}{', ...' * (len(found) > _MOST_LISTED)}"
+                f"them: {listed}{more}"
             )
         if found and (folder := cls.at(store, found[0])):
             return folder
@@ -141,15 +146,21 @@ class Folder:
             return _read(self.store, path)
         except PermissionError:
             # An object store refuses a missing file to those who may not list its folder.
-            if not is_url(path) or path in (self.store.siblings(path) or ()):
+            if not is_url(path) or self._is_listed(path):
                 raise
         return None
+
+    def _is_listed(self, url: str) -> bool:
+        assert isinstance(self.store, FsspecStore)
+        with suppress(OSError):
+            return url in self.store.in_folder(folder_of(url))
+        return False
 
     def check_format(self) -> None:
         if "tfrecord" in self.formats:
             return
         kind = self.formats[0]
-        advice = ", or read its files with ParquetPipe" * (kind == "parquet")
+        advice = ", or read its files with ParquetPipe" if kind == "parquet" else ""
         raise ValueError(
             f"{printable(self.path)} holds a data set in {_FORMATS.get(kind, repr(kind))} form, "
             f"and only TFRecord is read: prepare it with file_format='tfrecord'{advice}"

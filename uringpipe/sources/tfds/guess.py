@@ -71,6 +71,7 @@ def guess_leaves(folder: Folder, records: Iterable[dict[str, Any]]) -> list[Leaf
     for name, key in names.items():
         inner = sum(other.startswith(f"{name}/{ROW_LENGTHS}") for other in lists)
         is_scalar = not inner and list(map(len, lists[key])) == [1] * count
-        leaf = Leaf(_path(name, names), (-1,) * (inner + (not is_scalar)))
+        axes = 0 if is_scalar else inner + 1
+        leaf = Leaf(_path(name, names), (-1,) * axes)
         leaves.append(_typed(folder, leaf, lists[key]))
     return leaves

@@ -52,14 +52,18 @@ class Leaf:
 def _open_node(node: dict[str, Any]) -> tuple[str, dict[str, Any], bool]:
     """A node's class, its content, and whether that is a protobuf message."""
     if "type" in node:
-        name, content, is_message = node["type"], node["content"], bool(node.get("proto_cls"))
+        name = node["type"]
+        content = node["content"]
+        is_message = bool(node.get("proto_cls"))
         content = json.loads(content) if isinstance(content, str) else content
     else:
-        name, is_message = member(node, "python_class_name", ""), True
+        name = member(node, "python_class_name", "")
+        is_message = True
         held = (value for key, value in node.items() if key.replace("_", "").lower() not in _ABOUT)
         content = next(held, {})
         if wrapped := member(node, "json_feature"):
-            content, is_message = json.loads(wrapped["json"]), False
+            content = json.loads(wrapped["json"])
+            is_message = False
     if not name:
         raise ValueError("a feature doesn't name its class")
     return name.rpartition(".")[2], content, is_message

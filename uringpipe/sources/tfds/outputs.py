@@ -21,7 +21,8 @@ from uringpipe.features import (
 from uringpipe.sources.tfds.leaves import Leaf
 
 # A sequence of sequences is stored under these names, the second with a number for each level.
-FLAT_VALUES, ROW_LENGTHS = "ragged_flat_values", "ragged_row_lengths_"
+FLAT_VALUES = "ragged_flat_values"
+ROW_LENGTHS = "ragged_row_lengths_"
 
 _MOST_LISTED = 60
 
@@ -53,7 +54,8 @@ def _key(leaf: Leaf, part: str = "value") -> str:
 
 
 def _in_sequences(path: tuple[str, ...], leaf: Leaf, item: Any) -> Output:
-    name, key = "/".join(path), _key(leaf)
+    name = "/".join(path)
+    key = _key(leaf)
     spec = VarLenFeature(item, key=key) if leaf.lengths else replace(item, key=key)
     stem = key.removesuffix(FLAT_VALUES) + ROW_LENGTHS
     row_lengths = tuple(
@@ -167,10 +169,9 @@ def _below(name: str, leaves: list[Leaf]) -> list[Leaf]:
     known = dict.fromkeys(head for each in heads.values() for head in each)
     guess = "".join(f" (did you mean {other!r}?)" for other in nearest(name, known)[:1])
     listed = ", ".join(repr(leaf.name) for leaf in leaves[:_MOST_LISTED])
-    raise ValueError(
-        f"there is no feature {name!r}{guess}; the features are {listed}"
-        + ", ..." * (len(leaves) > _MOST_LISTED)
-    )
+    if len(leaves) > _MOST_LISTED:
+        listed += ", ..."
+    raise ValueError(f"there is no feature {name!r}{guess}; the features are {listed}")
 
 
 def _path_for(name: str, leaves: list[Leaf]) -> tuple[str, ...]:
@@ -188,7 +189,8 @@ def _replaced(name: str, spec: Any, leaves: list[Leaf]) -> Output:
             f"feature {name!r} must be None, or a spec like FixedLenFeature((), bytes), "
             f"not {spec!r}"
         )
-    path, field = _path_for(name, leaves), to_field(name, spec)
+    path = _path_for(name, leaves)
+    field = to_field(name, spec)
     if isinstance(spec, OriginFeature):
         return Output(path, field)
     if field.key_axis:

@@ -32,7 +32,7 @@ class Slice:
             records = int(bound)
         if abs(number) > most:
             raise ValueError(f"{self.text!r} reaches beyond the {whole} of {self.split!r}")
-        return records + total * (records < 0)
+        return total + records if records < 0 else records
 
     def records(self, counts: Sequence[int]) -> tuple[int, int]:
         """The start and the stop, in a split whose shards have these counts."""

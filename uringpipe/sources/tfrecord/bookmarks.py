@@ -26,19 +26,23 @@ def _move_on(extent: Any, lane: Lane, fed: bytes) -> None:
         is_done = lane.taken == len(picks)
         following = int(picks[-1] + 1 if is_done else picks[lane.taken])
         extent["picks"] = 0 if is_done else extent["picks"] + 8 * lane.taken
-    extent["count"] -= lane.taken * (extent["count"] >= 0)
+    if extent["count"] >= 0:
+        extent["count"] -= lane.taken
     # A record that is picked twice may lie before that offset.
     if lane.offset and lane.number <= following:
         end = int(extent["offset"] + extent["length"])
         if lane.offset > end:
             raise states.damaged()
-        extent["offset"], extent["length"] = lane.offset, end - lane.offset
-        extent["first"], extent["codec"] = lane.number, PLAIN
+        extent["offset"] = lane.offset
+        extent["length"] = end - lane.offset
+        extent["first"] = lane.number
+        extent["codec"] = PLAIN
     extent["skip"] = 0 if extent["picks"] else following - extent["first"]
 
 
 def _rest(pieces: Iterable[Piece], lanes: tuple[Lane, ...]) -> Iterator[Piece]:
-    begun, passed = {lane.extent: lane for lane in lanes}, 0
+    begun = {lane.extent: lane for lane in lanes}
+    passed = 0
     for piece in pieces:
         places = passed + np.arange(len(piece.extents))
         passed += len(places)
@@ -59,11 +63,14 @@ class Bookmarker:
 
     def __init__(self, request: Request, done: int, files_in_order: Ints | None) -> None:
         """`done` is how many records of the plan were handed over before."""
-        self._files, self._reader, self._slots = files_in_order, request.reader, done
+        self._files = files_in_order
+        self._reader = request.reader
+        self._slots = done
         saved = request.position.bookmark
         is_usable = saved and saved.consumer == self._reader and saved.records <= done
         self._latest = saved if is_usable else None
-        self._start, self._noted = self._latest or Bookmark(self._reader, 0, (Lane(0),)), 0
+        self._start = self._latest or Bookmark(self._reader, 0, (Lane(0),))
+        self._noted = 0
 
     def shortened(self, plan: Plan[Piece]) -> Plan[Piece]:
         """The plan from the request's bookmark on."""
@@ -82,7 +89,8 @@ class Bookmarker:
         """The last bookmark that isn't after the batch's start. Give it every batch, in order."""
         if self._files is None:
             if (found := batch.bookmark(after=self._noted)) is not None:
-                self._latest, self._noted = self._start.followed_by(found), found.records
+                self._latest = self._start.followed_by(found)
+                self._noted = found.records
             return self._latest
         latest = self._latest
         if batch.rows:

@@ -1,16 +1,15 @@
-"""Chooses how a pass reads TFRecord files: by an index, as whole files, or as paths arrive."""
+"""Files of framed records as a source: their identity, their index, and the start of a pass."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from uringpipe.arrays import Ints, offsets_of
 from uringpipe.engine.batch import Batch
 from uringpipe.engine.extents import Piece, file_extents
 from uringpipe.engine.framing import Framing
@@ -18,13 +17,11 @@ from uringpipe.engine.library import CODECS
 from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.settings import Settings
-from uringpipe.errors import CorruptRecordError
 from uringpipe.machine.cores import usable_cores
 from uringpipe.options import Options
 from uringpipe.plan import plans
 from uringpipe.plan.plans import Arrangement, Plan
 from uringpipe.plan.request import Request
-from uringpipe.plan.shards import Consumer
 from uringpipe.plan.subsets import Spans
 from uringpipe.sources.fetching import Lookup
 from uringpipe.sources.native import (
@@ -38,16 +35,12 @@ from uringpipe.sources.native import (
 from uringpipe.sources.source import Source
 from uringpipe.sources.tfrecord.bookmarks import Bookmarker
 from uringpipe.sources.tfrecord.index.declared import Declared
-from uringpipe.sources.tfrecord.index.finder import is_known_sound
 from uringpipe.sources.tfrecord.index.idx import Given, match_files
 from uringpipe.sources.tfrecord.index.index import Index
-from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache
-from uringpipe.sources.tfrecord.index.inflating import entered
-from uringpipe.sources.tfrecord.index.large_windows import bounded_extents
 from uringpipe.sources.tfrecord.index.locator import Locator
-from uringpipe.sources.tfrecord.index.portable import fits_all
 from uringpipe.sources.tfrecord.index.scan import Scanner
 from uringpipe.sources.tfrecord.joining import refuse_joined_splits, refuse_other_classes
+from uringpipe.sources.tfrecord.planner import Planner
 from uringpipe.sources.tfrecord.reading import Start, TFRecordReading
 from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
@@ -55,7 +48,7 @@ from uringpipe.stages.rows import Reading, Rows
 from uringpipe.storage import rules
 from uringpipe.storage.file_set import FileSet
 from uringpipe.storage.identity import fingerprint, sample_contents
-from uringpipe.storage.paths import absolute, has_url
+from uringpipe.storage.paths import absolute
 from uringpipe.storage.snapshot import Snapshot
 from uringpipe.storage.store import Store
 from uringpipe.storage.streamed import StreamedPaths
@@ -70,15 +63,6 @@ def _streamed_pieces(
     for file, path in paths:
         snapshot = Snapshot.take(store, [absolute(path)])
         yield file_extents(snapshot, framing, np.zeros(1, np.int64), codec=codec, file=file)
-
-
-class _Way(NamedTuple):
-    """How one pass reads: what makes its plan, again after damage, and what that refers to."""
-
-    plan: Callable[[Request], Plan[Piece]]
-    files: Files
-    locator: Locator | None = None
-    files_in_order: Ints | None = None  # if they are read whole, one after another
 
 
 def _fill_payloads(rows: Rows, batch: Batch) -> None:
@@ -120,7 +104,8 @@ class TFRecordSource(Source):
     ) -> None:
         """`declared` has the files' counts, if something beside them says those."""
         super().__init__(options)
-        self.parsing, self.declared = parsing, declared
+        self.parsing = parsing
+        self.declared = declared
 
     @property
     def rule(self) -> rules.Rule:
@@ -159,7 +144,7 @@ class TFRecordSource(Source):
             refuse_joined_splits(self.store, paths, advice)
         refuse_other_classes(self.store, list(chain.from_iterable(searched)), advice)
 
-    def list_files(self, files: Any) -> None:
+    def list_files(self, files: object) -> None:
         super().list_files(files)
         assert self.files is not None
         with suppress(OSError):  # so that there is a state even if they go missing
@@ -194,11 +179,13 @@ class TFRecordSource(Source):
         return {**declared, **super().subset_settings()}
 
     def identify(self, files: FileSet) -> dict[str, Any]:
-        paths, sizes = files.snapshot.paths, files.snapshot.sizes
+        paths = files.snapshot.paths
+        sizes = files.snapshot.sizes
         return {"files": fingerprint(paths, sizes.tobytes(), sample_contents(files.store, paths))}
 
     def index(self, files: FileSet) -> Index:
-        snapshot, seen = files.snapshot, files.seen
+        snapshot = files.snapshot
+        seen = files.seen
         if seen.catalog is None:
             found = Index(snapshot, self._scanner, self.idx_paths)
             if self.declared:
@@ -217,106 +204,24 @@ class TFRecordSource(Source):
     def whole(self, files: FileSet) -> Spans:
         return self.declared.spans if self.declared else Spans.over([(0, self.index(files).total)])
 
-    def _files_of(self, locator: Locator) -> Files:
-        names = ListedNames(locator.snapshot.paths, locator.bounds)
+    def _planner(self, files: FileSet) -> Planner:
+        return Planner(
+            files.snapshot,
+            self.options,
+            self._scanner,
+            self.declared,
+            index=cache(partial(self.index, files)),
+            subset=cache(partial(self.subset, files)),
+            has_open_index=files.seen.catalog is not None,
+            shows_numbers=self.parsing.shows_numbers,
+            has_fixed_window=bool(self.window_records),
+        )
+
+    def _files_of(self, snapshot: Snapshot, locator: Locator | None) -> Files:
+        if locator is None:
+            return Files(self.store, ListedNames(snapshot.paths))
+        names = ListedNames(snapshot.paths, locator.bounds)
         return Files(self.store, names, locator.index, self.declared)
-
-    def _way_by(
-        self, files: FileSet, index: Index | None, plan: Callable[[Locator, Request], Plan[Piece]]
-    ) -> _Way:
-        subset, shows_numbers = self.subset(files), self.parsing.shows_numbers
-
-        def needs_numbers(start: int, stop: int) -> bool:
-            return shows_numbers or subset.divides(start, stop)
-
-        snapshot, scanner = files.snapshot, self._scanner
-        locator = Locator(snapshot, scanner, index, self.declared, needs_numbers)
-        return _Way(partial(plan, locator), self._files_of(locator), locator)
-
-    def _declared_way(self, files: FileSet, declared: Declared) -> _Way:
-        """The order is the same whether or not an index happens to be at hand."""
-        snapshot, subset = files.snapshot, self.subset(files)
-        is_needed = self.idx_paths or declared.has_unread_bytes(snapshot.sizes)
-        # Without offsets, a rank would fetch all that comes before its part of a file.
-        is_at_hand = self.options.index == "auto" and (
-            files.seen.catalog or (has_url(snapshot.paths) and fits_all(snapshot, self._scanner))
-        )
-
-        def plan(locator: Locator, request: Request) -> Plan[Piece]:
-            return plans.plan_visits(locator, subset, request).map(locator.extents)
-
-        if is_needed or is_at_hand:
-            return self._way_by(files, self.index(files), plan)
-        if self.options.index is not False and isinstance(subset, Spans):
-            self._count_cut_files(snapshot, declared, subset)
-        return self._way_by(files, None, plan)
-
-    def _count_cut_files(self, snapshot: Snapshot, declared: Declared, subset: Spans) -> None:
-        """A pass finds that whole records were removed from a file only at its end. A slice that
-        starts or stops inside the file would hold other records by then."""
-        cut = subset.cut_parts(offsets_of(declared.counts))
-        if cut and declared.are_in_doubt(snapshot):
-            for file, (summary, _) in self._scanner.scan(snapshot, cut, lambda _: None):
-                declared.check(snapshot.paths[file], file, summary.records, summary.damaged)
-
-    def _indexed_way(self, files: FileSet) -> _Way:
-        is_whole, subset = self.options.records is None and not self.declared, self.subset(files)
-
-        def plan(locator: Locator, request: Request) -> Plan[Piece]:
-            planned: Callable[[], Plan[Any]] = (
-                partial(plans.plan_indexed, locator, request)
-                if is_whole
-                else partial(plans.plan_subset, locator, subset, request)
-            )
-            reads = planned()
-            if reads.arrangement.window_records > 1 and not self.window_records:
-                return bounded_extents(locator, reads, planned, request.half_window_bytes)
-            return reads.map(locator.extents)
-
-        return self._way_by(files, self.index(files), plan)
-
-    def _whole_files_way(self, snapshot: Snapshot, request: Request) -> _Way:
-        numbers = partial(plans.plan_whole_files, len(snapshot.paths))
-        extents = partial(
-            file_extents, snapshot, self.FRAMING, codec=CODECS[self.options.compression]
-        )
-        # With an index, a resumed pass needs no bookmark.
-        is_marked = self.options.index is False and not request.shuffle
-        return _Way(
-            lambda request: numbers(request).map(extents),
-            Files(self.store, ListedNames(snapshot.paths)),
-            files_in_order=next(numbers(request).pieces) if is_marked else None,
-        )
-
-    def _way(self, request: Request, upstream: Iterable[Any]) -> _Way:
-        options, files, store = self.options, self.files, self.store
-        unindexed = options.index is False
-        if files is None:
-            paths = StreamedPaths(upstream, self.store, self.rule, 1)
-            pieces = _streamed_pieces(paths, store, self.FRAMING, CODECS[options.compression])
-            return _Way(lambda _: Plan(pieces, plans.interleaving(request)), Files(store, paths))
-        if self.declared and (
-            unindexed or (request.shuffle != "global" and isinstance(self.subset(files), Spans))
-        ):
-            return self._declared_way(files, self.declared)
-        is_simple = request.consumer == Consumer() and not (
-            request.shuffle or request.position.started or self.idx_paths or self.declared
-        )
-        needs_numbers = options.records is not None or self.parsing.shows_numbers
-        if unindexed or (is_simple and not needs_numbers and not self._skips_by_index(files)):
-            return self._whole_files_way(files.snapshot, request)
-        return self._indexed_way(files)
-
-    def _skips_by_index(self, files: FileSet) -> bool:
-        """An index from before some damage counts each record that was lost. A resumed pass would
-        use it, so the pass that saves the state must count in the same way."""
-        if self.options.on_error != "skip":
-            return False
-        snapshot = files.snapshot
-        if files.seen.catalog or fits_all(snapshot, self._scanner):
-            return True
-        sound = [is_known_sound(snapshot, self._scanner, file) for file in range(len(files.paths))]
-        return all(sound) or (any(sound) and not has_url(snapshot.paths))
 
     def _tuned(self, settings: Settings) -> Settings:
         if records := self.channel_records:
@@ -331,45 +236,31 @@ class TFRecordSource(Source):
             settings = replace(settings, extents_ahead=ahead)
         return settings
 
-    def _start(self, way: _Way, context: Context, schema: Any, request: Request) -> Start:
-        plan = way.plan(request)
-        bookmarks = None
-        if self.files is not None and not self.window_records:
-            bookmarks = Bookmarker(request, plan.arrangement.skip_records, way.files_in_order)
-            plan = bookmarks.shortened(plan)
-        if self.files is not None and self.options.index is not False:
-            snapshot = self.files.snapshot
-            is_sound = partial(is_known_sound, snapshot, self._scanner)
-            entry_points = InflateCache(snapshot, self._scanner.cache_key)
-            plan = entered(plan, entry_points, way.files.index, is_sound)
-        settings = replace(engine_settings(context, plan.arrangement), schema=schema)
-        return Start(plan, self._tuned(settings), bookmarks)
+    def read(self, context: Context, upstream: Iterable[object]) -> Reading:
+        locator = None
+        if self.files is None:
+            paths = StreamedPaths(upstream, self.store, self.rule, 1)
+            files = Files(self.store, paths)
+            make_plan = partial(self._streamed_plan, paths)
+        else:
+            planner = self._planner(self.files)
+            locator = planner.locator(context.request)
+            files = self._files_of(planner.snapshot, locator)
+            make_plan = partial(planner.plan, locator)
+        fill, schema = self.parsing.parser(self, files.names, context)
 
-    def _refuse_shifted_numbers(self, locator: Locator | None) -> None:
-        """Without a count from elsewhere, nothing says how many records a damaged place held."""
-        records = self.options.records
-        if self.declared or not locator or (records is None and not self.parsing.shows_numbers):
-            return
-        if not (unsure := locator.first_unsure()):
-            return
-        number, place = unsure
-        if isinstance(records, slice) and records.stop is not None:
-            edges = (records.start or 0, records.stop)
-            if all(0 <= edge <= number for edge in edges):
-                return
-        raise CorruptRecordError(
-            f"{place}: the damage here may hide several records, so records=, split() and "
-            "OriginFeature would name other records than they did. Restore the file, or give an "
-            "index from before the damage as index=, or number the sound records anew by reading "
-            "the copies that `uringpipe verify --salvage` writes"
-        )
+        def start(request: Request) -> Start:
+            plan, bookmarks = make_plan(request)
+            settings = replace(engine_settings(context, plan.arrangement), schema=schema)
+            return Start(plan, self._tuned(settings), bookmarks)
 
-    def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
-        way = self._way(context.request, upstream)
-        self._refuse_shifted_numbers(way.locator)
-        fill, schema = self.parsing.parser(self, way.files.names, context)
-        start = partial(self._start, way, context, schema)
-        return TFRecordReading(start, way.locator, way.files, context, fill)
+        return TFRecordReading(start, locator, files, context, fill)
+
+    def _streamed_plan(
+        self, paths: StreamedPaths, request: Request
+    ) -> tuple[Plan[Piece], Bookmarker | None]:
+        pieces = _streamed_pieces(paths, self.store, self.FRAMING, CODECS[self.options.compression])
+        return Plan(pieces, plans.interleaving(request)), None
 
     def lookup(self, files: FileSet, context: Context) -> Lookup:
         if self.options.index is False:
@@ -380,9 +271,8 @@ class TFRecordSource(Source):
                 "as_map() needs random access, which compressed files don't allow: decompress "
                 "them, or iterate over the pipe with records= or shuffle=True"
             )
-        locator = Locator(files.snapshot, self._scanner, index, self.declared, lambda *_: True)
-        self._refuse_shifted_numbers(locator)
-        known = self._files_of(locator)
+        locator = self._planner(files).locator_of_single_records()
+        known = self._files_of(files.snapshot, locator)
         fill, schema = self.parsing.parser(self, known.names, context)
         settings = replace(engine_settings(context, Arrangement()), schema=schema)
         return Lookup(locator.single_extents, settings, known, fill)

@@ -76,7 +76,8 @@ class AzureDriver(PagedDriver):
             options |= dict.fromkeys(("connection_timeout", "read_timeout"), attempts.silence_s())
             try:
                 answer = await client.download_blob(start, stop - start, **options)
-                data, blob = await answer.readall(), answer.properties
+                data = await answer.readall()
+                blob = answer.properties
             except Exception as error:
                 if http_status(error) not in (412, 416):
                     raise
@@ -98,7 +99,8 @@ class AzureDriver(PagedDriver):
     ) -> AsyncGenerator[Page, None]:
         container, below, _ = self._split(join(folder, ""))
         client = self.system.service_client.get_container_client(container)
-        list_blobs, token = client.list_blobs if deep else client.walk_blobs, None
+        list_blobs = client.list_blobs if deep else client.walk_blobs
+        token = None
 
         async def request(_: Pulse) -> Page:
             nonlocal token
@@ -108,7 +110,8 @@ class AzureDriver(PagedDriver):
             pages = listed.by_page(token)
             found: Entries = {}
             async for blob in await anext(pages):
-                name, is_prefix = blob.name[len(below) :], not hasattr(blob, "etag")
+                name = blob.name[len(below) :]
+                is_prefix = not hasattr(blob, "etag")
                 if is_prefix or _is_folder(blob):
                     found[name if is_prefix else name.removesuffix("/") + "/"] = None
                 elif not blob.name.endswith("/"):

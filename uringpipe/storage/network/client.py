@@ -39,7 +39,9 @@ class Client:
         copies: Copies | None,
         tally: Tally,
     ) -> None:
-        self._options, self._answered, self.copies = options, answered, copies
+        self._options = options
+        self._answered = answered
+        self.copies = copies
         self._options_text = hashlib.sha256(ascii(options).encode()).hexdigest()
         self._attempts = Attempts(options, answered, pins, tally)
         self.tally = tally
@@ -77,7 +79,8 @@ class Client:
         """
         if status and start >= (stop := min(stop, status.size)):
             return b"", status
-        copies, name = self.copies, self.name_of(url) if self.copies else None
+        copies = self.copies
+        name = self.name_of(url) if self.copies else None
         if copies and name and status and status.mtime_ns != NO_VERSION and copies.may_have(name):
             data = await in_thread(copies.read, name, status, start, stop)
             if data is not None:

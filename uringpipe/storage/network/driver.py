@@ -52,8 +52,10 @@ class Driver:
         return kind(**options)
 
     def __init__(self, system: Any, url: Url) -> None:
-        self.system, self._server, self._protocol = system, url.server, url.protocol
-        self._crowded: dict[str, int] = {}  # how many names these folders had
+        self.system = system
+        self._server = url.server
+        self._protocol = url.protocol
+        self._large_folders: dict[str, int] = {}  # how many names each had
         is_safe = url.protocol in _THREAD_SAFE and not url.before
         self._lock: AbstractContextManager[Any] = nullcontext() if is_safe else threading.Lock()
 
@@ -157,7 +159,7 @@ class Driver:
         A driver may leave out the names without `prefix`, and give None if there are over `most`.
         """
         path = self._path(folder).rstrip("/")
-        if most is not None and self._crowded.get(path, 0) > max(most, _PAGE):
+        if most is not None and self._large_folders.get(path, 0) > max(most, _PAGE):
             return None
 
         async def request(_: Pulse) -> Any:
@@ -176,7 +178,7 @@ class Driver:
                     # A listing describes a link, and not the file that it leads to.
                     found[name] = None if info.get("islink") else self._status_in(info)
         if not deep and len(found) > _PAGE:
-            self._crowded[path] = len(found)
+            self._large_folders[path] = len(found)
         return found
 
     async def upload(self, attempts: Attempts, source: str, url: str) -> None:

@@ -58,7 +58,8 @@ def _connect(url: Url, options: Mapping[str, Any]) -> Driver:
     try:
         if url.before or url.after.startswith("::"):
             return Driver(fsspec.core.url_to_fs(str(url), **options)[0], url)
-        kind, names = _kind_of(system, url), system.protocol
+        kind = _kind_of(system, url)
+        names = system.protocol
         given: dict[str, Any] = {}
         for name in [names] if isinstance(names, str) else names:
             given |= fsspec.config.conf.get(name, {})
@@ -73,7 +74,9 @@ def _connect(url: Url, options: Mapping[str, Any]) -> Driver:
 
 async def driver_for(path: str, options: Mapping[str, Any], options_text: str) -> Driver:
     url = Url.of(path)
-    key = os.getpid(), url.server + "?" * ("?versionid=" in path.lower()), options_text
+    # fsspec gives a file system other options if its URL names a version.
+    server = f"{url.server}?" if "?versionid=" in path.lower() else url.server
+    key = os.getpid(), server, options_text
 
     def connect() -> Driver:
         with _locks.setdefault(key, threading.Lock()):

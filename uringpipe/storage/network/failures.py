@@ -176,7 +176,8 @@ def _cause(error: Exception, options: Mapping[str, Any]) -> str:
 
 def to_error(error: Exception, url: str, options: Mapping[str, Any], prefix: str = "") -> OSError:
     """It holds nothing of the driver's exception but words, as that may hold headers and keys."""
-    status, name = http_status(error), printable(url)
+    status = http_status(error)
+    name = printable(url)
     if isinstance(error, ChangedError):
         return OSError(errno.ESTALE, CHANGED, name)
     if isinstance(error, FileNotFoundError) or status in (404, 410):

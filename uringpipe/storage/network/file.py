@@ -40,12 +40,16 @@ class RemoteFile(io.RawIOBase):
         client: Client,
         url: str,
         status: Status,
-        on_change: Callable[[], Any],
+        on_change: Callable[[], object],
         pending: set["Future[Any]"],
     ) -> None:
-        self._client, self._url, self._status = client, url, status
-        self._on_change, self._pending = on_change, pending
-        self._position, self._pid = 0, os.getpid()
+        self._client = client
+        self._url = url
+        self._status = status
+        self._on_change = on_change
+        self._pending = pending
+        self._position = 0
+        self._pid = os.getpid()
         self._regions: list[_Region] = []
         self._steps_ahead = 0
 
@@ -126,7 +130,8 @@ class RemoteFile(io.RawIOBase):
         super().close()
 
     def read(self, size: int | None = -1) -> bytes:
-        at, end = self._position, self._status.size
+        at = self._position
+        end = self._status.size
         stop = end if size is None or size < 0 else min(end, at + size)
         parts = [self._read_expected(at, stop)]
         for start in range(at + len(parts[0]), stop, _LARGEST_REQUEST_BYTES):

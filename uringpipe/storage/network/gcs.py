@@ -71,7 +71,8 @@ class GcsDriver(PagedDriver):
         root = self.system.base.removesuffix("storage/v1/") + "download/storage/v1/"
 
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
-            (path, named), wanted = self._object(url), range(start, stop)
+            path, named = self._object(url)
+            wanted = range(start, stop)
             query = {"alt": "media", "generation": status.mtime_ns if status else named}
             async with await self._get(path, query, web.with_range({}, wanted), root) as answer:
                 if answer.status == 404 and status:

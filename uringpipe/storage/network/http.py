@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from html.parser import HTMLParser
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from uringpipe.errors import printable
@@ -17,6 +17,9 @@ from uringpipe.storage.network.driver import Driver, Entries
 from uringpipe.storage.network.failures import ChangedError, EncodedError, RedirectedError
 from uringpipe.storage.network.urls import Url, join, plain_name
 from uringpipe.storage.store import Status
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
 
 _DEEPEST = 32
 _UPLOAD_STEP_BYTES = 1 << 18
@@ -47,18 +50,18 @@ class _Links(HTMLParser):
                     self.names[name] = None
 
 
-def _is_page(answer: Any) -> bool:
+def _is_page(answer: "ClientResponse") -> bool:
     return bool(answer.ok and answer.content_type == "text/html")
 
 
-def _is_folder(answer: Any, url: str) -> bool:
+def _is_folder(answer: "ClientResponse", url: str) -> bool:
     """A folder's page keeps the folder's name through a redirect, and a login page doesn't."""
     name = plain_name(url).rstrip("/").rpartition("/")[2]
     path = answer.url.path
     return _is_page(answer) and path.endswith("/") and (not answer.history or f"/{name}/" in path)
 
 
-def _is_coded(answer: Any, url: str) -> bool:
+def _is_coded(answer: "ClientResponse", url: str) -> bool:
     """Whether the body isn't the file's own bytes, although those were asked for."""
     coding = answer.headers.get("Content-Encoding", "")
     is_coded = answer.ok and _CODINGS.search(coding)
@@ -76,7 +79,9 @@ class HttpDriver(Driver):
         self._redirects = web.Redirects()
         self._coded: set[str] = set()  # the URLs whose bodies have come coded
 
-    async def _ask(self, method: str, url: str, headers: dict[str, str], **more: Any) -> Any:
+    async def _ask(
+        self, method: str, url: str, headers: dict[str, str], **more: Any
+    ) -> "ClientResponse":
         options = self.system.kwargs | more
         options["headers"] = {**(options.get("headers") or {}), **headers}
         return await web.ask(await self.system.set_session(), method, url, **options)
@@ -88,7 +93,8 @@ class HttpDriver(Driver):
     async def read(
         self, attempts: Attempts, url: str, start: int, stop: int, status: Status | None
     ) -> tuple[bytes, Status]:
-        wanted, options = range(start, stop), dict(self.system.kwargs)
+        wanted = range(start, stop)
+        options = dict(self.system.kwargs)
         options["headers"] = web.with_range(options.get("headers"), wanted)
         # Only the URL itself can say which version is the present one.
         get = self._redirects.get if status else self._redirects.follow
@@ -146,7 +152,7 @@ class HttpDriver(Driver):
         if most is not None:
             return None  # that is a search for statuses, which no such page has
         found = level = await names_in("")
-        for _ in range(_DEEPEST * deep):
+        for _ in range(_DEEPEST if deep else 0):
             folders = [name for name in level if name.endswith("/")]
             level = {n: None for names in await loop.each(names_in, folders) for n in names}
             found |= level

@@ -97,7 +97,8 @@ class HubDriver(Driver):
         """An answer, and the URL of its next page."""
 
         async def request(_: Pulse) -> tuple[Any, str | None]:
-            session, method = await self._http.set_session(), "POST" if form else "GET"
+            session = await self._http.set_session()
+            method = "POST" if form else "GET"
             async with await web.ask(
                 session, method, asked, headers=self._headers, data=form
             ) as answer:
@@ -113,7 +114,9 @@ class HubDriver(Driver):
             raise not_found(
                 printable(url), "This names no repository, as hf://datasets/OWNER/NAME does"
             )
-        kind, name, revision = parts[1] or "models", quote(parts[2]), unquote(parts[3] or "main")
+        kind = parts[1] or "models"
+        name = quote(parts[2])
+        revision = unquote(parts[3] or "main")
         if not _COMMIT.fullmatch(revision):
             asked = f"{self.system.endpoint}/api/{kind}/{name}/revision/{quote(revision, safe='')}"
             async with self._pinning[asked]:
@@ -198,7 +201,8 @@ class HubDriver(Driver):
             return b"", known
 
         async def request(pulse: Pulse) -> tuple[bytes, Status]:
-            session, headers = await self._http.set_session(), web.with_range(self._headers, wanted)
+            session = await self._http.set_session()
+            headers = web.with_range(self._headers, wanted)
             asked = commit.download + quote(path)
             async with await self._redirects.get(session, asked, headers=headers) as answer:
                 return await web.range_in(answer, wanted, known, pulse, known.mtime_ns)

@@ -25,7 +25,8 @@ U = TypeVar("U")
 
 # Fewer names than this in a folder are asked about one by one, and so are those that are fewer
 # than one in so many of its files.
-_LEAST_FOR_LISTING, _SPARSEST_FOR_LISTING = 4, 32
+_LEAST_FOR_LISTING = 4
+_SPARSEST_FOR_LISTING = 32
 
 
 def _first_pattern(url: Url) -> int | None:
@@ -111,13 +112,15 @@ class Listing(Tree):
     async def names(self, folder: str, prefix: str | None = None) -> Collection[str]:
         if folder in self._descended:
             return self._spellings[folder]
-        url, entries = Url.of(folder), await self.entries(folder, prefix=prefix or "")
+        url = Url.of(folder)
+        entries = await self.entries(folder, prefix=prefix or "")
         names = {_as_local(url, name): name for name in entries}
         self._spellings[folder] |= names
         return names
 
     def paths(self, folder: str, names: Iterable[str]) -> list[str]:
-        (before, main, after), spellings = Url.of(folder), self._spellings[folder]
+        before, main, after = Url.of(folder)
+        spellings = self._spellings[folder]
         return [before + main + spellings[name] + after for name in names]
 
     async def find(self, folder: str, part: str) -> list[str]:
@@ -128,7 +131,8 @@ class Listing(Tree):
         """One listing shows all that is below a folder."""
         if folder in self._descended:
             return
-        url, inside = Url.of(folder), defaultdict[str, dict[str, str]](dict, {"": {}})
+        url = Url.of(folder)
+        inside = defaultdict[str, dict[str, str]](dict, {"": {}})
         for name in await self.entries(folder, deep=True):
             while name:
                 start = name.rfind("/", 0, -1) + 1
@@ -145,7 +149,8 @@ class Listing(Tree):
 
     async def _glob(self, url: Url, first: int, rule: Rule) -> list[str]:
         parts = url.main.split("/")
-        folder, pattern = url.at("/".join(parts[:first]) + "/"), "/".join(parts[first:])
+        folder = url.at("/".join(parts[:first]) + "/")
+        pattern = "/".join(parts[first:])
         return await glob(self, folder, _as_local(url, pattern), rule)
 
     @staticmethod
@@ -155,7 +160,8 @@ class Listing(Tree):
 
     async def _as_spelt(self, name: str, rule: Rule) -> list[str]:
         """The files of a name that isn't known to be a file's, as a pattern or as a folder."""
-        url, outcome = Url.of(name), self._statuses.get(name)
+        url = Url.of(name)
+        outcome = self._statuses.get(name)
         try:
             if (first := _first_pattern(url)) is not None:
                 found = await self._glob(url, first, rule)

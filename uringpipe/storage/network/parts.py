@@ -83,7 +83,8 @@ class CachedPart:
 
     def is_current(self) -> bool:
         """Whether it is of this version and this boot. If so, its new notes are read."""
-        size, coverage = self._status.size, self._coverage
+        size = self._status.size
+        coverage = self._coverage
         header = os.pread(self._descriptor, _HEADER.size, size)
         if header[:-12] != _HEADER.pack(_MAGIC, *self._status, _boot(), b"")[:-12]:
             return False

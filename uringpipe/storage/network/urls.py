@@ -48,8 +48,10 @@ class Url(NamedTuple):
     @property
     def server(self) -> str:
         """URLs that agree in this are served by one driver."""
-        host = "" if self.after.startswith("::") else self.main.partition("://")[2].split("/")[0]
-        return f"{self.before}{self.protocol}://{host}" + self.after * self.after.startswith("::")
+        if self.after.startswith("::"):
+            return f"{self.before}{self.protocol}://{self.after}"
+        host = self.main.partition("://")[2].split("/")[0]
+        return f"{self.before}{self.protocol}://{host}"
 
     def at(self, main: str) -> str:
         return self.before + main + self.after
@@ -57,14 +59,14 @@ class Url(NamedTuple):
 
 def join(folder: str, name: str) -> str:
     url = Url.of(folder)
-    return url.at(url.main + "/" * (not url.main.endswith("/")) + name)
+    return url.at(f"{url.main.removesuffix('/')}/{name}")
 
 
 def split(path: str) -> tuple[str, str]:
     """A URL's folder, and its name in that. The folder of a bucket or a host is `protocol://`."""
     url = Url.of(path)
     folder, _, name = url.main.rpartition("/")
-    return url.at(folder + "/" * folder.endswith("/")), name
+    return url.at(f"{folder}/" if folder.endswith("/") else folder), name
 
 
 def plain_name(path: str) -> str:
@@ -73,6 +75,10 @@ def plain_name(path: str) -> str:
     if not url.is_http:
         return url.main
     return unquote(re.sub(r"://[^/]*@", "://", url.main, count=1), errors="surrogateescape")
+
+
+def with_query(name: str, parts: list[str]) -> str:
+    return f"{name}?{'&'.join(parts)}" if parts else name
 
 
 def lasting_name(path: str) -> str:
@@ -87,8 +93,4 @@ def lasting_name(path: str) -> str:
     words = {word for word, _ in parts}
     changing = next((pattern for marks, pattern in _SIGNATURES if marks <= words), None)
     kept = [part for word, part in parts if not (changing and re.fullmatch(changing, word))]
-    return (
-        re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url.main, count=1)
-        + "?" * bool(kept)
-        + "&".join(kept)
-    )
+    return with_query(re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url.main, count=1), kept)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakValueDictionary
@@ -16,6 +16,10 @@ from uringpipe.storage.network.answers import range_header, take_range
 from uringpipe.storage.network.attempts import Pulse
 from uringpipe.storage.network.failures import ChangedError
 from uringpipe.storage.store import Status
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
+    from yarl import URL
 
 _ORIGIN_AND_REST = re.compile(r"([^/]*//[^/?#]*)([^#]*).*", re.DOTALL)
 _UNSENDABLE = re.compile(r"[^!-~]|%(?![0-9A-Fa-f]{2})")
@@ -34,7 +38,8 @@ def proxy_options() -> dict[str, Any]:
     proxies = getproxies()
     if not {"http", "https"} & proxies.keys():
         return {}
-    aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
+    aiohttp = import_extra("aiohttp", "remote")
+    yarl = import_extra("yarl", "remote")
 
     @lru_cache(1024)
     def proxy_for(scheme: str, host: str) -> Any:
@@ -43,7 +48,7 @@ def proxy_options() -> dict[str, Any]:
         proxy = proxies[scheme]
         return yarl.URL(proxy if "://" in proxy else f"http://{proxy}")
 
-    def request(method: str, url: Any, **options: Any) -> Any:
+    def request(method: str, url: "URL", **options: Any) -> Any:
         options["proxy"] = options.get("proxy") or proxy_for(url.scheme, f"{url.host}:{url.port}")
         return aiohttp.ClientRequest(method, url, **options)
 
@@ -57,12 +62,14 @@ def session_options(given: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
 
 @lru_cache(1024)
-def as_spelt(url: str) -> Any:
+def as_spelt(url: str) -> "URL":
     """The URL for aiohttp, which would otherwise quote it in its own way."""
-    parts, yarl = _ORIGIN_AND_REST.fullmatch(url), import_extra("yarl", "remote")
+    parts = _ORIGIN_AND_REST.fullmatch(url)
+    yarl = import_extra("yarl", "remote")
     assert parts is not None
     rest = _UNSENDABLE.sub(lambda found: quote(found[0], errors="surrogateescape"), parts[2])
-    return yarl.URL(str(yarl.URL(parts[1])).removesuffix("/") + rest, encoded=True)
+    spelt: URL = yarl.URL(str(yarl.URL(parts[1])).removesuffix("/") + rest, encoded=True)
+    return spelt
 
 
 @cache
@@ -71,7 +78,9 @@ def _no_timeout() -> Any:
     return import_extra("aiohttp", "remote").ClientTimeout()
 
 
-async def ask(session: Any, method: str, url: Any, **options: Any) -> Any:
+async def ask(
+    session: "ClientSession", method: str, url: "str | URL", **options: Any
+) -> "ClientResponse":
     options.setdefault("timeout", _no_timeout())
     options["headers"] = {**(options.get("headers") or {}), "Accept-Encoding": "identity"}
     return await session.request(method, as_spelt(url) if isinstance(url, str) else url, **options)
@@ -81,7 +90,7 @@ def with_range(headers: Mapping[str, str] | None, wanted: range) -> dict[str, st
     return {**(headers or {}), "Range": range_header(wanted.start, wanted.stop)}
 
 
-async def raise_for_status(answer: Any) -> None:
+async def raise_for_status(answer: "ClientResponse") -> None:
     """With the server's own words, where it sends them as GCS and the Hub do."""
     if not answer.ok and answer.content_type == "application/json":
         with suppress(ValueError, LookupError, TypeError):
@@ -91,7 +100,11 @@ async def raise_for_status(answer: Any) -> None:
 
 
 async def range_in(
-    answer: Any, wanted: range, expected: Status | None, pulse: Pulse, version: int | None = None
+    answer: "ClientResponse",
+    wanted: range,
+    expected: Status | None,
+    pulse: Pulse,
+    version: int | None = None,
 ) -> tuple[bytes, Status]:
     """`version` is the file's, where that isn't told by an ETag."""
     if answer.status == 416:
@@ -104,7 +117,7 @@ async def range_in(
     return await take_range(answer.status, headers, read, wanted, expected, pulse, version)
 
 
-def _adds_login(session: Any) -> bool:
+def _adds_login(session: "ClientSession") -> bool:
     """Such a session would give its login to any host that it was sent straight to."""
     return bool(getattr(session, "auth", None)) or any(n in session.headers for n in _LOGIN_HEADERS)
 
@@ -113,10 +126,10 @@ class Redirects:
     """Remembers where URLs were redirected to, and goes straight there until that is refused."""
 
     def __init__(self) -> None:
-        self._targets: dict[str, Any] = {}  # None for a URL that wasn't redirected
+        self._targets: dict[str, URL | None] = {}  # None for a URL that wasn't redirected
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def follow(self, session: Any, url: str, **options: Any) -> Any:
+    async def follow(self, session: "ClientSession", url: str, **options: Any) -> "ClientResponse":
         """Ask for the URL itself."""
         answer = await ask(session, "GET", url, **options)
         if answer.ok:
@@ -125,9 +138,11 @@ class Redirects:
                 del self._targets[next(iter(self._targets))]
         return answer
 
-    async def _ask_target(self, session: Any, url: str, options: dict[str, Any]) -> Any:
+    async def _ask_target(
+        self, session: "ClientSession", url: str, target: "URL", options: dict[str, Any]
+    ) -> "ClientResponse":
         """As after a redirect, only the same host gets the login."""
-        first, target = as_spelt(url), self._targets[url]
+        first = as_spelt(url)
         options = {**options, "params": None}
         if target.origin() == first.origin():
             target = target.with_user(first.user).with_password(first.password)
@@ -137,7 +152,7 @@ class Redirects:
             options = {n: v for n, v in options.items() if n not in ("auth", "cookies")}
         return await ask(session, "GET", target, **options)
 
-    async def get(self, session: Any, url: str, **options: Any) -> Any:
+    async def get(self, session: "ClientSession", url: str, **options: Any) -> "ClientResponse":
         for _ in range(2):
             if url not in self._targets:
                 # The reads of a file begin together, and one of them finds the way for all.
@@ -148,7 +163,7 @@ class Redirects:
                 break
             has_served = False
             try:
-                answer = await self._ask_target(session, url, options)
+                answer = await self._ask_target(session, url, target, options)
                 has_served = answer.ok
             finally:
                 if not has_served and self._targets.get(url) is target:

@@ -59,7 +59,8 @@ class Finder:
     @cached_property
     def idx_versions(self) -> list[str]:
         """For each `.idx` file, a text that changes when it does."""
-        store, paths = self._snapshot.store, self._idx_paths
+        store = self._snapshot.store
+        paths = self._idx_paths
         pairs = zip(store.real_names(paths), store.statuses(paths), strict=True)
         return [f"{name} {status.size} {status.mtime_ns}" for name, status in pairs]
 

@@ -5,7 +5,7 @@ a larger loss get their true numbers back.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ _NO_END = 2**62  # how far an inflated stream would have gone is unknown
 
 
 class Numbering(NamedTuple):
-    gaps: NDArray[Any]  # of `up_gap`s
+    gaps: NDArray[np.void]  # of `up_gap`s
     offsets: Ints  # of each record, and of the end. A gap's bytes all belong to its first record
 
 
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     """The *items* that a reading of a whole file finds: sound records, and damaged places."""
 
     offsets: Ints  # of each item
-    faults: NDArray[Any]  # the `up_record` of each damaged place
+    faults: NDArray[np.void]  # the `up_record` of each damaged place
     size: int | None  # of the file, unless it is compressed
     framing: Framing
 
@@ -54,7 +54,8 @@ class Survey(NamedTuple):
         Between two unsure items a record's number is a guess. Such records are lost too if
         `needs_numbers` says, of the range that they lie in, that a wrong guess would matter.
         """
-        unsure, held = self.unsure, np.ones(len(self.offsets), np.int64)
+        unsure = self.unsure
+        held = np.ones(len(self.offsets), np.int64)
         held[self.faults["number"][np.isin(self.faults["fault"], AFTER_RECORDS)]] = 0
         missing = count - int(held.sum())
         if missing < 0 or (missing and not len(unsure)):
@@ -69,23 +70,28 @@ class Survey(NamedTuple):
     def _without(self, firsts: Ints, start: int, stop: int) -> Numbering:
         """The items from `start` to `stop` become one damaged place."""
         before, after = self.faults["number"] < start, self.faults["number"] >= stop
-        between, later = np.zeros(1, self.faults.dtype), self.faults[after]
-        between["number"], between["fault"] = start, BETWEEN_DAMAGE
+        between = np.zeros(1, self.faults.dtype)
+        later = self.faults[after]
+        between["number"] = start
+        between["fault"] = BETWEEN_DAMAGE
         later["number"] -= stop - start - 1
-        faults, joined = (
-            np.concatenate([self.faults[before], between, later]),
-            slice(start + 1, stop),
-        )
+        faults = np.concatenate([self.faults[before], between, later])
+        joined = slice(start + 1, stop)
         survey = Survey(np.delete(self.offsets, joined), faults, self.size, self.framing)
         return survey._numbering(np.delete(firsts, joined))
 
     def _numbering(self, firsts: Ints) -> Numbering:
         """`firsts` has the number of each item's first record, and then the count."""
-        items, ends, held = self.faults["number"], self._ends, np.diff(firsts)
+        items = self.faults["number"]
+        ends = self._ends
+        held = np.diff(firsts)
         gaps = np.zeros(len(items), GAP)
-        gaps["first"], gaps["stop"] = firsts[items], firsts[items + 1]
-        gaps["offset"], gaps["end"] = self.offsets[items], ends[items]
-        gaps["fault"], gaps["size"] = self.faults["fault"], self.faults["size"]
+        gaps["first"] = firsts[items]
+        gaps["stop"] = firsts[items + 1]
+        gaps["offset"] = self.offsets[items]
+        gaps["end"] = ends[items]
+        gaps["fault"] = self.faults["fault"]
+        gaps["size"] = self.faults["size"]
         gaps["lost_bytes"] = np.where(gaps["end"] == _NO_END, 0, gaps["end"] - gaps["offset"])
         offsets = np.append(np.repeat(ends, held), ends[-1])
         offsets[firsts[:-1][held > 0]] = self.offsets[held > 0]

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def _find_in(store: Store, folder: str, listed: set[str], data_path: str) -> str
     raise not_found(printable(candidates[0]), f"No index file for {name!r}")
 
 
-def match_files(store: FsspecStore, index: Any, data_paths: list[str]) -> Given:
+def match_files(store: FsspecStore, index: object, data_paths: list[str]) -> Given:
     """A portable index, or the `.idx` file of each data file from a directory or a list."""
     names = list(map(absolute, names_in(index)))
     if len(names) == 1 and _is_file(store, names[0]):
@@ -130,14 +130,17 @@ def _lists_some(pairs: Ints, store: Store, data_path: str, data_bytes: int) -> b
 
 
 def read_idx(path: str, snapshot: Snapshot, file: int) -> Scanned:
-    store, data_path = snapshot.store, snapshot.paths[file]
+    store = snapshot.store
+    data_path = snapshot.paths[file]
     pairs = _read_pairs(store, path)
     data_bytes = int(snapshot.sizes[file])
     if cause := _mismatch(pairs, store, data_path, data_bytes):
-        advice = (
-            ". An index must list all of a file's records, in order; to read only some, or in "
-            "another order, give their numbers as records="
-        ) * _lists_some(pairs, store, data_path, data_bytes)
+        advice = ""
+        if _lists_some(pairs, store, data_path, data_bytes):
+            advice = (
+                ". An index must list all of a file's records, in order; to read only some, or in "
+                "another order, give their numbers as records="
+            )
         raise CorruptRecordError(
             f"the index {printable(path)} doesn't match {printable(data_path)}: {cause}. The "
             f"index is stale, or for another file: make it again, or leave index= out{advice}"

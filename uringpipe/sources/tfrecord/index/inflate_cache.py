@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ def is_writable() -> bool:
 class Table:
     """One file's entry points. Their dictionaries stay on disk until they are asked for."""
 
-    def __init__(self, path: str, codec: int, rows: NDArray[Any]) -> None:
+    def __init__(self, path: str, codec: int, rows: NDArray[np.void]) -> None:
         self._path = path
         self.codec = codec
         self._crcs = rows["dictionary_crc"]
@@ -145,7 +145,8 @@ class Recorder:
         with suppress(OSError):
             rows = self._begun[file][1] if file in self._begun else b""
             self._append(file, rows)
-            status, draft = self._cache.snapshot.status(file), self._begun[file][0]
+            status = self._cache.snapshot.status(file)
+            draft = self._begun[file][0]
             with draft.open() as out:
                 out.write(
                     _HEADER.pack(codec, *status, len(rows) // _ROW.itemsize, zlib.crc32(rows))

@@ -21,13 +21,15 @@ from uringpipe.sources.tfrecord.index.index import Index
 from uringpipe.sources.tfrecord.index.inflate_cache import InflateCache, Table
 
 # A piece holds its dictionaries, so it ends at this many bytes or extents.
-_PIECE_BYTES, _PIECE_EXTENTS = 1 << 20, 1024
+_PIECE_BYTES = 1 << 20
+_PIECE_EXTENTS = 1024
 # ISA-L looks further ahead in its input than zlib, which may have made the scan.
 _LOOKAHEAD_BYTES = 1024
 # Among more files than this, the small ones that are read from their start aren't looked up.
 _MANY_FILES = 256
 _TOLERATED_BYTES = 64 << 20
-_KEPT_TABLES, _TRIED_FILES = 256, 8
+_KEPT_TABLES = 256
+_TRIED_FILES = 8
 
 
 class _Part(NamedTuple):
@@ -49,7 +51,8 @@ class _Wanted(NamedTuple):
         if "picks" in whole.attached:
             picks = np.frombuffer(whole.attached["picks"], "<i8")
             return cls(int(picks[0]), int(picks[-1]) + 1, picks)
-        start, count = whole.fields["skip"], whole.fields["count"]
+        start = whole.fields["skip"]
+        count = whole.fields["count"]
         return cls(start, -1 if count < 0 else start + count, None)
 
     def cut(self, records: Ints) -> list["_Wanted"]:
@@ -66,7 +69,8 @@ class _Wanted(NamedTuple):
 
 
 def _taken_apart(piece: Piece) -> Iterator[_Part]:
-    names, fed = EXTENT.names or (), piece.paths
+    names = EXTENT.names or ()
+    fed = piece.paths
     for extent in piece.extents:
         fields = dict(zip(names, extent.item(), strict=True))
         attached = {"path": fed[fields["path"] : fed.index(0, fields["path"]) + 1]}
@@ -79,7 +83,8 @@ def _taken_apart(piece: Piece) -> Iterator[_Part]:
 
 def _joined(parts: Iterator[_Part]) -> Iterator[Piece]:
     rows: list[Any] = []
-    fed, most_extents = bytearray(), 16  # few at first, for a quick first batch
+    fed = bytearray()
+    most_extents = 16  # few at first, for a quick first batch
     for fields, attached in parts:
         # The path comes first, so that nothing else lies at 0, which stands for none.
         for name, data in attached.items():
@@ -88,7 +93,9 @@ def _joined(parts: Iterator[_Part]) -> Iterator[Piece]:
         rows.append(tuple(fields.values()))
         if len(fed) >= _PIECE_BYTES or len(rows) >= most_extents:
             yield Piece(np.array(rows, EXTENT), bytes(fed))
-            rows, fed, most_extents = [], bytearray(), min(2 * most_extents, _PIECE_EXTENTS)
+            rows = []
+            fed = bytearray()
+            most_extents = min(2 * most_extents, _PIECE_EXTENTS)
     yield Piece(np.array(rows, EXTENT), bytes(fed))
 
 
@@ -96,11 +103,13 @@ def _part(
     whole: _Part, wanted: _Wanted, table: Table, entry: tuple[int, bytes] | None, is_last: bool
 ) -> _Part:
     """`entry` is the number and dictionary of where it starts, or None for the file's start."""
-    fields, attached = dict(whole.fields, codec=table.codec), dict(whole.attached)
+    fields = dict(whole.fields, codec=table.codec)
+    attached = dict(whole.attached)
     fields["thorough"] = is_last and (fields["thorough"] or wanted.stop < 0)
     if entry:
         at = table.entries[entry[0]]
-        fields["offset"], fields["first"] = int(at["offset"]), int(at["record"])
+        fields["offset"] = int(at["offset"])
+        fields["first"] = int(at["record"])
         attached["from_entry"] = at.tobytes() + entry[1]
     end = fields["file_bytes"]
     after = int(np.searchsorted(table.records, wanted.stop))
@@ -112,7 +121,8 @@ def _part(
         fields["skip"] = wanted.start - fields["first"]
         fields["count"] = -1 if wanted.stop < 0 else wanted.stop - wanted.start
     else:
-        fields["count"], attached["picks"] = len(wanted.picks), wanted.picks.tobytes()
+        fields["count"] = len(wanted.picks)
+        attached["picks"] = wanted.picks.tobytes()
     return _Part(fields, attached)
 
 
@@ -120,7 +130,8 @@ class _Entering:
     def __init__(
         self, cache: InflateCache, index: Index | None, is_sound: Callable[[int], bool]
     ) -> None:
-        self._index, self._is_sound = index, is_sound
+        self._index = index
+        self._is_sound = is_sound
         self._load = lru_cache(_KEPT_TABLES)(cache.load)
         self._tried: set[int] = set()
 
@@ -151,12 +162,14 @@ class _Entering:
         return bool(fields["gap_count"] or (is_unchecked and not self._is_sound(fields["file"])))
 
     def _parts(self, whole: _Part, cuts: bool) -> Iterator[_Part]:
-        file, wanted = whole.fields["file"], _Wanted.of(whole)
+        file = whole.fields["file"]
+        wanted = _Wanted.of(whole)
         table = self._table(file, wanted.start)
         if table is None or not len(table.records) or self._may_miscount(whole):
             yield whole
             return
-        parts, entry = wanted.cut(table.records) if cuts else [wanted], None
+        parts = wanted.cut(table.records) if cuts else [wanted]
+        entry = None
         for part in parts:
             number = int(np.searchsorted(table.records, part.start, "right")) - 1
             if number >= 0:
@@ -202,5 +215,6 @@ def entered(
         plan = replace(plan, pieces=chain(first, plan.pieces))
         if [len(piece.extents) for piece in first] == [1]:  # it has none to take turns with
             plan = replace(plan, arrangement=replace(plan.arrangement, lanes=1))
-    entering, cuts = _Entering(cache, index, is_sound), plan.arrangement.lanes == 1
+    entering = _Entering(cache, index, is_sound)
+    cuts = plan.arrangement.lanes == 1
     return plan.expand(lambda piece: entering.pieces(piece, cuts))

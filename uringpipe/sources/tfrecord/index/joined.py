@@ -31,7 +31,8 @@ _KEPT_WITH_ONE_FIRST_FILE = 8
 
 
 def path_for(real_names: list[str], kind: str) -> str:
-    first, name = digest(real_names[:1]), digest([kind, *real_names])
+    first = digest(real_names[:1])
+    name = digest([kind, *real_names])
     return os.path.join(cache_folder(), "joined", first, f"{name}.v{VERSION}.joined")
 
 

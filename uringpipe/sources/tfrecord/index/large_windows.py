@@ -16,7 +16,8 @@ from uringpipe.plan.plans import BOOKKEEPING_BYTES, Arrangement, Plan
 from uringpipe.sources.tfrecord.index.locator import Locator
 
 # Windows are sized by the mean, so half of them are a little over.
-_TOLERATED_FACTOR, _TOLERATED_BYTES = 1.25, 1 << 20
+_TOLERATED_FACTOR = 1.25
+_TOLERATED_BYTES = 1 << 20
 
 
 def _by_window(plan: Iterable[Runs], size: int) -> Iterator[tuple[Runs, int]]:
@@ -39,9 +40,11 @@ class _Sizes:
     """Goes through a plan ahead of its reader, to add up each window's bytes."""
 
     def __init__(self, locator: Locator, plan: Plan[Runs]) -> None:
-        self._locator, self._size = locator, plan.arrangement.window_records
+        self._locator = locator
+        self._size = plan.arrangement.window_records
         self._plan = _by_window(plan.pieces, self._size)
-        self._first, self._bytes = 0, np.zeros(0, np.int64)  # of the windows from `_first` on
+        self._first = 0
+        self._bytes = np.zeros(0, np.int64)  # of the windows from `_first` on
         self._measured = 0  # records
 
     def _add(self, runs: Runs, position: int) -> None:
@@ -52,11 +55,13 @@ class _Sizes:
             np.int64
         )
         sums[: len(self._bytes)] += self._bytes
-        self._bytes, self._measured = sums, position + int(counts.sum())
+        self._bytes = sums
+        self._measured = position + int(counts.sum())
 
     def of(self, windows: Ints) -> Ints:
         """The windows must never go down, within a call or from one to the next."""
-        self._first, self._bytes = int(windows[0]), self._bytes[windows[0] - self._first :]
+        self._bytes = self._bytes[windows[0] - self._first :]
+        self._first = int(windows[0])
         while self._measured < (windows[-1] + 1) * self._size and (more := next(self._plan, None)):
             self._add(*more)
         sizes: Ints = self._bytes[windows - self._first]

@@ -36,8 +36,11 @@ class Locator:
         declared: Declared | None,
         needs_numbers: Callable[[int, int], bool],
     ) -> None:
-        self.index, self.declared = index, declared
-        self.snapshot, self._scanner, self._needs_numbers = snapshot, scanner, needs_numbers
+        self.index = index
+        self.declared = declared
+        self.snapshot = snapshot
+        self._scanner = scanner
+        self._needs_numbers = needs_numbers
         self._numberings: dict[int, Numbering] = {}
         self.sizes = snapshot.sizes
         self.compressed = index is None or index.compressed
@@ -58,10 +61,13 @@ class Locator:
 
     def renumber(self, file: int) -> bool:
         """Read a damaged file to number its records. False if that tells nothing new."""
-        index, count, first = self.index, int(self.counts[file]), int(self.bounds[file])
+        index = self.index
+        count = int(self.counts[file])
+        first = int(self.bounds[file])
         if index and not index.is_right_about(file):
             return False
-        survey, before = self._scanner.survey(self.snapshot, file), self._numberings.get(file)
+        survey = self._scanner.survey(self.snapshot, file)
+        before = self._numberings.get(file)
         found: Numbering | None
         if index and index.codecs[file] == PLAIN and not index.damaged[file]:
             found = survey.by_offsets(index.offsets(np.full(count, file), np.arange(count)))
@@ -81,7 +87,8 @@ class Locator:
             survey = self._scanner.survey(self.snapshot, file)
             if len(survey.unsure):
                 item = int(survey.unsure[0])
-                path, codec = self.snapshot.paths[file], int(self._codecs[file])
+                path = self.snapshot.paths[file]
+                codec = int(self._codecs[file])
                 place = faults.place(path, survey.framing, codec, item, int(survey.offsets[item]))
                 return int(self.bounds[file]) + item, place
         return None
@@ -92,7 +99,7 @@ class Locator:
         if not self._numberings:
             return self.index.offsets(files, numbers)
         is_sound = ~np.isin(files, list(self._numberings))
-        offsets = self.index.offsets(files, numbers * is_sound)
+        offsets = self.index.offsets(files, np.where(is_sound, numbers, 0))
         for file in np.unique(files[~is_sound]).tolist():
             offsets[files == file] = self._numberings[file].offsets[numbers[files == file]]
         return offsets
@@ -105,17 +112,21 @@ class Locator:
         return edges[: len(files)], edges[len(files) :] - edges[: len(files)]
 
     def _with_gaps(self, piece: Piece) -> Piece:
-        extents, fed = piece.extents, piece.paths
+        extents = piece.extents
+        fed = piece.paths
         for file, (gaps, _) in self._numberings.items():
             if (own := extents["file"] == file).any():
-                extents["gaps"][own], extents["gap_count"][own] = len(fed), len(gaps)
+                extents["gaps"][own] = len(fed)
+                extents["gap_count"][own] = len(gaps)
                 fed += gaps.tobytes()
         return replace(piece, paths=fed)
 
     def _run_extents(self, runs: Runs) -> Piece:
         files, first, counts = cut(runs, self.bounds)
         codecs = self._codecs[files]
-        offset, length, begin = np.zeros_like(first), self.sizes[files], np.zeros_like(first)
+        offset = np.zeros_like(first)
+        length = self.sizes[files]
+        begin = np.zeros_like(first)
         if self.index:
             plain = np.flatnonzero(codecs == PLAIN)
             offset[plain], length[plain] = self._spans(files[plain], first[plain], counts[plain])
@@ -144,7 +155,8 @@ class Locator:
         piece = self._run_extents(wanted.runs)
         extents = piece.extents
         within_files = wanted.numbers - np.repeat(self.bounds[extents["file"]], wanted.counts)
-        extents["skip"], extents["count"] = 0, wanted.counts
+        extents["skip"] = 0
+        extents["count"] = wanted.counts
         extents["picks"] = len(piece.paths) + 8 * offsets_of(wanted.counts)[:-1]
         return replace(piece, paths=piece.paths + within_files.astype("<u8").tobytes())
 

@@ -31,7 +31,8 @@ _MAGICS = {Framing.TFRECORD: b"UPPORTIX", Framing.TAR: b"UPTARIDX"}
 _FRAMINGS = {magic: framing for framing, magic in _MAGICS.items()}
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, files, and the table's place, size and CRC
 _CHECKED_FILES = 8
-_MERGED_BYTES, _ROUND_BYTES = 1 << 20, 32 << 20
+_MERGED_BYTES = 1 << 20
+_ROUND_BYTES = 32 << 20
 _SHARED_NAME = "only its query tells it from another of the files"
 _REMEDY = "make it again with `uringpipe index FILES --portable`"
 
@@ -94,14 +95,16 @@ def place_beside(paths: list[str]) -> str | None:
     if not has_url(paths):
         one_in_each = {path.rpartition("/")[0]: path for path in paths}.values()
         return _common_folder(list(map(os.path.normpath, one_in_each))) + NAME
-    first, parts = urls.Url.of(paths[0]), list(map(urls.Url.of, paths))
+    first = urls.Url.of(paths[0])
+    parts = list(map(urls.Url.of, paths))
     if any(part.server != first.server for part in parts):
         return None
     return first.at(_common_folder([part.main for part in parts]) + NAME)
 
 
 def ends_crcs(snapshot: Snapshot, files: Sequence[int]) -> list[int]:
-    paths, sizes = [snapshot.paths[file] for file in files], snapshot.sizes[list(files)].tolist()
+    paths = [snapshot.paths[file] for file in files]
+    sizes = snapshot.sizes[list(files)].tolist()
     return list(map(zlib.crc32, ends_of(snapshot.store, paths, sizes)))
 
 
@@ -132,7 +135,8 @@ class PortableIndex:
     """Opening it reads its header and table. Blocks are read as they are asked for."""
 
     def __init__(self, store: Store, path: str) -> None:
-        self._store, self.path = store, path
+        self._store = store
+        self.path = path
         size = store.status(path).size
         header = store.read(path, 0, _HEADER.size)
         if len(header) < _HEADER.size or header[:8] not in _FRAMINGS:
@@ -171,7 +175,8 @@ class PortableIndex:
     def _rounds(self, numbers: list[int]) -> Iterator[list[list[int]]]:
         """Rows whose blocks are read at one time, in groups that each take one request."""
         groups: list[list[int]] = []
-        starts, total = self._starts, 0
+        starts = self._starts
+        total = 0
         for number in sorted(set(numbers)):
             follows = groups and groups[-1][-1] == number - 1
             if follows and starts[number + 1] - starts[groups[-1][0]] <= _MERGED_BYTES:
@@ -180,7 +185,8 @@ class PortableIndex:
                 groups.append([number])
             if (total := total + self.rows[number].block_bytes) >= _ROUND_BYTES:
                 yield groups
-                groups, total = [], 0
+                groups = []
+                total = 0
         yield groups
 
     def blocks(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
@@ -213,7 +219,8 @@ class Matched:
     """A portable index, and the row that it has for each of some files of a snapshot."""
 
     def __init__(self, index: PortableIndex, rows: dict[int, int]) -> None:
-        self.index, self.rows = index, rows
+        self.index = index
+        self.rows = rows
 
     def summary(self, file: int) -> Summary:
         return self.index.rows[self.rows[file]].summary
@@ -238,7 +245,9 @@ def _match(
     index: PortableIndex, snapshot: Snapshot, files: list[int], compression: str | None
 ) -> tuple[Matched, dict[int, str]]:
     """The files that it fits, and why it doesn't fit the others."""
-    rows, causes, alike = {}, {}, set(namesakes(snapshot.paths))
+    rows = {}
+    causes = {}
+    alike = set(namesakes(snapshot.paths))
     for file, number in zip(files, index.rows_for([snapshot.paths[f] for f in files]), strict=True):
         if number is None:
             causes[file] = ""

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
 from uringpipe.engine import faults
@@ -62,11 +63,11 @@ class Scanner:
         if (total := int(snapshot.sizes[remote].sum())) > max(
             _UNASKED_DOWNLOAD_BYTES, self.kept_bytes
         ):
+            more = f" and {len(remote) - 1:,} more files" if len(remote) > 1 else ""
             idx = " or pass their .idx files as index=;" if self.framing is Framing.TFRECORD else ""
             raise ValueError(
                 f"Counting the records of {printable(snapshot.paths[remote[0]])}"
-                + f" and {len(remote) - 1:,} more files" * (len(remote) > 1)
-                + f" would download {total / 1e9:,.1f} GB. Make a portable index once, with "
+                f"{more} would download {total / 1e9:,.1f} GB. Make a portable index once, with "
                 f"`uringpipe index FILES --portable`;{idx} or pass a "
                 "cache_bytes that holds them all; or pass index=False, which has no len() and "
                 "gives each rank whole files"
@@ -74,7 +75,7 @@ class Scanner:
 
     def _rows(
         self, snapshot: Snapshot, files: list[int], thorough: bool, recorder: Recorder | None
-    ) -> Iterator[Any]:
+    ) -> Iterator[NDArray[np.void]]:
         """Arrays of `up_record`s, each from one file."""
         # Hopping through a remote file would take a request for each record.
         whole = [thorough or not snapshot.store.is_local(snapshot.paths[file]) for file in files]
@@ -123,7 +124,8 @@ class Scanner:
         summaries = dict.fromkeys(files, Summary(PLAIN, 0, 0))
         with closing(Recorder(InflateCache(snapshot, self.cache_key))) as recorder:
             for rows in self._rows(snapshot, files, thorough, recorder):
-                file, codec = int(rows["file"][0]), int(rows["codec"][0])
+                file = int(rows["file"][0])
+                codec = int(rows["codec"][0])
                 _, count, damaged = summaries[file]
                 damaged += int(np.count_nonzero(rows["fault"]))
                 summaries[file] = Summary(codec, count + len(rows), damaged)
@@ -150,7 +152,7 @@ class Scanner:
         return Survey(np.concatenate(offsets), np.concatenate(damage), size, self.framing)
 
     def scan(
-        self, snapshot: Snapshot, files: list[int], progress: Callable[[int], Any]
+        self, snapshot: Snapshot, files: list[int], progress: Callable[[int], object]
     ) -> Iterator[tuple[int, Scanned]]:
         """Each file's result, while `progress` is told of further bytes passed."""
         passed = dict.fromkeys(files, 0)

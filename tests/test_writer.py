@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from data_sets import script
+from data_sets import script, write
 
 import uringpipe as up
 
@@ -193,6 +193,16 @@ def test_a_batch_is_written_as_its_rows_are(tmp_path, compression):
         writer.write_batch([{"a": 1}])
     assert (tmp_path / "batch").read_bytes() == (tmp_path / "rows").read_bytes()
     assert oracle.parse(list(up.RecordPipe(tmp_path / "batch"))[2])["lists"] == [6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("rows", [31, 32, 33, 100])
+def test_a_batch_that_was_read_is_written_back_as_it_was(tmp_path, rows):
+    records = [{"n": [7**i % 2**40 for i in range(n % 17 + 1)], "s": [bytes(n)]} for n in range(rows)]
+    path = write(tmp_path / "a", list(map(oracle.example, records)))
+    features = {"n": up.VarLenFeature(torch.int64), "s": up.FixedLenFeature((), bytes)}
+    with up.RecordWriter(tmp_path / "b") as writer:
+        writer.write_batch(next(iter(up.ExamplePipe(path, features, batch_size=rows))))
+    assert list(map(oracle.parse, oracle.unframe((tmp_path / "b").read_bytes()))) == records
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,17 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "example/wire.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
 enum { FRAME_HEAD_BYTES = 12, FRAME_TAIL_BYTES = 4 };
+enum { ROWS_AT_A_TIME = 32 };
 enum { KIND_MASK = (1 << UP_HEAD_KIND_BITS) - 1 };
 
 static inline uint64_t varint_bytes(uint64_t value) {
-    return (uint64_t)(70 - __builtin_clzll(value | 1)) / 7;
+    return (9 * (uint64_t)(63 - __builtin_clzll(value | 1)) + 73) / 64;
 }
 
 static inline uint64_t field_bytes(uint64_t size) {
@@ -22,6 +24,17 @@ static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
         *out++ = (uint8_t)(value | 0x80);
     *out = (uint8_t)value;
     return out + 1;
+}
+
+/* With no branch on its length. It may write three bytes more, which the frame's CRC has room for. */
+static inline uint8_t *put_integer(uint8_t *out, uint64_t value) {
+    if (value >> 28)
+        return put_varint(out, value);
+    uint64_t size = varint_bytes(value);
+    uint32_t word = (uint32_t)((value & 0x7f) | (value << 1 & 0x7f00) | (value << 2 & 0x7f0000) |
+                               (value << 3 & 0x7f000000) | 0x808080u >> 8 * (4 - size));
+    memcpy(out, &word, sizeof word);
+    return out + size;
 }
 
 static inline uint8_t *begin_field(uint8_t *out, unsigned number, uint64_t size) {
@@ -162,7 +175,7 @@ INLINE uint8_t *put_feature(uint8_t *out, unsigned number, feature_sizes sizes,
         const int64_t *integers = lists->integers;
         lists->integers += sizes.count;
         for (uint64_t i = 0; i < sizes.count; i++)
-            out = put_varint(out, (uint64_t)integers[i]);
+            out = put_integer(out, (uint64_t)integers[i]);
     }
     return out;
 }
@@ -176,7 +189,7 @@ INLINE uint8_t *begin_entry(uint8_t *out, up_span key, uint64_t value_size) {
     return put_bytes(begin_field(out, 1, entry_bytes(key.size, value_size)), key.data, key.size);
 }
 
-static uint8_t *put_steps(uint8_t *out, up_span key, up_value_lists *lists) {
+INLINE uint8_t *put_steps(uint8_t *out, up_span key, up_value_lists *lists) {
     cursor ahead = start_of(lists);
     uint64_t size = measure_steps(&ahead);
     out = begin_field(begin_entry(out, key, size), 2, size);
@@ -200,20 +213,33 @@ INLINE uint8_t *put_entries(uint8_t *out, up_value_lists *lists) {
     return out;
 }
 
-void up_examples_write(const up_examples *examples, uint8_t *out) {
-    up_value_lists *end = examples->columns + examples->column_count;
-    for (uint64_t row = 0; row < examples->rows; row++) {
-        const uint64_t *maps = examples->map_bytes + 2 * row;
-        uint8_t *at = begin_field(out + FRAME_HEAD_BYTES, 1, maps[0]);
-        for (up_value_lists *lists = examples->columns; lists < end; lists++) {
-            if (lists->has_steps)
-                at = begin_field(at, 2, maps[1]);
-            at = put_entries(at, lists);
-        }
-        uint64_t size = frame_bytes_of(examples, row);
-        up_frame_seal(out, size);
-        out += size;
+/* Column after column, for a few rows. One row at a time would visit every column's memory for one
+ * value, and all the rows at once would visit every record's. */
+static uint8_t *put_rows(const up_examples *examples, uint64_t first, uint64_t count, uint8_t *out) {
+    const uint64_t *maps = examples->map_bytes + 2 * first;
+    uint8_t *starts[ROWS_AT_A_TIME + 1] = {out};
+    uint8_t *places[ROWS_AT_A_TIME];
+    for (uint64_t row = 0; row < count; row++) {
+        places[row] = begin_field(starts[row] + FRAME_HEAD_BYTES, 1, maps[2 * row]);
+        starts[row + 1] = starts[row] + frame_bytes_of(examples, first + row);
     }
+    for (uint64_t column = 0; column < examples->column_count; column++) {
+        up_value_lists lists = examples->columns[column];
+        for (uint64_t row = 0; row < count; row++) {
+            if (lists.has_steps)
+                places[row] = begin_field(places[row], 2, maps[2 * row + 1]);
+            places[row] = put_entries(places[row], &lists);
+        }
+        examples->columns[column] = lists;
+    }
+    for (uint64_t row = 0; row < count; row++)
+        up_frame_seal(starts[row], (uint64_t)(starts[row + 1] - starts[row]));
+    return starts[count];
+}
+
+void up_examples_write(const up_examples *examples, uint8_t *out) {
+    for (uint64_t row = 0; row < examples->rows; row += ROWS_AT_A_TIME)
+        out = put_rows(examples, row, up_min(examples->rows - row, ROWS_AT_A_TIME), out);
 }
 
 void up_frame_seal(uint8_t *frame, uint64_t frame_bytes) {

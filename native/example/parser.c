@@ -208,50 +208,75 @@ static inline bool store_id(const key_state *key, bool is_there, size_t row) {
     return id >= 0;
 }
 
-static inline bool has_room(const up_array *array, size_t size) {
-    return array->data && size <= array->capacity - array->size;
+/* Room after the values, which doesn't count as theirs yet. NULL when memory is short. */
+static inline void *room_in(up_example_parser *parser, up_output *output, size_t size) {
+    void *room = up_array_extend(&output->values, parser->values.pool, size);
+    output->values.size -= room ? size : 0;
+    return room;
 }
 
 static inline bool store_floats(up_example_parser *parser, const key_state *key) {
-    up_array *values = &key->output->values;
     up_span run;
-    if (!up_short_run(&key->context->entry, UP_KIND_FLOAT, &run) || run.size % 4 ||
-        !has_room(values, run.size) || !add_offset(parser, &key->output->lists, run.size / 4))
+    if (!up_short_run(&key->context->entry, UP_KIND_FLOAT, &run) || run.size % 4)
         return false;
-    memcpy(values->data + values->size, run.data, run.size);
-    values->size += run.size;
+    void *room = room_in(parser, key->output, run.size);
+    if (!room || !add_offset(parser, &key->output->lists, run.size / 4))
+        return false;
+    memcpy(room, run.data, run.size);
+    key->output->values.size += run.size;
     return true;
 }
 
-static inline bool store_integers(up_example_parser *parser, const key_state *key, up_span record) {
-    up_array *values = &key->output->values;
-    up_span run;
-    size_t count;
-    if (!up_short_run(&key->context->entry, UP_KIND_INT64, &run) ||
-        run.size > UP_SHORT_MOST_VARINT_BYTES ||
-        (record.data + record.size) - (run.data + run.size) < 8 ||
-        !has_room(values, run.size * sizeof(int64_t)) ||
-        !up_short_integers(run, (int64_t *)(void *)(values->data + values->size), &count) ||
-        !add_offset(parser, &key->output->lists, count))
-        return false;
-    values->size += count * sizeof(int64_t);
-    return true;
+static const uint8_t empty_list[UP_SHORT_HEAD_BYTES + UP_SHORT_STEP_BYTES] = {0x1a, 0x02, 0x0a, 0};
+static const up_entry no_integers = {{empty_list, UP_SHORT_HEAD_BYTES}, true};
+
+/* Takes as many of a column's keys as it can, from this one on, and returns how many. Their runs are
+ * joined and decoded as one, so no branch depends on the length of a list. */
+static __attribute__((noinline)) size_t store_integer_lists(up_example_parser *parser, const key_state *keys, up_span record) {
+    enum { MOST_KEYS = 64 };
+    uint8_t joined[MOST_KEYS * UP_SHORT_MOST_BYTES + UP_SHORT_STEP_BYTES];
+    int64_t offsets[MOST_KEYS];
+    up_output *output = keys->output;
+    int64_t offset = last_offset(&output->lists);
+    size_t most = up_min(keys->column->key_count - keys->place, MOST_KEYS);
+    size_t size = 0;
+    size_t taken = 0;
+    for (; taken < most; taken++) {
+        bool is_there = keys[taken].context->serial == parser->finder.serial;
+        up_span run;
+        if (!up_short_run(entry_or(&keys[taken], is_there, &no_integers), UP_KIND_INT64, &run))
+            break;
+        const uint8_t *end = run.data + run.size;
+        uintptr_t bytes_after = (uintptr_t)(record.data + record.size) - (uintptr_t)end;
+        if (end[-1] >= 0x80 || (is_there & (bytes_after < UP_SHORT_STEP_BYTES)))
+            break;
+        offset += (int64_t)up_short_copy_varints(run, joined + size);
+        offsets[taken] = offset;
+        size += run.size;
+    }
+    int64_t *values = taken ? room_in(parser, output, (size + UP_VARINT_SLACK) * sizeof *values) : NULL;
+    if (!values)
+        return 0;
+    size_t count = up_varints_decode(joined, size, values);
+    if (count == SIZE_MAX ||
+        !up_array_append(&output->lists, parser->values.pool, offsets, taken * sizeof *offsets))
+        return 0;
+    output->values.size += count * sizeof *values;
+    return taken;
 }
 
-static inline bool take_shortcut(up_example_parser *parser, const key_state *key, bool is_there,
-                                 size_t row, up_span record) {
+/* Returns how many keys were stored, from this one on. */
+static inline size_t take_shortcut(up_example_parser *parser, const key_state *key, bool is_there,
+                                   size_t row, up_span record) {
     if (key->shortcut == SHORTCUT_FLOAT)
         return store_float(key, is_there, row);
     if (key->shortcut == SHORTCUT_INTEGER)
         return store_integer(key, is_there, row);
     if (key->shortcut == SHORTCUT_ID)
         return store_id(key, is_there, row);
-    if (key->shortcut == SHORTCUT_NONE)
-        return false;
-    if (!is_there)
-        return add_offset(parser, &key->output->lists, 0);
-    return key->shortcut == SHORTCUT_FLOATS ? store_floats(parser, key)
-                                            : store_integers(parser, key, record);
+    if (key->shortcut == SHORTCUT_FLOATS)
+        return is_there ? store_floats(parser, key) : add_offset(parser, &key->output->lists, 0);
+    return key->shortcut == SHORTCUT_INTEGERS ? store_integer_lists(parser, key, record) : 0;
 }
 
 /* ---- The general way ---- */
@@ -393,8 +418,11 @@ static up_fault_code store_keys(up_example_parser *parser, size_t row, up_span r
     const uint64_t serial = parser->finder.serial;
     const key_state *end = parser->keys + parser->key_count;
     for (const key_state *key = parser->keys; key < end; key++) {
-        if (take_shortcut(parser, key, key->context->serial == serial, row, record))
+        size_t taken = take_shortcut(parser, key, key->context->serial == serial, row, record);
+        if (taken) {
+            key += taken - 1;
             continue;
+        }
         up_fault_code code = store_key(&(cell){parser, key, fault, row, 0});
         if (code)
             return blame(parser, key, code, fault);

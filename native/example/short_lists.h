@@ -9,8 +9,8 @@
 
 enum { UP_SHORT_HEAD_BYTES = 4, UP_SHORT_MOST_BYTES = 127 };
 
-/* Longer runs of integers are quicker to decode by up_varints_decode. */
-enum { UP_SHORT_MOST_VARINT_BYTES = 32 };
+/* A run of varints is copied this many bytes at a time. */
+enum { UP_SHORT_STEP_BYTES = 16 };
 
 /* Gives the packed run of a list of numbers, or the only value of a list of bytes. */
 static inline bool up_short_run(const up_entry *entry, up_kind kind, up_span *run) {
@@ -52,21 +52,21 @@ static inline bool up_short_integer(const up_entry *entry, uint64_t *value) {
     return (word & masks[extra_bytes]) == expected[extra_bytes];
 }
 
-/* Eight bytes can be read from anywhere in the run, and `out` has room for a value a byte. */
-static inline bool up_short_integers(up_span run, int64_t *out, size_t *count) {
-    const uint8_t *at = run.data;
-    const uint8_t *end = at + run.size;
-    size_t done = 0;
-    while (at < end) {
-        uint64_t word = up_load64(at);
-        uint64_t last_bytes = ~word & UP_VARINT_HIGH_BITS;
-        if (!last_bytes)
-            return false;
-        out[done++] = (int64_t)up_varint_squeeze(word);
-        at += __builtin_ctzll(last_bytes) / 8 + 1;
-    }
-    *count = done;
-    return at == end;
+/* Copies a run of varints, and counts them. It reads and writes up to a step beyond the run. */
+static inline uint64_t up_short_copy_varints(up_span run, uint8_t *out) {
+    /* The bytes from some place in the first half on show which of a step's are in the run. */
+    static const uint64_t marks[] = {UP_VARINT_HIGH_BITS, UP_VARINT_HIGH_BITS, 0, 0};
+    uint64_t counts = 0; /* one in each byte */
+    uint64_t at = 0;
+    do {
+        uint64_t inside = up_min(run.size - at, UP_SHORT_STEP_BYTES);
+        const uint8_t *mark = (const uint8_t *)marks + UP_SHORT_STEP_BYTES - inside;
+        counts += (~up_load64(run.data + at) & up_load64(mark)) >> 7;
+        counts += (~up_load64(run.data + at + 8) & up_load64(mark + 8)) >> 7;
+        memcpy(out + at, run.data + at, UP_SHORT_STEP_BYTES);
+        at += UP_SHORT_STEP_BYTES;
+    } while (at < run.size);
+    return counts * 0x0101010101010101u >> 56;
 }
 
 #endif

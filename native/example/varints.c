@@ -32,6 +32,15 @@ static const uint8_t *decode_scalar(const uint8_t *at, const uint8_t *end, int64
     return at;
 }
 
+/* The value of the varint that starts at a word's lowest byte. */
+INLINE uint64_t squeeze(uint64_t word) {
+    uint64_t last = ~word & UP_VARINT_HIGH_BITS;
+    word &= last ^ (last - 1);
+    word = (word & 0x007f007f007f007fu) | (word & 0x7f007f007f007f00u) >> 1;
+    word = (word & 0x00003fff00003fffu) | (word & 0x3fff00003fff0000u) >> 2;
+    return (word & 0x000000000fffffffu) | (word & 0x0fffffff00000000u) >> 4;
+}
+
 /* Written so that the compiler vectorises the widening and the squeezing for each target. */
 INLINE size_t decode_blocks(const uint8_t *at, size_t size, int64_t *first,
                             uint64_t (*find_ends)(const uint8_t *block)) {
@@ -59,7 +68,7 @@ INLINE size_t decode_blocks(const uint8_t *at, size_t size, int64_t *first,
                 start = (size_t)__builtin_ctzll(ends) + 1;
             }
             for (size_t i = 0; i < count; i++)
-                out[i] = (int64_t)up_varint_squeeze((uint64_t)out[i]);
+                out[i] = (int64_t)squeeze((uint64_t)out[i]);
             out += count;
             at += start;
         }

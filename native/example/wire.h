@@ -47,15 +47,6 @@ static inline const uint8_t *up_wire_varint(const uint8_t *at, const uint8_t *en
 
 #define UP_VARINT_HIGH_BITS 0x8080808080808080u
 
-/* The value of the varint that starts at a word's lowest byte. */
-static inline uint64_t up_varint_squeeze(uint64_t word) {
-    uint64_t last = ~word & UP_VARINT_HIGH_BITS;
-    word &= last ^ (last - 1);
-    word = (word & 0x007f007f007f007fu) | (word & 0x7f007f007f007f00u) >> 1;
-    word = (word & 0x00003fff00003fffu) | (word & 0x3fff00003fff0000u) >> 2;
-    return (word & 0x000000000fffffffu) | (word & 0x0fffffff00000000u) >> 4;
-}
-
 /* Returns what follows the field, or NULL with `fault` set. */
 const uint8_t *up_wire_any_field(const uint8_t *at, const uint8_t *end, up_field *field,
                                  up_fault_code *fault);

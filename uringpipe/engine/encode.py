@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,8 @@ from uringpipe.engine.value_lists import Buffers, ValueLists, column_buffers
 _FRAME_HEAD_BYTES = 12
 _FRAME_TAIL_BYTES = 4
 
-# The keys, their sizes, and the `Buffers`.
-_ARRAY_TYPES = [
-    ffi.typeof(f"{name}[]")
-    for name in ("uint8_t", "uint64_t", "uint64_t", "int64_t", "double", "uint8_t", "uint64_t")
+_BUFFER_TYPES = [
+    ffi.typeof(f"{name}[]") for name in ("uint64_t", "int64_t", "double", "uint8_t", "uint64_t")
 ]
 
 _COLUMNS = (torch.Tensor, np.ndarray, Ragged, BytesColumn, list, tuple, range)
@@ -32,17 +31,21 @@ def _under_key(noun: str, key: str, error: Exception) -> Exception:
     return kind(f"{noun} {key!r}: {error}")
 
 
-def _describe(keys: list[str], buffers: Buffers, has_steps: bool = False) -> tuple[Any, ...]:
-    """The fields of an `up_value_lists`, in order: cffi takes those much quicker than a dict."""
+@lru_cache(maxsize=16)
+def _describe_keys(keys: tuple[Any, ...]) -> tuple[Any, Any, int]:
+    """Most records have the keys of the one before."""
     try:
         joined = "".join(keys)
     except TypeError:
-        wrong = next(key for key in list[Any](keys) if not isinstance(key, str))
+        wrong = next(key for key in keys if not isinstance(key, str))
         raise TypeError(f"a feature's key must be a string, not {wrong!r}") from None
-    sizes = map(len, keys if joined.isascii() else map(str.encode, keys))
-    arrays = (joined.encode(), struct.pack(f"{len(keys)}q", *sizes), *buffers)
-    fields = list(map(ffi.from_buffer, _ARRAY_TYPES, arrays))
-    return (*fields[:2], len(keys), has_steps, *fields[2:])
+    sizes = list(map(len, keys if joined.isascii() else map(str.encode, keys)))
+    return ffi.from_buffer("uint8_t[]", joined.encode()), ffi.new("uint64_t[]", sizes), len(keys)
+
+
+def _describe(keys: tuple[str, ...], buffers: Buffers, has_steps: bool = False) -> tuple[Any, ...]:
+    """The fields of an `up_value_lists`, in order: cffi takes those much quicker than a dict."""
+    return (*_describe_keys(keys), has_steps, *map(ffi.from_buffer, _BUFFER_TYPES, buffers))
 
 
 def _frames(columns: Sequence[tuple[Any, ...]], keys: Sequence[str], rows: int) -> bytearray:
@@ -72,7 +75,7 @@ def frame_example(
     features: Mapping[str, Any], feature_lists: Mapping[str, Any] | None = None
 ) -> bytearray:
     """With feature lists it is a SequenceExample, whose context is encoded as an Example is."""
-    keys = list(features)
+    keys = tuple(features)
     context = ValueLists()
     try:
         context.add_each(features.values())
@@ -86,8 +89,8 @@ def frame_example(
                 steps.add_steps(value)
             except (TypeError, ValueError) as error:
                 raise _under_key("feature list", key, error) from None
-        columns.append(_describe(list(feature_lists), steps.buffers(), has_steps=True))
-        keys += feature_lists
+        columns.append(_describe(tuple(feature_lists), steps.buffers(), has_steps=True))
+        keys += tuple(feature_lists)
     return _frames(columns, keys, rows=1)
 
 
@@ -126,5 +129,5 @@ def frame_columns(columns: Mapping[str, Any]) -> bytearray:
             raise _under_key("column", key, error) from None
         if memoryview(buffers.heads).nbytes != 8 * rows:
             raise ValueError(f"column {key!r} changed its length while it was written")
-        described.append(_describe([key], buffers))
+        described.append(_describe((key,), buffers))
     return _frames(described, list(columns), rows)

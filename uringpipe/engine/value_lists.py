@@ -194,12 +194,15 @@ class ValueLists:
     def _add_plain_list(self, items: list[Any]) -> int:
         """The kind of a list whose items are all of one plain type. Any other is left alone."""
         first = type(items[0])
+        if first is int:
+            try:
+                self._integers.fromlist(items)  # which adds all or nothing
+            except TypeError:
+                return _NONE
+            return _INT64
         for item in items:
             if type(item) is not first:
                 return _NONE
-        if first is int:
-            self._integers.fromlist(items)
-            return _INT64
         if first is float:
             self._floats.fromlist(items)
             return _FLOAT

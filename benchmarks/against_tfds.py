@@ -23,7 +23,7 @@ _TARGET = 2
 _LAPS = 200  # of the split, so that no timing runs out of records
 _CHECKED = "train[:5%]"
 
-_CROP = up.ImageFeature((224, 224), crop="random_resized", flip=True)
+_CROP = up.ImageFeature((224, 224), crop="random_resized", flip=True, antialias=False)
 
 
 def _pass(workload: str, folder: str, split: str, laps: int = 1) -> Iterator[tuple[int, Any]]:

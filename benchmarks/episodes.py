@@ -20,7 +20,7 @@ from uringpipe.engine.encode import encode_example
 from uringpipe.machine.memory import resident_bytes
 
 SIDE, BATCH = 256, 32
-FRAME = up.ImageFeature((224, 224), crop="random_resized", scale=(0.8, 1.0))
+FRAME = up.ImageFeature((224, 224), crop="random_resized", scale=(0.8, 1.0), antialias=False)
 ENCODED = up.VarLenFeature(bytes)
 STEPS = {"frames": ENCODED, "action": up.VarLenFeature(up.FixedLenFeature((7,), torch.float32))}
 HISTORY = up.Windows(offsets={"frames": [-1, 0], "action": range(8)}, pad=True)

@@ -19,7 +19,7 @@ from timing import beside_a_busy_thread, medians, print_table, short
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import uringpipe as up
-from uringpipe.vision.albumentations import is_albumentations
+from uringpipe.vision.steps import is_albumentations
 
 PEERS = ("dali",)
 

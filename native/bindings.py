@@ -11,7 +11,7 @@ from cffi import FFI
 _BRIEF = (
     "up_engine_(poll|feed|would_wait)|up_batch_free_in|up_buffer_(new|data|release)"
     "|up_loan_(begin|end)|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
-    "|up_renderer_submit|up_image_job_(results|times|free)|up_pixels_free|up_recipe_keys|up_image_(draws|geometry)"
+    "|up_renderer_submit|up_image_job_(results|times|free)|up_pixels_free|up_program_list"
 )
 
 

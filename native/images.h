@@ -4,79 +4,69 @@
 
 #include "recipes.h"
 
-typedef enum { UP_CROP_NONE, UP_CROP_CENTER, UP_CROP_RANDOM, UP_CROP_RANDOM_RESIZED } up_crop;
-
-typedef enum {
-    UP_INTERPOLATION_NEAREST,
-    UP_INTERPOLATION_LINEAR,
-    UP_INTERPOLATION_CUBIC,
-    UP_INTERPOLATION_AREA,
-    UP_INTERPOLATION_LANCZOS,
-    UP_INTERPOLATION_HAMMING /* only with `antialias` */
-} up_interpolation;
-
-/* An ImageFeature. Zero stands for a size that isn't given. */
-typedef struct {
-    uint32_t height;
-    uint32_t width;
-    uint32_t resize;
-    up_crop crop;
-    double scale[2];
-    double ratio[2];
-    bool flip;
-    up_interpolation interpolation;
-    bool antialias;
-    uint32_t channels; /* 1 for gray, 3 for RGB, 0 for whichever the file has */
-    bool planar;
-} up_image_spec;
-
-/* The numbers in [0, 1) that one image uses: flip, top, left, and an area and a ratio for each of
- * ten tries. */
-enum { UP_IMAGE_DRAWS = 23 };
-
 enum { UP_IMAGE_MOST_PIXELS = 134217728 };
 
-/* How a record's key becomes those numbers. Saved states refer to both ways. */
+/* What an image's first action is given. */
 typedef enum {
-    UP_DRAWS_HASHED, /* by `hashed` and `uniform` of plan/keys.py */
-    UP_DRAWS_NUMPY   /* as numpy.random.default_rng(key).random() gives them */
-} up_draws;
+    UP_COLOURS_RGB,
+    UP_COLOURS_GRAY,
+    UP_COLOURS_STORED, /* its own channels, which must be one or three bytes and no palette's */
+    UP_COLOURS_LABELS  /* any pixels of up to four bytes, for actions that blend none */
+} up_colours;
 
-void up_image_draws(up_draws way, uint64_t key, double *draws);
-
-/* Along one axis, `length` pixels from `start` are resized to `scaled`. Of those, `kept` from
- * `skipped` on are centred in `size`, between zeros. */
+/* An encoded file, or with a `height` the pixels themselves. It has a run of its order's views. */
 typedef struct {
-    int64_t start;
-    int64_t length;
-    int64_t scaled;
-    int64_t skipped;
-    int64_t kept;
-    int64_t size;
-} up_image_axis;
+    const uint8_t *data;
+    uint64_t size;
+    uint32_t height;
+    uint32_t width;
+    uint32_t channels;
+    uint32_t sample_bytes;
+    uint8_t kind; /* of a sample, by NumPy's letters: 'u', 'i' or 'f' */
+    bool planar;  /* only for samples of one byte */
+    uint8_t colours;
+    /* A JPEG with one view may then be decoded at a reduced scale, and gives its stored gray. */
+    bool is_rough;
+    const char *point_file; /* NULL, or a file of entry points */
+    uint32_t first_view;
+    uint32_t view_count;
+} up_image;
 
+/* How the levels that the actions leave are written. */
 typedef struct {
-    up_image_axis rows;
-    up_image_axis columns;
-    bool flip;
-} up_geometry;
+    uint32_t channels; /* 1 or 3; or 0 to write the pixels as they were stored */
+    uint32_t sample_bytes;
+    bool planar;
+    /* NULL for the levels themselves. It starts with what each of the 256 gives, by channel. */
+    const uint8_t *samples;
+} up_image_output;
 
-/* For an image of 1 to UP_IMAGE_MOST_PIXELS pixels. */
-void up_image_geometry(const up_image_spec *spec, uint32_t height, uint32_t width,
-                       const double *draws, up_geometry *geometry);
+/* One of the results that are made of an image, which is decoded once for all. */
+typedef struct {
+    const up_program *program; /* lists the actions, from `key`; or NULL if they are given */
+    uint64_t key;
+    const up_action *actions;
+    uint32_t action_count;
+    uint32_t table_count;
+    const uint8_t *tables;
+    const up_image_output *output;
+    uint8_t *pixels; /* NULL to have them allocated, or room for a result of this size: */
+    uint32_t height;
+    uint32_t width;
+} up_image_view;
 
 typedef enum {
     UP_IMAGE_PENDING,
     /* These four are done. */
-    UP_IMAGE_FROM_RASTER,     /* a recipe's PNG, or pixels that it was given */
+    UP_IMAGE_FROM_RASTER,     /* a PNG, or pixels that were given */
     UP_IMAGE_BY_ENTRY_POINTS, /* by our entropy decoder, which passed over what it didn't need */
     UP_IMAGE_BY_OWN_DECODER,
     UP_IMAGE_BY_LIBJPEG,
-    UP_IMAGE_FOREIGN, /* no JPEG that this build decodes */
+    UP_IMAGE_FOREIGN, /* nothing that this build decodes, in these colours */
     UP_IMAGE_TRUNCATED,
     UP_IMAGE_TOO_LARGE, /* at the result's height and width */
     UP_IMAGE_UNDECODABLE,
-    UP_IMAGE_REFUSED, /* by a recipe, at the result's height and width */
+    UP_IMAGE_REFUSED, /* by a program, at the result's height and width */
     UP_IMAGE_NO_MEMORY
 } up_image_outcome;
 
@@ -85,42 +75,35 @@ typedef struct {
     int64_t height;
     int64_t width;
     int32_t channels;
-    int32_t sample_bytes; /* set only by a recipe, as is the next */
-    int32_t refusal;      /* the number of the reason, or 0 if a size or an argument is absurd */
+    int32_t sample_bytes;
+    int32_t refusal; /* the number of the reason, or 0 if a size or an argument is absurd */
     int32_t outcome;
 } up_image_result;
 
 void up_pixels_free(uint8_t *pixels);
 
+/* Lists the actions for an image of this size in `actions`, which has room for the program's most.
+ * Returns how many there are. `result` gets their size, and is still pending if all is well. */
+uint32_t up_program_list(const up_program *program, uint64_t key, uint32_t height, uint32_t width,
+                         up_action *actions, up_image_result *result);
+
+/* What one thread needs to render images. NULL when memory is short. */
+typedef struct up_painter up_painter;
+up_painter *up_painter_new(void);
+void up_painter_free(up_painter *painter);
+
 enum { UP_IMAGE_ERROR_BYTES = 200 };
 
-/* Renders one image on this thread. `error` gets libjpeg's words. */
-void up_image_render(const up_image_spec *spec, const uint8_t *data, size_t size,
-                     const double *draws, up_image_result *result, char *error);
-
-/* Gives each record the key for its recipe, which is its first draw times 2^53. */
-void up_recipe_keys(up_draws way, size_t count, const uint64_t *record_keys, uint64_t *keys);
-
-/* Renders views of one image on this thread, with their first keys. It takes the `raster` if there
- * is one. */
-void up_recipe_render(const up_image_view *views, size_t count, const uint8_t *data, size_t size,
-                      const up_raster *raster, up_image_result *results, char *error);
+/* Renders one image on this thread. `views` and `results` start with its own, which all get one
+ * outcome. `error` gets libjpeg's words. */
+void up_painter_render(up_painter *painter, const up_image *image, const up_image_view *views,
+                       up_image_result *results, char *error);
 
 /* Some images, such as one column of a batch. What it points at must outlive its job. */
 typedef struct {
-    up_image_spec spec;
+    const up_image *images;
     size_t count;
-    const uint8_t *data; /* image i is its bytes from starts[i] up to ends[i] */
-    const int64_t *starts;
-    const int64_t *ends;
-    const uint64_t *keys;
-    up_draws draws;
-    uint8_t *pixels; /* NULL, or where they are stacked, if the spec fixes their shape */
-    const char *const *point_files; /* NULL, or files of entry points, of which any may be NULL */
-    const int64_t *point_file_of;   /* each image's index into those */
-    /* If there are any, they replace `spec`, `keys`, `draws` and `pixels`. Each image is decoded
-     * once and has a result for each view, all with one outcome. Masks and images don't mix. */
-    const up_image_view *views;
+    const up_image_view *views; /* a job has a result for each */
     size_t view_count;
 } up_image_order;
 
@@ -143,7 +126,7 @@ up_image_job *up_renderer_submit(up_renderer *renderer, const up_image_order *or
 up_next up_image_job_wait(up_image_job *job);
 up_image_result *up_image_job_results(up_image_job *job);
 
-/* The threads' time on a finished job. A recipe's first crop and resize count as decoding. */
+/* The threads' time on a finished job. A view's first crop and resize count as decoding. */
 typedef struct {
     uint64_t decode_ns;
     uint64_t augment_ns;

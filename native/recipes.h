@@ -1,8 +1,8 @@
-/* The part of uringpipe.h that describes a recipe: a user's augmentation, as a program.
+/* The part of uringpipe.h that says what is done to an image: a list of actions.
  *
- * The program is run for each image before that is decoded, and knows only its size and its key. It
- * draws numbers, does arithmetic on them, and lists actions. An action is one of a few kernels with
- * its arguments, which are always doubles. What tells one library from another is in those. */
+ * An action is one of a few kernels with its arguments, which are always doubles. What tells one
+ * library from another is in those. A program lists the actions of an image before that is decoded,
+ * and knows only its size and its key. It draws numbers and does arithmetic on them. */
 #ifndef UP_RECIPES_H
 #define UP_RECIPES_H
 
@@ -56,6 +56,7 @@ typedef enum {
     UP_KERNEL_EQUALIZE,     /* no arguments */
     UP_KERNEL_SHARPEN,
     UP_KERNEL_BLUR,
+    UP_KERNEL_TABLE,
     UP_KERNEL_FILL,
     UP_KERNEL_PATCH
 } up_kernel;
@@ -77,7 +78,16 @@ typedef struct {
     double border, fill[3];
 } up_crop_action;
 
-/* `interpolation` and `antialias` are as in up_image_spec. */
+typedef enum {
+    UP_INTERPOLATION_NEAREST,
+    UP_INTERPOLATION_LINEAR,
+    UP_INTERPOLATION_CUBIC,
+    UP_INTERPOLATION_AREA,
+    UP_INTERPOLATION_LANCZOS,
+    UP_INTERPOLATION_HAMMING /* only with `antialias` */
+} up_interpolation;
+
+/* The filters are OpenCV's, or with `antialias` Pillow's. */
 typedef struct {
     double height, width, interpolation, antialias;
 } up_resize_action;
@@ -123,47 +133,49 @@ typedef struct {
     double radius_y, radius_x, sigma, border;
 } up_blur_action;
 
+/* Each channel takes the levels of the channel in `sources`. With a `number`, counted from 1, they
+ * then go through that one of the view's tables. */
+typedef struct {
+    double sources[3], number;
+} up_table_action;
+
 /* A rectangle of one colour, or with a `seed` above 0 of uniform noise. */
 typedef struct {
     double height, width, top, left, fill[3], seed;
 } up_fill_action;
 
 /* A rectangle in the result, after every other action. For each channel in turn there are `choices`
- * samples from `first` on in the recipe's `samples`. One is drawn for the channel, or each pixel.
+ * samples from `first` on in the output's `samples`. One is drawn for the channel, or each pixel.
  */
 typedef struct {
     double height, width, top, left, first, choices, seed, by_pixel;
 } up_patch_action;
 
+enum { UP_ACTION_ARGUMENTS = 15, UP_TABLE_BYTES = 768 };
+
+typedef struct {
+    int64_t kernel;
+    union {
+        double arguments[UP_ACTION_ARGUMENTS];
+        up_crop_action crop;
+        up_resize_action resize;
+        up_warp_action warp;
+        up_blend_action blend;
+        up_hue_action hue;
+        up_curve_action curve;
+        up_sharpen_action sharpen;
+        up_blur_action blur;
+        up_table_action table;
+        up_fill_action fill;
+        up_patch_action patch;
+    };
+} up_action;
+
 typedef struct {
     const up_instruction *instructions;
     uint32_t instruction_count;
     uint32_t most_actions;
-    uint32_t height; /* zero, unless both sides of every result are known */
-    uint32_t width;
-    uint32_t channels; /* 1 or 3; or 0 for a mask, whose pixels are moved as they are stored */
-    uint32_t sample_bytes;
-    bool planar;
-    const uint8_t *samples; /* it starts with what each of the 256 levels gives, for each channel */
-} up_recipe;
-
-/* One of the results that are made of each image of an order. */
-typedef struct {
-    const up_recipe *recipe;
-    const uint64_t *keys;
-    uint8_t *pixels; /* NULL, or where they are stacked, if the recipe fixes their shape */
-} up_image_view;
-
-/* Decoded pixels, row by row, of at most four bytes each. Only a mask's samples may be wider than a
- * byte. */
-typedef struct {
-    const uint8_t *data;
-    uint32_t height;
-    uint32_t width;
-    uint32_t channels;
-    uint32_t sample_bytes;
-    bool is_float;
-} up_raster;
+} up_program;
 
 const char *up_recipe_loops_name(void);
 bool up_recipe_loops_select(const char *name);

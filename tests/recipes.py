@@ -16,9 +16,12 @@ from pictures import encode
 from PIL import Image
 
 import uringpipe as up
-from uringpipe.vision.albumentations import is_albumentations
+from uringpipe.vision import recipe
+from uringpipe.vision.steps import is_albumentations
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# What the libraries say of an image that is too small for a step.
+_REFUSALS = "CropSizeError|Padding size should be less|boolean index did not match"
 
 
 @functools.cache
@@ -56,12 +59,30 @@ def by_library(transform, data, mode="RGB"):
     return torch.from_numpy(np.atleast_3d(np.array(result))).permute(2, 0, 1)
 
 
-def native(transform, **how):
-    """A function of an image and a seed. No step may fall back to Python."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        decode = up.vision.Decode(up.ImageFeature(transform=transform, **how))
+def decoding(transform, **how):
+    """A function of an image and a seed."""
+    decode = up.vision.Decode(up.ImageFeature(transform=transform, **how))
     return lambda data, seed=0: decode({"image": data}, np.random.default_rng(seed))["image"]
+
+
+def is_native(transform, **how):
+    return recipe.native(up.ImageFeature(transform=transform, **how)) is not None
+
+
+def native(transform, **how):
+    """As `decoding`, for a transform that has a program for all its steps."""
+    run = decoding(transform, **how)
+    assert is_native(transform, **how)
+    return run
+
+
+def with_its_mask(path, transform, image, mask, count):
+    """Records of an image and its mask, each with draws of its own."""
+    with up.RecordWriter(path) as writer:
+        for _ in range(count):
+            writer.write({"image": image, "mask": mask})
+    names = "image", "mask"
+    return up.ExamplePipe(path, {n: up.ImageFeature(transform=transform, target=n) for n in names})
 
 
 def seed_library(transform):
@@ -95,9 +116,10 @@ def assert_same_at_the_edges(transform, unit=1):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 theirs = by_library(transform, data, mode)
-        except Exception:
-            assert mode == "L" or len(data) < 500
-            continue
+        except Exception as error:
+            if re.search(_REFUSALS, f"{type(error).__name__}: {error}"):
+                continue
+            raise
         if theirs.shape != (1, 1, 3):  # albumentations' ToGray loses a single pixel's axes
             assert_close(run(data), theirs, 1.0, 1.0, unit)
 

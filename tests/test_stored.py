@@ -96,7 +96,7 @@ def test_values_pickled_by_the_first_release():
     values = stored_values("objects-0.1.pickle")
     assert values["column"] == [b"a", b"bc"] and values["ragged"].values == [b"a"]
     feature = values["feature"]
-    assert feature == up.VarLenFeature(up.ImageFeature(feature.item.size))
+    assert feature == up.VarLenFeature(up.ImageFeature(feature.item.size, antialias=False))
 
 
 def test_values_pickled_by_the_second_release():

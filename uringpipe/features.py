@@ -360,13 +360,15 @@ class ImageFeature(EncodedFeature):
 
     `resize` sets the shorter side first. `crop` is None (stretch), "center", "random" or
     "random_resized", the last within `scale` and `ratio`. `flip` mirrors half of the images.
-    `antialias=True` gives what torchvision gives on a Pillow image. `interpolation` is
-    "linear", "nearest", "cubic" or "area". `mode` is "rgb", "gray" or "unchanged", and `layout` is
-    "chw" or "hwc". `key` is the stored name, by default the spec's own name in the dict.
+    The pixels are torchvision's for a Pillow image, or with `antialias=False` OpenCV's.
+    `interpolation` is "linear", "nearest", "cubic" or "area". `mode` is "rgb", "gray" or
+    "unchanged". `layout` is "chw", "hwc", or "pillow" for the pipe's own `transform`. `key` is the
+    stored name, by default the spec's own name in the dict.
 
-    `transform` is a recipe from torchvision, timm or albumentations, which is run natively in place
-    of all that sets a size, a crop or a flip. With `target="mask"` the stored values are kept, and
-    only moved as the image beside them is.
+    `transform` is any function of a Pillow image, or an albumentations Compose, in place of all
+    that sets a size, a crop or a flip. With `target="mask"` the stored values are kept, and only
+    moved as the image beside them is. With `raw`, which is a shape as a RawFeature's is, the stored
+    bytes are uint8 pixels with their channels first or last, and not a file.
     """
 
     size: tuple[int, int] | None = None
@@ -380,30 +382,57 @@ class ImageFeature(EncodedFeature):
     mode: str = "rgb"
     layout: str = "chw"
     key: str | None = None
-    antialias: bool = False
+    antialias: bool = True
     transform: Any = field(default=None, hash=False)
     target: str = "image"
+    raw: Sequence[int | str] | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A spec from before `antialias` had none. With a transform, it never had a meaning."""
+        vars(self).update({"antialias": False, **state})
+        if self.transform is not None:
+            self._settle(antialias=True)
+
+    @property
+    def has_stated_shape(self) -> bool:
+        """Whether other features of the record give the shape of its raw pixels."""
+        return any(isinstance(size, str) for size in self.raw or ())
+
+    def check_needs_no_record(self, where: str) -> None:
+        if self.has_stated_shape:
+            raise ValueError(
+                f"raw={self.raw!r} names features, which {where} can't read: give the sizes as "
+                "numbers, or give this spec to the pipe"
+            )
+
+    def _check_no_geometry(self, cause: str, advice: str) -> None:
+        for name in ("size", "resize", "crop", "scale", "ratio", "flip", "antialias"):
+            if getattr(self, name) != getattr(ImageFeature, name):
+                raise ValueError(f"{cause} replaces {name}: make that a step of {advice}")
 
     def _check_transform(self) -> None:
         if not callable(self.transform):
             raise TypeError(f"transform must be a recipe such as a Compose, not {self.transform!r}")
-        for name in (
-            "size",
-            "resize",
-            "crop",
-            "scale",
-            "ratio",
-            "flip",
-            "interpolation",
-            "antialias",
-        ):
-            if getattr(self, name) != getattr(ImageFeature, name):
-                raise ValueError(f"transform replaces {name}: make that a step of the transform")
-        if (self.mode == "unchanged") != (self.target == "mask"):
+        self._check_no_geometry("transform", "the transform")
+        if self.interpolation != "linear":
+            raise ValueError("transform replaces interpolation: give that to the transform's steps")
+        if self.target == "mask" and self.mode != "unchanged":
             raise ValueError(
-                "a transform gets an image in mode 'rgb' or 'gray', and with target='mask' it "
-                f"moves the stored values, so mode={self.mode!r} can't apply"
+                f"target='mask' moves the stored values, so mode={self.mode!r} can't apply"
             )
+
+    def _check_pillow(self) -> None:
+        self._check_no_geometry("layout='pillow'", "the pipe's transform")
+        if self.transform is not None:
+            raise ValueError(
+                "layout='pillow' is for the pipe's transform: call this transform from that one"
+            )
+
+    def _settle_raw(self) -> None:
+        shape = _raw_shape(self.raw)
+        if not isinstance(shape, str) and len(shape) not in (2, 3):
+            raise ValueError(f"raw must have a height, a width and maybe channels, not {shape}")
+        self._settle(raw=shape)
 
     def _settle_mask(self) -> None:
         if self.interpolation not in ("linear", "nearest"):
@@ -421,7 +450,10 @@ class ImageFeature(EncodedFeature):
         arguments.choice("crop", self.crop, None, "center", "random", "random_resized")
         arguments.choice("interpolation", self.interpolation, "nearest", "linear", "cubic", "area")
         arguments.choice("mode", self.mode, "rgb", "gray", "unchanged")
-        arguments.choice("layout", self.layout, "chw", "hwc")
+        if arguments.choice("layout", self.layout, "chw", "hwc", "pillow") == "pillow":
+            self._check_pillow()
+        if self.raw is not None:
+            self._settle_raw()
         if self.size is not None:
             if not isinstance(self.size, tuple | list) or len(self.size) != 2:
                 raise TypeError(f"size must be (height, width), not {self.size!r}")

@@ -15,8 +15,8 @@ WORKLOADS = [*ALL_WORKLOADS, *DECODED]
 
 _DTYPES: dict[str, Any] = {"bytes": bytes, "int": torch.int64, "float": torch.float32}
 _IMAGES = {
-    "resize112": up.ImageFeature((112, 112)),
-    "crop224": up.ImageFeature((224, 224), crop="random_resized", flip=True),
+    "resize112": up.ImageFeature((112, 112), antialias=False),
+    "crop224": up.ImageFeature((224, 224), crop="random_resized", flip=True, antialias=False),
     "validation": up.ImageFeature((224, 224), resize=256, crop="center", antialias=True),
 }
 

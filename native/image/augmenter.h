@@ -1,7 +1,7 @@
-/* Carries out a recipe on one image, while that is in the cache.
+/* Carries out a view's actions on one image, while that is in the cache.
  *
  * Crops, a resize and mirrorings that follow one another are one pass of the resampler. Those that
- * a recipe starts with also say which part of the image needs decoding. */
+ * a view starts with also say which part of the image needs decoding. */
 #ifndef UP_AUGMENTER_H
 #define UP_AUGMENTER_H
 
@@ -18,19 +18,29 @@ typedef struct {
 
 /* One view of one image. */
 typedef struct {
-    const up_recipe *recipe;
-    uint64_t key;
-    up_raster format; /* of the image as it is stored. Its `data` isn't used */
-    uint8_t *pixels;  /* NULL to have them allocated */
+    const up_image_view *view;
+    const up_image *format; /* the size and the samples of the image as it is stored */
     up_image_result *result;
 } up_augmenting;
 
-/* Both return UP_IMAGE_PENDING if all is well. The first widens `region` to the pixels that the
- * second reads from its canvas, which must have four bytes for each. */
+/* What the views of an image need of it. */
+typedef struct {
+    up_box region;     /* in shrunk pixels */
+    uint32_t shrink;   /* 1, 2, 4 or 8 */
+    bool is_direct;    /* each view is one pass of the resampler, which can write its result */
+    bool is_unchanged; /* and that pass copies the whole image */
+} up_needs;
+
+/* Both return UP_IMAGE_PENDING if all is well. The first adds a view to `needs`, whose `shrink` it
+ * may lower. The second reads that region from its canvas, which must have four bytes for a pixel
+ * unless the view is direct. */
 up_image_outcome up_augmenter_plan(up_augmenter *augmenter, const up_augmenting *view,
-                                   up_box *region);
+                                   up_needs *needs);
 up_image_outcome up_augmenter_run(up_augmenter *augmenter, const up_augmenting *view,
-                                  const up_canvas *canvas);
+                                  const up_canvas *canvas, uint32_t shrink);
+
+/* Where a planned view's result goes. NULL when memory is short. */
+uint8_t *up_augmenting_place(const up_augmenting *view);
 
 void up_augmenter_free(up_augmenter *augmenter);
 

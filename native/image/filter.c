@@ -78,8 +78,8 @@ static double reach_of(up_interpolation interpolation) {
     return reaches[interpolation];
 }
 
-double up_filter_reach(const up_image_spec *spec, double scale) {
-    return 2 + reach_of(spec->interpolation) * (spec->antialias ? fmax(scale, 1) : 1);
+double up_filter_reach(const up_filtering *how, double scale) {
+    return 2 + reach_of(how->interpolation) * (how->antialias ? fmax(scale, 1) : 1);
 }
 
 static double pillow_weight(up_interpolation interpolation, double x) {
@@ -139,6 +139,16 @@ static size_t fix_weights(const double *weights, size_t count, int64_t first, in
     return (size_t)last + 1;
 }
 
+/* Pillow rounds each of a box's equal weights alike, which decides the halves that it often gives.
+ * With more taps than this their sum would be off by a noticeable part of a level. */
+enum { MOST_EVEN_TAPS = 16 };
+
+static void make_even(int16_t *weights, size_t taps) {
+    size_t first = !weights[0], count = taps - first;
+    for (size_t i = first; count <= MOST_EVEN_TAPS && i < taps; i++)
+        weights[i] = (int16_t)(((1 << UP_WEIGHT_BITS) + count / 2) / count);
+}
+
 /* Pillow steps from pixel to pixel by adding, and a tie is decided by what that has lost. */
 static void step_to_nearest(up_filter *filter, const up_image_axis *axis, double scale) {
     double place = scale / 2;
@@ -163,26 +173,26 @@ static void keep_inside(up_filter *filter) {
     }
 }
 
-static weigher *weigher_for(const up_image_spec *spec, bool enlarges) {
-    if (spec->interpolation == UP_INTERPOLATION_NEAREST)
+static weigher *weigher_for(const up_filtering *how, bool enlarges) {
+    if (how->interpolation == UP_INTERPOLATION_NEAREST)
         return weigh_nearest;
-    if (spec->antialias)
+    if (how->antialias)
         return weigh_widened;
-    if (spec->interpolation == UP_INTERPOLATION_AREA)
+    if (how->interpolation == UP_INTERPOLATION_AREA)
         return enlarges ? weigh_two_areas : weigh_area;
     return weigh_neighbours;
 }
 
-bool up_filter_build(up_filter *filter, const up_image_spec *spec, const up_image_axis *axis,
+bool up_filter_build(up_filter *filter, const up_filtering *how, const up_image_axis *axis,
                      bool enlarges) {
     double length = (double)axis->length, inverse = (double)axis->scaled / length;
-    double scale = spec->antialias ? length / (double)axis->scaled : 1 / inverse;
-    mapping map = {axis->length, scale, inverse, spec->interpolation};
-    weigher *weigh = weigher_for(spec, enlarges);
+    double scale = how->antialias ? length / (double)axis->scaled : 1 / inverse;
+    mapping map = {axis->length, scale, inverse, how->interpolation};
+    weigher *weigh = weigher_for(how, enlarges);
     bool is_wide = weigh == weigh_widened || weigh == weigh_area;
     size_t count = (size_t)axis->kept;
-    size_t stride = (spec->interpolation == UP_INTERPOLATION_LANCZOS ? 8 : 4) +
-                    (is_wide ? 2 * (size_t)ceil(reach_of(spec->interpolation) * scale) : 0);
+    size_t stride = (how->interpolation == UP_INTERPOLATION_LANCZOS ? 8 : 4) +
+                    (is_wide ? 2 * (size_t)ceil(reach_of(how->interpolation) * scale) : 0);
     size_t fixed_bytes = count * stride * sizeof(int16_t);
     double *weights = up_scratch_fit(&filter->memory, stride * sizeof(double) +
                                                           count * sizeof(uint32_t) + fixed_bytes);
@@ -197,12 +207,14 @@ bool up_filter_build(up_filter *filter, const up_image_spec *spec, const up_imag
         int64_t first;
         size_t taps = weigh(&map, axis->skipped + (int64_t)at, &first, weights);
         taps = fix_weights(weights, taps, first, axis->length, filter->weights + at * stride);
+        if (how->antialias && how->interpolation == UP_INTERPOLATION_AREA)
+            make_even(filter->weights + at * stride, taps);
         firsts[at] = (uint32_t)(axis->start + clamped(first, axis->length));
         filter->taps = (uint32_t)up_max(filter->taps, taps + taps % 2);
         filter->begin = (uint32_t)up_min(filter->begin, firsts[at]);
         filter->end = (uint32_t)up_max(filter->end, firsts[at] + taps);
     }
-    if (spec->antialias && weigh == weigh_nearest)
+    if (how->antialias && weigh == weigh_nearest)
         step_to_nearest(filter, axis, scale);
     keep_inside(filter);
     return true;

@@ -21,16 +21,14 @@ typedef struct {
     up_image_task task;
     up_image_outcome outcome;
     up_jpeg_request request;
-    bool needs_luma;
-    up_raster format;
+    up_image format; /* the size and the samples of the image as it is stored */
     up_painter *painter;
     up_decoder *decoder;
-    up_resampler resampler;
     up_scratch entry;
-} easel;
+} slot;
 
 struct up_painter {
-    easel easels[UP_HUFFMAN_STREAMS];
+    slot slots[UP_HUFFMAN_STREAMS];
     up_tables tables;
     up_augmenter augmenter;
     up_rasters rasters;
@@ -48,10 +46,9 @@ up_painter *up_painter_new(void) {
 void up_painter_free(up_painter *self) {
     if (!self)
         return;
-    for (easel *each = self->easels; each < self->easels + UP_HUFFMAN_STREAMS; each++) {
+    for (slot *each = self->slots; each < self->slots + UP_HUFFMAN_STREAMS; each++) {
         up_decoder_free(each->decoder);
         up_scan_free(&each->scan);
-        up_resampler_free(&each->resampler);
         up_scratch_free(&each->entry);
     }
     up_tables_free(&self->tables);
@@ -63,122 +60,113 @@ void up_painter_free(up_painter *self) {
 size_t up_painter_load(const up_painter *self) {
     size_t count = 0;
     for (size_t i = 0; i < UP_HUFFMAN_STREAMS; i++)
-        count += self->easels[i].is_used;
+        count += self->slots[i].is_used;
     return count;
 }
 
 bool up_painter_has_room(const up_painter *self) {
     uint64_t pixels = 0;
     for (size_t i = 0; i < UP_HUFFMAN_STREAMS; i++) {
-        const up_box *box = &self->easels[i].request.region;
-        if (self->easels[i].is_used && self->easels[i].overtakings >= MOST_OVERTAKINGS)
+        const up_box *box = &self->slots[i].request.region;
+        if (self->slots[i].is_used && self->slots[i].overtakings >= MOST_OVERTAKINGS)
             return false;
-        if (self->easels[i].is_used)
+        if (self->slots[i].is_used)
             pixels += (uint64_t)(box->bottom - box->top) * (box->right - box->left);
     }
     return up_painter_load(self) < UP_HUFFMAN_STREAMS && pixels < MOST_PIXELS_IN_HAND;
 }
 
-/* The most that a JPEG may be reduced while its crop stays as large as the result. */
-static uint32_t largest_shrink(const up_image_spec *spec, const up_geometry *geometry) {
-    if (spec->antialias || spec->interpolation == UP_INTERPOLATION_NEAREST)
-        return 1;
-    uint64_t most = up_min((uint64_t)(geometry->rows.length / geometry->rows.scaled),
-                           (uint64_t)(geometry->columns.length / geometry->columns.scaled));
-    return most >= 8 ? 8 : most >= 4 ? 4 : most >= 2 ? 2 : 1;
+static up_span file_of(const slot *self) {
+    return (up_span){self->task.image->data, self->task.image->size};
 }
 
-static void shrink_axis(up_image_axis *axis, int64_t shrink) {
-    int64_t end = (axis->start + axis->length + shrink / 2) / shrink;
-    axis->start = (axis->start + shrink / 2) / shrink;
-    axis->length = end - axis->start;
+static up_augmenting view_of(const slot *self, size_t which) {
+    return (up_augmenting){&self->task.views[which], &self->format, &self->task.results[which]};
 }
 
-static bool is_too_large(up_image_result *result, int64_t height, int64_t width) {
-    result->height = height;
-    result->width = width;
-    return height * width > UP_IMAGE_MOST_PIXELS;
-}
-
-static up_augmenting view_of(const easel *self, size_t which) {
-    const up_image_task *task = &self->task;
-    const up_image_view *view = &task->views[which];
-    const up_recipe *recipe = view->recipe;
-    size_t size = (size_t)recipe->height * recipe->width * recipe->channels * recipe->sample_bytes;
-    return (up_augmenting){recipe, view->keys[task->number], self->format,
-                           view->pixels ? view->pixels + task->number * size : NULL,
-                           task->result + which};
-}
-
-static up_image_outcome plan_views(easel *self) {
+static up_image_outcome plan_views(slot *self, uint32_t most_shrink, up_needs *needs) {
+    uint32_t count = self->task.image->view_count;
+    *needs = (up_needs){.region = {UINT32_MAX, UINT32_MAX, 0, 0},
+                        .shrink = count == 1 ? most_shrink : 1,
+                        .is_direct = true,
+                        .is_unchanged = count == 1};
     up_image_outcome outcome = UP_IMAGE_PENDING;
-    self->request.region = (up_box){UINT32_MAX, UINT32_MAX, 0, 0};
-    self->request.pixel_bytes = 4;
-    self->request.shrink = 1;
-    for (size_t i = 0; i < self->task.view_count && !outcome; i++) {
+    for (size_t i = 0; i < count && !outcome; i++) {
         up_augmenting view = view_of(self, i);
-        outcome = up_augmenter_plan(&self->painter->augmenter, &view, &self->request.region);
+        outcome = up_augmenter_plan(&self->painter->augmenter, &view, needs);
     }
+    self->request.region = needs->region;
+    self->request.shrink = needs->shrink;
     return outcome;
 }
 
-static up_image_outcome paint_views(easel *self, const up_canvas *canvas,
-                                    up_image_outcome success) {
+/* As Pillow makes gray, which differs from a JPEG's stored gray where the colours clip. */
+static void write_luma(const up_canvas *canvas, const up_box *region) {
+    for (size_t y = region->top - canvas->top; y < region->bottom - canvas->top; y++) {
+        uint8_t *row = canvas->data + y * canvas->row_bytes;
+        for (uint8_t *at = row; at < row + canvas->row_bytes; at += 4)
+            memset(at, (int)((19595u * at[0] + 38470u * at[1] + 7471u * at[2] + 0x8000) >> 16), 4);
+    }
+}
+
+static up_image_outcome paint_views(slot *self, const up_canvas *canvas, up_image_outcome success) {
+    const up_image *image = self->task.image;
+    if (image->colours == UP_COLOURS_GRAY && self->format.channels > 1 && canvas->pixel_bytes > 1)
+        write_luma(canvas, &self->request.region);
     up_image_outcome outcome = UP_IMAGE_PENDING;
-    for (size_t i = 0; i < self->task.view_count && !outcome; i++) {
+    for (size_t i = 0; i < image->view_count && !outcome; i++) {
         up_augmenting view = view_of(self, i);
-        outcome = up_augmenter_run(&self->painter->augmenter, &view, canvas);
+        outcome = up_augmenter_run(&self->painter->augmenter, &view, canvas, self->request.shrink);
     }
     return outcome ? outcome : success;
 }
 
-static up_image_outcome paint_raster(easel *self) {
+static up_image_outcome decode_png_in_place(slot *self) {
+    up_augmenting view = view_of(self, 0);
+    uint8_t *place = up_augmenting_place(&view);
+    if (!place)
+        return UP_IMAGE_NO_MEMORY;
+    bool is_sound = up_rasters_decode_png(&self->painter->rasters, file_of(self), place,
+                                          view.view->output->planar, &self->format);
+    return is_sound ? UP_IMAGE_FROM_RASTER : UP_IMAGE_FOREIGN;
+}
+
+static up_image_outcome paint_raster(slot *self) {
     up_rasters *rasters = &self->painter->rasters;
-    bool is_mask = !self->task.views->recipe->channels;
-    if (self->task.raster)
-        self->format = *self->task.raster;
-    else if (!up_rasters_decode_png(rasters, self->task.file, is_mask, &self->format))
+    const up_image *image = self->task.image;
+    up_image *format = &self->format;
+    if (image->height)
+        *format = *image;
+    else if (!up_rasters_measure_png(file_of(self), image->colours, format))
         return UP_IMAGE_FOREIGN;
-    up_image_outcome outcome = plan_views(self);
+    up_needs needs;
+    up_image_outcome outcome = plan_views(self, 1, &needs);
     if (outcome)
         return outcome;
+    bool keeps_channels = self->task.results->channels == (int32_t)format->channels &&
+                          (image->colours != UP_COLOURS_GRAY || format->channels == 1);
+    if (!image->height && needs.is_unchanged && keeps_channels)
+        return decode_png_in_place(self);
+    if (format->channels * format->sample_bytes > 4 ||
+        (!image->height && !up_rasters_decode_png(rasters, file_of(self), NULL, false, format)))
+        return UP_IMAGE_FOREIGN;
     up_canvas canvas;
-    if (!up_rasters_widen(rasters, &self->format, self->request.region, &canvas))
+    if (!up_rasters_widen(rasters, format, needs.region, &canvas))
         return UP_IMAGE_NO_MEMORY;
     return paint_views(self, &canvas, UP_IMAGE_FROM_RASTER);
 }
 
-static up_image_outcome plan_spec(easel *self) {
-    const up_image_spec *spec = self->task.spec;
-    up_image_result *result = self->task.result;
-    up_jpeg_request *request = &self->request;
-    const up_jpeg_header *header = &request->header;
-    up_geometry geometry;
-    up_image_geometry(spec, header->height, header->width, self->task.draws, &geometry);
-    if (is_too_large(result, geometry.rows.scaled, geometry.columns.scaled))
-        return UP_IMAGE_TOO_LARGE;
-    result->height = geometry.rows.size;
-    result->width = geometry.columns.size;
-    result->channels = spec->channels ? (int32_t)spec->channels : (int32_t)self->format.channels;
-    /* Pillow makes gray from the colours, which differs from the stored gray where they clip. */
-    self->needs_luma = result->channels == 1 && spec->antialias && header->components == 3;
-    request->pixel_bytes = result->channels == 1 && !self->needs_luma ? 1 : 4;
-    request->shrink = largest_shrink(spec, &geometry);
-    shrink_axis(&geometry.rows, request->shrink);
-    shrink_axis(&geometry.columns, request->shrink);
-    if (!up_resampler_plan(&self->resampler, spec, &geometry))
-        return UP_IMAGE_NO_MEMORY;
-    request->region = self->resampler.region;
-    return UP_IMAGE_PENDING;
-}
-
 /* Works out what to decode. Returns the outcome, if that is known already. */
-static up_image_outcome plan(easel *self) {
+static up_image_outcome plan(slot *self) {
+    const up_image *image = self->task.image;
     const up_jpeg_header *header = &self->request.header;
-    self->request = (up_jpeg_request){.file = self->task.file};
-    if (self->task.raster || !up_jpeg_read_header(self->task.file, &self->request.header))
-        return self->task.views ? paint_raster(self) : UP_IMAGE_FOREIGN;
-    if (is_too_large(self->task.result, header->height, header->width))
+    up_image_result *result = self->task.results;
+    self->request = (up_jpeg_request){.file = file_of(self)};
+    if (image->height || !up_jpeg_read_header(file_of(self), &self->request.header))
+        return paint_raster(self);
+    result->height = header->height;
+    result->width = header->width;
+    if (result->height * result->width > UP_IMAGE_MOST_PIXELS)
         return UP_IMAGE_TOO_LARGE;
     /* A crop may never reach the place where the data stops. */
     if (!header->complete)
@@ -187,41 +175,25 @@ static up_image_outcome plan(easel *self) {
         return UP_IMAGE_FOREIGN;
     if (!self->decoder && !(self->decoder = up_decoder_new()))
         return UP_IMAGE_NO_MEMORY;
-    self->format = (up_raster){.height = header->height,
-                               .width = header->width,
-                               .channels = header->components == 1 ? 1 : 3,
-                               .sample_bytes = 1};
-    return self->task.views ? plan_views(self) : plan_spec(self);
+    self->format = (up_image){.height = header->height,
+                              .width = header->width,
+                              .channels = header->components == 1 ? 1 : 3,
+                              .sample_bytes = 1,
+                              .kind = 'u'};
+    up_needs needs;
+    up_image_outcome outcome = plan_views(self, image->is_rough ? 8 : 1, &needs);
+    bool is_stored_gray =
+        header->components == 1 || (image->colours == UP_COLOURS_GRAY && image->is_rough);
+    bool is_one_plane = needs.is_direct && image->view_count == 1 && result->channels == 1;
+    self->request.pixel_bytes = is_stored_gray && is_one_plane ? 1 : 4;
+    return outcome;
 }
 
-static void write_luma(const up_canvas *canvas, const up_box *region) {
-    for (size_t y = region->top - canvas->top; y < region->bottom - canvas->top; y++) {
-        uint8_t *row = canvas->data + y * canvas->row_bytes;
-        for (uint8_t *at = row; at < row + canvas->row_bytes; at += 4)
-            at[0] = (uint8_t)((19595u * at[0] + 38470u * at[1] + 7471u * at[2] + 0x8000) >> 16);
-    }
+static up_image_outcome resample(slot *self, up_image_outcome success) {
+    return paint_views(self, up_decoder_canvas(self->decoder), success);
 }
 
-static up_image_outcome resample(easel *self, up_image_outcome success) {
-    up_image_result *result = self->task.result;
-    const up_canvas *canvas = up_decoder_canvas(self->decoder);
-    if (self->task.views)
-        return paint_views(self, canvas, success);
-    uint8_t *pixels = self->task.pixels;
-    if (!pixels) {
-        size_t size = (size_t)(result->height * result->width * result->channels);
-        if (!(result->pixels = malloc(size)))
-            return UP_IMAGE_NO_MEMORY;
-        pixels = result->pixels;
-    }
-    if (self->needs_luma)
-        write_luma(canvas, &self->request.region);
-    bool is_done = up_resampler_run(&self->resampler, canvas, (uint32_t)result->channels,
-                                    self->task.spec->planar, pixels);
-    return is_done ? success : UP_IMAGE_NO_MEMORY;
-}
-
-static up_image_outcome decode_plainly(easel *self) {
+static up_image_outcome decode_plainly(slot *self) {
     if (up_decoder_decode(self->decoder, &self->request))
         return resample(self, UP_IMAGE_BY_LIBJPEG);
     if (self->task.error)
@@ -229,17 +201,17 @@ static up_image_outcome decode_plainly(easel *self) {
     return UP_IMAGE_UNDECODABLE;
 }
 
-static up_entry_points find_points(easel *self) {
+static up_entry_points find_points(slot *self) {
     const up_image_task *task = &self->task;
     const up_box *wanted = &self->scan.wanted;
     if (!wanted->top && !wanted->left && wanted->right == self->scan.layout.across)
         return (up_entry_points){0};
-    if (task->point_file)
-        return up_points_look_up(task->point_file, task->file, &self->entry);
-    return task->entry.size ? up_points_in(task->entry, task->file) : (up_entry_points){0};
+    if (task->image->point_file)
+        return up_points_look_up(task->image->point_file, file_of(self), &self->entry);
+    return task->entry.size ? up_points_in(task->entry, file_of(self)) : (up_entry_points){0};
 }
 
-static up_image_outcome begin(easel *self, up_tables *tables) {
+static up_image_outcome begin(slot *self, up_tables *tables) {
     up_image_outcome outcome = plan(self);
     if (outcome)
         return outcome;
@@ -250,7 +222,7 @@ static up_image_outcome begin(easel *self, up_tables *tables) {
     return is_begun ? UP_IMAGE_PENDING : decode_plainly(self);
 }
 
-static up_image_outcome end_strip(easel *self) {
+static up_image_outcome end_strip(slot *self) {
     up_scan *scan = &self->scan;
     if (!up_scan_end_strip(scan) || (scan->is_wanted && !up_decoder_feed(self->decoder, scan)))
         return decode_plainly(self);
@@ -262,11 +234,11 @@ static up_image_outcome end_strip(easel *self) {
 }
 
 void up_painter_add(up_painter *self, const up_image_task *task) {
-    easel *vacant = self->easels;
+    slot *vacant = self->slots;
     while (vacant->is_used)
         vacant++;
     for (size_t i = 0; i < UP_HUFFMAN_STREAMS; i++)
-        self->easels[i].overtakings++;
+        self->slots[i].overtakings++;
     vacant->overtakings = 0;
     vacant->is_used = true;
     vacant->task = *task;
@@ -275,13 +247,19 @@ void up_painter_add(up_painter *self, const up_image_task *task) {
     up_rasters_trim(&self->rasters);
 }
 
-static void *hand_over(easel *self, up_tables *tables) {
+static void *hand_over(slot *self, up_tables *tables) {
     up_scan_close(&self->scan, tables);
     if (self->decoder)
         up_decoder_close(self->decoder);
     self->is_used = false;
-    for (size_t i = 0; i < up_max(self->task.view_count, 1); i++)
-        self->task.result[i].outcome = self->outcome;
+    for (size_t i = 0; i < self->task.image->view_count; i++) {
+        up_image_result *result = &self->task.results[i];
+        result->outcome = self->outcome;
+        if (self->outcome > UP_IMAGE_BY_LIBJPEG) {
+            free(result->pixels);
+            result->pixels = NULL;
+        }
+    }
     atomic_fetch_add_explicit(&counts[self->outcome], 1, memory_order_relaxed);
     return self->task.owner;
 }
@@ -290,7 +268,7 @@ void *up_painter_finish_one(up_painter *self) {
     for (;;) {
         up_huffman_stream *streams[UP_HUFFMAN_STREAMS];
         size_t count = 0;
-        for (easel *each = self->easels; each < self->easels + UP_HUFFMAN_STREAMS; each++) {
+        for (slot *each = self->slots; each < self->slots + UP_HUFFMAN_STREAMS; each++) {
             if (!each->is_used)
                 continue;
             if (!each->outcome && up_scan_strip_has_stopped(&each->scan))
@@ -309,32 +287,12 @@ uint64_t up_painter_take_augment_ns(up_painter *self) {
     return taken;
 }
 
-static void paint_alone(const up_image_task *task) {
-    for (size_t i = 0; i < up_max(task->view_count, 1); i++)
-        task->result[i] = (up_image_result){.outcome = UP_IMAGE_NO_MEMORY};
-    up_painter *painter = up_painter_new();
-    if (painter) {
-        up_painter_add(painter, task);
-        up_painter_finish_one(painter);
-    }
-    up_painter_free(painter);
-}
-
 void up_pixels_free(uint8_t *pixels) { free(pixels); }
 
-void up_image_render(const up_image_spec *spec, const uint8_t *data, size_t size,
-                     const double *draws, up_image_result *result, char *error) {
-    up_image_task task = {.spec = spec, .file = {data, size}, .result = result, .error = error};
-    memcpy(task.draws, draws, sizeof task.draws);
-    paint_alone(&task);
-}
-
-void up_recipe_render(const up_image_view *views, size_t count, const uint8_t *data, size_t size,
-                      const up_raster *raster, up_image_result *results, char *error) {
-    paint_alone(&(up_image_task){.file = {data, size},
-                                 .result = results,
-                                 .error = error,
-                                 .views = views,
-                                 .view_count = count,
-                                 .raster = raster});
+void up_painter_render(up_painter *self, const up_image *image, const up_image_view *views,
+                       up_image_result *results, char *error) {
+    memset(results, 0, image->view_count * sizeof *results);
+    up_painter_add(
+        self, &(up_image_task){.image = image, .views = views, .results = results, .error = error});
+    up_painter_finish_one(self);
 }

@@ -29,7 +29,7 @@ typedef struct {
     up_painter *painter;
     pthread_t thread;
     uint64_t counted_ns; /* the thread's CPU time that jobs have been charged */
-} artist;
+} worker;
 
 struct up_renderer {
     atomic_size_t references;
@@ -42,7 +42,7 @@ struct up_renderer {
     size_t unclaimed;
     uint32_t most_threads, started;
     uint32_t idle; /* threads with nothing in hand */
-    artist artists[];
+    worker workers[];
 };
 
 static void init_monotonic(pthread_cond_t *condition) {
@@ -54,26 +54,6 @@ static void init_monotonic(pthread_cond_t *condition) {
 }
 
 static bool is_forked(const up_renderer *self) { return self->generation != up_fork_generation(); }
-
-static size_t results_for_each(const up_image_order *order) { return up_max(order->view_count, 1); }
-
-static void describe(const up_image_job *job, size_t number, up_image_task *task) {
-    const up_image_order *order = &job->order;
-    const up_image_spec *spec = &order->spec;
-    size_t image_bytes = (size_t)spec->height * spec->width * spec->channels;
-    *task = (up_image_task){
-        .spec = spec,
-        .file = {order->data + order->starts[number],
-                 (uint64_t)(order->ends[number] - order->starts[number])},
-        .point_file = order->point_files ? order->point_files[order->point_file_of[number]] : NULL,
-        .pixels = order->pixels ? order->pixels + number * image_bytes : NULL,
-        .views = order->view_count ? order->views : NULL,
-        .view_count = order->view_count,
-        .number = number,
-    };
-    if (!task->views)
-        up_image_draws(order->draws, order->keys[number], task->draws);
-}
 
 /* A further image in hand saves time, but not as much as an idle thread would. */
 static bool may_claim(const up_renderer *self, const up_painter *painter) {
@@ -89,22 +69,23 @@ static void claim_one(up_renderer *self, up_painter *painter) {
     if (job->claimed == job->order.count)
         self->queue = job->next;
     pthread_mutex_unlock(&self->lock);
-    up_image_task task;
-    describe(job, number, &task);
-    task.result = &job->results[number * results_for_each(&job->order)];
-    task.owner = job;
+    const up_image *image = &job->order.images[number];
+    up_image_task task = {.image = image,
+                          .views = job->order.views + image->first_view,
+                          .results = job->results + image->first_view,
+                          .owner = job};
     up_painter_add(painter, &task);
     pthread_mutex_lock(&self->lock);
 }
 
 /* Images in hand share their decoding, so a job is charged all the time since the last was. */
-static void finish_one(up_renderer *self, artist *worker) {
-    up_painter *painter = worker->painter;
+static void finish_one(up_renderer *self, worker *own) {
+    up_painter *painter = own->painter;
     pthread_mutex_unlock(&self->lock);
     up_image_job *job = up_painter_finish_one(painter);
-    uint64_t spent_ns = up_clock_ns(CLOCK_THREAD_CPUTIME_ID) - worker->counted_ns;
+    uint64_t spent_ns = up_clock_ns(CLOCK_THREAD_CPUTIME_ID) - own->counted_ns;
     uint64_t augment_ns = up_painter_take_augment_ns(painter);
-    worker->counted_ns += spent_ns;
+    own->counted_ns += spent_ns;
     pthread_mutex_lock(&self->lock);
     job->times.decode_ns += spent_ns - augment_ns;
     job->times.augment_ns += augment_ns;
@@ -114,8 +95,8 @@ static void finish_one(up_renderer *self, artist *worker) {
 }
 
 static void *work(void *argument) {
-    up_renderer *self = ((artist *)argument)->renderer;
-    up_painter *painter = ((artist *)argument)->painter;
+    up_renderer *self = ((worker *)argument)->renderer;
+    up_painter *painter = ((worker *)argument)->painter;
     pthread_mutex_lock(&self->lock);
     for (;;) {
         if (may_claim(self, painter))
@@ -133,7 +114,7 @@ static void *work(void *argument) {
 }
 
 up_renderer *up_renderer_new(uint32_t threads) {
-    up_renderer *self = calloc(1, sizeof *self + threads * sizeof(artist));
+    up_renderer *self = calloc(1, sizeof *self + threads * sizeof(worker));
     if (!self)
         return NULL;
     atomic_init(&self->references, 1);
@@ -157,7 +138,7 @@ void up_renderer_stop(up_renderer *self) {
     pthread_cond_broadcast(&self->work_ended);
     pthread_mutex_unlock(&self->lock);
     for (uint32_t i = 0; i < started; i++)
-        pthread_join(self->artists[i].thread, NULL);
+        pthread_join(self->workers[i].thread, NULL);
     pthread_mutex_unlock(&self->stop_lock);
 }
 
@@ -170,8 +151,8 @@ void up_renderer_release(up_renderer *self) {
 
 static void start_threads(up_renderer *self, size_t images) {
     while (self->started < self->most_threads && self->idle < images) {
-        artist *next = &self->artists[self->started];
-        *next = (artist){.renderer = self, .painter = up_painter_new()};
+        worker *next = &self->workers[self->started];
+        *next = (worker){.renderer = self, .painter = up_painter_new()};
         if (!next->painter || up_thread_start(&next->thread, work, next)) {
             up_painter_free(next->painter);
             return;
@@ -196,8 +177,7 @@ static bool enqueue(up_renderer *self, up_image_job *job) {
 }
 
 up_image_job *up_renderer_submit(up_renderer *self, const up_image_order *order) {
-    size_t results = order->count * results_for_each(order);
-    up_image_job *job = calloc(1, sizeof *job + results * sizeof(up_image_result));
+    up_image_job *job = calloc(1, sizeof *job + order->view_count * sizeof(up_image_result));
     if (!job)
         return NULL;
     job->renderer = self;
@@ -254,7 +234,7 @@ void up_image_job_free(up_image_job *job) {
     up_renderer *self = job->renderer;
     if (!is_forked(self))
         withdraw(self, job);
-    for (size_t i = 0; i < job->order.count * results_for_each(&job->order); i++)
+    for (size_t i = 0; i < job->order.view_count; i++)
         free(job->results[i].pixels);
     free(job);
     up_renderer_release(self);

@@ -7,16 +7,16 @@
 enum { FRACTION_BITS = 6 };
 
 typedef struct {
-    uint8_t *data; /* the first pixel that isn't padding */
+    uint8_t *data;
     size_t row_bytes, plane_bytes, count;
     uint32_t channels;
     bool is_packed;
 } target;
 
-bool up_resampler_plan(up_resampler *self, const up_image_spec *spec, const up_geometry *geometry) {
+bool up_resampler_plan(up_resampler *self, const up_filtering *how, const up_geometry *geometry) {
     const up_image_axis *rows = &geometry->rows, *columns = &geometry->columns;
     self->geometry = *geometry;
-    self->antialias = spec->antialias;
+    self->antialias = how->antialias;
     self->only_copies =
         rows->length == rows->scaled && columns->length == columns->scaled && !geometry->flip;
     if (self->only_copies) {
@@ -28,10 +28,10 @@ bool up_resampler_plan(up_resampler *self, const up_image_spec *spec, const up_g
     }
     int64_t rows_lost = rows->length - rows->scaled;
     self->goes_down_first =
-        spec->antialias && rows_lost > 0 && rows_lost > 2 * (columns->length - columns->scaled);
+        how->antialias && rows_lost > 0 && rows_lost > 2 * (columns->length - columns->scaled);
     bool enlarges = rows->scaled > rows->length || columns->scaled > columns->length;
-    if (!up_filter_build(&self->rows, spec, rows, enlarges) ||
-        !up_filter_build(&self->columns, spec, columns, enlarges))
+    if (!up_filter_build(&self->rows, how, rows, enlarges) ||
+        !up_filter_build(&self->columns, how, columns, enlarges))
         return false;
     self->region =
         (up_box){self->rows.begin, self->columns.begin, self->rows.end, self->columns.end};
@@ -176,16 +176,9 @@ static bool filter(up_resampler *self, const up_canvas *canvas, const target *to
 
 bool up_resampler_run(up_resampler *self, const up_canvas *canvas, uint32_t channels, bool planar,
                       uint8_t *out) {
-    const up_image_axis *rows = &self->geometry.rows, *columns = &self->geometry.columns;
-    size_t spare_rows = (size_t)(rows->size - rows->kept);
-    size_t spare_columns = (size_t)(columns->size - columns->kept);
-    size_t pixel_bytes = planar ? 1 : channels, plane_bytes = (size_t)(rows->size * columns->size);
-    if (spare_rows || spare_columns)
-        memset(out, 0, plane_bytes * channels);
-    size_t row_bytes = (size_t)columns->size * pixel_bytes;
-    /* The padding is flipped too. */
-    out += spare_rows / 2 * row_bytes + (spare_columns + self->geometry.flip) / 2 * pixel_bytes;
-    target to = {out, row_bytes, plane_bytes, (size_t)columns->kept, channels, pixel_bytes > 1};
+    size_t height = (size_t)self->geometry.rows.kept, width = (size_t)self->geometry.columns.kept;
+    size_t pixel_bytes = planar ? 1 : channels;
+    target to = {out, width * pixel_bytes, height * width, width, channels, pixel_bytes > 1};
     if (!self->only_copies)
         return filter(self, canvas, &to);
     copy(self, canvas, &to);

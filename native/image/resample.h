@@ -1,4 +1,4 @@
-/* From decoded pixels to the result: resizing, cropping, padding, flipping and the layout, in one
+/* From decoded pixels to the result: resizing, cropping, flipping and the layout, in one
  * pass. Each source row that is needed is filtered along its length once, and the last few of those
  * are weighed to give a row of the result. Where Pillow weighs the rows first, so does `antialias`,
  * since the rounding between the two steps shows. */
@@ -7,6 +7,12 @@
 
 #include "image/filter.h"
 #include "jpeg/decoder.h"
+
+typedef struct {
+    up_image_axis rows;
+    up_image_axis columns;
+    bool flip;
+} up_geometry;
 
 /* Start with zeros. It may be planned again, and keeps its memory until it is freed. */
 typedef struct {
@@ -20,7 +26,7 @@ typedef struct {
 } up_resampler;
 
 /* Both are false when memory is short. */
-bool up_resampler_plan(up_resampler *resampler, const up_image_spec *spec,
+bool up_resampler_plan(up_resampler *resampler, const up_filtering *how,
                        const up_geometry *geometry);
 /* With one channel, a canvas of wide pixels gives its first. Four are never planar. */
 bool up_resampler_run(up_resampler *resampler, const up_canvas *canvas, uint32_t channels,

@@ -45,6 +45,18 @@ void up_curve(const up_sheet *sheet, const up_curve_action *how) {
     look_up(sheet, table);
 }
 
+void up_table(const up_sheet *sheet, const up_table_action *how, const uint8_t *given) {
+    tables table = {0};
+    const uint8_t *own =
+        how->number >= 1 ? given + ((size_t)how->number - 1) * UP_TABLE_BYTES : NULL;
+    for (uint32_t channel = 0; channel < 3; channel++) {
+        uint32_t *source = table[(uint32_t)fabs(how->sources[channel]) % 3];
+        for (uint32_t level = 0; level < 256; level++)
+            source[level] |= (own ? own[256 * channel + level] : level) << 8 * channel;
+    }
+    look_up(sheet, table);
+}
+
 void up_autocontrast(const up_sheet *sheet) {
     /* Many pixels wide, so that the loop is vectorised. */
     enum { LANES = 64 };

@@ -6,6 +6,7 @@
 
 void up_blend(const up_sheet *sheet, const up_blend_action *how);
 void up_curve(const up_sheet *sheet, const up_curve_action *how);
+void up_table(const up_sheet *sheet, const up_table_action *how, const uint8_t *given);
 
 /* Both treat each channel by itself, as Pillow's ImageOps does. */
 void up_autocontrast(const up_sheet *sheet);

@@ -5,6 +5,9 @@
 
 #include "base/hash.h"
 
+_Static_assert(sizeof(up_warp_action) == UP_ACTION_ARGUMENTS * sizeof(double),
+               "the largest action");
+
 /* No argument is larger, so each converts to an integer. */
 static const double LARGEST = 1 << 30;
 
@@ -47,31 +50,37 @@ static bool stays_in_reach(const up_warp_action *warp) {
     return true;
 }
 
-static up_image_outcome admit(const up_action *action, up_image_result *result) {
-    if (action->kernel > UP_KERNEL_WARP)
-        return UP_IMAGE_PENDING;
-    result->height = (int64_t)action->arguments[0];
-    result->width = (int64_t)action->arguments[1];
-    if (result->height < 1 || result->width < 1 ||
-        (action->kernel == UP_KERNEL_WARP && !stays_in_reach(&action->warp)))
+static up_image_outcome admit(const up_action *action, uint32_t tables, up_image_result *result) {
+    if (action->kernel <= UP_KERNEL_WARP) {
+        double height = action->arguments[0], width = action->arguments[1];
+        if (!(height >= 1 && width >= 1))
+            return UP_IMAGE_REFUSED;
+        result->height = (int64_t)fmin(height, 0x1p62);
+        result->width = (int64_t)fmin(width, 0x1p62);
+        if (floor(height) * floor(width) > UP_IMAGE_MOST_PIXELS)
+            return UP_IMAGE_TOO_LARGE;
+    }
+    for (size_t i = 0; i < UP_ACTION_ARGUMENTS; i++)
+        if (!(fabs(action->arguments[i]) <= LARGEST))
+            return UP_IMAGE_REFUSED;
+    if (action->kernel == UP_KERNEL_WARP && !stays_in_reach(&action->warp))
         return UP_IMAGE_REFUSED;
-    bool fits = result->height * result->width <= UP_IMAGE_MOST_PIXELS;
-    return fits ? UP_IMAGE_PENDING : UP_IMAGE_TOO_LARGE;
+    if (action->kernel == UP_KERNEL_TABLE && action->table.number > tables)
+        return UP_IMAGE_REFUSED;
+    return UP_IMAGE_PENDING;
 }
 
-up_image_outcome up_actions_list(up_actions *list, const up_recipe *recipe, uint64_t key,
-                                 uint32_t height, uint32_t width, up_image_result *result) {
-    size_t slots = recipe->most_actions + 1, count = recipe->instruction_count;
+static up_image_outcome run(up_actions *list, const up_program *program, uint64_t key,
+                            up_image_result *result) {
+    size_t slots = program->most_actions + 1, count = program->instruction_count;
     up_action *next = up_scratch_fit(&list->memory, slots * sizeof *next + count * sizeof(double));
     if (!next)
         return UP_IMAGE_NO_MEMORY;
     double *values = (double *)(next + slots);
     list->actions = memset(next, 0, sizeof *next);
-    result->height = height;
-    result->width = width;
     up_image_outcome outcome = UP_IMAGE_PENDING;
     for (size_t at = 0; at < count && !outcome; at++) {
-        const up_instruction *each = &recipe->instructions[at];
+        const up_instruction *each = &program->instructions[at];
         switch (each->operation) {
         case UP_DO_CONSTANT:
             values[at] = each->value;
@@ -92,11 +101,10 @@ up_image_outcome up_actions_list(up_actions *list, const up_recipe *recipe, uint
             break;
         case UP_DO_SET:
             next->arguments[(size_t)each->value] = values[each->a];
-            outcome = fabs(values[each->a]) <= LARGEST ? outcome : UP_IMAGE_REFUSED;
             break;
         case UP_DO_ACT:
             next->kernel = (up_kernel)each->value;
-            outcome = admit(next, result);
+            outcome = admit(next, 0, result);
             memset(++next, 0, sizeof *next);
             break;
         default:
@@ -106,4 +114,29 @@ up_image_outcome up_actions_list(up_actions *list, const up_recipe *recipe, uint
     }
     list->end = next;
     return outcome;
+}
+
+up_image_outcome up_actions_list(up_actions *list, const up_image_view *view, uint32_t height,
+                                 uint32_t width, up_image_result *result) {
+    result->height = height;
+    result->width = width;
+    if (view->program)
+        return run(list, view->program, view->key, result);
+    list->actions = list->end = view->actions;
+    up_image_outcome outcome = UP_IMAGE_PENDING;
+    for (uint32_t i = 0; i < view->action_count && !outcome; i++)
+        outcome = admit(list->end++, view->table_count, result);
+    return outcome;
+}
+
+uint32_t up_program_list(const up_program *program, uint64_t key, uint32_t height, uint32_t width,
+                         up_action *actions, up_image_result *result) {
+    up_actions list = {0};
+    *result = (up_image_result){.height = height, .width = width};
+    result->outcome = run(&list, program, key, result);
+    uint32_t count = result->outcome ? 0 : (uint32_t)(list.end - list.actions);
+    for (uint32_t i = 0; i < count; i++)
+        actions[i] = list.actions[i];
+    up_scratch_free(&list.memory);
+    return count;
 }

@@ -35,11 +35,11 @@ static void test_against_libjpeg(uint64_t random, size_t files) {
     up_painter_free(painter);
 }
 
-static up_image_result render(const up_image_spec *spec, up_span file, uint64_t key) {
-    double draws[UP_IMAGE_DRAWS];
+static up_image_result render(const request *wanted) {
     up_image_result result;
-    up_image_draws(UP_DRAWS_HASHED, key, draws);
-    up_image_render(spec, file.data, file.size, draws, &result, NULL);
+    up_painter *painter = up_painter_new();
+    up_painter_render(painter, &wanted->image, &wanted->view, &result, NULL);
+    up_painter_free(painter);
     return result;
 }
 
@@ -55,11 +55,12 @@ static void test_variants_agree(size_t files) {
     for (size_t number = 0; number < files; number++) {
         uint8_t *bytes;
         size_t length = make_jpeg(&random, &bytes);
-        up_image_spec spec = random_spec(&random);
+        request wanted;
+        random_request(&random, (up_span){bytes, length}, &wanted);
         select_all("portable");
-        up_image_result plain = render(&spec, (up_span){bytes, length}, number);
+        up_image_result plain = render(&wanted);
         select_all(NULL);
-        up_image_result fast = render(&spec, (up_span){bytes, length}, number);
+        up_image_result fast = render(&wanted);
         CHECK(have_same_pixels(&plain, &fast));
         free(plain.pixels);
         free(fast.pixels);
@@ -72,13 +73,14 @@ static void test_no_image_starves(void) {
     uint8_t *bytes;
     size_t length = make_jpeg(&(uint64_t){5}, &bytes);
     up_painter *painter = up_painter_new();
-    up_image_spec spec = {.channels = 3};
-    up_image_result result = {0}, other;
-    up_painter_add(painter,
-                   &(up_image_task){.spec = &spec, .file = {bytes, length}, .result = &result});
+    up_image_view view = {.output = &(up_image_output){.channels = 3, .sample_bytes = 1}};
+    up_image sound = {.data = bytes, .size = length, .view_count = 1}, empty = {.view_count = 1};
+    up_image_result result = {0}, other = {0};
+    up_painter_add(painter, &(up_image_task){.image = &sound, .views = &view, .results = &result});
     for (size_t turn = 0; turn < 50 && !result.outcome; turn++) {
         if (up_painter_has_room(painter))
-            up_painter_add(painter, &(up_image_task){.spec = &spec, .result = &other});
+            up_painter_add(painter,
+                           &(up_image_task){.image = &empty, .views = &view, .results = &other});
         else
             up_painter_finish_one(painter);
     }
@@ -96,7 +98,7 @@ static void *stop(void *renderer) {
 /* Jobs are awaited, abandoned or stopped in the middle. */
 static void test_renderer(size_t rounds) {
     enum { IMAGES = 12, JOBS = 3 };
-    uint64_t random = 4, keys[IMAGES];
+    uint64_t random = 4;
     int64_t bounds[IMAGES + 1] = {0};
     uint8_t *data = NULL;
     for (size_t i = 0; i < IMAGES; i++) {
@@ -105,16 +107,20 @@ static void test_renderer(size_t rounds) {
         data = realloc(data, (size_t)(bounds[i + 1] = bounds[i] + (int64_t)length));
         memcpy(data + bounds[i], bytes, length);
         free(bytes);
-        keys[i] = i;
     }
     for (size_t round = 0; round < rounds; round++) {
         up_renderer *renderer = up_renderer_new(1 + (uint32_t)below(&random, 4));
-        up_image_order order = {.spec = random_spec(&random),
-                                .count = below(&random, IMAGES + 1),
-                                .data = data,
-                                .starts = bounds,
-                                .ends = bounds + 1,
-                                .keys = keys};
+        request wanted[IMAGES];
+        up_image images[IMAGES];
+        up_image_view views[IMAGES];
+        for (uint32_t i = 0; i < IMAGES; i++) {
+            up_span file = {data + bounds[i], (uint64_t)(bounds[i + 1] - bounds[i])};
+            random_request(&random, file, &wanted[i]);
+            images[i] = wanted[i].image;
+            images[i].first_view = i;
+            views[i] = wanted[i].view;
+        }
+        up_image_order order = {images, below(&random, IMAGES + 1), views, IMAGES};
         up_image_job *jobs[JOBS];
         for (size_t i = 0; i < JOBS; i++)
             CHECK((jobs[i] = up_renderer_submit(renderer, &order)));
@@ -128,8 +134,7 @@ static void test_renderer(size_t rounds) {
             continue;
         CHECK(status == UP_NEXT_BATCH || stops);
         for (size_t i = 0; status == UP_NEXT_BATCH && i < order.count; i++) {
-            up_span file = {data + bounds[i], (uint64_t)(bounds[i + 1] - bounds[i])};
-            up_image_result alone = render(&order.spec, file, i);
+            up_image_result alone = render(&wanted[i]);
             CHECK(have_same_pixels(&alone, &up_image_job_results(jobs[2])[i]));
             free(alone.pixels);
         }

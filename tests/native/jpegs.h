@@ -136,19 +136,40 @@ static bool compare_coefficients(up_span file) {
     return goes_on;
 }
 
-static up_image_spec random_spec(uint64_t *random) {
-    up_image_spec spec = {.crop = (up_crop)below(random, 4), .scale = {0.01, 1}, .ratio = {0.3, 3}};
-    if (spec.crop || below(random, 2)) {
-        spec.height = 1 + (uint32_t)below(random, PICK(random, 4, 40));
-        spec.width = 1 + (uint32_t)below(random, PICK(random, 4, 40));
-    }
-    spec.resize = below(random, 2) ? 0 : 1 + (uint32_t)below(random, 40);
-    spec.flip = below(random, 2);
-    spec.interpolation = (up_interpolation)below(random, 4);
-    spec.antialias = below(random, 2);
-    spec.channels = (uint32_t)PICK(random, 0, 1, 3);
-    spec.planar = below(random, 2);
-    return spec;
+/* An image with one view: a crop that may pad, and perhaps a resize and a mirroring. */
+typedef struct {
+    up_image image;
+    up_image_view view;
+    up_image_output output;
+    up_action actions[3];
+} request;
+
+static void random_request(uint64_t *random, up_span file, request *out) {
+    up_jpeg_header header = {0};
+    up_jpeg_read_header(file, &header);
+    size_t top = below(random, header.height + 1), left = below(random, header.width + 1);
+    size_t height = 1 + below(random, header.height - top + 1);
+    size_t width = 1 + below(random, header.width - left + 1);
+    up_colours colours = (up_colours)below(random, 3);
+    *out = (request){
+        .image = {.data = file.data,
+                  .size = file.size,
+                  .colours = (uint8_t)colours,
+                  .is_rough = below(random, 2),
+                  .view_count = 1},
+        .view = {.actions = out->actions,
+                 .action_count = (uint32_t)below(random, 4),
+                 .output = &out->output},
+        .output = {(uint32_t[]){3, 1, 0}[colours], 1, below(random, 2), NULL},
+    };
+    out->actions[0].crop = (up_crop_action){
+        .height = (double)height, .width = (double)width, .top = (double)top, .left = (double)left};
+    out->actions[1].kernel = UP_KERNEL_RESIZE;
+    for (size_t side = 0; side < 2; side++)
+        out->actions[1].arguments[side] = (double)(1 + below(random, PICK(random, 4, 40)));
+    out->actions[1].resize.interpolation = (double)below(random, 4);
+    out->actions[1].resize.antialias = (double)below(random, 2);
+    out->actions[2].kernel = UP_KERNEL_MIRROR;
 }
 
 static bool is_done(const up_image_result *result) { return result->pixels != NULL; }
@@ -174,16 +195,16 @@ static up_image_outcome compare_pixels(up_painter *painter, up_span file, uint64
     size_t size = up_entry_points_make(file.data, file.size, entry, below(random, sizeof entry));
     if (size)
         forge(random, memcpy(forged, entry, size), size);
-    up_image_spec spec = random_spec(random);
+    request wanted;
+    random_request(random, file, &wanted);
     up_image_result results[WAYS] = {0};
-    up_image_task task = {.spec = &spec, .file = file};
-    up_image_draws(UP_DRAWS_HASHED, next_random(random), task.draws);
+    up_image_task task = {.image = &wanted.image, .views = &wanted.view};
     for (int way = 0; way < WAYS; way++) {
         while (!up_painter_has_room(painter))
             up_painter_finish_one(painter);
         task.plainly = way == PLAIN;
         task.entry = (up_span){way == FORGED ? forged : entry, way >= POINTS ? size : 0};
-        task.result = &results[way];
+        task.results = &results[way];
         up_painter_add(painter, &task);
     }
     while (up_painter_load(painter))

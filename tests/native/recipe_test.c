@@ -8,7 +8,8 @@ enum { MOST_ACTIONS = 5, CHOICES = 7 };
 
 typedef struct {
     up_instruction instructions[MOST_ACTIONS * 40];
-    up_recipe recipe;
+    up_program program;
+    up_image_output output;
     uint8_t samples[3 * (256 + CHOICES) * 8];
 } program;
 
@@ -71,6 +72,9 @@ static up_action random_action(uint64_t *random, uint32_t channels) {
         action.blur =
             (up_blur_action){height / 5, width / 5, flag * (f + 1.1), whole(random, 1, 3)};
         break;
+    case UP_KERNEL_TABLE:
+        action.table = (up_table_action){{top, left, flag}, 0};
+        break;
     case UP_KERNEL_FILL:
         action.fill = (up_fill_action){height, width, top, left, {1, 2, 3}, flag / 3};
         break;
@@ -84,18 +88,18 @@ static up_action random_action(uint64_t *random, uint32_t channels) {
 }
 
 static void write_program(uint64_t *random, program *out) {
-    up_recipe *recipe = &out->recipe;
-    *recipe = (up_recipe){.instructions = out->instructions,
-                          .most_actions = (uint32_t)below(random, MOST_ACTIONS + 1),
-                          .channels = (uint32_t)PICK(random, 1, 3, 3),
-                          .sample_bytes = (uint32_t)PICK(random, 1, 2, 4, 4, 8),
-                          .planar = below(random, 3),
-                          .samples = out->samples};
+    up_program *recipe = &out->program;
+    *recipe = (up_program){.instructions = out->instructions,
+                           .most_actions = (uint32_t)below(random, MOST_ACTIONS + 1)};
+    out->output = (up_image_output){.channels = (uint32_t)PICK(random, 1, 3, 3),
+                                    .sample_bytes = (uint32_t)PICK(random, 1, 2, 4, 4, 8),
+                                    .planar = below(random, 3),
+                                    .samples = out->samples};
     for (size_t i = 0; i < sizeof out->samples; i++)
         out->samples[i] = (uint8_t)below(random, 256);
     uint32_t count = 0;
     for (size_t i = 0; i < recipe->most_actions; i++) {
-        up_action action = random_action(random, recipe->channels);
+        up_action action = random_action(random, out->output.channels);
         for (size_t slot = 0; slot < COUNT(action.arguments); slot++, count += 2) {
             out->instructions[count] =
                 (up_instruction){.operation = UP_DO_CONSTANT, .value = action.arguments[slot]};
@@ -103,17 +107,19 @@ static void write_program(uint64_t *random, program *out) {
                 (up_instruction){.operation = UP_DO_SET, .a = count, .value = (double)slot};
         }
         out->instructions[count++] =
-            (up_instruction){.operation = UP_DO_ACT, .value = action.kernel};
+            (up_instruction){.operation = UP_DO_ACT, .value = (double)action.kernel};
     }
     recipe->instruction_count = count;
 }
 
-static up_image_result render(const char *variant, const up_recipe *recipe,
-                              const up_raster *image) {
+static up_image_result render(const char *variant, const up_program *recipe,
+                              const up_image_output *output, const up_image *image) {
     CHECK(up_recipe_loops_select(variant) && up_resampler_select(variant));
     up_image_result result;
-    up_image_view view = {recipe, &(uint64_t){1}, NULL};
-    up_recipe_render(&view, 1, NULL, 0, image, &result, NULL);
+    up_painter *painter = up_painter_new();
+    up_image_view view = {.program = recipe, .key = 1, .output = output};
+    up_painter_render(painter, image, &view, &result, NULL);
+    up_painter_free(painter);
     return result;
 }
 
@@ -124,15 +130,15 @@ static uint32_t test_variants_agree(size_t rounds) {
     for (size_t round = 0; round < rounds; round++) {
         program each;
         write_program(&random, &each);
-        up_raster image = {.channels = 3, .sample_bytes = 1};
+        up_image image = {.channels = 3, .sample_bytes = 1, .planar = round % 2, .view_count = 1};
         image.height = (uint32_t)side(&random);
         image.width = (uint32_t)side(&random);
         uint8_t *pixels = malloc(3 * image.height * image.width);
         for (size_t i = 0, harsh = below(&random, 2); i < 3 * image.height * image.width; i++)
             pixels[i] = (uint8_t)(harsh ? 255 * below(&random, 2) : below(&random, 256));
         image.data = pixels;
-        up_image_result plain = render("portable", &each.recipe, &image);
-        up_image_result fast = render(NULL, &each.recipe, &image);
+        up_image_result plain = render("portable", &each.program, &each.output, &image);
+        up_image_result fast = render(NULL, &each.program, &each.output, &image);
         CHECK(plain.outcome == UP_IMAGE_FROM_RASTER && fast.outcome == UP_IMAGE_FROM_RASTER);
         size_t size = (size_t)(plain.height * plain.width * plain.channels * plain.sample_bytes);
         CHECK(!memcmp(plain.pixels, fast.pixels, size));
@@ -149,9 +155,11 @@ static void test_absurd_arguments_are_refused(void) {
                                          {.operation = UP_DO_SET, .value = 0},
                                          {.operation = UP_DO_SET, .value = 1},
                                          {.operation = UP_DO_ACT, .value = UP_KERNEL_RESIZE}};
-        up_recipe recipe = {instructions, COUNT(instructions), 1, .channels = 3, .sample_bytes = 1};
-        up_image_result result = render(NULL, &recipe, &(up_raster){(uint8_t[]){7}, 1, 1, 1, 1, 0});
-        CHECK(result.outcome == (heights[i] == 1 << 29 ? UP_IMAGE_TOO_LARGE : UP_IMAGE_REFUSED));
+        up_program recipe = {instructions, COUNT(instructions), 1};
+        up_image image = {(uint8_t[]){7}, 1, 1, 1, 1, 1, .view_count = 1};
+        up_image_output output = {.channels = 3, .sample_bytes = 1};
+        up_image_result result = render(NULL, &recipe, &output, &image);
+        CHECK(result.outcome == (heights[i] > 1 ? UP_IMAGE_TOO_LARGE : UP_IMAGE_REFUSED));
     }
 }
 

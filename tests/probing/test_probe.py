@@ -244,18 +244,19 @@ class Slow(A.ImageOnlyTransform):
         return burning(image)
 
 
-@pytest.mark.filterwarnings("ignore:uringpipe has no native form")
 @pytest.mark.parametrize("way", ["feature", "mapper"])
 def test_it_lists_the_steps_of_a_recipe(tmp_path, way):
     with up.RecordWriter(tmp_path / "a") as writer:
         for _ in range(200):
             writer.write({"image": encode(picture(24, 24))})
-    recipe = A.Compose([A.Resize(8, 8), Slow(p=1), A.HorizontalFlip()])
+    recipe = A.Compose(
+        [A.Resize(8, 8), A.InvertImg(), A.OneOf([Slow(p=1)], p=1), A.HorizontalFlip()]
+    )
     features, transform = {"image": up.ImageFeature(transform=recipe)}, None
     if way == "mapper":
         features = {"image": up.FixedLenFeature((), bytes)}
         transform = up.vision.Decode(up.ImageFeature(transform=recipe))
     pipe = up.ExamplePipe(tmp_path / "a", features, batch_size=4, transform=transform)
     report = up.probe(pipe, BRIEF_S)
-    assert "  native  Resize\n  Python  Slow\n  Python  HorizontalFlip\n" in str(report)
-    assert report.bottleneck == "augment" and "no native form of Slow" in report.advice
+    assert f"  Python  Slow ({__name__})\n  native  HorizontalFlip\n" in str(report)
+    assert report.bottleneck == "augment" and f"the step Slow ({__name__})" in report.advice

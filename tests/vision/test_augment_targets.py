@@ -3,7 +3,6 @@
 import pickle
 import random
 import threading
-import warnings
 
 import albumentations as A
 import numpy as np
@@ -53,13 +52,12 @@ def test_a_few_channels_show_the_layout(kind, shape, width):
     assert Augment(A.Compose(FLIP))({"image": image})["image"].tolist() == mirrored(image, width)
 
 
-def test_many_bands_are_never_guessed_in_silence():
+def test_many_bands_need_a_layout_unless_only_one_is_plausible():
     augment, bands = Augment(A.Compose(FLIP)), noise(13, 32, 40)
     for unclear in (bands.permute(1, 2, 0), bands.numpy(), noise(9, 9, 9)):
         with pytest.raises(ValueError, match=r"'image' has the shape .* layout='hwc'"):
             augment({"image": unclear})
-    with pytest.warns(match="guessed to be 'chw'"):
-        assert torch.equal(augment({"image": bands})["image"], bands.flip(2))
+    assert torch.equal(augment({"image": bands})["image"], bands.flip(2))
     with pytest.raises(ValueError, match="layout must be"):
         Augment(A.Compose(FLIP), layout="whc")
 
@@ -79,12 +77,11 @@ def test_several_images_and_the_frames_of_clips_share_their_draws(declared):
     record["encoded"] = [encode(frame.permute(1, 2, 0).numpy(), "PNG")] * 3
     augment = Augment(A.Compose(steps, additional_targets=declared), image=list(record))
     for seed in range(4):
-        alone = Augment(A.Compose(steps), image="left")(record, np.random.default_rng(seed))
         moved = augment(record, np.random.default_rng(seed))
         assert moved["right"].shape == (4, 3, 12, 14) and moved["encoded"].shape == (3, 3, 12, 14)
         assert type(moved["list"]) is list
         frames = [moved["left"], *moved["right"], *moved["list"], *moved["encoded"]]
-        assert all(torch.equal(each, alone["left"]) for each in frames)
+        assert all(torch.equal(each, moved["left"]) for each in frames)
 
 
 def test_a_clip_keeps_its_frames_apart_and_its_masks_along():
@@ -123,11 +120,12 @@ def test_a_declared_target_without_a_field_is_refused(options, advice):
 @pytest.mark.parametrize(
     "name, argument", [("seg_mask", "mask"), ("objects/bbox", "boxes"), ("keypoints", "keypoints")]
 )
-def test_a_field_that_seems_left_behind_gets_one_warning(name, argument):
+def test_a_field_that_seems_left_behind_is_refused(name, argument):
     record, augment = {"image": noise(3, 8, 9), name: noise(8, 9)}, Augment(A.Compose(FLIP))
-    with pytest.warns(match=f"{name}.*{argument}=\\(\\)"):
-        augment(record)
-    augment(record)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=f"{name}.*{argument}=\\(\\)"):
+            augment(record)
+    augment({"image": record["image"], "attention_mask": noise(9)})
     Augment(A.Compose(FLIP), **{argument: ()})(record)
     Augment(A.Compose([A.ColorJitter()]))(record)
 
@@ -235,19 +233,16 @@ class Brighter(A.ImageOnlyTransform):
 
 
 @pytest.mark.parametrize("module", [random, np.random])
-def test_draws_from_a_global_generator_get_one_warning(module):
-    augment = Augment(A.Compose([Brighter(lambda: module.random())]))
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always")
-        for _ in range(5):
-            augment({"image": noise(3, 8, 9)})
-    (warning,) = told
-    assert f"['Brighter'] draws from the global generator of {module.__name__}," in str(
-        warning.message
+def test_draws_from_a_global_generator_are_the_records_own(module):
+    augment, record = (
+        Augment(A.Compose([Brighter(lambda: module.random())])),
+        {"image": noise(3, 8, 9)},
     )
+    a, b, c = (augment(record, np.random.default_rng(seed))["image"] for seed in (1, 1, 2))
+    assert torch.equal(a, b) and not torch.equal(a, c)
 
 
-def test_the_draws_of_another_thread_get_none():
+def test_the_draws_of_another_thread_change_nothing():
     def draw_elsewhere(image, **params):
         thread = threading.Thread(target=random.random)
         thread.start()

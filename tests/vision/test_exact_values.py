@@ -198,7 +198,18 @@ def test_a_mask_follows_its_antialiased_image(tmp_path, geometry):
     assert all(torch.equal(record["image"], record["mask"]) for record in records)
 
 
-def test_two_pictures_that_round_differently_get_a_warning(tmp_path):
-    how = {"size": (40, 40), "crop": "center", "resize": 50}
-    with pytest.warns(match="'image' has antialias=True and 'mask' doesn't"):
-        read_pairs(tmp_path, up.ImageFeature(**how, antialias=True), up.ImageFeature(**how))
+@pytest.mark.parametrize("antialias", [False, True])
+def test_a_mask_takes_its_images_rounding(tmp_path, antialias):
+    how = {"size": (40, 40), "crop": "center", "resize": 50, "interpolation": "nearest"}
+    image = up.ImageFeature(**how, mode="gray", antialias=antialias)
+    records = read_pairs(tmp_path, image, up.ImageFeature(**how, target="mask"))
+    assert all(torch.equal(record["image"], record["mask"]) for record in records)
+
+
+@pytest.mark.parametrize("format", ["PNG", "GIF", "BMP", "TIFF"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_a_palettes_indices_are_never_blended(format, antialias):
+    image = Image.fromarray(np.kron(np.eye(4), np.ones((5, 5))).astype("u1") * 9)
+    image.putpalette([n * 7 % 256 for n in range(768)])
+    found = decoded(encode(image, format, optimize=False), size=(33, 13), antialias=antialias)
+    assert np.unique(found).tolist() == [0, 9]

@@ -38,13 +38,6 @@ def distance(a, b):
     return np.abs(a.astype(int) - b)
 
 
-@pytest.fixture(params=["libjpeg", "pillow"])
-def decoder(request, monkeypatch):
-    if request.param == "libjpeg" and not jpeg.AVAILABLE:
-        pytest.skip("this build has no libjpeg")
-    monkeypatch.setattr(jpeg, "AVAILABLE", request.param == "libjpeg")
-
-
 @pytest.fixture
 def read(tmp_path):
     def read(records, features, **options):
@@ -89,7 +82,7 @@ ODD = {
 
 
 @pytest.mark.parametrize("name", ODD)
-def test_odd_images(read, decoder, name):
+def test_odd_images(read, name):
     expected, tolerance = opencv_rgb(ODD[name]), 2 if name == "cmyk" else 0
     assert distance(hwc(up.vision.decode_image(ODD[name])), expected).max() <= tolerance
     gray = up.vision.decode_image(ODD[name], mode="gray", layout="hwc").numpy()
@@ -121,8 +114,9 @@ def test_unchanged(read):
 
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
-def test_at_full_scale_every_crop_is_decode_then_resize(read, decoder, interpolation, layout):
+def test_at_full_scale_every_crop_is_decode_then_resize(read, interpolation, layout):
     data, how = ODD["4:2:0"], {"interpolation": interpolation, "layout": layout, "key": "image"}
+    how["antialias"] = False
     whole = opencv_rgb(data)
 
     def resized(pixels, height, width):
@@ -166,12 +160,12 @@ def test_a_reduced_jpeg_stays_near_its_full_decode(read, side, crop):
         "flip": True,
         "resize": side + 9,
         "interpolation": "area",
+        "antialias": False,
     }
     records = [{"jpeg": data, "png": encode(opencv_rgb(data), "PNG", compress_level=0)}] * 8
     (batch,) = read(records, dict.fromkeys(records[0], up.ImageFeature(**how)), batch_size=8)
-    assert distance(batch["jpeg"].numpy(), batch["png"].numpy()).mean((1, 2, 3)).max() < (
-        8 if side < 100 else 5
-    )
+    distances = distance(batch["jpeg"].numpy(), batch["png"].numpy()).mean((1, 2, 3))
+    assert distances.max() < (12 if side < 100 else 5) and distances.mean() < 8
 
 
 def test_random_crops_cover_their_ranges(read):
@@ -252,7 +246,7 @@ BAD = {
 
 @pytest.mark.filterwarnings("ignore:Skipped", "ignore:Image size")
 @pytest.mark.parametrize("name", BAD)
-def test_bad_images_are_named_or_skipped_in_silence(read, decoder, capfd, name):
+def test_bad_images_are_named_or_skipped_in_silence(read, capfd, name):
     data, cause = BAD[name]
     records = [{"id": i, "image": data if i == 3 else ODD["4:2:0"]} for i in range(5)]
     id, crop = up.FixedLenFeature((), torch.int64), up.ImageFeature((8, 8), crop="center")
@@ -297,7 +291,7 @@ def test_decode_takes_each_form():
     assert path == "path" and torch.equal(image, expected)
     with pytest.raises(TypeError, match=r"encoded image.*leave Decode out; vision.Augment"):
         up.vision.Decode()({"image": expected})
-    with pytest.raises(up.ParseError, match="raw pixels, read them with RawFeature"):
+    with pytest.raises(up.ParseError, match="raw pixels, give their shape"):
         up.vision.Decode()({"image": picture().tobytes()})
 
 

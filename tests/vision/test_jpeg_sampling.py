@@ -13,6 +13,11 @@ from uringpipe.engine import jpeg
 pytestmark = pytest.mark.skipif(not jpeg.AVAILABLE, reason="this build has no libjpeg")
 
 
+def decoded(data, seed, **how):
+    decode = up.vision.Decode(up.ImageFeature(antialias=False, **how))
+    return decode({"image": data}, np.random.default_rng(seed))["image"].numpy()
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 @pytest.mark.parametrize("mode", ["rgb", "gray"])
 @pytest.mark.parametrize("luma", [h_v for (h_v,) in jpegs.samplings(1)], ids=str)
@@ -25,7 +30,12 @@ def test_a_reduced_crop_is_part_of_opencvs_reduced_image(tmp_path, luma, mode, p
         whole = np.atleast_3d(cv2.imdecode(np.frombuffer(data, np.uint8), flag))[..., ::-1]
         height, width = 150 // shrink, 250 // shrink
         feature = up.ImageFeature(
-            (height, width), resize=192 // shrink, crop="random", mode=mode, layout="hwc"
+            (height, width),
+            resize=192 // shrink,
+            crop="random",
+            mode=mode,
+            layout="hwc",
+            antialias=False,
         )
         for record in up.ExamplePipe(path, {"image": feature}):
             crop = record["image"].numpy()
@@ -44,14 +54,18 @@ def test_a_crop_is_part_of_the_whole_at_every_sampling(components, step, progres
         data = memoryview(jpegs.noise(*shape.tolist(), factors, progressive))
         for shrink, mode in [(s, m) for s in (1, 2, 4, 8) for m in ("gray", "rgb")]:
             how = {"resize": int(min(shape)) // shrink, "mode": mode, "layout": "hwc"}
-            whole = jpeg.render(data, up.ImageFeature(**how), ())
+            whole = decoded(data, 0, **how)
             height, width = rng.integers(1, shape // shrink + 1).tolist()
-            feature = up.ImageFeature((height, width), crop="random", **how)
-            for across in (0, rng.random(), 0.999):
-                draws = [0, rng.random(), across]
-                rows, columns, _ = jpeg.geometry(feature, *shape.tolist(), draws)
-                expected = whole[rows.skipped :, columns.skipped :][:height, :width]
-                assert np.array_equal(jpeg.render(data, feature, draws), expected), (
+            for seed in rng.integers(1000, size=3).tolist():
+                # The same draws over a ramp of that size tell where the crop lies.
+                ramp = np.indices(whole.shape[:2], np.uint8)[[0, 1, 1]]
+                crop = {"size": (height, width), "crop": "random"}
+                place = (
+                    crop | how | {"resize": min(ramp.shape[1:]), "mode": "rgb", "raw": ramp.shape}
+                )
+                top, left, _ = decoded(ramp.tobytes(), seed, **place)[0, 0]
+                expected = whole[top:, left:][:height, :width]
+                assert np.array_equal(decoded(data, seed, **crop, **how), expected), (
                     factors,
                     shrink,
                 )

@@ -19,6 +19,7 @@ from uringpipe.cli import main
 from uringpipe.engine import jpeg
 
 CROP = up.ImageFeature((24, 24), crop="random_resized", scale=(0.02, 0.3), flip=True)
+CENTRE = up.ImageFeature((24, 24), resize=30, crop="center")
 BYTES = up.FixedLenFeature((), bytes)
 
 
@@ -155,7 +156,7 @@ def pipes_of(folder, images):
 def test_decode_as_a_transform_gives_what_it_gives_for_each_record(tmp_path, options):
     images = [*BASELINE, encode(picture(), "PNG"), b"no image", BASELINE[0][:-99], BASELINE[1]]
     for field, pipe in pipes_of(tmp_path, images):
-        for feature in (CROP, up.ImageFeature(resize=20, mode="unchanged", flip=True))[
+        for feature in (CENTRE, up.ImageFeature(resize=20, mode="unchanged"))[
             : 1 + (len(options) != 1)
         ]:
             decode = up.vision.Decode(feature, field=field)

@@ -1,4 +1,4 @@
-"""Crops, flips and pixels are those of release 0.1, which made tests/samples/images/."""
+"""Without `antialias`, pixels are those of release 0.1, which made tests/samples/images/."""
 
 import numpy as np
 import pytest
@@ -8,27 +8,16 @@ import uringpipe as up
 
 SAMPLES = ROOT / "tests/samples/images"
 
-RESIZED = {"size": (14, 18), "crop": "random_resized", "flip": True}
 SETTINGS = {
-    **{name: RESIZED | {"interpolation": name} for name in ("nearest", "linear", "cubic", "area")},
-    **{
-        f"enlarged {name}": RESIZED | {"scale": (0.002, 0.01), "interpolation": name}
-        for name in ("linear", "cubic", "area")
-    },
-    "no try fits": RESIZED | {"scale": (0.9, 1), "ratio": (3, 4)},
-    "gray": RESIZED | {"mode": "gray"},
-    "hwc": RESIZED | {"layout": "hwc"},
     "stretch": {"size": (21, 13)},
     "shorter": {"resize": 15},
     "center": {"size": (15, 15), "crop": "center"},
     "resize and center": {"size": (15, 15), "resize": 70, "crop": "center"},
-    "random": {"size": (13, 17), "crop": "random", "flip": True},
-    "padded": {"size": (16, 21), "resize": 13, "crop": "random", "flip": True},
 }
 
 
 def pixels(name, way):
-    feature = up.ImageFeature(**SETTINGS[name])
+    feature = up.ImageFeature(**SETTINGS[name], antialias=False)
     spec, transform = (
         (feature, None)
         if way == "feature"

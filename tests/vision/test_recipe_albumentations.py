@@ -15,8 +15,11 @@ from recipes import (
     assert_same_outcomes,
     assert_same_pixels,
     by_library,
+    decoding,
+    is_native,
     native,
     photograph,
+    with_its_mask,
 )
 
 import uringpipe as up
@@ -184,48 +187,36 @@ def test_dropout_after_normalising():
 
 
 @pytest.mark.parametrize(
-    ("uncovered", "named"),
+    "uncovered",
     [
-        (A.InvertImg(p=1), "InvertImg"),
-        (A.Rotate(only(20), crop_border=True, p=1), "Rotate with crop_border=True"),
-        (A.Rotate(only(20), cv2.INTER_LANCZOS4, p=1), "Rotate with lanczos"),
-        (A.Affine(rotate=only(20), fit_output=True, p=1), "Affine with fit_output=True"),
-        (A.Resize(30, 30, cv2.INTER_NEAREST_EXACT), "Resize with interpolation=6"),
-        (A.ToGray(method="max", p=1), "ToGray with method='max'"),
-        (A.Normalize(normalization="image"), "Normalize with normalization='image'"),
-        (
-            A.RandomBrightnessContrast(only(0.2), only(0), False, p=1),
-            "RandomBrightnessContrast with",
-        ),
+        A.InvertImg(p=1),
+        A.Rotate(only(20), crop_border=True, p=1),
+        A.Rotate(only(20), cv2.INTER_LANCZOS4, p=1),
+        A.Resize(30, 30, cv2.INTER_NEAREST_EXACT),
+        A.ToGray(method="max", p=1),
+        A.Normalize(normalization="image"),
+        A.RandomBrightnessContrast(only(0.2), only(0), False, p=1),
+        A.Sequential([A.Normalize(), A.GaussianBlur(only(5), only(1.5), p=1)], p=1),
     ],
 )
-def test_the_rest_is_left_to_the_library(uncovered, named):
+def test_a_step_without_a_native_form_is_left_to_the_library(uncovered):
     transform = A.Compose([A.HorizontalFlip(p=1), uncovered, A.ToTensorV2()])
-    with pytest.warns(UserWarning, match=f"the step {named}") as caught:
-        ours = up.vision.Decode(up.ImageFeature(transform=transform))({"image": photograph()})
-    assert len(caught) == 1
-    assert_close(ours["image"], by_library(transform, photograph()), 0)
+    assert not is_native(transform)
+    assert_close(decoding(transform)(photograph()), by_library(transform, photograph()), 0)
 
 
 def test_another_release_is_left_to_the_library(monkeypatch):
     monkeypatch.setattr(A, "__version__", "1.4.0")
-    with pytest.raises(UserWarning, match=r"in albumentations 1\.4\.0"):
-        native(A.Compose([A.HorizontalFlip()]))
+    transform = A.Compose([A.Resize(31, 47)], seed=1440)
+    assert not is_native(transform)
+    assert torch.equal(decoding(transform)(photograph()), by_library(transform, photograph()))
 
 
-def test_a_mask_follows_the_rest():
+def test_a_mask_follows_a_step_in_python(tmp_path):
     steps = [A.RandomCrop(60, 60), A.ElasticTransform(50, 5, 0, p=1), A.D4(), A.ToTensorV2()]
     data = photograph(format="PNG", mode="L")
-    with pytest.warns(UserWarning, match="ElasticTransform"):
-        images, masks = (
-            up.vision.Decode(up.ImageFeature(transform=A.Compose(steps), target=target))
-            for target in ("image", "mask")
-        )
-    for seed in range(5):
-        a, b = (
-            each({"image": data}, np.random.default_rng(seed))["image"] for each in (images, masks)
-        )
-        assert torch.equal(a[:1], b)
+    for record in with_its_mask(tmp_path / "a", A.Compose(steps), data, data, 5):
+        assert torch.equal(record["image"][:1], record["mask"])
 
 
 def test_holes_reach_a_mask_only_with_a_fill_for_it():
@@ -238,7 +229,7 @@ def test_holes_reach_a_mask_only_with_a_fill_for_it():
 def test_what_is_refused():
     with pytest.raises(ValueError, match=r"vision\.Augment"):
         native(A.Compose([A.HorizontalFlip()], bbox_params=A.BboxParams("coco")))
-    with pytest.raises(ValueError, match="unless a mask takes the nearest pixel"):
+    with pytest.raises(ValueError, match="without its image"):
         native(A.Compose([A.Resize(9, 9)], mask_interpolation=cv2.INTER_LINEAR), target="mask")
     with pytest.raises(up.ParseError, match="CenterCrop of 200x9 is larger than the image"):
         native(A.Compose([A.CenterCrop(9, 200)]))(photograph())

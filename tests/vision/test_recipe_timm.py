@@ -2,7 +2,6 @@
 
 import io
 
-import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -12,12 +11,11 @@ from recipes import (
     assert_same_outcomes,
     assert_same_pixels,
     by_library,
+    decoding,
     native,
     photograph,
     torchvision_module,
 )
-
-import uringpipe as up
 
 pytestmark = pytest.mark.torchvision
 
@@ -89,10 +87,8 @@ def test_a_magnitude_that_grows_during_training_is_followed():
     assert bright.sum() > 5 * dark.sum()
 
 
-def test_augmix_runs_in_python_and_says_that_it_cannot_be_seeded():
+def test_augmix_runs_in_python_with_the_records_draws():
     transform = data.create_transform(32, is_training=True, auto_augment="augmix-m5-w2-d1")
-    with pytest.warns(UserWarning, match="the step AugMixAugment"):
-        decode = up.vision.Decode(up.ImageFeature(transform=transform))
-    with pytest.warns(UserWarning, match="draws from the global generator"):
-        image = decode({"image": photograph()}, np.random.default_rng(0))["image"]
+    image, again, other = (decoding(transform)(photograph(), seed) for seed in (0, 0, 1))
+    assert torch.equal(image, again) and not torch.equal(image, other)
     assert image.shape == (3, 32, 32) and image.dtype == torch.float32

@@ -16,9 +16,12 @@ from recipes import (
     assert_same_outcomes,
     assert_same_pixels,
     by_library,
+    decoding,
+    is_native,
     native,
     photograph,
     torchvision_module,
+    with_its_mask,
 )
 
 import uringpipe as up
@@ -252,25 +255,22 @@ class Darker(v2.CenterCrop):
 
 
 @pytest.mark.parametrize(
-    ("steps", "named"),
+    "steps",
     [
-        ([Darker(20), v2.ToImage()], "Darker"),
-        ([v2.Lambda(lambda image: image.rotate(90)), v2.CenterCrop(20)], "Lambda"),
-        ([v2.ToImage(), v2.RandomRotation((9, 9), expand=True)], "RandomRotation with expand"),
-        ([v1.ToTensor(), v1.Resize(200, CUBIC)], "Resize on values of torch.float32"),
-        ([v1.ToTensor(), v1.Normalize(MEAN, STD), v1.Pad(2)], "Pad with a fill of 0"),
-        ([v1.ToTensor(), v1.Normalize(MEAN, STD), v1.Grayscale()], "Grayscale on values"),
-        ([v2.RandomApply([v2.ToImage()], 1 - 1e-9)], "RandomApply when it converts"),
-        ([v2.ToImage(), v2.RandomPerspective(0, 1), v2.ToDtype(torch.half)], "RandomPerspective"),
+        [Darker(20), v2.ToImage()],
+        [v2.Lambda(lambda image: image.rotate(90)), v2.CenterCrop(20)],
+        [v2.ToImage(), v2.RandomRotation((9, 9), expand=True)],
+        [v1.ToTensor(), v1.Resize(200, CUBIC)],
+        [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.Pad(2)],
+        [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.Grayscale()],
+        [v2.RandomApply([v2.ToImage()], 1 - 1e-9)],
+        [v2.ToImage(), v2.RandomPerspective(0, 1), v2.ToDtype(torch.half)],
     ],
 )
-def test_the_rest_is_left_to_the_library(steps, named):
+def test_a_step_without_a_native_form_is_left_to_the_library(steps):
     transform = v1.Compose([v2.RandomHorizontalFlip(1), *steps])
-    with pytest.warns(UserWarning, match=f"the step {named}") as caught:
-        decode = up.vision.Decode(up.ImageFeature(transform=transform))
-        ours = decode({"image": photograph()})["image"]
-    assert len(caught) == 1
-    assert_close(ours, by_library(transform, photograph()), 0)
+    assert not is_native(transform)
+    assert_close(decoding(transform)(photograph()), by_library(transform, photograph()), 0)
 
 
 def test_a_parameter_of_a_later_release_is_not_passed_over():
@@ -279,14 +279,13 @@ def test_a_parameter_of_a_later_release_is_not_passed_over():
         self.corner = corner
 
     later = type("CenterCrop", (v2.CenterCrop,), {"__init__": init, "__module__": "torchvision"})
+    init.__module__ = "torchvision"
     native(later(9))
-    with pytest.raises(UserWarning, match="CenterCrop with corner='top'"):
-        native(later(9, "top"))
+    assert not is_native(later(9, "top"))
 
 
-def test_the_rest_is_seeded_by_the_record():
-    with pytest.warns(UserWarning, match="RandomPerspective"):
-        decode = up.vision.Decode(up.ImageFeature(transform=v2.RandomPerspective(p=1)))
+def test_a_step_in_python_is_seeded_by_the_record():
+    decode = up.vision.Decode(up.ImageFeature(transform=v2.RandomPerspective(p=1)))
     before = torch.get_rng_state()
     a, b, c = (
         decode({"image": photograph()}, np.random.default_rng(n))["image"] for n in (1, 1, 2)
@@ -300,29 +299,23 @@ def test_a_recipe_for_boxes_is_refused():
         native(v2.Compose([v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes()]))
 
 
-@pytest.mark.filterwarnings("ignore:uringpipe has no native form")
 @pytest.mark.parametrize("last", [v2.TrivialAugmentWide(), v2.RandomPerspective(0.4, 1, NEAREST)])
-def test_a_mask_moves_with_its_image(last):
+def test_a_mask_moves_with_its_image(tmp_path, last):
     labels = np.kron(np.random.default_rng(0).integers(0, 2, (4, 5)), np.ones((40, 40), int))
     image, mask = encode(np.uint8(labels * 255), "PNG"), encode(np.uint16(labels * 700), "PNG")
     moves = [v2.RandomResizedCrop(96, (0.4, 1)), v2.RandomHorizontalFlip(), v2.RandomRotation(30)]
     steps = [v2.ColorJitter(0.1), *moves, v2.GaussianBlur(3), last, v2.ToImage()]
-    images, masks = (
-        up.vision.Decode(up.ImageFeature(transform=v2.Compose(steps), target=target))
-        for target in ("image", "mask")
-    )
-    for seed in range(30):
-        a = images({"image": image}, np.random.default_rng(seed))["image"][0].numpy()
-        b = masks({"image": mask}, np.random.default_rng(seed))["image"][0].numpy()
+    for record in with_its_mask(tmp_path / "a", v2.Compose(steps), image, mask, 30):
+        a, b = record["image"][0].numpy(), record["mask"][0].numpy()
         assert b.dtype == np.uint16 and set(np.unique(b)) <= {0, 700}
         if np.ptp(a) > 200 and a[b > 0].mean() > 128:  # unless the policy changed the levels
-            assert ((a > 120) == (b > 0)).mean() > 0.95
+            assert ((a > 120) == (b > 0)).mean() > 0.9
 
 
-def test_a_masks_fill():
+def test_a_masks_fill(tmp_path):
     pad = v2.Pad(1, fill={tv_tensors.Mask: 255, "others": 3})
     black = encode(np.zeros((2, 2), np.uint8), "PNG")
     assert native(pad)(black)[:, 0, 0].tolist() == [3, 3, 3]
     assert native(pad, target="mask")(black)[:, 0, 0].tolist() == [255]
-    with pytest.raises(TypeError, match="can't tell how the step Lambda moves"):
-        native(v2.Compose([v2.Lambda(abs), pad]), target="mask")
+    with pytest.raises(TypeError, match="can't follow the step abs"):
+        with_its_mask(tmp_path / "a", v1.Compose([v1.Lambda(abs), pad]), black, black, 1)

@@ -1,7 +1,6 @@
 """A recipe in every kind of pipe, with every guarantee. Its steps are albumentations'."""
 
 import io
-import pickle
 import warnings
 
 import albumentations as A
@@ -18,7 +17,6 @@ from torch.utils.data import DataLoader
 
 import uringpipe as up
 from uringpipe.engine import jpeg
-from uringpipe.vision.recipes import recipe_of
 
 COUNT = 24
 ID = up.FixedLenFeature((), torch.int64)
@@ -58,11 +56,9 @@ def by_id(batches, name="image"):
     return torch.stack([images[number] for number in sorted(images)])
 
 
-@pytest.fixture(params=["native", "with a rest"])
+@pytest.fixture(params=["native", "with a step in Python"])
 def transform(request):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "uringpipe has no native form")
-        yield training() if request.param == "native" else training(A.GaussNoise(p=1))
+    return training() if request.param == "native" else training(A.GaussNoise(p=1))
 
 
 def test_pixels_depend_only_on_the_seed_the_epoch_and_the_record(path, transform, backend):
@@ -115,14 +111,17 @@ def test_tfds(tmp_path):
     assert torch.equal(batch["image"][:, :1], batch["mask"])
 
 
-def test_decode_gives_the_same_by_columns_and_by_records(path, transform):
+def test_decode_draws_for_each_record_by_columns_and_by_records(path, transform):
     decode = up.vision.Decode(up.ImageFeature(transform=transform))
     features = {"id": ID, "image": up.FixedLenFeature((), bytes)}
     by_column = up.ExamplePipe(path, features, batch_size=4, transform=decode)
     by_record = up.ExamplePipe(
         path, features, batch_size=4, transform=lambda r, rng: decode(r, rng)
     )
-    assert torch.equal(by_id(by_column), by_id(by_record))
+    for pipe in (by_column, by_record):
+        first = by_id(pipe.replace(threads=1))
+        assert first.shape == (COUNT, 3, 32, 40)
+        assert torch.equal(by_id(pipe), first) and not torch.equal(by_id(pipe), first)
     mapped = [record["image"] for record in up.ExamplePipe(path, features).map(decode)]
     assert torch.stack(mapped).shape == (COUNT, 3, 32, 40)
 
@@ -216,7 +215,7 @@ def test_a_mask_that_would_not_follow_its_image_is_refused(path):
     pipe(up.ImageFeature(transform=A.Compose(training()[:3]), target="mask"))
     with pytest.raises(ValueError, match="the mask 'mask' wouldn't move with"):
         pipe(up.ImageFeature(transform=A.Compose(training()[1:]), target="mask"))
-    with pytest.warns(UserWarning, match="give it that transform and target='mask'"):
+    with pytest.raises(ValueError, match="the image's transform and target='mask'"):
         pipe(up.ImageFeature((32, 40), crop="random_resized", mode="unchanged"))
 
 
@@ -276,21 +275,11 @@ def test_a_recipe_that_is_changed_between_epochs_is_read_again(path):
     assert by_id(pipe).shape[2:] == (12, 8)
 
 
-def test_one_warning_names_the_first_step_in_python(path):
-    with pytest.warns(UserWarning, match="the step GaussNoise. It and") as caught:
-        pipe = pipe_of(path, transform := training(A.GaussNoise(), A.InvertImg()))
-        list(pipe), list(pickle.loads(pickle.dumps(pipe)))
-        assert len(caught) == 1
-        steps = recipe_of(up.ImageFeature(transform=transform)).steps
-    assert steps[5:8] == [("CoarseDropout", True), ("GaussNoise", False), ("InvertImg", False)]
-
-
-@pytest.mark.filterwarnings("ignore:uringpipe has no native form")
 def test_a_function_gets_a_pillow_image(path):
     (batch,) = pipe_of(path, lambda image: image.resize((6, 4)), batch_size=COUNT)
     assert batch["image"].shape == (COUNT, 3, 4, 6)
     (batch,) = pipe_of(path, lambda image: [image.mode, image.resize((6, 4))], batch_size=COUNT)
-    assert batch["image"][0][0] == "RGB" and batch["image"][0][1].shape == (3, 4, 6)
+    assert batch["image"][0] == ["RGB"] * COUNT and batch["image"][1].shape == (COUNT, 3, 4, 6)
 
 
 def test_decoding_and_augmenting_are_timed_apart(path):
@@ -307,7 +296,7 @@ def test_decoding_and_augmenting_are_timed_apart(path):
         ({"size": (4, 4)}, "transform replaces size"),
         ({"flip": True}, "transform replaces flip"),
         ({"interpolation": "cubic"}, "transform replaces interpolation"),
-        ({"mode": "unchanged"}, "mode='unchanged' can't apply"),
+        ({"layout": "pillow"}, "is for the pipe's transform"),
         ({"mode": "gray", "target": "mask"}, "mode='gray' can't apply"),
         ({"target": "boxes"}, "target"),
         ({"transform": [A.HorizontalFlip()]}, "must be a recipe such as a Compose"),

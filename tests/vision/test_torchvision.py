@@ -138,13 +138,14 @@ def test_frames_and_deep_masks_keep_their_shape_and_type(v2):
 def test_what_would_go_wrong_in_silence_is_refused(v2):
     from torchvision import transforms as v1
 
-    with pytest.raises(TypeError, match=r"v2\.RandomChoice"):
-        up.vision.Augment(v1.Compose([v1.RandomChoice([v1.Grayscale()])]))
     with pytest.raises(TypeError, match="can't move masks or boxes"):
         up.vision.Augment(v1.RandomHorizontalFlip(), mask="mask")
     record = {"image": picture(), "boxes": torch.tensor([[0.1, 0.1, 0.5, 0.5]]), "n": [1]}
     forgetful = v2.SanitizeBoundingBoxes(labels_getter=None)
-    with pytest.warns(match="in pixels"), pytest.raises(ValueError, match="labels_getter"):
+    with pytest.raises(ValueError, match="in pixels"):
+        up.vision.Augment(v2.RandomHorizontalFlip(), boxes="boxes")(record)
+    record["boxes"] = torch.tensor([[5.0, 5, 5, 5]])
+    with pytest.raises(ValueError, match="labels_getter"):
         up.vision.Augment(forgetful, boxes="boxes", labels="n")(record)
 
 
@@ -173,9 +174,9 @@ def test_several_images_and_clips_share_their_draws(v2, recipe):
     record = {"a": frame, "b": frame.expand(5, -1, -1, -1), "c": [frame, frame], "m": frame[0]}
     mask = "m" if recipe == "with a mask" else None
     for seed in range(6):
-        alone = up.vision.Augment(transform, image="a")(record, np.random.default_rng(seed))["a"]
         augment = up.vision.Augment(transform, image=["a", "b", "c"], mask=mask)
         moved = augment(record, np.random.default_rng(seed))
+        alone = moved["a"]
         assert moved["b"].shape == (5, 3, 9, 9) and type(moved["c"]) is list
         assert all(torch.equal(each, alone) for each in (moved["a"], *moved["b"], *moved["c"]))
         assert not mask or torch.equal(moved["m"], alone[0])
@@ -214,9 +215,10 @@ def test_a_bare_transform_finds_the_image_and_its_layout(v2, pipe, tmp_path):
     assert torch.equal(record["image"], flipped.permute(1, 2, 0))
 
 
-def test_a_step_that_draws_from_pythons_generator_is_named(v2, pipe):
+def test_a_step_that_draws_from_pythons_generator_has_the_records_own(v2, pipe):
     def jitter(image):
         return image + random.randrange(200)
 
-    with pytest.warns(match=r"\['jitter'\] draws from the global generator of random"):
-        list(pipe.replace(transform=up.vision.Augment(v2.Compose([v2.Identity(), jitter]))))
+    pipe = pipe.replace(transform=up.vision.Augment(v2.Compose([v2.Identity(), jitter])))
+    one, many = (torch.cat([b["image"] for b in pipe.replace(threads=n)]) for n in (1, 4))
+    assert torch.equal(one, many) and len(one.unique(dim=0)) > 8

@@ -1,5 +1,5 @@
 """Gives the code that a pipe runs random generators of its own."""
 
-from uringpipe.draws.own import is_reseeded, own_draws
+from uringpipe.draws.own import current_draws, is_reseeded, own_draws
 
-__all__ = ["is_reseeded", "own_draws"]
+__all__ = ["current_draws", "is_reseeded", "own_draws"]

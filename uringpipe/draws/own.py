@@ -96,6 +96,11 @@ os.register_at_fork(
 )
 
 
+def current_draws() -> own_draws | None:
+    """The context that this thread is in, if it runs code for a pipe."""
+    return _thread.draws
+
+
 def is_reseeded() -> bool:
     """Whether this thread's code has set or saved a generator, as it does to repeat its draws."""
     return _thread.draws is not None and _thread.draws.is_reseeded

@@ -1,18 +1,21 @@
-"""The one place that puts wrappers in other libraries, and that reaches into torch's dispatcher.
+"""The one place that puts wrappers in other libraries, and that uses their private names.
 
 A wrapper acts only for a pipe's own threads or images, and otherwise calls the original.
-Tried with Python 3.11, NumPy 2.4 and torch 2.13.
+Tried with Python 3.11, NumPy 2.4, torch 2.13, Pillow 13, torchvision 0.17 and 0.28, timm 0.9 and
+1.0, and albumentations 2.0.8.
 """
 
 import sys
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 Function = Callable[..., Any]
+_CPU = torch.device("cpu")
+Tensor = TypeVar("Tensor", bound=torch.Tensor)
 
 
 class StandIn:
@@ -59,6 +62,32 @@ def replace_functions(pairs: Iterable[tuple[Function, Function]]) -> None:
         for name, value in list(names.items()):
             if id(value) in wrappers:
                 names[name] = wrappers[id(value)]
+
+
+def tensor_without_memory(kind: type[Tensor], shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """One whose class has to answer for every operation, as torch's manual describes."""
+    return torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=_CPU)
+
+
+def own_values(tensor: torch.Tensor) -> torch.Tensor:
+    """A plain tensor over the memory of one whose class would otherwise answer for it."""
+    with _dispatcher._DisableTorchDispatch(), _dispatcher.DisableTorchFunctionSubclass():
+        return tensor.detach()
+
+
+def policy_operations(step: object) -> dict[str, Any]:
+    """The table of a policy of torchvision.transforms.v2, with a function for each magnitude."""
+    return getattr(step, "_AUGMENTATION_SPACE", {})
+
+
+def policies(step: object) -> Any:
+    """What v2.AutoAugment chooses among."""
+    return getattr(step, "_policies", None)
+
+
+def transformed_types(step: object) -> tuple[Any, ...]:
+    """What a step of torchvision.transforms.v2 acts on. It passes anything else by."""
+    return getattr(step, "_transformed_types", ())
 
 
 # torch reserves this dispatch key for generators from outside. A thread can turn it on for itself,

@@ -169,6 +169,8 @@ def _raw_field(field: Field, spec: RawFeature, specs: Mapping[str, Any]) -> Fiel
 
 def _with_item(field: Field, item: Item, specs: Mapping[str, Any]) -> Field:
     """`field` has its keys and nesting, and one bytes value as its item."""
+    if isinstance(item, ImageFeature) and item.raw and item.has_stated_shape:
+        field = _raw_field(field, RawFeature(item.raw, torch.uint8), specs)
     if isinstance(item, EncodedFeature):
         return replace(field, encoded=item)
     if isinstance(item, TensorFeature):

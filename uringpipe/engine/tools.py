@@ -19,6 +19,7 @@ class Encoded:
     keys: Callable[[], Words]  # gives a word for each row's draws
     # Gives each row's file, and what tells a file's name in the cache. Few decoders ask.
     files: Callable[[], tuple[Ints, Callable[[int], str]] | None] = lambda: None
+    is_batch: bool = False  # whether the result is handed over whole, and not taken apart
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Setting:
     has_batches: bool  # whether every pipe makes its own
     has_images: bool
     splits_table: bool = False  # whether a `transform` gets the single rows of a table
-    obstacle: str | None = None  # the first step of a recipe that has no native form
+    obstacle: str | None = None  # the step of a recipe that takes the most time in Python
 
     @property
     def in_python(self) -> tuple[str, ...]:
@@ -124,8 +124,8 @@ def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
         tries = [_AS_COLUMNS]
     elif name == "augment":
         tries = [
-            f"There is no native form of {setting.obstacle}, so it and the steps after it run in "
-            "Python. Replace it with a step that docs/recipes.md lists, or put it later."
+            f"Most of it is in the step {setting.obstacle}, which runs in Python. Replace it with "
+            "one that docs/images.md lists as native, or put it after the crop and the resize."
         ]
     if not trial.workers and trial.other_cpu_s > trial.cpu_s / 5:
         tries.append(

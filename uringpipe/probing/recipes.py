@@ -1,14 +1,45 @@
-"""Finds the recipes of a pipe, and lists their steps."""
+"""Finds the recipes of a pipe, and says which of their steps run in Python."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from uringpipe.features import ImageFeature
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.streams.pipe import _Rebatch
+from uringpipe.vision import recipe, steps
+from uringpipe.vision.augment import Augment
 from uringpipe.vision.decoder import ViewsDecoder
 from uringpipe.vision.mappers import Decode
-from uringpipe.vision.recipes import Recipe, recipe_of
+from uringpipe.vision.recipes.segments import read_segment
+from uringpipe.vision.recipes.values import Values
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each step that holds no others, with its module, and whether it has a native form."""
+
+    steps: tuple[tuple[str, bool], ...]
+
+    @classmethod
+    def of(cls, feature: ImageFeature) -> "Recipe":
+        found = []
+        values: Values = recipe.first_values(feature)
+        for leaf in steps.leaves_of(feature.transform):
+            segment = read_segment([leaf], values, forced=True)
+            if not segment.count:  # it may be the first of another view
+                segment = read_segment([leaf], recipe.first_values(feature), forced=True)
+            values = segment.values if segment.count else values
+            is_native = bool(segment.count)
+            found.append((steps.name_of(leaf) if is_native else steps.full_name(leaf), is_native))
+        return cls(tuple(found))
+
+    @property
+    def obstacle(self) -> str | None:
+        """The step that has taken the most time in Python."""
+        in_python = [name for name, is_native in self.steps if not is_native]
+        return max(in_python, key=steps.python_s.__getitem__, default=None)
 
 
 def _images_of(pipe: Pipe) -> Iterator[tuple[Any, Any]]:
@@ -18,14 +49,14 @@ def _images_of(pipe: Pipe) -> Iterator[tuple[Any, Any]]:
         transform = pipe.options.transform
         for field in pipe._source.form.decoded:
             if isinstance(field.decoder, ViewsDecoder):
-                names = field.name, *field.others
-                for name, (view, _) in zip(names, field.decoder.views, strict=True):
-                    yield name, view.feature
+                yield from ((view.name, view.feature) for view in field.decoder.views)
     elif isinstance(pipe, _Rebatch):
         transform = pipe._recipe.transform
         yield from (pipe._recipe.decode or {}).items()
     if isinstance(transform, Decode):
-        yield transform._field, transform._image
+        yield transform.field, transform.image
+    elif isinstance(transform, Augment):
+        yield transform.names.images[0], ImageFeature(transform=transform.compose)
 
 
 def recipes_of(pipes: Iterable[Pipe]) -> list[tuple[Any, Recipe]]:
@@ -33,14 +64,14 @@ def recipes_of(pipes: Iterable[Pipe]) -> list[tuple[Any, Recipe]]:
     found: dict[Any, tuple[Any, Recipe]] = {}
     for pipe in pipes:
         for name, image in _images_of(pipe):
-            if image.transform is not None:
-                recipe = recipe_of(image)
-                found.setdefault(tuple(recipe.steps), (name, recipe))
+            if isinstance(image, ImageFeature) and image.transform is not None:
+                its = Recipe.of(image)
+                found.setdefault(its, (name, its))
     return list(found.values())
 
 
-def step_lines(name: Any, recipe: Recipe) -> Iterator[str]:
+def step_lines(name: Any, its: Recipe) -> Iterator[str]:
     yield f"The recipe of {name!r}:"
-    for step, is_native in recipe.steps:
+    for step, is_native in its.steps:
         yield f"  {'native' if is_native else 'Python'}  {step}"
     yield ""

@@ -132,7 +132,7 @@ def report_on(subject: object, trial: Trial) -> Report:
         has_batches=all(map(_makes_batches, outermost)),
         has_images=has_images,
         splits_table=not has_images and any(map(_splits_table, pipes)),
-        obstacle=next((recipe.obstacle for _, recipe in recipes if recipe.rest), None),
+        obstacle=next((recipe.obstacle for _, recipe in recipes if recipe.obstacle), None),
     )
     found = diagnose(trial, setting)
 

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from uringpipe.draws import own_draws
-from uringpipe.vision import torchvision
-from uringpipe.vision.albumentations import is_albumentations
-from uringpipe.vision.bare_transform import BareTransform
+from uringpipe.vision import steps
+from uringpipe.vision.augment import FindingAugment
 
 Transform = Callable[[Any, np.random.Generator], Any]
 
@@ -25,7 +24,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     # A module that has a `__call__` of its own never reaches its `forward`.
     if (
         isinstance(function, torch.nn.Module)
-        and type(function).__call__ is torch.nn.Module.__call__
+        and inspect.unwrap(type(function).__call__) is torch.nn.Module.__call__
     ):
         function = function.forward
     try:
@@ -45,13 +44,13 @@ def _is_for_rng(second: inspect.Parameter) -> bool:
 
 def _taking_rng(function: Callable[..., Any]) -> Transform | None:
     """The function as one of a value and a NumPy generator. None if it wants no generator."""
-    if is_albumentations(function):
-        return BareTransform(function)
+    if steps.is_albumentations(function):
+        return FindingAugment(function)
     parameters = _parameters(function)
     if len(parameters) > 1 and _is_for_rng(parameters[1]):
         return function
-    if torchvision.is_torchvision(function):
-        return BareTransform(function)
+    if steps.is_torchvision(function):
+        return FindingAugment(function)
     if isinstance(function, partial) and "rng" in function.keywords:
         return None
     if any(each.name == "rng" for each in parameters[1:]):

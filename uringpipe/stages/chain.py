@@ -7,15 +7,18 @@ from typing import Any, Protocol
 
 from uringpipe.columns import nested, split
 from uringpipe.columns.collation import Collator
-from uringpipe.columns.splitting import split_ragged
+from uringpipe.columns.splitting import split_ragged, split_stacking
 from uringpipe.features import EncodedFeature
 from uringpipe.stages.collate import Collating, TypeWatch
 from uringpipe.stages.decode import Decoded, Decoding
+from uringpipe.stages.decode_images import for_transform
 from uringpipe.stages.decode_items import ItemDecoding
 from uringpipe.stages.executor import Limits
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
+from uringpipe.stages.render import RecordRendering
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Call, Means, Stage
+from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.opencv import use_one_thread
 
@@ -43,7 +46,8 @@ class Assembly:
     @property
     def reshapes(self) -> bool:
         """Whether its records are more than the rows of its columns."""
-        return self.as_records not in (split, split_ragged)
+        splitter = getattr(self.as_records, "func", self.as_records)
+        return splitter not in (split, split_ragged, split_stacking)
 
     def take_apart(self, rows: Rows) -> None:
         if rows.taken_from is not None:
@@ -84,18 +88,23 @@ def limits_for(
 ) -> Limits[Rows]:
     """How far these stages may work ahead."""
     use_one_thread()
+    if runs_users_code(options):
+        install_wrappers()
     # While one thread waits for the renderer, another must be free to give it more. A user's code,
     # though, never runs on more threads than were asked for.
     working = threads if runs_users_code(options) else max(2, threads)
     return Limits(working, max(4, 2 * threads), most_bytes, size_of)
 
 
-def _transforming(form: Assembly, options: StageOptions, means: Means) -> Stage:
+def _transforming(form: Assembly, options: StageOptions, means: Means, defers: bool) -> Stage:
     assert options.transform is not None
     collates = bool(options.batch_size) and options.collate is None
     on_none = form.on_none if collates or form.makes_items else ""
-    by_record = RecordMap(options.transform, form.take_apart, means, on_none)
-    if type(options.transform) is Decode and form.as_records is split:
+    is_batched = bool(options.batch_size)
+    by_record = RecordMap(options.transform, form.take_apart, means, on_none, defers, is_batched)
+    is_decode = type(options.transform) is Decode and options.transform.image.layout != "pillow"
+    if is_decode and form.as_records is split and not defers:
+        assert isinstance(options.transform, Decode)
         return ColumnMap(options.transform, by_record, form.stored_keys, collates)
     return by_record
 
@@ -108,13 +117,16 @@ def stages_for(
     transforms = options.transform is not None
     collate = options.collate
     stages: list[Stage] = []
-    if form.decoded:
-        stays_whole = bool(size) and not transforms and collate is None
-        stages.append(Decoding(form.decoded, means, stays_whole))
+    decoded, defers = for_transform(form.decoded, options.transform)
+    if decoded:
+        stays_whole = bool(size) and not transforms and collate is None and not defers
+        stages.append(Decoding(decoded, means, stays_whole))
     if form.arrange:
         stages.append(Call("parse", form.arrange))
     if transforms:
-        stages.append(_transforming(form, options, means))
+        stages.append(_transforming(form, options, means, defers))
+    elif defers or (form.makes_items and size):
+        stages.append(RecordRendering(form.take_apart, means, bool(size), defers))
     last = [ItemDecoding(form.decoded_last, means, collate is None)] if form.decoded_last else []
     if collate is not None or (last and not size):
         stages += [Call("collate", form.take_apart), *last]

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol, runtime_checkable
 
-import torch
-
 from uringpipe.arrays import Ints
-from uringpipe.columns import Flat, nested
+from uringpipe.columns import nested
 from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
-from uringpipe.plan.keys import Draw, Words, hashed
+from uringpipe.plan.keys import Draw, Words
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Means
 from uringpipe.work import RowSizes, Work
@@ -32,15 +30,21 @@ class SizingDecoder(Protocol):
 
 @dataclass(frozen=True)
 class Decoded:
-    """A column that a decoder replaces."""
+    """A column that a decoder replaces. With a tuple of names, it takes and gives a tuple."""
 
-    name: nested.Name
+    name: nested.Name | tuple[nested.Name, ...]
     decoder: Decoder
-    # Columns with the same number get the same draws, as an image and its mask must. With None, the
-    # decoder numbers the views itself, and returns a column for `name` and each of the `others`.
-    view: int | None = 0
-    others: Sequence[nested.Name] = ()
-    stacks: Sequence[nested.Name] = ()  # one tensor in a batch, of a shape that only decoding tells
+    as_batch: Callable[[Any], Any] | None = None  # the last step, if the columns stay whole
+
+    def of(self, columns: Any) -> Any:
+        if isinstance(self.name, tuple):
+            return tuple(nested.get(columns, name) for name in self.name)
+        return nested.get(columns, self.name)
+
+    def put_in(self, columns: Any, decoded: Any) -> Any:
+        if isinstance(self.name, tuple):
+            return nested.updated(columns, dict(zip(self.name, decoded, strict=True)))
+        return nested.updated(columns, {self.name: decoded})
 
     @cached_property
     def sizes(self) -> Callable[[Any], Ints] | None:
@@ -49,33 +53,26 @@ class Decoded:
 
 def await_room(rows: Rows, fields: Sequence[Decoded]) -> Work:
     """It comes before any of the fields is decoded, as rows that are cut off start afresh."""
-    sizes = [field.sizes(nested.get(rows.columns, field.name)) for field in fields if field.sizes]
+    sizes = [field.sizes(field.of(rows.columns)) for field in fields if field.sizes]
     if sizes:
         yield RowSizes(sum(sizes[1:], sizes[0]))
 
 
-def decode_column(rows: Rows, field: Decoded, keys: Callable[[], Words], means: Means) -> Work:
-    encoded = Encoded(nested.get(rows.columns, field.name), keys, rows.files)
+def decode_column(
+    rows: Rows, field: Decoded, keys: Callable[[], Words], means: Means, is_batch: bool = False
+) -> Work:
+    encoded = Encoded(field.of(rows.columns), keys, rows.files, is_batch)
     result, errors = yield from field.decoder.decode(encoded, means.tools)
-    columns = zip(
-        (field.name, *field.others), result if field.view is None else [result], strict=True
-    )
-    rows.columns = nested.updated(rows.columns, dict(columns))
+    rows.columns = field.put_in(rows.columns, result)
     rows.reject(errors, means.skips)
 
 
-def _stack(rows: Rows, name: nested.Name) -> None:
-    flat = Flat.of(nested.get(rows.columns, name))
-    if isinstance(flat.values, torch.Tensor):
-        return
-    kinds = sorted({f"{image.dtype} {tuple(image.shape)}" for image in flat.values})
-    if len(kinds) > 1:
-        raise ParseError(
-            f"{rows.origins.describe(0)}: feature {name!r}: the batch that starts here holds "
-            f"{kinds[0]} and {kinds[-1]} images, which can't be stacked; use mode='rgb' or 'gray'"
-        )
-    if kinds:
-        rows.columns = nested.updated(rows.columns, {name: flat.column(torch.stack(flat.values))})
+def finish_batch(rows: Rows, field: Decoded) -> None:
+    if field.as_batch:
+        try:
+            rows.columns = field.put_in(rows.columns, field.as_batch(field.of(rows.columns)))
+        except ParseError as error:
+            raise ParseError(f"{rows.origins.describe(0)}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -85,14 +82,10 @@ class Decoding:
     stays_whole: bool  # whether the columns are handed over as a batch, and not taken apart
     name = "decode"
 
-    def _keys(self, rows: Rows, view: int | None) -> Words:
-        keys = self.means.keys(rows, Draw.IMAGE)
-        return keys if view is None else hashed(keys, view)
-
     def work(self, rows: Rows) -> Work:
         yield from await_room(rows, self.fields)
+        keys = partial(self.means.keys, rows, Draw.IMAGE)
         for field in self.fields:
-            yield from decode_column(rows, field, partial(self._keys, rows, field.view), self.means)
+            yield from decode_column(rows, field, keys, self.means, self.stays_whole)
         for field in self.fields if self.stays_whole else ():
-            for name in field.stacks:
-                _stack(rows, name)
+            finish_batch(rows, field)

@@ -1,59 +1,78 @@
-"""Gives each `ImageFeature` its decoder, and the number of its draws."""
+"""Gives a stage's `ImageFeature`s their decoder, and fits that to the pipe's transform."""
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import torch
+
 from uringpipe.engine.fields import Field
-from uringpipe.features import ImageFeature
 from uringpipe.stages.decode import Decoded
-from uringpipe.vision.alignment import aligned
-from uringpipe.vision.decoder import ImageDecoder, ViewsDecoder
-from uringpipe.vision.recipes.masks import images_beside
-from uringpipe.vision.render import known_shape
+from uringpipe.vision import steps
+from uringpipe.vision.augment import Augment
+from uringpipe.vision.decoder import ViewsDecoder
+from uringpipe.vision.mappers import Decode
+from uringpipe.vision.masks import MOVING_FIELDS, View, check_none_stays, planned, without_its_image
 
 
-def _view_numbers(fields: Sequence[Field], images: Mapping[Any, ImageFeature]) -> dict[str, int]:
-    """The fields of one key draw their own numbers, and a recipe's mask draws its image's."""
-    numbers: dict[Any, int] = {}
-    seen: Counter[Hashable] = Counter()
-    beside = images_beside(images)
-    for field in sorted(fields, key=lambda field: field.name in beside):
-        partners = tuple(beside.get(field.name, ()))
-        turn = seen[field.key, partners]
-        numbers[field.name] = numbers[partners[turn % len(partners)]] if partners else turn
-        seen[field.key, partners] += 1
-    return numbers
-
-
-def _decoder(field: Field, image: ImageFeature, of_items: bool) -> ImageDecoder:
-    if of_items:
-        return ImageDecoder(image, f"field {field.key!r}", empty_is_zeros=True)
-    return ImageDecoder(image, f"key {field.key!r}", field.key)
-
-
-def _stacks(decoder: ImageDecoder) -> bool:
-    if recipe := decoder.recipe:
-        return bool(recipe.size) and recipe.is_mask
-    return bool(decoder.feature.size) and not known_shape(decoder.feature)
+def _holds_places(field: Field) -> bool:
+    """By its name. A mask of numbers is more likely one of tokens."""
+    kinds = [kind for kind, names in MOVING_FIELDS.items() if names.fullmatch(field.name)]
+    is_of_numbers = isinstance(field.dtype, torch.dtype)
+    return not field.image and bool(kinds) and not (kinds == ["mask"] and is_of_numbers)
 
 
 def decoded_images(fields: Sequence[Field], of_items: bool) -> list[Decoded]:
-    """Recipes that read the same images are views of them, which are decoded once for all."""
-    images = aligned({field.name: field.image for field in fields if field.image})
-    numbers = _view_numbers(fields, images)
-    together: dict[Hashable, dict[str, ImageDecoder]] = {}
-    for field in fields:
-        decoder = _decoder(field, images[field.name], of_items)
-        stored = field.key, field.varying, field.sequence, decoder.recipe and decoder.recipe.is_mask
-        together.setdefault(stored if decoder.recipe else field.name, {})[field.name] = decoder
-    decoded = []
-    for decoders in together.values():
-        name, *others = decoders
-        stacks = [each for each, decoder in decoders.items() if _stacks(decoder)]
-        if decoders[name].recipe:
-            views = ViewsDecoder([(decoder, numbers[each]) for each, decoder in decoders.items()])
-            decoded.append(Decoded(name, views, None, others, stacks))
-        else:
-            decoded.append(Decoded(name, decoders[name], numbers[name], stacks=stacks))
-    return decoded
+    """`fields` are all that are read, of which some are images."""
+    own = [(field, field.image) for field in fields if field.image]
+    views = []
+    for field, image in own:
+        if of_items:
+            image.check_needs_no_record("decode=")
+        if of_items and image.layout == "pillow":  # nothing comes after it
+            image = replace(image, layout="chw")
+        views.append(View(field.name, image, (field.key, field.varying, field.sequence)))
+    images = [view.feature for view in views if view.feature.target == "image"]
+    if images:
+        check_none_stays(images, (field.name for field in fields if _holds_places(field)))
+    labels = [f"{'field' if of_items else 'key'} {field.key!r}" for field, _ in own]
+    cache_keys = [] if of_items else [field.key for field, _ in own]
+    decoder = ViewsDecoder(planned(views), labels, cache_keys, empty_is_zeros=of_items)
+    return [Decoded(tuple(view.name for view in views), decoder, decoder.as_batch)]
+
+
+def _check_targets(views: Sequence[View], transform: Any) -> None:
+    """A mapper's masks and boxes are of the image as it is stored."""
+    if isinstance(transform, Decode):
+        if transform.needs_its_image:
+            raise without_its_image(transform.field)
+        masks = [view.name for view in views if view.feature.target == "mask"]
+        check_none_stays([transform.image], masks)
+    if isinstance(transform, Augment):
+        names = transform.names
+        images = [view.feature for view in views if view.name in names.images]
+        decoded = {view.name for view in views}
+        staying = [n for n in (*names.dense, *names.masks) if n not in decoded]
+        if images:
+            check_none_stays(images, (*staying, *names.boxes, *names.keypoints))
+
+
+def for_transform(decoded: Sequence[Decoded], transform: Any) -> tuple[list[Decoded], bool]:
+    """The same for one pass, and whether the transform is then given deferred images.
+
+    The images that an Augment takes stay deferred, so that only what it keeps is decoded.
+    """
+    wanted: Sequence[Any] = ()
+    if isinstance(transform, Augment):
+        wanted = transform.names.images
+    elif steps.is_albumentations(transform) or steps.is_torchvision(transform):
+        wanted = ["image"]
+    fitted, defers = [], False
+    for each in decoded:
+        if isinstance(each.decoder, ViewsDecoder):
+            _check_targets(each.decoder.views, transform)
+            decoder = each.decoder.for_one_pass(wanted)
+            defers = defers or decoder.defers
+            each = replace(each, decoder=decoder)
+        fitted.append(each)
+    return fitted, defers

@@ -7,7 +7,7 @@ from uringpipe.features import EncodedFeature, ImageFeature
 from uringpipe.stages.decode import Decoded
 from uringpipe.stages.decode_images import decoded_images
 
-# Each is given all the fields of its kind, and whether they are those of `rebatch`'s items.
+# Each is given all the fields, if some are of its kind, and whether they are `rebatch`'s.
 DECODERS: dict[type[EncodedFeature], Callable[[Sequence[Field], bool], list[Decoded]]] = {
     ImageFeature: decoded_images,
 }
@@ -16,6 +16,6 @@ DECODERS: dict[type[EncodedFeature], Callable[[Sequence[Field], bool], list[Deco
 def decoded_fields(fields: Sequence[Field], of_items: bool = False) -> list[Decoded]:
     decoded = []
     for kind, choose in DECODERS.items():
-        if own := [field for field in fields if isinstance(field.encoded, kind)]:
-            decoded += choose(own, of_items)
+        if any(isinstance(field.encoded, kind) for field in fields):
+            decoded += choose(fields, of_items)
     return decoded

@@ -8,11 +8,15 @@ from uringpipe.columns import BytesColumn, nested
 from uringpipe.columns.collation import is_collated
 from uringpipe.plan.keys import Draw
 from uringpipe.stages.calling import Seeded
-from uringpipe.stages.decode import Decoded, await_room, decode_column
+from uringpipe.stages.decode import Decoded, await_room, decode_column, finish_batch
+from uringpipe.stages.render import render_records
 from uringpipe.stages.rows import Rows, located
 from uringpipe.stages.stage import Means
 from uringpipe.vision.decoder import ImageDecoder
+from uringpipe.vision.deferred.batch import holds_deferred
+from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.mappers import Decode
+from uringpipe.vision.scope import Scope
 from uringpipe.work import RowCalls, Work
 
 
@@ -27,23 +31,37 @@ class RecordMap:
         take_apart: Callable[[Rows], None],
         means: Means,
         on_none: str,
+        defers: bool,
+        is_batched: bool,
     ) -> None:
+        """`defers` says that the records are known to hold deferred images."""
+        self._defers = defers
+        self._is_batched = is_batched
         self._transform = Seeded(transform)
-        self._take_apart = take_apart
-        self._means = means
+        self.take_apart = take_apart
+        self.means = means
         self._on_none = on_none
 
     def work(self, rows: Rows) -> Work:
-        self._take_apart(rows)
+        self.take_apart(rows)
         records = rows.columns
-        keys = self._means.keys(rows, Draw.TRANSFORM).tolist()
+        keys = self.means.keys(rows, Draw.TRANSFORM).tolist()
+        defers = self._defers or holds_deferred(records)
+        has_images = defers
+        install_wrappers()
 
         def apply(row: int) -> object:
-            records[row] = self._transform(records[row], keys[row])
+            nonlocal has_images
+            with Scope(defers) as scope:
+                records[row] = self._transform(records[row], keys[row])
+            if scope.defers:
+                has_images = True
             return records[row]
 
         errors = yield RowCalls(rows.count, apply)
-        rows.reject(errors, self._means.skips)
+        rows.reject(errors, self.means.skips)
+        if has_images:
+            yield from render_records(rows, self.means, self._is_batched)
         for row, record in enumerate(rows.columns if self._on_none else ()):
             if record is None:
                 cause = f"the transform returned None for this record. {self._on_none}"
@@ -59,14 +77,14 @@ class ColumnMap:
         self, mapper: Decode, by_record: RecordMap, stored_keys: Mapping[Any, str], collates: bool
     ) -> None:
         """`collates` says that the records would become a batch in the default way."""
-        field = self._field = mapper._field
+        field = self._field = mapper.field
         key = stored_keys.get(field, field)
-        decoder = ImageDecoder(mapper._image, f"field {field!r}", key, by_numpy=True)
-        self._decoded = Decoded(field, decoder)
+        decoder = ImageDecoder(mapper.image, f"field {field!r}", key)
+        self._decoded = Decoded(field, decoder, decoder.as_batch)
         self._by_record, self._collates = by_record, collates
 
     def work(self, rows: Rows) -> Work:
-        field, means = self._field, self._by_record._means
+        field, means = self._field, self._by_record.means
         is_there = isinstance(rows.columns, dict | tuple) and nested.has(rows.columns, field)
         column = nested.get(rows.columns, field) if is_there else None
         if isinstance(column, dict):  # Hugging Face's bytes and path
@@ -77,9 +95,12 @@ class ColumnMap:
         encoded, rows.columns = rows.columns, nested.updated(rows.columns, {field: column})
         yield from await_room(rows, [self._decoded])
         keys = partial(means.keys, rows, Draw.TRANSFORM)
-        yield from decode_column(rows, self._decoded, keys, means)
-        if not (self._collates and is_collated(rows.columns)):
-            self._by_record._take_apart(rows)
+        is_batch = self._collates and is_collated(rows.columns)
+        yield from decode_column(rows, self._decoded, keys, means, is_batch)
+        if is_batch and isinstance(self._decoded.of(rows.columns), dict | tuple):
+            finish_batch(rows, self._decoded)
+        elif not (is_batch and is_collated(rows.columns)):
+            self._by_record.take_apart(rows)
             rows.taken_from = encoded
 
 

@@ -1,8 +1,6 @@
 """Runs an albumentations Compose on a sample, with a record's draws."""
 
-import copy
-import random
-import threading
+import inspect
 from collections.abc import Iterator, Mapping
 from itertools import chain, count, islice
 from typing import Any
@@ -11,15 +9,17 @@ import numpy as np
 
 from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
+from uringpipe.draws import own_draws
+from uringpipe.vision import records, steps
+from uringpipe.vision.deferred.for_albumentations import Copy, own_copy
 from uringpipe.vision.labels import Labels
-from uringpipe.vision.opencv import opencv
 from uringpipe.vision.sample import Changes, FieldRoles, Sample
 
 Targets = dict[Name, list[str]]  # for each field, what the Compose calls each of its frames
 
 
-def is_albumentations(transform: Any) -> bool:
-    return hasattr(transform, "set_random_state") and hasattr(transform, "processors")
+def _processors(compose: Any) -> dict[str, Any]:
+    return getattr(compose, "processors", {})  # in some releases a single transform has none
 
 
 def _additional(compose: Any, kind: str | None = None) -> dict[str, str]:
@@ -28,7 +28,7 @@ def _additional(compose: Any, kind: str | None = None) -> dict[str, str]:
 
 
 def _label_fields(compose: Any, target: str) -> tuple[str, ...]:
-    processor = compose.processors.get(target)
+    processor = _processors(compose).get(target)
     return tuple(processor.params.label_fields or ()) if processor else ()
 
 
@@ -38,9 +38,9 @@ def check_targets(compose: Any, names: FieldRoles) -> None:
         ("bboxes", "boxes", "bbox_params", names.boxes),
         ("keypoints", "keypoints", "keypoint_params", names.keypoints),
     ):
-        if fields and target not in compose.processors:
+        if fields and target not in _processors(compose):
             raise ValueError(f"{argument} needs a Compose with {option}")
-        if target in compose.processors and not fields:
+        if target in _processors(compose) and not fields:
             raise ValueError(
                 f"the Compose has {option}, but no {argument} would move with the image: name "
                 f"their field, as in vision.Augment(compose, {argument}={target!r})"
@@ -55,7 +55,7 @@ def check_targets(compose: Any, names: FieldRoles) -> None:
 
 def with_declared(compose: Any, names: FieldRoles, record: Any) -> FieldRoles:
     """The names, and the record's fields that the Compose asks for by name."""
-    if not (compose.processors or _additional(compose)):
+    if not (_processors(compose) or _additional(compose)):
         return names
 
     def supplied(kind: str, given: tuple[Name, ...]) -> tuple[Name, ...]:
@@ -95,27 +95,20 @@ def _frame_targets(compose: Any, kind: str, counts: Mapping[Name, int]) -> Targe
 
 
 class Runner:
-    def __init__(self, compose: Any) -> None:
-        self._compose, self._copies = compose, threading.local()
+    def __init__(self, transform: Any, compose: Any) -> None:
+        """`transform` is `compose`, or a wrapper that passes its keywords on to that."""
+        self._transform = transform
+        self._compose = compose
 
-    def seeded_copy(self, rng: np.random.Generator) -> Any:
-        """A Compose holds its own random state, so each thread has a copy."""
-        if not hasattr(self._copies, "compose"):
-            opencv()
-            self._copies.compose, self._copies.counts = copy.deepcopy(self._compose), None
-        self._copies.compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
-        return self._copies.compose
-
-    def _targets(self, sample: Sample, counts: Mapping[Name, int]) -> Targets:
+    def _targets(self, own: Copy, sample: Sample, counts: Mapping[Name, int]) -> Targets:
         """Declares them to this thread's copy, unless the last record had as many frames."""
-        own = self._copies
-        if counts != own.counts:
-            own.counts, own.targets = counts, {}
+        if counts != own.notes.get("counts"):
+            own.notes.update(counts=counts, targets={})
             for kind, names in (("image", sample.images), ("mask", sample.dense)):
                 targets = _frame_targets(self._compose, kind, {n: counts[n] for n in names})
-                own.compose.add_targets({t: kind for t in chain(*targets.values()) if t != kind})
-                own.targets |= targets
-        declared: Targets = own.targets
+                own.transform.add_targets({t: kind for t in chain(*targets.values()) if t != kind})
+                own.notes["targets"] |= targets
+        declared: Targets = own.notes["targets"]
         return declared
 
     def _labels(self, sample: Sample) -> dict[str, Labels]:
@@ -149,24 +142,48 @@ class Runner:
                 "KeypointParams(..., remove_invisible=False)"
             )
 
+    def _run(self, inputs: dict[str, Any]) -> Any:
+        if self._transform is self._compose or len(inputs) > 1:
+            return self._transform(**inputs)
+        takes_keywords = "image" in (parameters := inspect.signature(self._transform).parameters)
+        takes_keywords |= any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        result = self._transform(**inputs) if takes_keywords else self._transform(inputs["image"])
+        return result if isinstance(result, Mapping) else {"image": result}
+
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Changes:
-        compose, pictures = self.seeded_copy(rng), sample.images | sample.dense
-        targets = self._targets(sample, {name: picture.count for name, picture in pictures.items()})
+        own, pictures = own_copy(self._compose), sample.images | sample.dense
+        counts = {name: picture.count for name, picture in pictures.items()}
+        targets = self._targets(own, sample, counts)
+        # A wrapper, or a class of the user's own, would see a deferred array before we do.
+        defers = steps.identity(self._transform)[0] == "albumentations" and len(sample.images) == 1
         inputs: dict[str, Any] = {}
         for name, picture in pictures.items():
-            inputs.update(zip(targets[name], picture.frames(), strict=True))
+            if (
+                defers
+                and name in sample.images
+                and picture.has_levels
+                and 1 not in picture.frame_shape
+            ):
+                inputs["image"] = picture.as_deferred_array()
+            else:
+                inputs.update(zip(targets[name], picture.frames(), strict=True))
         if sample.masks:
             inputs["masks"] = np.stack([mask.frames()[0] for mask in sample.masks])
         if sample.boxes:
+            if self._compose.processors["bboxes"].params.format in ("pascal_voc", "coco"):
+                sample.check_in_pixels(sample.boxes.rows, "boxes")
             inputs["bboxes"] = sample.boxes.rows
         if sample.keypoints:
             self._check_keypoints(sample)
             inputs["keypoints"] = sample.keypoints.rows.reshape(-1, sample.keypoints.rows.shape[-1])
         labels = self._labels(sample) if sample.boxes or sample.keypoints else {}
         for each in labels.values():
-            inputs.update(each.declare_to(compose))
+            inputs.update(each.declare_to(own.transform))
 
-        result = compose(**inputs)
+        key = records.key_from(rng)
+        with own_draws(key):
+            own.draw_next_from(rng, key)
+            result = self._run(inputs)
 
         changes = {n: p.restore([result[t] for t in targets[n]]) for n, p in pictures.items()}
         has_others = labels or sample.names.masks

@@ -23,6 +23,7 @@ _PPM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})" * 
 # The start of the code stream, its sizes, the number of components, and the first one's depth.
 _JPEG_2000_HEADER = re.compile(rb"\xff\x4f\xff\x51.{36}(..)(?=.)", re.DOTALL)
 _NEARLY_BLACK = 64
+_WITH_PALETTES = ("PNG", "GIF", "BMP")
 _AVIF_CODEC = re.compile(rb"av1C\x81.(.)", re.DOTALL)
 
 
@@ -90,6 +91,13 @@ _EXACT: dict[str | None, Callable[[memoryview], Pixels | None]] = {
 def may_have_alpha(data: memoryview) -> bool:
     """Whether a second or a fourth channel would be alpha. In a TIFF it may be one more band."""
     return image_format(bytes(data[:16])) != "TIFF" or tiff.TiffTags.of(data).has_alpha
+
+
+def palette_of(data: memoryview) -> list[int] | None:
+    """None unless the image's values are indices."""
+    name = image_format(bytes(data[:16]))
+    is_possible = tiff.TiffTags.of(data).has_palette if name == "TIFF" else name in _WITH_PALETTES
+    return pillow.palette_of(data) if is_possible else None
 
 
 def _loses_low_bits(name: str | None, data: memoryview) -> bool:

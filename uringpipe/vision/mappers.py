@@ -7,56 +7,38 @@ import numpy as np
 import torch
 
 from uringpipe.columns import BytesColumn, nested
-from uringpipe.engine.jpeg import DRAWS
+from uringpipe.draws import current_draws
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
-from uringpipe.vision import records
-from uringpipe.vision.decoder import check_features
-from uringpipe.vision.recipes import recipe
-from uringpipe.vision.recipes.columns import are_alike
-from uringpipe.vision.render import render
+from uringpipe.vision import recipe, records
+from uringpipe.vision.deferred.holders import opened
+from uringpipe.vision.deferred.installing import install_wrappers
+from uringpipe.vision.deferred.pending import rendered
+from uringpipe.vision.masks import needs_its_image, without_its_image
+from uringpipe.vision.scope import leave_to_owner
+from uringpipe.vision.sources import Source, unwrapped
 
 _AS_STORED = ImageFeature()
 
 
-_DECODED_ADVICE = (
-    ". It holds pixels already, so leave Decode out; vision.Augment crops, resizes and flips those"
-)
+def _decoded(value: Any, feature: ImageFeature, key: int) -> Any:
+    source = Source.of_value(value, feature)
+    if feature.layout != "pillow":
+        return recipe.decode_one(source, feature, key)
+    install_wrappers()
+    image = opened(source, feature.mode)
+    return image if leave_to_owner() else rendered(image)
 
 
-def _stored(value: Any) -> Any:
-    """Hugging Face keeps an image as its bytes and a path."""
-    if not (isinstance(value, Mapping) and "bytes" in value):
-        return value
-    if value["bytes"] in (None, b"") and value.get("path"):
-        raise ParseError(f"the image has no bytes, only the path {value['path']!r}")
-    return value["bytes"]
-
-
-def _encoded(value: Any) -> memoryview:
-    value = _stored(value)
-    if isinstance(value, list | tuple):
-        if len(value) != 1:
-            raise ParseError(f"the field holds {len(value)} values, not one image")
-        value = _stored(value[0])
-    kind = type(value).__name__
-    if isinstance(value, torch.Tensor) and value.dtype == torch.uint8:
-        value = value.cpu().contiguous().numpy()
-    try:
-        view = memoryview(value)
-    except TypeError:
-        view = None
-    if view is None or view.itemsize != 1 or view.nbytes not in view.shape:  # type: ignore[operator]
-        raise TypeError(
-            "an encoded image is bytes, a buffer or a 1-D uint8 tensor, "
-            f"not this {kind}{_DECODED_ADVICE if len(getattr(value, 'shape', ())) > 1 else ''}"
-        )
-    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+def _are_alike(frames: list[Any]) -> bool:
+    are_tensors = all(isinstance(frame, torch.Tensor) for frame in frames)
+    return are_tensors and len({(frame.shape, frame.dtype) for frame in frames}) == 1
 
 
 def decode_image(data: Any, *, mode: str = "rgb", layout: str = "chw") -> torch.Tensor:
     """The image in `data`, of any format. `mode` and `layout` are as in ImageFeature."""
-    return torch.from_numpy(render(_encoded(data), ImageFeature(mode=mode, layout=layout), ()))
+    image: torch.Tensor = _decoded(data, ImageFeature(mode=mode, layout=layout), 0)
+    return image
 
 
 class Decode:
@@ -70,31 +52,33 @@ class Decode:
             raise TypeError(
                 f"image must be an ImageFeature, not {image!r}; name a field with field="
             )
-        check_features({field: image})
-        self._image, self._field = image, field
+        recipe.check_transform(image)
+        self.needs_its_image = needs_its_image(image)
+        if self.needs_its_image and not recipe.native(image):
+            raise without_its_image(field)
+        image.check_needs_no_record("Decode")
+        self.image = image
+        self.field = field
 
-    def _decoded(self, record: Any, draws: Any) -> Any:
-        def one(value: Any) -> Any:
-            if self._image.transform is not None:
-                return recipe.render(_encoded(value), self._image, draws[0])
-            return torch.from_numpy(render(_encoded(value), self._image, draws))
-
-        value = _stored(nested.get(record, self._field))
+    def _frames(self, record: Any, key: int) -> Any:
+        value = unwrapped(nested.get(record, self.field))
         if not isinstance(value, list | tuple | BytesColumn) or not len(value):
-            return one(value)
+            return _decoded(value, self.image, key)
         # An Example stores one image as a list of one. An episode of one step is still a clip.
-        is_nested = isinstance(record, Mapping) and record.get(self._field) is not value
+        is_nested = isinstance(record, Mapping) and record.get(self.field) is not value
         if len(value) == 1 and not is_nested:
-            return one(value[0])
-        frames = list(map(one, value))
-        return torch.stack(frames) if are_alike(frames) else frames
+            return _decoded(value[0], self.image, key)
+        frames = [_decoded(each, self.image, key) for each in value]
+        return torch.stack(frames) if _are_alike(frames) else frames
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
-        image = self._image
-        random = image.flip or image.crop in ("random", "random_resized")
-        random = random or image.transform is not None
-        draws = records.generator(rng).random(DRAWS).tolist() if random else ()
+        image = self.image
+        # Only a caller who holds the seed can give a mask the draws of its image.
+        if self.needs_its_image and (rng is None or current_draws()):
+            raise without_its_image(self.field)
+        draws = image.flip or image.crop in ("random", "random_resized")
+        key = records.key_from(rng) if draws or image.transform is not None else 0
         try:
-            return nested.updated(record, {self._field: self._decoded(record, draws)})
+            return nested.updated(record, {self.field: self._frames(record, key)})
         except ParseError as error:
-            raise ParseError(f"field {self._field!r}: {error}") from None
+            raise ParseError(f"field {self.field!r}: {error}") from None

@@ -24,11 +24,6 @@ def use_one_thread() -> None:
         module.setNumThreads(1)
 
 
-def require_vision() -> None:
-    opencv()
-    import_extra("PIL.Image", "vision")
-
-
 def decode(data: memoryview, channels: int, dtype: str) -> NDArray[Any]:
     """[H, W, C] in RGB order, for an image that is known to have these channels and this dtype."""
     pixels = opencv().imdecode(np.frombuffer(data, np.uint8), opencv().IMREAD_UNCHANGED)

@@ -1,16 +1,22 @@
 """The pictures that `Augment` is given, in each of the types and layouts that they may have."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uringpipe.columns import nested
+from uringpipe.columns import BytesColumn, nested
 from uringpipe.columns.nested import Name
+from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
+from uringpipe.vision import pillow
+from uringpipe.vision.deferred.batch import is_turned, laid_out
+from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
+from uringpipe.vision.deferred.pending import Pending, pending_of, rendered
+from uringpipe.vision.recipes.values import ARRAY, PILLOW, TENSOR
+from uringpipe.vision.sources import Source, unwrapped
 
 ARRAYS = (torch.Tensor, np.ndarray)
 
@@ -36,7 +42,7 @@ def stacked(frames: list[Any]) -> Any:
 def holds_pixels(value: Any) -> bool:
     """Whether it is a decoded picture, or a list of such frames."""
     first = value[0] if isinstance(value, list | tuple) and value else value
-    return isinstance(first, ARRAYS) and first.ndim > 1
+    return is_pillow(first) or (isinstance(first, ARRAYS) and first.ndim > 1)
 
 
 def plain_layout(value: Any) -> str | None:
@@ -50,7 +56,7 @@ def plain_layout(value: Any) -> str | None:
 
 
 def _guessed_layout(value: Any, name: Name) -> str:
-    """Many bands are taken in their type's usual layout, if that is at least likely."""
+    """Many bands are taken in their type's usual layout, where no other is plausible."""
     if layout := plain_layout(value):
         return layout
     layout = "chw" if isinstance(value, torch.Tensor) else "hwc"
@@ -61,12 +67,24 @@ def _guessed_layout(value: Any, name: Name) -> str:
             f"field {name!r} has the shape {tuple(value.shape)}, which doesn't show its layout: "
             f"give vision.Augment {choices}"
         )
-    warnings.warn(
-        f"Field {name!r} has more than four channels, and its layout is guessed to be {layout!r}. "
-        f"Give vision.Augment {choices}.",
-        stacklevel=2,
-    )
     return layout
+
+
+def _planes(image: Any) -> Any:
+    """A Pillow image as a [C, H, W] tensor, which is deferred if it is."""
+    pending = pending_of(image)
+    return holding(pending.held_as(TENSOR)) if pending else laid_out(image, True)
+
+
+def _decoded(value: Any, mode: str, layout: str) -> Any:
+    source = Source.of_value(value, ImageFeature(mode=mode))
+    if mode == "rgb" and layout == "chw":
+        return holding(Pending.of(source, TENSOR, mode))
+    pixels = source.whole()
+    pixels = pixels.repeat(3, axis=2) if mode == "rgb" and pixels.shape[2] == 1 else pixels
+    return torch.from_numpy(
+        np.array(pixels.transpose(2, 0, 1) if layout == "chw" else pixels, order="C")
+    )
 
 
 class Picture:
@@ -79,6 +97,11 @@ class Picture:
         self, value: Any, name: Name, layout: str | None, beside: "Picture | None" = None
     ) -> None:
         self._is_list = isinstance(value, list | tuple)
+        self.came_as_pillow = is_pillow(value[0] if self._is_list else value)
+        self._pillow = value if is_pillow(value) else None
+        if self.came_as_pillow:
+            value = list(map(_planes, value)) if self._is_list else _planes(value)
+            layout, beside = "chw", None
         self._is_flat = (value[0] if self._is_list else value).ndim == 2
         if self._is_list:
             if len(shapes := sorted({tuple(frame.shape) for frame in value})) > 1:
@@ -93,21 +116,39 @@ class Picture:
         self.count = math.prod(self._value.shape[:-3])  # of its frames
 
     @property
-    def is_uint16(self) -> bool:
-        return str(self._value.dtype).endswith("uint16")
+    def dtype(self) -> Any:
+        return self._value.dtype
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is one frame of gray or of RGB, which can be deferred."""
+        channels = self.frame_shape[0 if self.layout == "chw" else 2]
+        is_frame = self.axes == 3 and not self._is_list and all(self.size)
+        return is_frame and channels in (1, 3) and str(self.dtype).endswith("uint8")
+
+    def _pending(self) -> Pending:
+        if (pending := pending_of(self._value)) and pending.values.is_plain:
+            return pending
+        pixels = as_array(self._value)
+        return adopted(pixels.transpose(1, 2, 0) if self.layout == "chw" else pixels, ARRAY)
 
     @classmethod
     def of(
         cls, record: Any, name: Name, mode: str, layout: str | None, beside: "Picture | None" = None
     ) -> "Picture":
         """A field, which is decoded in this `mode` if it is still encoded."""
-        # Decode runs recipes, which in turn use the libraries' modules that import this one.
-        from uringpipe.vision.mappers import Decode
-
-        if not holds_pixels(value := nested.get(record, name)):
+        if not holds_pixels(value := unwrapped(nested.get(record, name))):
             layout, beside = layout or "chw", None
-            decode = Decode(ImageFeature(mode=mode, layout=layout), field=name)
-            value = nested.get(decode(record), name)
+            is_list = isinstance(value, list | tuple | BytesColumn) and len(value) > 0
+            # An Example stores one image as a list of one. An episode of one step is still a clip.
+            is_nested = isinstance(record, dict) and name not in record
+            try:
+                frames = [_decoded(each, mode, layout) for each in (value if is_list else [value])]
+            except ParseError as error:
+                raise ParseError(f"field {name!r}: {error}") from None
+            is_clip = is_list and (len(frames) > 1 or is_nested)
+            are_alike = len({frame.shape for frame in frames}) == 1
+            value = frames[0] if not is_clip else stacked(frames) if are_alike else frames
         return cls(value, name, layout, beside)
 
     def _layout_beside(self, other: Any) -> str | None:
@@ -126,6 +167,28 @@ class Picture:
         frames = np.ascontiguousarray(frames)
         return [frames[number] for number in range(self.count)]
 
+    def as_deferred_array(self) -> Any:
+        """For a picture that `has_levels`."""
+        return holding(self._pending().held_as(ARRAY))
+
+    def as_pillow(self) -> list[Any]:
+        """Each frame."""
+        if self._pillow is not None:
+            return [self._pillow.copy()]
+        if self.has_levels:
+            return [holding(self._pending().held_as(PILLOW))]
+        frames = [pillow.from_pixels(np.atleast_3d(frame)) for frame in self.frames()]
+        if any(frame is None for frame in frames):
+            raise ValueError(
+                f"the transform wants a Pillow image, which can't hold {self.frame_shape} values "
+                f"of {self.dtype}: use steps for tensors, such as v2.ToDtype in place of ToTensor"
+            )
+        return frames
+
+    def as_tensor(self) -> torch.Tensor:
+        """As `as_planes`, and deferred if it can be."""
+        return holding(self._pending().held_as(TENSOR)) if self.has_levels else self.as_planes()
+
     def joined(self, frames: list[Any]) -> Any:
         """One value for a result for each of the `frames`."""
         if self.axes == 3:
@@ -135,7 +198,14 @@ class Picture:
         return stacked(frames).reshape(*self._value.shape[:-3], *frames[0].shape)
 
     def _restored_frame(self, pixels: Any) -> Any:
-        if isinstance(pixels, np.ndarray) and not self._is_flat:
+        pending = pending_of(pixels)
+        is_planar = self.layout == "chw" and isinstance(self._value, torch.Tensor)
+        if pending and is_planar and not self._is_flat:
+            return holding(pending.held_as(TENSOR))
+        pixels = rendered(pixels)
+        is_left = isinstance(pixels, np.ndarray) and is_turned(pixels) and max(self.size) > 4
+        is_left = is_left and pixels.shape[2] != self.frame_shape[0 if self.layout == "chw" else 2]
+        if isinstance(pixels, np.ndarray) and not self._is_flat and not is_left:
             pixels = pixels[..., None] if pixels.ndim == 2 else pixels
             pixels = pixels.transpose(2, 0, 1) if self.layout == "chw" else pixels
         return like(self._value, pixels)
@@ -155,11 +225,22 @@ class Picture:
         planes: torch.Tensor = value if self.layout == "chw" else value.movedim(-1, -3)
         return planes
 
-    def restore_planes(self, planes: Any) -> Any:
-        """What became of `as_planes`, in the form that the picture came in."""
+    def restore_pillow(self, frames: list[Any]) -> Any:
+        """The Pillow images that a transform gave, in the form that the picture came in."""
+        if self.came_as_pillow:
+            return frames if self._is_list else frames[0]
+        return self.restore_planes(self.joined(list(map(_planes, frames))))
+
+    def restore_planes(self, planes: Any, keeps_layout: bool = False) -> Any:
+        """What became of `as_planes`, in the form that the picture came in.
+
+        A transform that made the tensor itself has chosen its layout, and `keeps_layout`.
+        """
         if not isinstance(planes, torch.Tensor):
             return planes
         planes = planes.as_subclass(torch.Tensor)
+        if keeps_layout:
+            return list(planes) if self._is_list else planes
         planes = planes[None] if planes.ndim == 2 else planes
         if self._is_flat and planes.shape[-3:-2] == (1,):
             planes = planes[..., 0, :, :]

@@ -2,8 +2,9 @@
 
 import io
 import re
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from uringpipe.engine.jpeg import MAX_PIXELS, check_size
 from uringpipe.engine.sniff import image_format
 from uringpipe.errors import ParseError, import_extra
+
+T = TypeVar("T")
 
 # Not every format that Pillow knows: some of its plugins run other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -55,7 +58,7 @@ def _jpeg_bits(data: memoryview) -> int | None:
 def _refusal(data: memoryview) -> Exception:
     """Why Pillow knows no way to open it."""
     name = image_format(bytes(data[:16]))
-    if name is None and data[:2] == b"\xff\x0a":  # too short a sign to go by in other places
+    if name is None and bytes(data[:2]) == b"\xff\x0a":  # too short a sign to go by in other places
         name = "JPEG XL"
     if name in ("HEIC", "JPEG XL"):
         return ParseError(f"it is a {name} image, and that format isn't decoded. {_CONVERT}")
@@ -87,6 +90,45 @@ def _opened(data: memoryview) -> Any:
 def check_header(data: memoryview) -> int:
     """Refuses an image that is too large, before another library tries it. Returns its channels."""
     return len(_opened(data).getbands())
+
+
+def _from_header(data: memoryview, read: Callable[[Any], T]) -> T | None:
+    """None for a TIFF, whose tags turn it, and for a header whose fault decoding will report."""
+    if image_format(bytes(data[:16])) == "TIFF":
+        return None
+    try:
+        with _opened(data) as image:
+            return read(image)
+    except (ParseError, ValueError, OSError):
+        return None
+
+
+def info_of(data: memoryview) -> dict[Any, Any]:
+    """What `Image.open(file).convert("RGB").info` holds, such as EXIF tags, less a PNG's notes."""
+    info: dict[Any, Any] = _from_header(data, lambda image: image.info) or {}
+    info.pop("transparency", None)
+    return info
+
+
+def size_of(data: memoryview) -> tuple[int, int] | None:
+    """The height and the width."""
+    return _from_header(data, lambda image: (image.height, image.width))
+
+
+def palette_of(data: memoryview) -> list[int] | None:
+    with _opened(data) as image:
+        palette: list[int] | None = image.getpalette() if image.mode in ("P", "PA") else None
+    return palette
+
+
+def from_pixels(pixels: NDArray[Any]) -> Any:
+    """A Pillow image of [H, W, C] pixels, in memory of its own. None if it has no mode for them."""
+    if pixels.dtype.name not in ("uint8", "uint16", "int32", "float32"):
+        return None
+    try:
+        return _pillow()[0].fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
+    except TypeError:
+        return None
 
 
 def _loaded(image: Any) -> Any:

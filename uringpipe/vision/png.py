@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import offsets_of
-from uringpipe.columns import bytes_over
 from uringpipe.engine.jpeg import MAX_PIXELS, Pixels
 from uringpipe.engine.png import Headers
 from uringpipe.engine.pool import BufferPool
@@ -28,23 +27,11 @@ def stored_as(headers: Headers, mode: str) -> NDArray[np.bool_]:
     return fits
 
 
-def empty_images(headers: Headers, planar: bool) -> list[Pixels]:
-    parts = [headers.channels, headers.sizes]
-    shapes = np.column_stack(parts if planar else parts[::-1]).tolist()
-    dtypes = (f"u{size}" for size in headers.sample_bytes.tolist())
-    return list(map(np.empty, shapes, dtypes))
-
-
-def decode_into(
-    headers: Headers, planar: bool, images: Pixels | list[Pixels], pool: BufferPool
-) -> Work:
+def decode_into(headers: Headers, planar: bool, images: Pixels, pool: BufferPool) -> Work:
     """Fills an image for each PNG. Returns those that were in a call which met an unsound one."""
     ends = offsets_of(headers.sizes.prod(axis=1) * headers.channels * headers.sample_bytes)
-    if isinstance(images, list):
-        addresses = np.array([image.ctypes.data for image in images], np.int64)
-    else:
-        assert images.nbytes == ends[-1]
-        addresses = images.ctypes.data + ends
+    assert images.nbytes == ends[-1]
+    addresses = images.ctypes.data + ends
     firsts = np.unique(ends[:-1] // _CALL_BYTES, return_index=True)[1].tolist()
     calls = list(pairwise([*firsts, len(images)]))
     is_sound = [False] * len(calls)
@@ -55,15 +42,3 @@ def decode_into(
     yield len(calls), decode_some
     failed = (call for call, sound in zip(calls, is_sound, strict=True) if not sound)
     return [image for call in failed for image in range(*call)]
-
-
-def decode(data: memoryview, mode: str) -> Pixels | None:
-    """One image as [H, W, C]. None if it is of another kind, or unsound."""
-    if bytes(data[:4]) != b"\x89PNG":
-        return None
-    column = bytes_over(data, np.array([0]), np.array([len(data)]))
-    if not stored_as(headers := Headers(column), mode)[0]:
-        return None
-    (image,) = empty_images(headers, planar=False)
-    address = np.array([image.ctypes.data])
-    return image if headers.decode(0, 1, False, address, BufferPool(0)) else None

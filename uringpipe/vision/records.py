@@ -9,3 +9,7 @@ def generator(rng: np.random.Generator | None) -> np.random.Generator:
     if rng is not None:
         return rng
     return np.random.default_rng(int(torch.randint(2**63 - 1, (), device="cpu")))
+
+
+def key_from(rng: np.random.Generator | None) -> int:
+    return int(generator(rng).integers(2**63))

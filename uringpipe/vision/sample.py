@@ -1,6 +1,7 @@
 """What one call of `Augment` takes from a record, and puts back."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,12 @@ class Sample:
         ]
         self.boxes = Boxes(record, names.boxes) if names.boxes else None
         self.keypoints = Keypoints(record, names.keypoints) if names.keypoints else None
+        for name, mask in (*self.dense.items(), *zip(repeat("masks"), self.masks)):
+            if mask.size != self.size:
+                raise ValueError(
+                    f"the mask {name!r} has the size {mask.size} and its image {self.size}, so it "
+                    "can't be moved with it: store both at one size"
+                )
         if self.boxes:
             grouped = names.keypoints[:1] if self.keypoints_go_with_boxes else ()
             self.entries((*names.masks, *grouped), len(self.boxes.rows), "boxes")
@@ -52,6 +59,15 @@ class Sample:
     @property
     def keypoints_go_with_boxes(self) -> bool:
         return bool(self.boxes and self.keypoints and self.keypoints.are_grouped)
+
+    def check_in_pixels(self, rows: Any, things: str) -> None:
+        """Coordinates that are shares of the image would be moved as a speck in its corner."""
+        if rows.size and rows.max() <= 1 and (rows % 1).any() and min(self.size) > 2:
+            raise ValueError(
+                f"the transform takes {things} in pixels, and these lie between 0 and 1: multiply "
+                "them by the image's width and height first, or use an albumentations Compose "
+                "whose format takes shares"
+            )
 
     def entries(self, names: Iterable[Name], count: int, things: str) -> dict[Name, Any]:
         """These fields, each of which must have an entry for each of the things."""

@@ -69,6 +69,10 @@ class TiffTags(NamedTuple):
         return self.extra_bands == (_PLAIN_ALPHA,)
 
     @property
+    def has_palette(self) -> bool:
+        return self.colours == _PALETTE and self.suits_pillow
+
+    @property
     def is_a_picture(self) -> bool:
         """Whether its values mean brightness, so that Pillow can make RGB of them."""
         fewest = {_RGB: 3, _CMYK: 4, _YCBCR: 3, _LAB: 3}.get(self.colours, 1)

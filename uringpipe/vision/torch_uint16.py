@@ -4,6 +4,7 @@ Handing torchvision int32 in its place would change what counts as white.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -32,3 +33,9 @@ class WholeUint16(TorchFunctionMode):
         if result is wide[0] or result is None:  # it worked in place
             return args[0].copy_(wide[0])
         return result.to(torch.uint16) if getattr(result, "dtype", None) == torch.int32 else result
+
+
+def whole_uint16_for(*values: Any) -> AbstractContextManager[Any]:
+    """A context for calls on these values, which slows them only if one of them needs it."""
+    is_needed = any(str(getattr(value, "dtype", "")).endswith("uint16") for value in values)
+    return WholeUint16() if is_needed else nullcontext()

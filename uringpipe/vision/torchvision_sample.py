@@ -1,33 +1,44 @@
 """Runs a torchvision transform on a sample, with a record's draws."""
 
-import copy
 import importlib
-import warnings
-from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 
+from uringpipe.draws import own_draws, wrapping
+from uringpipe.vision import records, steps
+from uringpipe.vision.deferred.batch import laid_out
+from uringpipe.vision.deferred.holders import is_pillow
+from uringpipe.vision.deferred.pending import pending_of
 from uringpipe.vision.pictures import Picture, as_array
 from uringpipe.vision.sample import Changes, Sample, kept_rows
-from uringpipe.vision.torch_uint16 import WholeUint16
-from uringpipe.vision.torchvision import call_seeded, check_moves_targets, parts_of
+from uringpipe.vision.scope import Scope
+from uringpipe.vision.torch_uint16 import whole_uint16_for
 
 # The last three are timm's.
 _FROM_PILLOW = ("ToTensor", "PILToTensor", "MaybeToTensor", "MaybePILToTensor", "ToNumpy")
+_FOR_TENSORS = ("ToPILImage", "ToDtype", "ConvertImageDtype", "Normalize", "GaussianNoise")
 
 
-def _wants_pillow(transform: Any) -> bool:
-    """A recipe that makes a tensor before it makes a Pillow image was written for the latter."""
-    names = (type(part).__name__ for part in parts_of(transform))
-    return next((n for n in names if n in (*_FROM_PILLOW, "ToPILImage")), None) in _FROM_PILLOW
+def _what_it_wants(transform: Any) -> str:
+    """One of "pillow", "tensor", "as it came", or "either" for Pillow where it can.
 
-
-def _pillow_frames(picture: Picture) -> list[Any]:
-    from_array = importlib.import_module("PIL.Image").fromarray
-    return [from_array(f[..., 0] if f.shape[2:] == (1,) else f) for f in picture.frames()]
+    The first step that takes only one of the two tells what the recipe was written for.
+    """
+    for leaf in steps.leaves_of(transform):
+        name = type(leaf).__name__
+        types = [each for each in wrapping.transformed_types(leaf) if isinstance(each, type)]
+        is_for_pillow = any(each.__module__.startswith("PIL") for each in types)
+        is_for_pillow = is_for_pillow and not any(issubclass(t, torch.Tensor) for t in types)
+        if name == "ToImage":
+            return "either"
+        if name in _FROM_PILLOW or is_for_pillow or steps.identity(leaf)[0] == "timm":
+            return "pillow"
+        if name in _FOR_TENSORS:
+            return "tensor"
+    return "either" if steps.is_wrapper(transform) else "as it came"
 
 
 def _mask_planes(mask: Picture, boxes: int | None = None) -> torch.Tensor:
@@ -37,9 +48,14 @@ def _mask_planes(mask: Picture, boxes: int | None = None) -> torch.Tensor:
     return planes[None] if len(planes) == boxes != 1 else planes
 
 
-def _targets(sample: Sample, kinds: Any) -> dict[str, Any]:
+def _kinds() -> Any:
+    return importlib.import_module("torchvision.tv_tensors")
+
+
+def _targets(sample: Sample) -> dict[str, Any]:
     """What is left of the "labels" tells which boxes are, or else which keypoints."""
     count = len(sample.boxes.rows) if sample.boxes else None
+    kinds = _kinds()
     targets = {}
     for number, mask in enumerate(sample.dense.values()):
         targets[_key("mask", number)] = kinds.Mask(_mask_planes(mask, count))
@@ -48,11 +64,13 @@ def _targets(sample: Sample, kinds: Any) -> dict[str, Any]:
     if sample.keypoints:
         if not hasattr(kinds, "KeyPoints"):
             raise TypeError("torchvision moves keypoints from its version 0.23 on")
-        points = _in_pixels(sample.keypoints.rows[..., :2].copy(), "keypoints")
+        points = sample.keypoints.rows[..., :2].copy()
+        sample.check_in_pixels(points, "keypoints")
         targets["keypoints"] = kinds.KeyPoints(points, canvas_size=sample.size)
         targets["labels"] = torch.arange(len(points))
     if sample.boxes:
-        corners = _in_pixels(sample.boxes.rows, "boxes")
+        corners = sample.boxes.rows
+        sample.check_in_pixels(corners, "boxes")
         targets["boxes"] = kinds.BoundingBoxes(corners, format="XYXY", canvas_size=sample.size)
         targets["labels"] = torch.arange(len(corners))
     return targets
@@ -60,16 +78,6 @@ def _targets(sample: Sample, kinds: Any) -> dict[str, Any]:
 
 def _key(kind: str, number: int) -> str:
     return f"{kind}{number or ''}"
-
-
-def _in_pixels(rows: Any, things: str) -> Any:
-    if rows.size and rows.max() <= 1 and (rows % 1).any():
-        warnings.warn(
-            f"torchvision takes {things} in pixels, and these lie between 0 and 1: multiply them "
-            "by the image's width and height first.",
-            stacklevel=2,
-        )
-    return rows
 
 
 def _lost_track(things: str) -> ValueError:
@@ -96,6 +104,7 @@ def _moved_targets(sample: Sample, result: Any) -> Changes:
     changes: Changes = {}
     for number, (name, mask) in enumerate(sample.dense.items()):
         planes = result[_key("mask", number)]
+        planes = laid_out(planes, True) if is_pillow(planes) else torch.as_tensor(planes)
         changes[name] = mask.restore_planes(planes[0] if planes.ndim > mask.axes else planes)
     things, counted = ("boxes", sample.boxes) if sample.boxes else ("keypoints", sample.keypoints)
     kept = result["labels"].tolist() if counted else []
@@ -117,32 +126,79 @@ def _moved_targets(sample: Sample, result: Any) -> Changes:
     return changes | sample.restore_masks(masks, result["image"])
 
 
-def _call(
-    transform: Any, images: list[Any], sample: Sample, rng: np.random.Generator
-) -> tuple[list[Any], Changes]:
-    has_targets = sample.dense or sample.names.masks or sample.boxes or sample.keypoints
-    if not has_targets and len({picture.frame_shape for picture in sample.images.values()}) == 1:
-        # Many transforms take just one image. The same draws do the same to each of one shape.
-        others = [call_seeded(transform, image, copy.deepcopy(rng)) for image in images[1:]]
-        return [call_seeded(transform, images[0], rng), *others], {}
-    check_moves_targets(transform)
-    kinds = importlib.import_module("torchvision.tv_tensors")
-    inputs = {
-        _key("image", number): kinds.Image(image) if isinstance(image, torch.Tensor) else image
-        for number, image in enumerate(images)
-    }
-    result = call_seeded(transform, inputs | _targets(sample, kinds), rng)
-    return [result[key] for key in inputs], _moved_targets(sample, result)
+class Runner:
+    def __init__(self, transform: Any) -> None:
+        self._transform = transform
+        leaves = steps.leaves_of(transform)
+        self._wants = _what_it_wants(transform)
+        self._makes_tensors = self._wants in ("pillow", "either") or any(
+            type(leaf).__name__ in _FROM_PILLOW for leaf in leaves
+        )
+        own = [part for part in steps.parts_of(transform) if steps.is_wrapper(part)]
+        self._takes_pairs = any(map(steps.takes_two, own))
+        self._knows_masks = any(map(steps.is_second_api, steps.parts_of(transform)))
 
+    def check_moves_targets(self) -> None:
+        for part in () if self._takes_pairs else steps.parts_of(self._transform):
+            if steps.is_first_api(part):
+                raise TypeError(
+                    f"{type(part).__module__}.{type(part).__name__} can't move masks or boxes, nor "
+                    "keypoints: use torchvision.transforms.v2"
+                )
 
-def transform_sample(transform: Any, sample: Sample, rng: np.random.Generator) -> Changes:
-    by_frames = _wants_pillow(transform)
-    parts = [_pillow_frames(p) if by_frames else [p.as_planes()] for p in sample.images.values()]
-    pictures = (*sample.images.values(), *sample.dense.values(), *sample.masks)
-    with WholeUint16() if any(picture.is_uint16 for picture in pictures) else nullcontext():
-        moved, changes = _call(transform, list(chain(*parts)), sample, rng)
-    results = iter(moved)
-    for (name, picture), part in zip(sample.images.items(), parts, strict=True):
-        own = list(islice(results, len(part)))
-        changes[name] = picture.restore_planes(picture.joined(own) if by_frames else own[0])
-    return changes
+    def _as_a_pair(self, image: Any, sample: Sample) -> dict[str, Any]:
+        """The target is a lone mask itself, and otherwise a dict."""
+        names = sample.names
+        if len(names.dense) != 1 or names.masks or names.boxes or names.keypoints:
+            image, moved = self._transform(image, _targets(sample))
+            return {"image": image, **moved}
+        (mask,) = sample.dense.values()
+        given = _targets(sample)["mask"] if self._knows_masks else mask.as_pillow()[0]
+        return dict(zip(("image", "mask"), self._transform(image, given), strict=True))
+
+    def _call(self, images: list[Any], sample: Sample, key: int) -> tuple[list[Any], Changes]:
+        has_targets = sample.dense or sample.names.masks or sample.boxes or sample.keypoints
+        are_alike = len({picture.frame_shape for picture in sample.images.values()}) == 1
+        if not has_targets and are_alike:
+            # Many transforms take just one image. The same draws do the same to each of one shape.
+            # A native step has draws of its own, so it has to serve all of them or none.
+            defers = len(images) == 1 or all(map(pending_of, images))
+            moved = []
+            for image in images:
+                with own_draws(key), Scope(defers):
+                    moved.append(self._transform(image))
+            return moved, {}
+        self.check_moves_targets()
+        inputs = {
+            _key("image", number): image if is_pillow(image) else _kinds().Image(image)
+            for number, image in enumerate(images)
+        }
+        with own_draws(key):
+            if self._takes_pairs and len(images) == 1:
+                result = self._as_a_pair(inputs["image"], sample)
+            else:
+                result = self._transform(inputs | _targets(sample))
+        return [result[name] for name in inputs], _moved_targets(sample, result)
+
+    def _gets_pillow(self, picture: Picture) -> bool:
+        if self._wants == "either":
+            return picture.has_levels or picture.came_as_pillow
+        return self._wants == "pillow" or (self._wants == "as it came" and picture.came_as_pillow)
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Changes:
+        key = records.key_from(rng)
+        parts = [
+            picture.as_pillow() if self._gets_pillow(picture) else [picture.as_tensor()]
+            for picture in sample.images.values()
+        ]
+        with whole_uint16_for(*sample.images.values(), *sample.dense.values(), *sample.masks):
+            moved, changes = self._call(list(chain(*parts)), sample, key)
+        results = iter(moved)
+        for (name, picture), part in zip(sample.images.items(), parts, strict=True):
+            own = list(islice(results, len(part)))
+            if is_pillow(own[0]):
+                changes[name] = picture.restore_pillow(own)
+            else:
+                planes = picture.joined(own) if is_pillow(part[0]) else own[0]
+                changes[name] = picture.restore_planes(planes, self._makes_tensors)
+        return changes

@@ -26,7 +26,7 @@ from uringpipe.features import (
 )
 from uringpipe.pipes.infer import dtype_of
 
-PICTURE = ImageFeature((224, 224), antialias=True)
+PICTURE = ImageFeature((224, 224))
 
 _MOST_AXES = 6
 _STAND_INS: dict[DType, Any] = {bytes: b"", str: "", torch.int64: 0, torch.float32: 0.0}

@@ -98,7 +98,8 @@ class LeafDecoder:
         # An ImageFeature with a size would stretch an image that hasn't been measured.
         is_sized = headers.sizes.all() and 0 < min(height, width) <= max(height, width) <= 2**15
         mode = "rgb" if channels == 3 else "gray"
-        feature = ImageFeature((height, width) if is_sized else None, mode=mode)
+        # Without `antialias`, a JPEG gives its stored gray, as in TensorFlow.
+        feature = ImageFeature((height, width) if is_sized else None, mode=mode, antialias=False)
         return ImageDecoder(feature, self.label).decode(each, tools)
 
     def _rare(self, values: BytesColumn, images: list[Any], number: int) -> None:

@@ -21,9 +21,10 @@ from uringpipe.engine.program import (
     where,
 )
 from uringpipe.vision.recipes import colours, geometry
-from uringpipe.vision.recipes.draft import Draft, Fill, cover
+from uringpipe.vision.recipes.draft import Draft, Fill
 from uringpipe.vision.recipes.geometry import DEGREE, Pair
 from uringpipe.vision.recipes.readers import options, read_all, reader
+from uringpipe.vision.recipes.values import cover
 
 # Its steps have changed their formulas from release to release, under the same parameters.
 RELEASES = ("2.0.8",)
@@ -39,15 +40,19 @@ _OF_BORDERS = ("border_mode", "fill", "fill_mask")
 def reads(*names: str, ignoring: Sequence[str] = ()) -> Callable[[Any], Any]:
     """Interpolation and borders are the same for all steps, and are read from the `step` itself."""
     ignoring = (*_OF_MOVES, *_OF_BORDERS, *ignoring)
-    return reader("albumentations", *names, chance="p", ignoring=ignoring)
+    return reader("albumentations", *names, chance="p", ignoring=ignoring, check=_check)
 
 
-def check_release() -> None:
-    release = sys.modules["albumentations"].__version__
-    cover(release in RELEASES, f"in albumentations {release}, but only in {', '.join(RELEASES)}")
+def _check(draft: Draft) -> None:
+    cover(is_known_release(), f"in any release of albumentations but {', '.join(RELEASES)}")
+    cover(draft.form.kind == "array", "on what is no array")
 
 
-def _interpolation(draft: Draft, step: Any) -> str:
+def is_known_release() -> bool:
+    return sys.modules["albumentations"].__version__ in RELEASES
+
+
+def interpolation_of(draft: Draft, step: Any) -> str:
     cover(step.interpolation in _INTERPOLATIONS, f"with interpolation={step.interpolation}")
     if draft.is_mask:
         blends = step.mask_interpolation or vars(step).get("area_for_downscale") == "image_mask"
@@ -55,7 +60,7 @@ def _interpolation(draft: Draft, step: Any) -> str:
     return _INTERPOLATIONS[step.interpolation]
 
 
-def _border(draft: Draft, step: Any) -> tuple[str, Fill]:
+def border_of(draft: Draft, step: Any) -> tuple[str, Fill]:
     cover(step.border_mode in _BORDERS, f"with border_mode={step.border_mode}")
     fill = step.fill_mask if draft.is_mask else step.fill
     cover(fill is not None, "with no fill")
@@ -68,7 +73,7 @@ def _border(draft: Draft, step: Any) -> tuple[str, Fill]:
 # Containers
 
 reads("Sequential")(read_all)
-reads("Compose", ignoring=["seed", "strict", "is_check_shapes", "save_applied_params"])(read_all)
+reads("Compose", ignoring=["seed", "strict", "is_check_shapes"])(read_all)
 
 
 @reads("OneOf")
@@ -85,8 +90,8 @@ def _nothing(draft: Draft) -> None:
 # Sizes
 
 
-def _resize_to(draft: Draft, step: Any, size: Pair) -> None:
-    usual = partial(draft.resize, size, _interpolation(draft, step), False)
+def resize_to(draft: Draft, step: Any, size: Pair) -> None:
+    usual = partial(draft.resize, size, interpolation_of(draft, step), False)
     if not step.area_for_downscale:
         return usual()
     height, width = draft.size
@@ -96,7 +101,7 @@ def _resize_to(draft: Draft, step: Any, size: Pair) -> None:
 
 @reads("Resize")
 def _resize(draft: Draft, step: Any, height: int, width: int) -> None:
-    _resize_to(draft, step, (height, width))
+    resize_to(draft, step, (height, width))
 
 
 @reads("SmallestMaxSize", "LongestMaxSize")
@@ -110,13 +115,13 @@ def _resize_side(draft: Draft, step: Any, max_size: Any, max_size_hw: Any) -> No
         most / side for most, side in zip(max_size_hw, sides, strict=True) if most is not None
     ]
     scale = (least if type(step).__name__ == "LongestMaxSize" else greatest)(scales[0], scales[-1])
-    _resize_to(draft, step, [greatest(1, rounded(side * scale)) for side in sides])
+    resize_to(draft, step, [greatest(1, rounded(side * scale)) for side in sides])
 
 
 @reads("RandomResizedCrop")
 def _resized_crop(draft: Draft, step: Any, size: Any, scale: Any, ratio: Any) -> None:
     geometry.crop_by_area(draft, scale, ratio)
-    _resize_to(draft, step, size)
+    resize_to(draft, step, size)
 
 
 def _margins(draft: Draft, extra: Pair, position: str) -> Pair:
@@ -148,7 +153,7 @@ def _pad(
         for side, low, unit in zip(sides, fewest, units, strict=True)
     ]
     top, left = _margins(draft, (size[0] - sides[0], size[1] - sides[1]), position)
-    draft.crop((-top, -left), size, *_border(draft, step))
+    draft.crop((-top, -left), size, *border_of(draft, step))
 
 
 @reads("RandomCrop", "CenterCrop")
@@ -164,7 +169,7 @@ def _crop(
         floor(each / 2) if name == "CenterCrop" else draft.draws.integer(0, each) for each in spare
     ]
     corner = [where(s < 0, -m, i) for s, m, i in zip(spare, margins, inner, strict=True)]
-    draft.crop(corner, size, *(_border(draft, step) if pad_if_needed else ("edge", 0)))
+    draft.crop(corner, size, *(border_of(draft, step) if pad_if_needed else ("edge", 0)))
 
 
 # Turns
@@ -174,18 +179,11 @@ reads("VerticalFlip")(geometry.flip_rows)
 reads("Transpose")(geometry.transpose)
 
 
-def _quarter_turn(draft: Draft, turns: int) -> None:
-    height, width = draft.size
-    if turns == 2:
-        draft.warp((-1, 0, width - 1, 0, -1, height - 1))
-    elif turns:
-        matrix = (0, -1, width - 1, 1, 0, 0) if turns == 1 else (0, 1, 0, -1, 0, height - 1)
-        draft.warp(matrix, size=(width, height))
-
-
 @reads("RandomRotate90")
 def _rotate_90(draft: Draft) -> None:
-    draft.choose(draft.draws.integer(0, 3), [partial(_quarter_turn, draft, n) for n in range(4)])
+    draft.choose(
+        draft.draws.integer(0, 3), [partial(geometry.quarter_turn, draft, n) for n in range(4)]
+    )
 
 
 @reads("D4", "SquareSymmetry")
@@ -201,8 +199,8 @@ def _warp(draft: Draft, step: Any, linear: Sequence[Value], shift: Pair) -> None
     centre = [(side - 1) / 2 for side in draft.size[::-1]]
     moved = centre[0] + shift[0], centre[1] + shift[1]
     matrix = geometry.about([each / determinant for each in (d, -b, -c, a)], centre, moved)
-    interpolation = _interpolation(draft, step).replace("area", "linear")  # as OpenCV takes it
-    draft.warp(matrix, interpolation, *_border(draft, step))
+    interpolation = interpolation_of(draft, step).replace("area", "linear")  # as OpenCV takes it
+    draft.warp(matrix, interpolation, *border_of(draft, step))
 
 
 @reads("Rotate")
@@ -290,6 +288,7 @@ def _gray(draft: Draft, num_output_channels: int) -> None:
 @reads("GaussianBlur")
 def _blur(draft: Draft, blur_limit: Any, sigma_limit: Any) -> None:
     cover(max(sigma_limit) > 0, "with no sigma")
+    cover(draft.is_plain or draft.values.spans(1), "on normalised values, which it clips")
     sigma, taps = draft.draws.uniform(*sigma_limit), draft.draws.integer(*blur_limit)
     radius = where(taps, floor(taps / 2), floor(sigma * 3.5))
     colours.blur(draft, sigma, radius, radius)

@@ -11,7 +11,8 @@ import torch
 
 from uringpipe.engine.program import Value, constant, exp, floor, rounded, sqrt, truncated
 from uringpipe.vision.opencv import opencv
-from uringpipe.vision.recipes.draft import Draft, cover
+from uringpipe.vision.recipes.draft import Draft
+from uringpipe.vision.recipes.values import cover
 
 # A tensor's hue and saturation are floats. This many steps come near enough.
 _FINE = 6 << 12
@@ -34,7 +35,7 @@ _FLOATS = _Rounding((0.2989, 0.587, 0.114), 0.5, 0.5, 0.5)
 
 
 def _rounding(draft: Draft) -> _Rounding:
-    if draft.form.kind == "tensor" and draft.dtype.is_floating_point and draft.spans(1):
+    if draft.form.kind == "tensor" and draft.dtype.is_floating_point and draft.values.spans(1):
         return _FLOATS
     need_levels(draft)
     return {"pillow": _PILLOW, "array": _OPENCV, "tensor": _BYTES}[draft.form.kind]
@@ -114,6 +115,13 @@ def curve(draft: Draft, **how: Value) -> None:
     """See `up_curve_action`."""
     need_levels(draft)
     draft.recolour("curve", **{"end": 256, "gamma": 1, "factor": 1, **how})
+
+
+def reorder_channels(draft: Draft) -> None:
+    """In a random order."""
+    need_levels(draft)
+    if draft.channels == 3:
+        draft.recolour("table", sources=tuple(draft.draws.distinct([1, 1, 1], 3)))
 
 
 def invert(draft: Draft) -> None:

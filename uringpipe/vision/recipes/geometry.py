@@ -14,7 +14,8 @@ from uringpipe.engine.program import (
     sqrt,
     where,
 )
-from uringpipe.vision.recipes.draft import Draft, Fill, cover
+from uringpipe.vision.recipes.draft import Draft, Fill
+from uringpipe.vision.recipes.values import cover
 
 Pair = Sequence[Value]
 DEGREE = math.pi / 180
@@ -96,6 +97,16 @@ def flip_rows(draft: Draft) -> None:
 
 def transpose(draft: Draft) -> None:
     draft.warp((0, 1, 0, 1, 0, 0), size=draft.size[::-1])
+
+
+def quarter_turn(draft: Draft, turns: int) -> None:
+    """Anticlockwise."""
+    height, width = draft.size
+    if turns == 2:
+        draft.warp((-1, 0, width - 1, 0, -1, height - 1))
+    elif turns:
+        matrix = (0, -1, width - 1, 1, 0, 0) if turns == 1 else (0, 1, 0, -1, 0, height - 1)
+        draft.warp(matrix, size=(width, height))
 
 
 def about(linear: Sequence[Value], source: Pair, result: Pair) -> list[Value]:

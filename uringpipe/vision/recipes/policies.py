@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
+from uringpipe.draws import wrapping
 from uringpipe.engine.program import Value, truncated
 from uringpipe.vision.recipes import colours
-from uringpipe.vision.recipes.draft import Draft, cover
+from uringpipe.vision.recipes.draft import Draft
 from uringpipe.vision.recipes.draws import pick
 from uringpipe.vision.recipes.geometry import Warper
 from uringpipe.vision.recipes.torchvision import fill_of, interpolation_of, reads
-from uringpipe.vision.torchvision import is_second_api
+from uringpipe.vision.recipes.values import cover
+from uringpipe.vision.steps import is_second_api
 
 _ENHANCERS = {
     "Brightness": colours.brightness,
@@ -31,12 +33,22 @@ _WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _RANDOM = (*_WARPS, *_ENHANCERS, "Posterize", "Solarize", "Identity", "AutoContrast", "Equalize")
 
 
+def _check_table(step: Any) -> None:
+    """The second API keeps its operations in a table, which a user may have changed."""
+    table = wrapping.policy_operations(step)
+    usual = {*_RANDOM, "Invert"} if type(step).__name__ == "AutoAugment" else {*_RANDOM}
+    are_its_own = all(each.__module__.startswith("torchvision.") for each, _ in table.values())
+    cover(table.keys() == usual and are_its_own, "with other operations than its own")
+
+
 class _Operations:
     """A magnitude is one of `bins` even steps. A `wide` range is TrivialAugmentWide's."""
 
     def __init__(self, draft: Draft, step: Any, bins: int, wide: bool = False) -> None:
         cover(bins > 1, f"with {bins} bins")
         colours.need_levels(draft)
+        if is_second_api(step):
+            _check_table(step)
         self._draft, self._bins, self._wide = draft, bins, wide
         # The second API refuses masks here, so it has no fill for them.
         fill = 0 if draft.is_mask and not isinstance(step.fill, dict) else step.fill
@@ -107,7 +119,10 @@ def _trivial(draft: Draft, step: Any, num_magnitude_bins: int) -> None:
 @reads("AutoAugment", ignoring=_READ_FROM_STEP)
 def _auto(draft: Draft, step: Any, policy: Any, policies: Any = None) -> None:
     # Only the first API shows a policy's operations.
+    cover(is_second_api(step) or policies, "with no policies")
     policies = policies or sys.modules["torchvision.transforms"].AutoAugment(policy).policies
+    if is_second_api(step):
+        cover(wrapping.policies(step) == policies, "with changed policies")
     operations = _Operations(draft, step, 10)
 
     def follow(entries: Any) -> None:

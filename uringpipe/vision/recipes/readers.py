@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from uringpipe.vision.recipes.draft import Draft, Option, Uncovered, cover
+from uringpipe.vision.recipes.draft import Draft, Option
+from uringpipe.vision.recipes.values import Uncovered, cover
+from uringpipe.vision.steps import identity, is_customised
 
 F = TypeVar("F", bound=Callable[..., None])
-
-_METHODS = {"forward", "transform", "make_params", "get_params", "apply", "apply_with_params"}
 
 
 @dataclass(frozen=True)
@@ -22,43 +22,35 @@ class _Reader:
     function: Callable[..., None]
     chance: str | None
     ignored: Sequence[str]
+    check: Callable[[Draft], None] | None
 
 
 _READERS: dict[tuple[str, str], _Reader] = {}
 
 
 def reader(
-    library: str, *names: str, chance: str | None = None, ignoring: Sequence[str] = ()
+    library: str,
+    *names: str,
+    chance: str | None = None,
+    ignoring: Sequence[str] = (),
+    check: Callable[[Draft], None] | None = None,
 ) -> Callable[[F], F]:
-    """`chance` is the attribute that says how often the step is taken."""
+    """`chance` is the attribute that says how often the step is taken.
+
+    `check` refuses a draft that none of the library's steps can take.
+    """
 
     def register(function: F) -> F:
-        _READERS.update({(library, name): _Reader(function, chance, ignoring) for name in names})
+        _READERS.update(
+            {(library, name): _Reader(function, chance, ignoring, check) for name in names}
+        )
         return function
 
     return register
 
 
-def identity(step: Any) -> tuple[str, str]:
-    """The library and the class. A user's subclass is of no library."""
-    return type(step).__module__.partition(".")[0], type(step).__qualname__
-
-
-def name_of(step: Any) -> str:
-    return str(getattr(step, "__name__", type(step).__name__))
-
-
-def contents_of(transform: Any) -> list[Any]:
-    """Every object that reading it may look at."""
-    found = [transform]
-    for each in found:  # which grows meanwhile
-        if isinstance(each, list | tuple):
-            found += each
-        elif isinstance(each, dict):
-            found += each.values()
-        elif callable(each) and identity(each) in _READERS:
-            found += vars(each).values()
-    return found
+def has_reader(kind: type) -> bool:
+    return (kind.__module__.partition(".")[0], kind.__qualname__) in _READERS
 
 
 @cache
@@ -81,8 +73,11 @@ def _arguments(known: _Reader, step: Any) -> dict[str, Any]:
 def read(draft: Draft, step: Any, forced: bool = False) -> None:
     """A `forced` step is taken whatever its chance."""
     known = _READERS.get(identity(step))
-    if not known or _METHODS & vars(step).keys():
+    if not known:
         raise Uncovered
+    cover(not is_customised(step), "with a hook, or a method that was replaced")
+    if known.check:
+        known.check(draft)
     option = partial(known.function, draft, **_arguments(known, step))
     draft.maybe(getattr(step, known.chance) if known.chance and not forced else 1, option)
 

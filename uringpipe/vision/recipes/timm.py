@@ -10,10 +10,11 @@ import torch
 
 from uringpipe.engine.program import Value, exp, floor, greatest, least, rounded, sqrt, where
 from uringpipe.vision.recipes import colours, geometry, torchvision
-from uringpipe.vision.recipes.draft import Draft, cover
+from uringpipe.vision.recipes.draft import Draft
 from uringpipe.vision.recipes.geometry import Pair, Warper
 from uringpipe.vision.recipes.readers import options, read_all, reader
 from uringpipe.vision.recipes.torchvision import BORDERS, fill_of, interpolation_of, pair
+from uringpipe.vision.recipes.values import cover
 
 reads = partial(reader, "timm")
 

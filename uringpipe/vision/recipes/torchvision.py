@@ -9,10 +9,11 @@ import torch
 
 from uringpipe.engine.program import Value, cos, floor, greatest, least, rounded, sin, tan, where
 from uringpipe.vision.recipes import colours, geometry
-from uringpipe.vision.recipes.draft import Draft, Fill, cover
+from uringpipe.vision.recipes.draft import Draft, Fill
 from uringpipe.vision.recipes.geometry import DEGREE, Pair, Warper
 from uringpipe.vision.recipes.readers import options, read_all, reader
-from uringpipe.vision.torchvision import is_second_api
+from uringpipe.vision.recipes.values import cover
+from uringpipe.vision.steps import is_second_api
 
 reads = partial(reader, "torchvision")
 reads_by_chance = partial(reads, chance="p")
@@ -47,8 +48,12 @@ def fill_of(draft: Draft, step: Any, fill: Any) -> Fill | None:
             k for k in fill if getattr(k, "__name__", "") == name and k.__module__.startswith(home)
         ]
         fill = fill.get(own[0] if own else "others")
-    elif draft.is_mask and (not is_second_api(step) or isinstance(fill, Sequence)):
+    if draft.is_mask and isinstance(fill, Sequence):
+        fill = fill[0] if len(fill) == 1 else 0
+    if draft.is_mask and not is_second_api(step):
         return 0
+    if draft.is_mask:
+        cover(fill is None or 0 <= fill <= 255, f"with a fill of {fill} for a mask")
     if fill is None or draft.dtype.is_floating_point:
         return fill  # type: ignore[no-any-return]
     return [int(each) for each in fill] if isinstance(fill, Sequence) else int(fill)
@@ -216,6 +221,27 @@ def _jitter(draft: Draft, brightness: Any, contrast: Any, saturation: Any, hue: 
     colours.jitter(draft, brightness, contrast, saturation, hue)
 
 
+@reads("RandomChannelPermutation")
+def _reorder(draft: Draft) -> None:
+    colours.reorder_channels(draft)
+
+
+@reads("RandomPhotometricDistort")
+def _distort(
+    draft: Draft, brightness: Any, contrast: Any, saturation: Any, hue: Any, p: float
+) -> None:
+    def maybe(change: Callable[[Draft, Value], None], span: Any) -> None:
+        draft.maybe(p, lambda: change(draft, draft.draws.uniform(*span)))
+
+    is_contrast_first = draft.draws.chance(0.5)
+    maybe(colours.brightness, brightness)
+    draft.when(is_contrast_first, partial(maybe, colours.contrast, contrast))
+    maybe(colours.saturation, saturation)
+    maybe(colours.hue, hue)
+    draft.when(1 - is_contrast_first, partial(maybe, colours.contrast, contrast))
+    draft.maybe(p, partial(colours.reorder_channels, draft))
+
+
 @reads("Grayscale")
 def _gray(draft: Draft, num_output_channels: int) -> None:
     colours.gray(draft, num_output_channels)
@@ -275,9 +301,18 @@ def _erasing(draft: Draft, step: Any, scale: Any, ratio: Any, value: Any) -> Non
 
 
 @reads(
-    *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "ToPILImage", "Identity"),
+    *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Identity"),
     *("ToDtype", "ConvertImageDtype", "Normalize"),
     ignoring=["dtype", "scale", "mean", "std", "inplace"],
 )
 def convert(draft: Draft, step: Any) -> None:
+    is_by_type = isinstance(getattr(step, "dtype", None), dict)
+    cover(not (is_by_type and draft.is_mask), "with a dtype for masks")
     draft.convert(step)
+
+
+@reads("ToPILImage")
+def _to_pillow(draft: Draft, step: Any) -> None:
+    """A recipe that was written for arrays starts with it, and has a Pillow image already."""
+    if draft.form.kind != "pillow":
+        draft.convert(step)

@@ -1,0 +1,29 @@
+"""Puts the wrappers in those libraries that the user has imported."""
+
+import os
+import sys
+import threading
+
+from uringpipe.vision.deferred import for_albumentations, for_pillow, for_torchvision
+
+_WAITING = {
+    "PIL.Image": for_pillow.install,
+    "torchvision.transforms": for_torchvision.install_first_api,
+    "torchvision.transforms.v2": for_torchvision.install_second_api,
+    "timm.data": for_torchvision.install_timm,
+    "albumentations": for_albumentations.install,
+}
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def install_wrappers() -> None:
+    """It is quick when there is nothing to do."""
+    for name in list(_WAITING):
+        if sys.modules.get(name) is not None:
+            with _lock:
+                if name in _WAITING:
+                    _WAITING[name]()
+                    del _WAITING[name]

@@ -1,0 +1,89 @@
+"""Reads a run of steps into one program, and keeps it for as long as they stay as they are."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from uringpipe.engine.program import Compiled, Program
+from uringpipe.vision.recipes.draft import Draft, Move
+from uringpipe.vision.recipes.readers import read
+from uringpipe.vision.recipes.values import Uncovered, Values
+from uringpipe.vision.recipes.watching import Watch, description
+from uringpipe.vision.steps import is_customised
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_MOST_KEPT = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The steps up to the first that has no native form."""
+
+    count: int
+    program: Compiled
+    values: Values  # that it leaves
+    size: tuple[int, int] | None  # if that doesn't depend on the image
+    moves: tuple[Move, ...]
+    obstacle: str = ""  # under what condition the next step has no native form
+
+    @classmethod
+    def of(cls, draft: Draft, program: Program, count: int = 1, obstacle: str = "") -> "Segment":
+        moves = tuple(draft.moves)
+        return cls(count, program.finish(), draft.values, draft.fixed_size, moves, obstacle)
+
+
+def remembered(cache: dict[K, V], key: K, value: V) -> V:
+    """Code that makes its steps anew for each image must not fill memory."""
+    if len(cache) >= _MOST_KEPT:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+def read_segment(
+    steps: Sequence[Any], values: Values, is_mask: bool = False, forced: bool = False
+) -> Segment:
+    """A `forced` step is taken whatever its chance."""
+    obstacle = ""
+    while True:
+        program = Program()
+        draft = Draft(values, program, is_mask=is_mask)
+        for count, step in enumerate(steps):
+            try:
+                read(draft, step, forced)
+            except Uncovered as error:  # half of the step may have been written
+                steps, obstacle = steps[:count], str(error)
+                break
+        else:
+            return Segment.of(draft, program, len(steps), obstacle)
+
+
+_by_description: dict[Hashable, Segment] = {}
+_by_identity: dict[Hashable, tuple[Watch, Segment, list[Any]]] = {}
+_plain_containers: dict[int, tuple[Watch, bool, Any]] = {}
+
+
+def segment_of(steps: list[Any], values: Values, is_mask: bool = False) -> Segment:
+    """For an image that has these values before the first step."""
+    key = (values, is_mask, *map(id, steps))
+    if (kept := _by_identity.get(key)) and kept[0].is_unchanged():
+        return kept[1]
+    described = values, is_mask, description(steps)
+    segment = _by_description.get(described)
+    if segment is None:
+        segment = remembered(_by_description, described, read_segment(steps, values, is_mask))
+    watch = Watch(tuple(steps[: segment.count + 1]))
+    # The steps are kept too, so that no others get their ids.
+    remembered(_by_identity, key, (watch, segment, list(steps)))
+    return segment
+
+
+def is_as_made(container: Any) -> bool:
+    """Whether a library's container itself, whatever its steps, has not been customised."""
+    if (kept := _plain_containers.get(id(container))) is None or not kept[0].is_unchanged():
+        watch = Watch(container, lambda each: each is container)
+        is_plain = not is_customised(container)
+        kept = remembered(_plain_containers, id(container), (watch, is_plain, container))
+    return kept[1]

@@ -1,0 +1,342 @@
+"""Images as they are stored, as files or as pixels: one at a time, and a column of them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from uringpipe.arrays import Ints
+from uringpipe.columns import BytesColumn
+from uringpipe.engine import rendering
+from uringpipe.engine.jpeg import Pixels, check_size
+from uringpipe.engine.png import Headers
+from uringpipe.engine.program import constant
+from uringpipe.engine.rendering import IMAGE, ImageRow, Output, Table, address_of, listed_view
+from uringpipe.errors import ParseError
+from uringpipe.features import ImageFeature
+from uringpipe.vision import formats, pillow, unusual
+
+# The files of entry points, of which any may be None, and each image's index into them.
+PointFiles = tuple[list[bytes | None], Ints] | None
+
+_DECODED_ADVICE = (
+    ". It holds pixels already, so leave Decode out; vision.Augment crops, resizes and flips those"
+)
+
+
+def unwrapped(value: Any) -> Any:
+    """Hugging Face keeps an image as its bytes and a path."""
+    if not (isinstance(value, Mapping) and "bytes" in value):
+        return value
+    if value["bytes"] in (None, b"") and value.get("path"):
+        raise ParseError(f"the image has no bytes, only the path {value['path']!r}")
+    return value["bytes"]
+
+
+def _encoded(value: Any) -> bytes:
+    value = unwrapped(value)
+    if isinstance(value, list | tuple):
+        if len(value) != 1:
+            raise ParseError(f"the field holds {len(value)} values, not one image")
+        value = unwrapped(value[0])
+    if isinstance(value, bytes):
+        return value
+    kind = type(value).__name__
+    if isinstance(value, torch.Tensor) and value.dtype == torch.uint8:
+        value = value.cpu().numpy()
+    try:
+        view = memoryview(value)
+    except TypeError:
+        view = None
+    if view is None or view.itemsize != 1 or view.nbytes not in view.shape:  # type: ignore[operator]
+        advice = _DECODED_ADVICE if len(getattr(value, "shape", ())) > 1 else ""
+        raise TypeError(
+            f"an encoded image is bytes, a buffer or a 1-D uint8 tensor, not this {kind}{advice}"
+        )
+    return view.tobytes()
+
+
+def _colours(feature: ImageFeature) -> int:
+    if feature.mode != "unchanged":
+        return constant(f"colours_{feature.mode}")
+    is_picked = feature.target == "mask" or feature.interpolation == "nearest"
+    is_resized = feature.resize or (feature.size and feature.crop in (None, "random_resized"))
+    is_blended = feature.transform is not None or is_resized
+    return constant("colours_stored" if is_blended and not is_picked else "colours_labels")
+
+
+def _has_channels_first(declared: Any, shape: Sequence[int]) -> bool:
+    """The channels are the end of three axes that `raw=` gives as at most 4, or the shorter."""
+    ends = [declared[0], declared[-1]] if isinstance(declared, tuple) else []
+    are_few = [isinstance(size, int) and 0 < size <= 4 for size in ends]
+    return are_few[0] if sum(are_few) == 1 else shape[0] < shape[2]
+
+
+def _raw_pixels(value: memoryview | torch.Tensor, feature: ImageFeature) -> Pixels:
+    """[H, W, C]."""
+    declared: Any = feature.raw
+    if isinstance(value, torch.Tensor):
+        pixels = value.numpy()
+    else:
+        try:
+            pixels = np.frombuffer(value, np.uint8).reshape(declared)
+        except ValueError:
+            raise ParseError(f"its {len(value)} bytes aren't pixels of shape {declared}") from None
+    if pixels.ndim not in (2, 3) or not pixels.size:
+        raise ParseError(f"pixels of shape {pixels.shape} aren't an image")
+    if pixels.ndim == 3 and _has_channels_first(declared, pixels.shape):
+        pixels = pixels.transpose(1, 2, 0)
+    pixels = np.atleast_3d(pixels)
+    if feature.mode == "unchanged":
+        return pixels
+    if pixels.shape[2] > 4:
+        raise ParseError(f"the image has {pixels.shape[2]} bands, so it needs mode='unchanged'")
+    return pixels[..., : 3 if pixels.shape[2] > 2 else 1]
+
+
+class Source:
+    """One image. `row` describes it to the renderer, and points into `data` or `pixels`."""
+
+    def __init__(self, row: ImageRow, data: memoryview | None, mode: str, kept: object) -> None:
+        self.row = row
+        self.data = data
+        self.mode = mode
+        self.pixels: Pixels | None = None  # [H, W, C], once they are decoded
+        self.label = ""  # names the image in errors
+        self.height = self.width = 0
+        self.channels = 0  # 1 or 3 if the kernels can work on what is stored, and else 0
+        self._kept = [kept]
+        self._is_taken = True  # by the renderer
+        self._was_read = False
+
+    @classmethod
+    def of_pixels(cls, pixels: Pixels, colours: int = 0) -> "Source":
+        """They are [H, W, C], and must not be changed afterwards."""
+        source = cls(ImageRow(0, colours=colours), None, "unchanged", None)
+        source._hold(pixels)
+        return source
+
+    @classmethod
+    def of_value(cls, value: Any, feature: ImageFeature) -> "Source":
+        """From a record's field."""
+        return Sources(BytesColumn([_encoded(value)]), feature).source(0)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data or b"") if self.pixels is None else self.pixels.nbytes
+
+    @cached_property
+    def palette(self) -> list[int] | None:
+        """None unless its values are indices."""
+        return formats.palette_of(self.data) if self.data and self.mode == "unchanged" else None
+
+    @cached_property
+    def info(self) -> dict[Any, Any]:
+        return {} if self.data is None else pillow.info_of(self.data)
+
+    def _hold(self, pixels: Pixels) -> None:
+        self.height, self.width, channels = pixels.shape
+        check_size(self.height, self.width)
+        is_planar = pixels.itemsize == 1 and pixels.transpose(2, 0, 1).flags.c_contiguous
+        pixels = pixels if is_planar else np.ascontiguousarray(pixels)
+        are_levels = pixels.dtype == np.uint8 and channels in (1, 3) and not self.palette
+        self.channels = channels if are_levels else 0
+        fits = channels * pixels.itemsize <= 4 and pixels.dtype != np.float16
+        self._is_taken = are_levels or (fits and self.row.colours == constant("colours_labels"))
+        self.pixels = pixels
+        self._kept.append(pixels)  # a job may be reading those that it had before
+        self.row = ImageRow(
+            pixels.ctypes.data,
+            pixels.nbytes,
+            self.height,
+            self.width,
+            channels,
+            pixels.itemsize,
+            ord(pixels.dtype.kind),
+            is_planar,
+            self.row.colours,
+        )
+
+    def measure(self, height: int, width: int, channels: int) -> None:
+        """Takes what its header says, or with zeros decodes it."""
+        check_size(height, width)
+        self.height, self.width, self.channels = height, width, channels
+        if not (height and width):
+            self.height = self.width = 0
+            self._decode_by_library()
+
+    def _decode_by_library(self) -> None:
+        assert self.data is not None
+        size = self.size
+        self._hold(formats.decode(self.data, self.mode))
+        if size not in ((0, 0), self.size):
+            raise ParseError("the image can't be decoded: its headers give two sizes")
+
+    def whole(self) -> Pixels:
+        """All its pixels, which it then keeps."""
+        if self.pixels is None:
+            channels = {"rgb": 3, "gray": 1, "unchanged": 0}[self.mode]
+            pixels = self.render(b"", b"", Output(channels, torch.uint8, False)).numpy()
+            if self.pixels is None:
+                self._hold(pixels)
+        assert self.pixels is not None
+        return self.pixels
+
+    def expect_reading(self) -> None:
+        """Code that asks for the pixels of one view after another has the file decoded once."""
+        if self._was_read:
+            self.whole()
+        self._was_read = True
+
+    def render(self, actions: bytes, tables: bytes, output: Output) -> torch.Tensor:
+        """One view, on this thread."""
+        try:
+            return self._render(actions, tables, output)
+        except ParseError as error:
+            raise self.named(error) from error.__cause__
+
+    def named(self, error: ParseError) -> ParseError:
+        is_named = not self.label or str(error).startswith(self.label)
+        return error if is_named else ParseError(f"{self.label}: {error}")
+
+    def _render(self, actions: bytes, tables: bytes, output: Output) -> torch.Tensor:
+        view = listed_view(actions, tables, output)
+        if self.pixels is None:
+            if (result := rendering.render(self.row, view)) is not None:
+                return output.take(result)
+            self._decode_by_library()
+        assert self.pixels is not None
+        if self._is_taken:
+            stored = None if output.channels else getattr(torch, self.pixels.dtype.name)
+            return output.take(rendering.render(self.row, view), stored)
+        has_alpha = self.data is None or formats.may_have_alpha(self.data)
+        pixels = unusual.carried_out(self.pixels, actions, has_alpha, bool(self.palette))
+        pixels = pixels.transpose(2, 0, 1) if output.planar else pixels
+        return torch.from_numpy(np.array(pixels, order="C"))
+
+
+class Sources:
+    """A feature's values in a batch: bytes, or the tensors of raw pixels that a record sizes."""
+
+    def __init__(
+        self,
+        values: BytesColumn | Sequence[torch.Tensor],
+        feature: ImageFeature,
+        label: str = "",
+        point_files: PointFiles = None,
+    ) -> None:
+        self._values = values
+        self._feature = feature
+        self.label = label
+        self.colours = _colours(feature)
+        self.is_rough = feature.transform is None and not feature.antialias
+        self._paths = point_files[0] if point_files else []
+        self._path_numbers = point_files[1] if point_files else None
+        self._raw: dict[int, Source] = {}
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def empty(self) -> set[int]:
+        if not isinstance(self._values, BytesColumn):
+            return set()
+        return set(np.flatnonzero(rendering.spans_of(self._values)[1] == 0).tolist())
+
+    @cached_property
+    def _headers(self) -> Headers:
+        assert isinstance(self._values, BytesColumn)
+        return Headers(self._values)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """Each image's height and width, or zeros where only decoding it tells."""
+        if self._feature.raw is None:
+            return self._headers.sizes
+        return np.column_stack([self.table["height"], self.table["width"]]).astype(np.int64)
+
+    def size(self, number: int) -> Sequence[int]:
+        if self.sizes[number].all():
+            return list(self.sizes[number])
+        data = self._values.view(number) if isinstance(self._values, BytesColumn) else None
+        is_file = data is not None and self._feature.raw is None
+        return (data and is_file and pillow.size_of(data)) or self.source(number).size
+
+    @cached_property
+    def table(self) -> Table:
+        """The rows of `IMAGE`. The renderer takes one that is all zeros for an unknown format."""
+        feature, values = self._feature, self._values
+        table = np.zeros(len(values), IMAGE)
+        if feature.raw is not None:
+            self._describe_raw(table)
+        else:
+            assert isinstance(values, BytesColumn)
+            table["data"], table["size"] = rendering.spans_of(values)
+            table["is_rough"] = self.is_rough
+        table["colours"] = self.colours
+        if self._paths:
+            addresses = [address_of(path) if path else 0 for path in self._paths]
+            table["point_file"] = np.array(addresses)[self._path_numbers]
+        return table
+
+    def _describe_raw(self, table: Table) -> None:
+        """Images of one length are alike, unless their records give their shapes."""
+        values = self._values
+        places = np.zeros(len(values), np.int64)
+        kinds = np.arange(len(values))
+        if isinstance(values, BytesColumn):
+            places, kinds = rendering.spans_of(values)
+        for kind, first in zip(*np.unique(kinds, return_index=True), strict=True):
+            try:
+                source = self.source(first)
+            except ParseError:
+                continue
+            is_in_place = not isinstance(values, BytesColumn) or source.nbytes == kind
+            if source.channels and is_in_place:
+                self._raw[first] = source
+                table[kinds == kind] = (*source.row, 0, 0)
+                table["data"][kinds == kind] += places[kinds == kind] - places[first]
+
+    @cached_property
+    def _rows(self) -> list[tuple[Any, ...]]:
+        rows: list[tuple[Any, ...]] = self.table.tolist()
+        return rows
+
+    @cached_property
+    def _measures(self) -> list[list[int]]:
+        """The height, the width and the channels of those that the renderer decodes."""
+        headers = self._headers
+        are_levels = ~headers.is_indexed & (headers.sample_bytes == 1)
+        are_levels &= (headers.channels % 2 == 1) | ~headers.is_png
+        channels = np.minimum(headers.channels, 3) * are_levels
+        is_measured = are_levels | (self._feature.mode == "unchanged")
+        measures: list[list[int]] = np.column_stack([headers.sizes, channels]).tolist()
+        for number in np.flatnonzero(~is_measured).tolist():
+            measures[number] = [0, 0, 0]
+        return measures
+
+    def source(self, number: int) -> Source:
+        """An image that the renderer doesn't decode is decoded now."""
+        try:
+            source = self._source(number)
+        except ParseError as error:
+            if not self.label:
+                raise
+            raise ParseError(f"{self.label}: {error}") from error.__cause__
+        source.label = self.label
+        return source
+
+    def _source(self, number: int) -> Source:
+        feature, values = self._feature, self._values
+        value = values.view(number) if isinstance(values, BytesColumn) else values[number]
+        if feature.raw is not None:
+            return Source.of_pixels(_raw_pixels(value, feature), self.colours)
+        assert isinstance(value, memoryview)
+        source = Source(ImageRow._make(self._rows[number][:-2]), value, feature.mode, self._paths)
+        source.measure(*self._measures[number])
+        return source

@@ -21,6 +21,7 @@ from small_server import Handler, serving
 
 import uringpipe as up
 from uringpipe.errors import printable
+from uringpipe.storage.network import drivers
 from uringpipe.storage.network import http as driver
 
 PAGE = (b"<html>Log in</html>", {"Content-Type": "text/html"})
@@ -183,6 +184,33 @@ def test_s3_credentials_that_fail_to_refresh(s3, tmp_path, monkeypatch):
     pipe = pipe_over(s3.put(numbered(tmp_path / "set", [5])), storage_options=options)
     (tmp_path / "busy").touch()
     assert ids(pipe) == list(range(5)) and not (tmp_path / "busy").exists()
+
+
+def test_a_new_process_that_first_finds_no_s3_credentials(s3, tmp_path, monkeypatch):
+    from aiobotocore.credentials import AioCredentialResolver, AioCredentials
+
+    found = [AioCredentials(KEY, SECRET), None, None, AioCredentials(KEY, SECRET)]
+
+    async def load(_):
+        return found.pop(0)
+
+    monkeypatch.setattr(AioCredentialResolver, "load_credentials", load)
+    monkeypatch.setattr(drivers, "_drivers", {})
+    pipe = pipe_over(s3.put(numbered(tmp_path / "set", [5])), storage_options=s3.address)
+    monkeypatch.setattr(drivers, "_drivers", {})
+    assert ids(pipe) == list(range(5)) and not found
+
+
+def test_a_new_process_that_first_finds_no_gcs_credentials(gs, tmp_path, monkeypatch):
+    from gcsfs.credentials import GoogleCredentials
+
+    found = [SECRET, "anon", "anon", SECRET]
+    connect = GoogleCredentials.connect
+    monkeypatch.setattr(GoogleCredentials, "connect", lambda c, **_: connect(c, found.pop(0)))
+    monkeypatch.setattr(drivers, "_drivers", {})
+    pipe = pipe_over(gs.put(numbered(tmp_path / "set", [5])), storage_options=gs.address)
+    monkeypatch.setattr(drivers, "_drivers", {})
+    assert ids(pipe) == list(range(5)) and not found
 
 
 def parquet_at(serve, signature):

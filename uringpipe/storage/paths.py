@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
@@ -41,6 +42,19 @@ def folder_of(path: str) -> str:
 def name_in_folder(path: str) -> str:
     """The name that a local copy would have."""
     return os.path.basename(urls.plain_name(path) if is_url(path) else path)
+
+
+def names_by_folder(paths: Sequence[str]) -> dict[str, list[str]]:
+    """As `folder_of` and `name_in_folder` give them, and quickly enough for millions."""
+    names = defaultdict(list)
+    if has_url(paths):
+        for path in paths:
+            names[folder_of(path)].append(name_in_folder(path))
+    else:
+        for path in paths:
+            folder, slash, name = path.rpartition("/")
+            names[folder or slash].append(name)
+    return names
 
 
 def with_suffix(path: str, suffix: str) -> str:

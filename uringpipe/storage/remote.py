@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from uringpipe.errors import printable
 from uringpipe.storage.network import loop
-from uringpipe.storage.network.attempts import Tally
+from uringpipe.storage.network.attempts import Contacts, Tally
 from uringpipe.storage.network.client import Client, real_name
 from uringpipe.storage.network.copies import Copies
 from uringpipe.storage.network.file import RemoteFile
@@ -68,7 +68,7 @@ class FsspecStore(Store):
     def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
         self.options = dict(options or _defaults.get() or {})
         self.copies = Copies(cache_bytes) if cache_bytes else None
-        self._answered: set[str] = set()
+        self._contacts = Contacts()
         # Branches are looked up again for each moment, and after a file is written.
         self._pins: dict[str, str] = {}
         self._last: dict[str, Status] = {}
@@ -79,7 +79,7 @@ class FsspecStore(Store):
         self._pending: set[Future[Any]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"options": self.options, "copies": self.copies, "_answered": self._answered}
+        return {"options": self.options, "copies": self.copies, "_contacts": self._contacts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         FsspecStore.__init__(self)
@@ -87,7 +87,7 @@ class FsspecStore(Store):
 
     def client(self) -> Client:
         tally = self.tally if self._is_for_one_pass else Tally()
-        return Client(self.options, self._answered, self._pins, self.copies, tally)
+        return Client(self.options, self._contacts, self._pins, self.copies, tally)
 
     def for_one_pass(self) -> "FsspecStore":
         """The same store, with a `tally` of its requests, and files that can be interrupted."""

@@ -3,11 +3,12 @@
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from uringpipe.errors import printable
-from uringpipe.storage.paths import folder_of, name_in_folder
+from uringpipe.storage.paths import name_in_folder, names_by_folder
 
 _MOST_SHARDS = 10**6
 _MOST_NAMED = 8
@@ -66,8 +67,9 @@ class _Shard(NamedTuple):
     @classmethod
     def parse(cls, name: str) -> "_Shard | None":
         if "-of-" in name and (match := _OF_TOTAL.fullmatch(name)):
-            return cls(name, match["start"], match["number"], int(match["total"]), match["end"])
-        if ".t" in name and (match := _TAR.fullmatch(name)):
+            start, digits, total, end = match.group("start", "number", "total", "end")
+            return cls(name, start, digits, int(total), end)
+        if name.endswith((".tar", ".tgz", ".gz")) and (match := _TAR.fullmatch(name)):
             return cls(name, match["start"], match["number"], None, match["end"])
         return None
 
@@ -77,13 +79,13 @@ class _Shard(NamedTuple):
         return f"{self.start}{number:0{len(self.digits)}}{rest}"
 
 
-def _sets_in(paths: Iterable[str]) -> dict[tuple[str, str, str], list[_Shard]]:
-    """By their folder, and by what comes before and after their numbers."""
-    sets = defaultdict(list)
-    for path in paths:
-        if ("-of-" in path or ".t" in path) and (shard := _Shard.parse(name_in_folder(path))):
-            sets[folder_of(path), shard.start, shard.end].append(shard)
-    return sets
+def _sets_in(paths: Sequence[str]) -> Iterator[tuple[str, list[_Shard]]]:
+    """Each set's folder, and its shards, which agree in what comes before and after the number."""
+    for folder, names in names_by_folder(paths).items():
+        sets = defaultdict(list)
+        for shard in filter(None, map(_Shard.parse, names)):
+            sets[shard.start, shard.end].append(shard)
+        yield from ((folder, shards) for shards in sets.values())
 
 
 def _expected_numbers(shards: list[_Shard]) -> range:
@@ -105,7 +107,7 @@ def _repeats(folder: str, shards: list[_Shard]) -> Iterator[ValueError]:
         other = first_with_number.setdefault(shard.digits, shard)
         if shard.total != shards[0].total:
             other = shards[0]
-        if other != shard:
+        if other.name != shard.name:
             yield ValueError(
                 f"{printable(other.name)} and {printable(shard.name)} in "
                 f"{printable(folder or '.')} are different generations of one data set, so records "
@@ -114,17 +116,20 @@ def _repeats(folder: str, shards: list[_Shard]) -> Iterator[ValueError]:
             return
 
 
-def _missing(shards: list[_Shard], pattern: str, everywhere: Counter[_Shard]) -> list[str]:
+def _missing(
+    shards: list[_Shard], pattern: str, every_shard: Callable[[], Counter[_Shard]]
+) -> list[str]:
     """The names of the shards that are absent, and that this pattern or folder would stand for."""
     numbers = {int(shard.digits) for shard in shards}
     expected = _expected_numbers(shards)
     model = min(shards, key=lambda shard: len(shard.digits))
     absent = [model.name_of(number) for number in expected if number not in numbers]
+    if not absent:
+        return []
+    everywhere = every_shard()
     # One set may be spread over several folders or patterns, with each shard in one of them.
     if all(everywhere[shard] == 1 for shard in shards):
         absent = [name for name in absent if _Shard.parse(name) not in everywhere]
-    if not absent:
-        return []
     fits = re.compile("|".join(map(fnmatch.translate, _without_braces(pattern)))).match
     return list(filter(fits, absent)) if fits(model.name) else absent
 
@@ -134,13 +139,16 @@ def find_faults(names: Sequence[str], found: Sequence[list[str]]) -> Iterator[Ex
 
     `found` has the files that each of the names stands for. A file's own name is never at fault.
     """
-    pairs = [(name, paths) for name, paths in zip(names, found, strict=True) if paths != [name]]
-    if not pairs:
-        return
-    every_set = _sets_in({path for paths in found for path in paths})
-    every_shard = Counter(shard for shards in every_set.values() for shard in shards)
-    for name, paths in pairs:
-        for (folder, _, _), shards in _sets_in(paths).items():
+
+    @cache
+    def every_shard() -> Counter[_Shard]:
+        distinct = list({path for paths in found for path in paths})
+        return Counter(shard for _, shards in _sets_in(distinct) for shard in shards)
+
+    for name, paths in zip(names, found, strict=True):
+        if paths == [name]:
+            continue
+        for folder, shards in _sets_in(paths):
             if errors := list(_repeats(folder, shards)):
                 yield from errors
             elif absent := _missing(shards, name_in_folder(name), every_shard):

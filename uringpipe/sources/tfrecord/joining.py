@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
 from contextlib import suppress
 
 from uringpipe.errors import ParseError, printable
 from uringpipe.sources.tfds.folder import Folder
 from uringpipe.storage.network.urls import plain_name
-from uringpipe.storage.paths import folder_of, is_url, name_in_folder, path_in
+from uringpipe.storage.paths import is_url, names_by_folder, path_in
 from uringpipe.storage.remote import FsspecStore
 
 CLASSES = "classes.json"
@@ -16,12 +15,9 @@ CLASSES = "classes.json"
 
 def refuse_joined_splits(store: FsspecStore, paths: list[str], advice: str) -> None:
     """Raise if these files belong to several splits of a TensorFlow Datasets folder."""
-    by_folder = defaultdict(set)
-    for path in paths:
-        by_folder[folder_of(path)].add(name_in_folder(path))
-    for path, names in by_folder.items():
+    for path, names in names_by_folder(paths).items():
         # The shards of one split differ only in their numbers, and then no file need be opened.
-        if len({re.sub(r"\d{5,}", "", name) for name in names}) < 2:
+        if len(set(re.sub(r"\d{5,}", "", "/".join(names)).split("/"))) < 2:
             continue
         splits = []
         with suppress(OSError, ParseError):
@@ -29,7 +25,7 @@ def refuse_joined_splits(store: FsspecStore, paths: list[str], advice: str) -> N
                 splits = [
                     name
                     for name, split in folder.splits.items()
-                    if names.intersection(folder.shard_names(split))
+                    if set(names).intersection(folder.shard_names(split))
                 ]
         if len(splits) > 1:
             raise ValueError(
@@ -49,7 +45,7 @@ def _classes_in(store: FsspecStore, path: str) -> object:
 
 def refuse_other_classes(store: FsspecStore, paths: list[str], advice: str) -> None:
     """Raise if these files' folders have different lists of classes."""
-    folders = {plain_name(f) if is_url(f) else f: f for f in map(folder_of, paths)}
+    folders = {plain_name(f) if is_url(f) else f: f for f in names_by_folder(paths)}
     if len(folders) < 2:
         return
     lists = [path_in(folder, CLASSES) for folder in folders.values()]

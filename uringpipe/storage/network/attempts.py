@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from uringpipe.storage.network import failures
@@ -37,6 +37,14 @@ class Tally:
     retries: int = 0
     bytes_fetched: int = 0
     bytes_cached: int = 0
+
+
+@dataclass
+class Contacts:
+    """What a store has learnt of servers. Its copies in worker processes start from this."""
+
+    answered: set[str] = field(default_factory=set)
+    logged_in: set[str] = field(default_factory=set)  # those for which credentials were found
 
 
 class Pulse:
@@ -74,16 +82,15 @@ def retry_seconds() -> float:
 
 
 class Attempts:
-    """`answered` holds the servers that have answered, and `pins` the commit that each branch is
-    read at. Both are shared with the store."""
+    """`pins` holds the commit that each branch is read at. It and `contacts` are the store's."""
 
     def __init__(
-        self, options: Mapping[str, Any], answered: set[str], pins: dict[str, str], tally: Tally
+        self, options: Mapping[str, Any], contacts: Contacts, pins: dict[str, str], tally: Tally
     ) -> None:
         self.tally = tally
         self.pins = pins
         self._options = options
-        self._answered = answered
+        self.contacts = contacts
         self._retry_s = retry_seconds()
 
     def silence_s(self, silence: float = SILENCE) -> float:
@@ -102,7 +109,7 @@ class Attempts:
             pulse = Pulse(silence and self.silence_s(silence))
             try:
                 result = await pulse.watch(request(pulse))
-                self._answered.add(server)
+                self.contacts.answered.add(server)
                 return result
             except Exception as error:
                 if not self._is_worth_repeating(error, server):
@@ -110,7 +117,7 @@ class Attempts:
                     break
                 first_failure = first_failure or time.monotonic()
                 spent_s = time.monotonic() - first_failure
-                limit_s = self._retry_s if server in self._answered else _FIRST_CONTACT_S
+                limit_s = self._retry_s if server in self.contacts.answered else _FIRST_CONTACT_S
                 left_s = min(limit_s, self._retry_s) - (spent_s - asked_in_all_s)
                 asked_s = failures.asked_pause_s(error)
                 asked_in_all_s += asked_s
@@ -132,5 +139,5 @@ class Attempts:
             return True
         may_pass = failures.may_pass(error)
         if failures.http_status(error) or not may_pass:
-            self._answered.add(server)
+            self.contacts.answered.add(server)
         return may_pass

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from uringpipe.storage.network.attempts import Attempts, Tally
+from uringpipe.storage.network.attempts import Attempts, Contacts, Tally
 from uringpipe.storage.network.copies import Copies, Name
 from uringpipe.storage.network.driver import NO_VERSION, Driver, Entries
 from uringpipe.storage.network.drivers import driver_for
@@ -34,16 +34,15 @@ class Client:
     def __init__(
         self,
         options: Mapping[str, Any],
-        answered: set[str],
+        contacts: Contacts,
         pins: dict[str, str],
         copies: Copies | None,
         tally: Tally,
     ) -> None:
         self._options = options
-        self._answered = answered
         self.copies = copies
         self._options_text = hashlib.sha256(ascii(options).encode()).hexdigest()
-        self._attempts = Attempts(options, answered, pins, tally)
+        self._attempts = Attempts(options, contacts, pins, tally)
         self.tally = tally
 
     def _driver(self, url: str) -> Awaitable[Driver]:
@@ -67,7 +66,7 @@ class Client:
 
     async def upload(self, source: str, url: str) -> None:
         # Giving up loses the file, so even a server that hasn't answered yet gets the whole time.
-        self._answered.add(Url.of(url).server)
+        self._attempts.contacts.answered.add(Url.of(url).server)
         await (await self._driver(url)).upload(self._attempts, source, url)
 
     async def read(

@@ -53,6 +53,13 @@ class PassingError(Exception):
     """An answer that can't be used, though the next one may be."""
 
 
+class RefreshError(Exception):
+    """A worker process hasn't found the credentials that its parent did."""
+
+    def __init__(self) -> None:
+        super().__init__("the credentials that served before weren't found again")
+
+
 class ChangedError(Exception):
     """The object is no longer the version that was asked for."""
 
@@ -129,6 +136,10 @@ def _s3_code(error: BaseException) -> str | None:
     return None
 
 
+def found_no_credentials(error: Exception) -> bool:
+    return not http_status(error) and bool(_NO_CREDENTIALS & _kinds(error))
+
+
 def is_failed_refresh(error: Exception) -> bool:
     """Whether credentials have run out, and their source hasn't given new ones."""
     kinds = _kinds(error)
@@ -184,7 +195,7 @@ def to_error(error: Exception, url: str, options: Mapping[str, Any], prefix: str
         return OSError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     if isinstance(error, IsADirectoryError):
         return OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    lacks_login = status == 401 or (not status and _NO_CREDENTIALS & _kinds(error))
+    lacks_login = status == 401 or found_no_credentials(error)
     refused = lacks_login or status == 403 or "PermissionError" in _kinds(error)
     is_lasting = not prefix or is_failed_refresh(error)
     cause = prefix + _cause(error, options)

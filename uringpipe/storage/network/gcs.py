@@ -1,16 +1,18 @@
 """Google Cloud Storage, with gcsfs's credentials and session. A read names its generation."""
 
-from collections.abc import AsyncGenerator, Mapping
-from typing import Any
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from uringpipe.errors import import_extra
 from uringpipe.storage.network import web
-from uringpipe.storage.network.attempts import Attempts, Pulse
+from uringpipe.storage.network.attempts import SILENCE, Attempts, Pulse
 from uringpipe.storage.network.driver import NO_VERSION, Entries, Page, PagedDriver
-from uringpipe.storage.network.failures import ChangedError, EncodedError
+from uringpipe.storage.network.failures import ChangedError, EncodedError, RefreshError
 from uringpipe.storage.network.urls import join
 from uringpipe.storage.store import Status
+
+T = TypeVar("T")
 
 _LISTED = "nextPageToken,prefixes,items(name,size,generation,contentEncoding)"
 
@@ -31,6 +33,27 @@ class GcsDriver(PagedDriver):
         plain = import_extra("gcsfs.core", "remote").GCSFileSystem
         session = {**web.proxy_options(), **(options.get("session_kwargs") or {})}
         return plain(**options | {"version_aware": True, "session_kwargs": session})
+
+    def _try(
+        self,
+        attempts: Attempts,
+        url: str,
+        request: Callable[[Pulse], Awaitable[T]],
+        silence: float | None = SILENCE,
+    ) -> Awaitable[T]:
+        """gcsfs goes on without credentials if their source was down when it first asked."""
+        login = self.system.credentials
+
+        async def logged_in(pulse: Pulse) -> T:
+            if login.credentials is None and self._server in attempts.contacts.logged_in:
+                await self._blocking(login.connect)
+                if login.credentials is None:
+                    raise RefreshError
+            if login.credentials is not None:
+                attempts.contacts.logged_in.add(self._server)
+            return await request(pulse)
+
+        return super()._try(attempts, url, logged_in, silence)
 
     async def _get(
         self, path: str, query: dict[str, Any], headers: dict[str, str], root: str | None = None

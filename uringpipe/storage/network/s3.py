@@ -1,16 +1,23 @@
 """S3 through s3fs's client, whose answers say which version of an object they come from."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from uringpipe.storage.network.answers import describe, range_header, take_range
-from uringpipe.storage.network.attempts import Attempts, Pulse
+from uringpipe.storage.network.attempts import SILENCE, Attempts, Pulse
 from uringpipe.storage.network.driver import Entries, Page, PagedDriver, version_of
-from uringpipe.storage.network.failures import ChangedError, http_status
+from uringpipe.storage.network.failures import (
+    ChangedError,
+    RefreshError,
+    found_no_credentials,
+    http_status,
+)
 from uringpipe.storage.network.urls import Url
 from uringpipe.storage.store import Status
+
+T = TypeVar("T")
 
 _BODY_STEP_BYTES = 16 << 20
 _SINGLE_UPLOAD_BYTES = 64 << 20
@@ -34,6 +41,28 @@ class S3Driver(PagedDriver):
         super().__init__(system, url)
         system.retries = 1
         self._uploader: Any = None
+
+    def _try(
+        self,
+        attempts: Attempts,
+        url: str,
+        request: Callable[[Pulse], Awaitable[T]],
+        silence: float | None = SILENCE,
+    ) -> Awaitable[T]:
+        """A client that was made while the credentials' source was down never asks it again."""
+
+        async def logged_in(pulse: Pulse) -> T:
+            try:
+                result = await request(pulse)
+            except Exception as error:
+                if self._server in attempts.contacts.logged_in and found_no_credentials(error):
+                    await self.system.set_session(refresh=True)
+                    raise RefreshError from None
+                raise
+            attempts.contacts.logged_in.add(self._server)
+            return result
+
+        return super()._try(attempts, url, logged_in, silence)
 
     async def _ask(self, method: str, url: str, **arguments: Any) -> Any:
         bucket, key, version = self.system.split_path(url)

@@ -30,7 +30,7 @@ from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.group import Batched, Group
 from uringpipe.streams.expand.pack.pack import Pack
 from uringpipe.streams.expand.windows import Windows
-from uringpipe.streams.pipe import rebatch
+from uringpipe.streams.rebatch import rebatch
 from uringpipe.version import __version__ as __version__
 from uringpipe.writer import RecordWriter
 

@@ -91,7 +91,7 @@ def test_pipes_whose_columns_differ_are_still_batched(tmp_path):
 def test_no_python_runs_for_each_record(table, expand, shuffle, mixes):
     source = table(count=20_000)
     if mixes:
-        source = up.mix([source, table("b", 20_000)], [1, 1], num_batches=20_000)
+        source = up.mix([source, table("b", 20_000)], [1, 1], num_batches=20_000, by="records")
     batches, calls = iter(up.rebatch(source, 1000, expand, shuffle=shuffle)), []
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(None))
     try:

@@ -292,10 +292,8 @@ def test_a_set_that_gives_no_item_is_named(sets):
 
 @pytest.mark.parametrize("expand", EXPANDS)
 def test_shares_that_are_far_from_the_weights_must_be_asked_for(sets, expand):
-    unsaid = sets("records")
-    unsaid._by = None
     with pytest.raises(ValueError, match=r'about 0.0\d+, 0.[12]\d*, 0.[78]\d*\. Pass by="items"'):
-        list(up.rebatch(unsaid, 200, EXPANDS[expand], num_batches=10))
+        list(up.rebatch(sets(None), 200, EXPANDS[expand], num_batches=10))
     tokens = tokens_of(up.rebatch(sets("records"), 200, EXPANDS[expand], num_batches=10))
     assert (tokens // 100_000 == 2).float().mean() > 0.6
 

@@ -60,15 +60,9 @@ class Bookmark:
 
 
 @dataclass
-class Marks:
-    """What a `rebatch` shares with its workers."""
-
-    strands: list[int] | None = None  # a loaded state's epoch, and its workers
-    restart: dict[str, Any] | None = None  # where its streams begin, if not at their start
-    # After `exact=False`: the state's workers, the restart for any other number, and its cost.
-    spare_restart: list[Any] | None = None
-    bookmarks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by strand
-    bookmarks_for: int | None = None  # a digest of the settings that they hold for
+class KeptBookmarks:
+    digest: int | None = None  # of the settings that they hold for
+    by_strand: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
 class Bookmarks:
@@ -78,23 +72,23 @@ class Bookmarks:
         self._epochs = epochs
         self.digest = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
 
-    def _of_strand(self, marks: Marks, stream: StreamName) -> list[dict[str, Any]]:
-        if marks.bookmarks_for != self.digest:
-            marks.bookmarks_for = self.digest
-            marks.bookmarks = {}
-        return marks.bookmarks.setdefault(f"{stream.strand} of {stream.strands}", [])
+    def _of_strand(self, note: KeptBookmarks, stream: StreamName) -> list[dict[str, Any]]:
+        if note.digest != self.digest:
+            note.digest = self.digest
+            note.by_strand = {}
+        return note.by_strand.setdefault(f"{stream.strand} of {stream.strands}", [])
 
     def keep(self, bookmark: Bookmark) -> None:
         """Only the latest keeps its files, which are large."""
-        with self._epochs.note(Marks) as marks:
-            kept = self._of_strand(marks, bookmark.stream)
+        with self._epochs.note(KeptBookmarks) as note:
+            kept = self._of_strand(note, bookmark.stream)
             older = [replace(Bookmark.load(each), files=()) for each in kept]
             others = [each for each in older if each != replace(bookmark, files=())]
             kept[:] = [each.dump() for each in [*others, bookmark][-_KEPT_FOR_A_STRAND:]]
 
     def nearest(self, stream: StreamName, item: int) -> Bookmark | None:
         """The last one of this stream that isn't after the item."""
-        with self._epochs.note(Marks) as marks:
-            kept = list(map(Bookmark.load, self._of_strand(marks, stream)))
+        with self._epochs.note(KeptBookmarks) as note:
+            kept = list(map(Bookmark.load, self._of_strand(note, stream)))
         usable = [each for each in kept if each.stream == stream and each.item <= item]
         return max(usable, key=lambda each: each.item, default=None)

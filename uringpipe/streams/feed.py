@@ -171,7 +171,7 @@ class MixedFeed(Feed):
                 places.sizes[pipe] = sizes
             parts.append(reader.take(int(counts[pipe])))
         order = np.empty_like(choices)
-        order[choices.argsort(kind="stable")] = np.arange(len(choices))
+        order[turns.by_pipe(choices)] = np.arange(len(choices))
         return Run(Items.join(parts)[order], places)
 
     def _read_on(self, pipe: int) -> None:

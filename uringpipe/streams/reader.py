@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from uringpipe.arrays import Ints
-from uringpipe.columns import empty_like
 from uringpipe.errors import printable
 from uringpipe.integrations.host import Host
 from uringpipe.pipes.file_producer import FileProducer
 from uringpipe.plan.keys import Draw, StreamDraw, Words, hashed, key_of
 from uringpipe.plan.lanes import Bookmark
 from uringpipe.plan.position import Layer, Position
-from uringpipe.plan.state import dump_position
+from uringpipe.plan.state import Start, dump_position, load_position
 from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
 from uringpipe.stages.reading_pass import ReadingPass
@@ -24,9 +23,10 @@ from uringpipe.stages.rows import Rows
 from uringpipe.streams.items import Block, Items
 from uringpipe.streams.place import Step, StreamName
 
-# As for a loader that collates them, a pipe then leaves its records in their columns if it can.
-# It also makes groups of up to this many, over which the work for each group is spread.
-_TAKES_COLUMNS = Host(collates_unseen=True, batch_size=1024)
+# The work for each group is spread over up to this many records. Those that Python has made are
+# dear, and are made ahead of a pass's end, so their groups are smaller.
+_GROUP_IN_COLUMNS = 4096
+_GROUP_TAKEN_APART = 1024
 
 # A pipe has a bookmark for each of its windows, and reads ahead of the item that a state names.
 _KEPT_BOOKMARKS = 256
@@ -67,16 +67,6 @@ def name_in_mix(pipe: FileProducer, number: int) -> str:
     return f"pipe {number} of the mix (from {printable(pipe.source.files.paths[0])})"
 
 
-def is_too_small(pipe: FileProducer, strands: int) -> bool:
-    """Whether some worker of some rank would get none of its records, or of its files."""
-    files, ranks = pipe.source.files, pipe.sharding.rank[1]
-    assert files is not None
-    if ranks * strands == 1:
-        return False
-    least = pipe.length_range()[0] if pipe.source.has_length else len(files.paths) // ranks
-    return least < strands
-
-
 class SourceReader:
     """It starts passes past the pipe's cursor, so the pipe's own epoch and iterator stay."""
 
@@ -92,7 +82,7 @@ class SourceReader:
         self.place = Step(0, 0)  # that of the next record
         self.sizes: Sizes | None = None
         self.open_files = OpenFiles()
-        self.begun: tuple[int, Position] | None = None  # an epoch that other consumers began
+        self.begun = Start(0)  # after a restart: how far other consumers have read one epoch
         self._pass: ReadingPass | None = None
         self._groups: Generator[tuple[Rows, int], None, None] | None = None
         self._kept: deque[_Group] = deque()  # from a pass that was parked
@@ -104,15 +94,14 @@ class SourceReader:
 
     def read_whole(self) -> None:
         """In place of this consumer's part: all the records, in an order of its own."""
-        options, consumer = (
-            self._pipe.options,
-            (self._pipe.sharding.rank[0], *(self._worker or ())),
-        )
+        options = self._pipe.options
+        consumer = self._pipe.sharding.rank.rank, *(self._worker or ())
         self._salt = key_of(options.seed, 0, Draw.STREAM, StreamDraw.WHOLE, self._number, *consumer)
         unsplit = {"shard": False, "rank": None, "world_size": None}
         whole = self._pipe.with_options(**unsplit, shuffle=options.shuffle or True, seed=self._salt)
         whole.cursor.meter = self._pipe.cursor.meter
-        self._pipe, self._worker, self.begun = whole, None, None
+        self._pipe = whole
+        self._worker = None
 
     @property
     def name(self) -> str:
@@ -121,7 +110,7 @@ class SourceReader:
     @property
     def is_in_rest(self) -> bool:
         """Whether it reads only what others left of this epoch, which may be nothing."""
-        return self.begun is not None and self.begun[0] == self.place.epoch
+        return bool(self.begun.position) and self.begun.epoch == self.place.epoch
 
     @property
     def waiting(self) -> int:
@@ -151,28 +140,34 @@ class SourceReader:
     def _start(self) -> Generator[tuple[Rows, int], None, None]:
         epoch, step = self.place
         position = None
-        earlier = self.begun[1].history if self.begun and self.is_in_rest else ()
+        earlier = load_position(self.begun.position).history if self.is_in_rest else ()
         if step or self._worker or earlier:
             worker, workers = self._worker or (None, 0)
-            start = Layer(self._pipe.sharding.rank[1], workers=workers, worker=worker)
+            start = Layer(self._pipe.sharding.rank.world_size, workers=workers, worker=worker)
             bookmark = self.open_files.before(self.place)
             position = dump_position(Position((*earlier, start)).after(step, bookmark))
         self._steps_read = step
-        how = epoch, position, not self._worker, _TAKES_COLUMNS
-        self._pass = allowances.within(self._allowance, self._pipe.read, *how)
+        # As for a loader that collates them, a pipe leaves its records in their columns if it can.
+        size = _GROUP_IN_COLUMNS if self._is_as_read else _GROUP_TAKEN_APART
+        host = Host(collates_unseen=True, batch_size=size)
+        read = partial(self._pipe.read, epoch, position, alone=not self._worker, host=host)
+        self._pass = allowances.within(self._allowance, read)
         if not self._open:  # it may have been closed while the pass started
             self._pass.close()
             raise RuntimeError("this iterator was closed")
         return self._pass.groups()
 
     def _block(self, rows: Rows, count: int) -> Block:
-        like = rows.taken_from
-        if like is None and self._is_as_read:
-            like = empty_like(rows.columns)
         names = rows.detached()
         keys = partial(_keys, self._salt, self.place.epoch, names)
         return Block(
-            rows.columns, count, names.describe, keys, self._number, like, self._is_as_read
+            rows.columns,
+            count,
+            names.describe,
+            keys,
+            sources=self._number,
+            taken_from=rows.taken_from,
+            is_as_read=self._is_as_read,
         )
 
     def _next_group(self) -> _Group | None:

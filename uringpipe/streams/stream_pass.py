@@ -24,26 +24,12 @@ from uringpipe.stages.stats import Stats
 from uringpipe.streams.batcher import Mark
 from uringpipe.streams.bookmarks import Bookmarks
 from uringpipe.streams.items import UNKNOWN, Items
-from uringpipe.streams.place import StreamName
+from uringpipe.streams.place import Progress, Task
 from uringpipe.streams.stream import Arguments, Stream
 from uringpipe.work import Clock, weights
 
 # A pass that has skipped this many items and kept none has a fault of another kind.
 _MOST_SKIPPED_AT_FIRST = 10_000
-
-
-@dataclass(frozen=True)
-class Task:
-    """The batches of a stream that one pass gives."""
-
-    stream: StreamName
-    worker: list[int] | None  # its turn, and how many there are
-    before: int  # the stream's batches in earlier passes
-    done: int  # those of this pass that were handed over before it was resumed
-    length: int | None
-
-    def first_item(self, batch_size: int) -> int:
-        return (self.before + self.done) * batch_size
 
 
 @dataclass(frozen=True)
@@ -112,18 +98,19 @@ class StreamPass:
         self._items = 0  # that were handed over
         self._skipped = 0
         # One value, so that a signal handler never sees the steps of one batch and another's mark.
-        self._handed: tuple[int, Mark | None] = task.done, None
+        self._handed: tuple[int, Mark | None] = task.start.steps, None
 
     def _cuts(self) -> Generator[Rows, None, None]:
         task = self._task
         size = self._given.step_items
-        if task.done == task.length or (stream := self._stream) is None:
+        if task.start.steps == task.length or (stream := self._stream) is None:
             return
         if stream.item < task.first_item(size):
             stream.skip_to(task.first_item(size))
             if stream.mark:  # for a pass that is abandoned, or repeated
                 self._context.bookmarks.keep(self._bookmark_at(stream.mark))
-        for step in count(task.done) if task.length is None else range(task.done, task.length):
+        first = task.start.steps
+        for step in count(first) if task.length is None else range(first, task.length):
             if (items := stream.take(size)) is None:
                 if not step:
                     self._context.on_nothing(stream.feed.has_records)
@@ -194,7 +181,7 @@ class StreamPass:
     def items(self) -> Generator[Any, None, None]:
         task = self._task
         try:
-            for steps, rows in enumerate(self._finished(self._cuts()), task.done + 1):
+            for steps, rows in enumerate(self._finished(self._cuts()), task.start.steps + 1):
                 assert isinstance(rows.origins, _Cut)
                 if rows.skipped:
                     self._report_skipped(rows, rows.origins.items)
@@ -210,7 +197,7 @@ class StreamPass:
                     yield (batch, batch := None)[0]  # lets go of it, with no call after the count
                 if not self.open:
                     raise RuntimeError("this iterator was closed")
-            if self._skipped > 1 and not (self._items or task.done):
+            if self._skipped > 1 and not (self._items or task.start.steps):
                 raise ParseError(f"all {self._skipped:,} items of this pass had to be skipped")
         finally:
             self.close()
@@ -218,11 +205,8 @@ class StreamPass:
     def position(self) -> Any:
         steps, mark = self._handed
         bookmark = self._bookmark_at(mark) if mark else self._start
-        return {
-            "steps": steps,
-            "worker": self._task.worker,
-            "bookmark": bookmark and bookmark.dump(),
-        }
+        position = Progress(steps, self._task.start.worker).dump()
+        return {**position, "bookmark": bookmark and bookmark.dump()}
 
     def stats(self) -> Stats:
         """Its own part, without what its sources counted."""

@@ -12,9 +12,14 @@ _DRAWS = 4096  # that are made at a time
 ReadOn = Callable[[int], None]  # has a record of this pipe waiting
 
 
+def by_pipe(choices: Ints) -> Ints:
+    """The order that sorts the choices. NumPy sorts narrow integers in linear time."""
+    return choices.astype(np.min_scalar_type(choices.max())).argsort(kind="stable")
+
+
 def _earlier_alike(choices: Ints) -> Ints:
     """For each choice, how many before it are the same."""
-    order = np.argsort(choices, kind="stable")
+    order = by_pipe(choices)
     earlier = np.empty_like(order)
     earlier[order] = np.arange(len(order)) - offsets_of(np.bincount(choices))[choices[order]]
     return earlier

@@ -56,6 +56,25 @@ def test_imports_go_one_way():
             assert part == "engine" or not {"ffi", "lib", "_native"} & set(rest), (path, name)
 
 
+def test_no_files_import_each_other():
+    def module_of(path):
+        return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+    paths = {module_of(path): path for path in PACKAGE.rglob("*.py") if "vision" not in path.parts}
+    uses = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in paths.items()
+    }
+    assert {"uringpipe.pipes.passes", "uringpipe.pipes.producer"} <= uses["uringpipe.pipes.base"]
+    TopologicalSorter(uses).prepare()
+
+
+def test_one_file_looks_at_the_stack():
+    looks = r"_getframe|_current_frames|f_back|f_locals|currentframe|inspect\.stack"
+    found = [path for path in PACKAGE.rglob("*.py") if re.search(looks, path.read_text())]
+    assert found == [PACKAGE / "loader/stack.py"]
+
+
 def test_planning_and_storage_need_neither_torch_nor_the_engine():
     # The package's own __init__ imports torch to register the datapipes, so it is left out.
     code = """

@@ -104,7 +104,7 @@ def test_spawned_workers(data, tmp_path):
         options = {"multiprocessing_context": "spawn", "persistent_workers": True}
         return DataLoader(pipe, batch_size=None, num_workers=1, **options)
 
-    whole = Model(data, LOADERS["workers"], saves_in=tmp_path)
+    whole = Model(data, LOADERS["loader"], saves_in=tmp_path)
     fit(whole)
     expected = fit(Model(data, LOADERS["dataset"]))[4:]
     assert fit(Model(data, spawned), whole.checkpoints[0][0]) == expected
@@ -183,3 +183,14 @@ def test_a_pipe_over_a_datapipe_doesnt_begin_an_epoch_again(data, tmp_path):
     fit(whole)
     with pytest.raises(ValueError, match="shard=True"):
         fit(Model(data, streamed), whole.checkpoints[0][0])
+
+
+@pytest.mark.parametrize(
+    "other", [LOADERS["workers"], lambda pipe: DataLoader(pipe.replace(batch_size=2), None)]
+)
+def test_a_count_of_batches_holds_only_for_the_same_loader(data, tmp_path, other):
+    whole = Model(data, LOADERS["loader"], saves_in=tmp_path)
+    fit(whole)
+    with pytest.raises(ValueError, match=r"no longer those.*as_dataset"):
+        fit(Model(data, other), whole.checkpoints[0][0])
+    assert sorted(flat(fit(Model(data, other), whole.checkpoints[-1][0]))) == [*range(10)]

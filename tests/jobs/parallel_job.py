@@ -30,7 +30,7 @@ def check_alike(seen):
 def check_own_loops():
     pipe = up.ExamplePipe(data, ID, batch_size=4, shuffle=True)
     assert len(pipe) == 3
-    for loader in (pipe, DataLoader(pipe, None, num_workers=2), up.to_device(pipe, "cpu")):
+    for loader in (pipe, up.to_device(pipe, "cpu"), DataLoader(pipe, None, num_workers=2)):
         check_alike(ids(loader))
 
 

@@ -274,7 +274,7 @@ class Peeking(Keeping):
         return {"next": self.asked > 1 and type(next(self.items, {})).__name__}
 
 
-def test_a_kept_iterator_gives_no_parcel_in_a_worker(folder):
+def test_a_kept_iterator_gives_no_message_in_a_worker(folder):
     pipe = PIPES["examples"](folder, batch_size=100)
     loader = StatefulDataLoader(Peeking(pipe), None, num_workers=1)
     items = iter(loader)

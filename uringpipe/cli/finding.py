@@ -53,10 +53,13 @@ def rule_for(framing: Framing) -> Rule:
 class StoredPipe(ReadingPipe):
     """Yields records as they are stored. A tar sample comes with its headers."""
 
-    _source: TFRecordSource
-
     def __init__(self, framing: Framing, files: Any, **options: Any) -> None:
         super().__init__(partial(SOURCES[framing], parsing=Parsing()), files, options)
+
+    @property
+    def source(self) -> TFRecordSource:
+        assert isinstance(self.producer.source, TFRecordSource)
+        return self.producer.source
 
 
 def tfds_folder(store: Store, name: str) -> Folder | None:

@@ -10,6 +10,7 @@ from uringpipe.cli.finding import PIPES
 from uringpipe.engine.framing import Framing
 from uringpipe.errors import CorruptRecordError, ParseError
 from uringpipe.features import OriginFeature, SequenceFeature, VarLenFeature
+from uringpipe.pipes.passes import read_aside
 from uringpipe.vision import decode_image
 
 
@@ -51,4 +52,4 @@ def map_images(
         transform = partial(_apply, function)
         pipe = PIPES[framing]([path], features, transform=transform, on_error="skip", shard=False)
         with suppress(ParseError, CorruptRecordError):  # every record was skipped
-            yield from pipe._read_aside()
+            yield from read_aside(pipe.producer)

@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def index_of(files: list[str], framing: Framing) -> Index:
     pipe = StoredPipe(framing, FileSet.find(FsspecStore(), files, rule_for(framing)).paths)
-    return pipe._source.index(pipe._look())
+    return pipe.source.index(pipe.source.look())
 
 
 def _scanned(snapshot: Snapshot, framing: Framing) -> Index:

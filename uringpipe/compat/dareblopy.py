@@ -105,7 +105,7 @@ class _Batches:
         records = arguments.integer("buffer_size", buffer_size, 1)
         pipe = pipe.replace(seed=time.time_ns() if seed is None else seed)
         pipe.set_epoch(epoch)
-        pipe._source.window_records = records
+        pipe.producer.source.window_records = records
         self._batches = iter(pipe)
 
     def __iter__(self) -> Any:

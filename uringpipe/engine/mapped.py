@@ -108,14 +108,15 @@ class SharedBuffer:
         lib.up_shared_drop(self._handle)
 
     def fill(self, size: int) -> Any:
-        """The lender's view, which is good until the buffer is borrowed."""
+        """The sender's memory, which is good until the buffer is received."""
         lib.up_shared_mark_sent(self._handle)
         return ffi.buffer(self._data, size)
 
-    def borrow(self, size: int) -> Any:
-        if not (loan := lib.up_loan_begin(self._handle)):
+    def view(self, size: int) -> Any:
+        """The receiver's memory. The buffer is free again when that is no longer referenced."""
+        if not (view := lib.up_loan_begin(self._handle)):
             raise MemoryError
-        return ffi.buffer(keeping(self._data, ffi.gc(loan, lib.up_loan_end)), size)
+        return ffi.buffer(keeping(self._data, ffi.gc(view, lib.up_loan_end)), size)
 
 
 def count_shared_maps() -> int:

@@ -44,6 +44,7 @@ class Fit:
     drops_first_pass: bool = False  # Lightning starts a pass over its loader, and takes nothing
     shown_epoch: int | None = None  # `current_epoch` then, which may be one behind
     restored: bool = False  # it comes from a checkpoint
+    reshaped: bool = False  # that was saved with other ranks, workers or batches
     under_way: bool = False  # it has taken batches since, so its counters only number new pipes
 
 

@@ -23,9 +23,8 @@ from uringpipe.plan.state import Start
 
 _PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
 _FABRIC_PACKAGES = ("lightning.fabric.", "lightning_fabric.")
-# The two functions of Lightning's that are wrapped, as it has no hook for either.
 _SIZES = "_extract_batch_size"
-_RESTORE = "_load_combined_loader_states"
+_SHAPE_KEY = "uringpipe_loaders"
 
 _ENDED = (
     "This checkpoint was saved on an epoch's last batch, and Lightning would take the next "
@@ -37,6 +36,7 @@ _NO_PLACE = (
     "repeated and others lost. Return pipe.as_dataset(), or torchdata's StatefulDataLoader over "
     "it, from train_dataloader(), and keep the pipe's index. {way_on}"
 )
+_START_AGAIN = "To start this epoch again instead, call pipe.load_state_dict(pipe.state_dict())."
 
 
 @dataclass
@@ -68,12 +68,21 @@ class _KnownFit(NamedTuple):
 
 
 @dataclass
+class _Shapes:
+    """What a fit's count of batches stands for: its ranks, and each loader's length and workers."""
+
+    now: list[Any] | None = None
+    saved: list[Any] | None = None  # in the checkpoint that it was restored from
+
+
+@dataclass
 class _Followed:
     fit: str | None = None  # the name of the one that a pipe followed last
     shift: int | None = None  # the pipe's epoch less Lightning's
 
 
 _fits: "weakref.WeakKeyDictionary[Any, _KnownFit]" = weakref.WeakKeyDictionary()
+_shapes: "weakref.WeakKeyDictionary[Any, _Shapes]" = weakref.WeakKeyDictionary()
 _data_ranks: dict[Rank, Rank | None] = {}  # by the process's rank
 
 
@@ -145,12 +154,14 @@ def _read_counters(loop: Any, in_set_up: bool) -> Fit:
     epochs = loop.epoch_progress
     batches = loop.epoch_loop.batch_progress
     counter = epochs.current.processed
+    shapes = _shapes.get(loop, _Shapes())
     fit = Fit(
         name=secrets.token_hex(8),
         counter=counter,
         epoch=counter,
         shown_epoch=epochs.current.completed,
         restored=loop.trainer.ckpt_path is not None,
+        reshaped=None not in (shapes.saved, shapes.now) and shapes.saved != shapes.now,
     )
     if not loop.restarting or not batches.total.ready:
         # Each epoch but the first starts its own pass, also just after the loaders were made.
@@ -196,12 +207,11 @@ def _fit_of(loop: Any, in_set_up: bool) -> Fit:
     return Fit(known.fit.name, counter=counter, epoch=counter, under_way=True)
 
 
-def _has_length(loader: Any) -> bool:
+def _length_of(loader: Any) -> int | None:
     try:
-        len(loader)
+        return len(loader)
     except (TypeError, NotImplementedError):
-        return False
-    return True
+        return None
 
 
 def describe(host: Host, callers: Callers) -> Host | None:
@@ -214,7 +224,7 @@ def describe(host: Host, callers: Callers) -> Host | None:
     install()
     loop = callers.trainer.fit_loop
     loaders = tuple(fetcher._combined_loader.flattened)
-    sized = all(map(_has_length, loaders))
+    sized = None not in map(_length_of, loaders)
     host = replace(
         host,
         releases=host.releases | versions.releases(type(fetcher).__module__.partition(".")[0]),
@@ -264,6 +274,9 @@ def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
     is_mid_epoch = fit.batches or (fit.in_step and start.position)
     if not is_mid_epoch or begins_again:
         return start
+    if fit.reshaped and not loaded:
+        cause = "the ranks, workers or batches are no longer those that it counted"
+        raise ValueError(_NO_PLACE.format(batches=fit.batches, cause=cause, way_on=_START_AGAIN))
     if not pipe.has_state and not host.restores:
         raise ValueError(
             "Lightning goes on in the middle of an epoch, and a pipe over a datapipe of paths "
@@ -286,24 +299,51 @@ def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
         way_on = "Meanwhile, restore a checkpoint from the end of an epoch."
     else:
         cause = "the checkpoint has no state for this pipe"
-        way_on = "To start this epoch again instead, call pipe.load_state_dict(pipe.state_dict())."
+        way_on = _START_AGAIN
     raise ValueError(_NO_PLACE.format(batches=fit.batches, cause=cause, way_on=way_on))
 
 
-# What is changed in Lightning.
+# What is wrapped in Lightning, which has no hooks that a data set can use. A fit that has no pipe
+# is left as it is.
+
+
+def _shape_of(loop: Any) -> list[Any]:
+    shape = [loop.trainer.world_size]
+    for loader in loop._combined_loader.flattened:
+        workers = max(getattr(loader, "num_workers", 0), 1)
+        shape.append([_length_of(loader), getattr(loader, "batch_size", None), workers])
+    return shape
 
 
 def _restore_loaders(loop: Any, usual: Callable[[Any], None]) -> None:
     """After a checkpoint on an epoch's last batch, Lightning takes its next epoch from the restored
     iterator, which has nothing left. Marking a StatefulDataLoader's state as finished makes that
-    loader start a new epoch instead. A fit that has no pipe is left alone."""
+    loader start a new epoch instead."""
     loaders = loop._combined_loader
     if loaders is not None and any(pipes_within(loaders.flattened)):
+        _shapes.setdefault(loop, _Shapes()).now = _shape_of(loop)
         fit = _fit_of(loop, in_set_up=True)
         if fit.ended and not fit.drops_first_pass:
             for state in loop._combined_loader_states_to_load:
                 torch_internals.mark_finished(state)
     usual(loop)
+
+
+def _save_shape(loop: Any, usual: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+    shape = _shapes.get(loop, _Shapes()).now
+    return {**usual(loop), _SHAPE_KEY: shape} if shape else usual(loop)
+
+
+def _load_shape(loop: Any, usual: Callable[..., None], state_dict: dict[str, Any]) -> None:
+    _shapes[loop] = _Shapes(saved=state_dict.get(_SHAPE_KEY))
+    usual(loop, state_dict)
+
+
+_LOOP_METHODS: dict[str, Callable[..., Any]] = {
+    "_load_combined_loader_states": _restore_loaders,
+    "on_save_checkpoint": _save_shape,
+    "on_load_checkpoint": _load_shape,
+}
 
 
 def _sizes_in(usual: Callable[[Any], Iterator[Any]], batch: Any) -> Iterator[Any]:
@@ -313,7 +353,7 @@ def _sizes_in(usual: Callable[[Any], Iterator[Any]], batch: Any) -> Iterator[Any
 
 
 def install() -> None:
-    """Wrap two functions of Lightning's, if it is imported and that isn't done yet."""
+    """Wrap those functions, if Lightning is imported and that isn't done yet."""
     for package in _PACKAGES:
         sizes = sys.modules.get(f"{package}utilities.data")
         if sizes and _SIZES not in vars(sizes):
@@ -324,11 +364,11 @@ def install() -> None:
             )
         elif sizes and not isinstance(vars(sizes)[_SIZES], partial):
             setattr(sizes, _SIZES, partial(_sizes_in, vars(sizes)[_SIZES]))
-        # Without this one, a fit that needs it raises.
         loop = getattr(sys.modules.get(f"{package}loops.fit_loop"), "_FitLoop", object)
-        restore = vars(loop).get(_RESTORE)
-        if restore and not isinstance(restore, partialmethod):
-            setattr(loop, _RESTORE, partialmethod(_restore_loaders, restore))
+        for name, wrapper in _LOOP_METHODS.items():
+            usual = vars(loop).get(name)
+            if usual and not isinstance(usual, partialmethod):
+                setattr(loop, name, partialmethod(wrapper, usual))
 
 
 install()

@@ -16,8 +16,11 @@ TRIED = {
 
 def releases(*packages: str) -> dict[str, str]:
     """That of each imported package, without its patch number."""
-    versions = (str(sys.modules[package].__version__) for package in packages)
-    return {p: ".".join(v.split(".")[:2]) for p, v in zip(packages, versions, strict=True)}
+    found = {}
+    for package in packages:
+        major, minor, *_ = str(sys.modules[package].__version__).split(".")
+        found[package] = f"{major}.{minor}"
+    return found
 
 
 def warning_for(found: dict[str, str]) -> str | None:

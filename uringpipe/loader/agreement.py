@@ -29,7 +29,8 @@ class _Exchange:
     """One worker's end. A note says which pipe a worker made as the nth of a round."""
 
     def __init__(self, worker: Any) -> None:
-        process, parent = multiprocessing.current_process(), multiprocessing.parent_process()
+        process = multiprocessing.current_process()
+        parent = multiprocessing.parent_process()
         # A loader starts its workers in a row, so their numbers are as far apart as their ids.
         first_worker = process._identity[-1] - worker.id
         loader = f"{parent and parent.pid} {first_worker} {worker.seed - worker.id}".encode()
@@ -62,27 +63,30 @@ class _Exchange:
     def compare(self, round: int, pipe: str) -> None:
         """Only a worker's first pipe waits for the others: later, they may be waiting for it."""
         if round != self._round:
-            self._round, self._made = round, set()
+            self._round = round
+            self._made = set()
         if pipe in self._made:  # as after a look at its first record
             return
         self._made.add(pipe)
         turn = f"{round}.{len(self._made)}"
-        unsent, deadline = self._peers, time.monotonic() + _PATIENCE_S
-        own = [pipe]
+        unsent = self._peers
+        deadline = time.monotonic() + _PATIENCE_S
+        has_noted_own = False
         while True:
             unsent = [peer for peer in unsent if not self._send(f"{turn} {pipe}".encode(), peer)]
             with suppress(BlockingIOError):
                 while True:
                     self._note(*self._socket.recv(256).decode().split())
-            if own:
-                self._note(turn, own.pop())
+            if not has_noted_own:  # it may raise, so the others are told first
+                self._note(turn, pipe)
+                has_noted_own = True
             if self._has_met or (not unsent and len(self._notes[turn]) > len(self._peers)):
                 self._has_met = True
                 return
             if time.monotonic() > deadline:
                 raise ValueError(
                     "This pipe was made inside a DataLoader worker and would read only that "
-                    f"worker's shard, but another worker has made no pipe for the rest. {_ADVICE}"
+                    f"worker's shard, but another worker has made no pipe for its own. {_ADVICE}"
                 )
             select.select([self._socket], [], [], 0.005)
 

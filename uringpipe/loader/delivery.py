@@ -3,13 +3,13 @@
 When a loader takes its items straight from a pipe and collates them in torch's default way, nobody
 sees a single record. The pipe then yields a `RowRef` for each, and torch's registry of collate
 functions leads it back here, where the batch is cut from columns that the engine has already built.
-In a worker, a batch that nobody else sees becomes a `Parcel`. Everyone else gets ordinary values.
+In a worker, a batch that nobody else sees becomes a `Message`. Everyone else gets ordinary values.
 
 A data set may keep the iterator that it gives to a loader, and go on with it later. So the loader
-is given a twin of that iterator, and only the twin yields rows and parcels.
+is given a twin of that iterator, and only the twin yields rows and messages.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
@@ -21,7 +21,7 @@ from torch.utils.data import Subset, default_collate, default_convert, get_worke
 
 from uringpipe.columns import BytesColumn, Ragged, is_dense, select
 from uringpipe.columns.splitting import split
-from uringpipe.loader import parcel, stack, torch_internals
+from uringpipe.loader import message, stack, torch_internals
 from uringpipe.loader.heap import all_values
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.loader.torch_internals import (
@@ -31,7 +31,7 @@ from uringpipe.loader.torch_internals import (
     collate_tensors,
 )
 
-_RowRange = tuple[Any, int, int]  # a column, and a range of its rows
+_RowRange = tuple[Any, int, int]  # a column, and the start and stop of some of its rows
 
 
 class RowRef(tuple[Any, int]):
@@ -52,7 +52,7 @@ def _record_in(row: RowRef) -> Any:
 def _sends_to_parent(fetcher: Any) -> bool:
     """A data set in a worker may run a loader of its own, whose batches stay in that worker."""
     worker = get_worker_info()
-    return bool(worker and fetcher and fetcher.dataset is worker.dataset and parcel.can_send())
+    return bool(worker and fetcher and fetcher.dataset is worker.dataset and message.can_send())
 
 
 def _joined(tensors: list[torch.Tensor], uncopied: bool) -> torch.Tensor:
@@ -73,24 +73,24 @@ def _slices(spans: list[_RowRange]) -> list[Any]:
     ]
 
 
+def _field(spans: list[_RowRange], key: object) -> list[_RowRange]:
+    return [(columns[key], start, stop) for columns, start, stop in spans]
+
+
 def _collate_column(spans: list[_RowRange], kind: type, sends: bool) -> Any:
     """What torch gives for these rows as records: a `kind` of them where it can't stack."""
     first = spans[0][0]
     if isinstance(first, dict):
-        return {
-            key: _collate_column([(c[key], a, b) for c, a, b in spans], list, sends)
-            for key in first
-        }
+        return {key: _collate_column(_field(spans, key), list, sends) for key in first}
     if isinstance(first, tuple):
-        fields = range(len(first))
-        return [_collate_column([(c[i], a, b) for c, a, b in spans], tuple, sends) for i in fields]
+        return [_collate_column(_field(spans, key), tuple, sends) for key in range(len(first))]
     parts = _slices(spans)
-    # A part of a column is copied, as it would keep the rest alive. A parcel is a copy itself.
+    # A part of a column is copied, as it would keep all of it alive. A message is a copy itself.
     uncopied = sends or parts[0] is first
     if isinstance(first, torch.Tensor):
         return _joined(parts, uncopied)
     if isinstance(first, BytesColumn):
-        return parcel.ListedBytes(parts, kind) if sends else all_values(parts, kind)
+        return message.ListedBytes(parts, kind) if sends else all_values(parts, kind)
     if isinstance(first, Ragged) and isinstance(first.values, torch.Tensor):
         lengths = np.concatenate([np.diff(part.offsets.numpy()) for part in parts])
         if (lengths == lengths[0]).all():
@@ -101,17 +101,19 @@ def _collate_column(spans: list[_RowRange], kind: type, sends: bool) -> Any:
 
 
 def _collate_rows(rows: list[RowRef], *, collate_fn_map: Any) -> Any:
-    spans, at = [], 0
+    spans = []
+    at = 0
     # A pipe gives the rows of its columns in order, so a span ends where the columns change.
     for _, neighbours in groupby(map(id, map(itemgetter(0), rows))):
-        (columns, start), count = rows[at], len(list(neighbours))
+        columns, start = rows[at]
+        count = len(list(neighbours))
         spans.append((columns, start, start + count))
         at += count
     sends = False
     if get_worker_info():
         sends = _sends_to_parent(torch_internals.innermost_fetcher(stack.calls(), or_map=True))
     batch = _collate_column(spans, list, sends)
-    return parcel.Parcel(batch) if sends else batch
+    return message.Message(batch) if sends else batch
 
 
 collate_functions[RowRef] = _collate_rows
@@ -147,7 +149,7 @@ class Delivery:
         else:
             converts = unseen and fetcher.collate_fn is default_convert
             self.sends = converts and _sends_to_parent(fetcher)
-            self.may_send = not self.sends and parcel.can_send()
+            self.may_send = not self.sends and message.can_send()
         if self.collates or self.sends:
             torch_internals.replace_iterator(fetcher, iterator.twin(self._seen))
 
@@ -163,8 +165,8 @@ class Delivery:
         if self.collates:
             return self._as_rows(items)
         if self.sends:
-            return _each(self._as_parcel, items)
-        return _each(parcel.mark_for_sending, items) if self.may_send else items
+            return _each(self._as_message, items)
+        return _each(message.mark_for_sending, items) if self.may_send else items
 
     def _seen(self, items: Iterator[Any]) -> Iterator[Any]:
         """The wrapped items, as ordinary values."""
@@ -185,11 +187,13 @@ class Delivery:
         finally:
             items.close()
 
-    def _as_parcel(self, item: Any) -> Any:
-        return item if self._is_seen else parcel.Parcel(default_convert(item))  # type: ignore[no-untyped-call]
+    def _as_message(self, item: Any) -> Any:
+        return item if self._is_seen else message.Message(default_convert(item))  # type: ignore[no-untyped-call]
 
 
-def _each(change: Any, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+def _each(
+    change: Callable[[Any], Any], items: Generator[Any, None, None]
+) -> Generator[Any, None, None]:
     try:
         yield from map(change, items)
     finally:

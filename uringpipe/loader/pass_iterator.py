@@ -1,4 +1,4 @@
-"""The iterator that a pipe gives out."""
+"""The iterator that a pipe gives out. A pipe has one live one."""
 
 import copy
 from collections.abc import Callable, Generator, Iterator

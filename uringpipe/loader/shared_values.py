@@ -32,7 +32,6 @@ class SharedValues:
 
     def __init__(self, descriptor: int | None = None) -> None:
         self._descriptor = _anonymous_file() if descriptor is None else descriptor
-        self.pid = os.getpid()
         self._numbers = itertools.count()
         self._sending = threading.local()
         self._lock = threading.RLock()  # the kernel's doesn't tell a process's threads apart
@@ -43,7 +42,8 @@ class SharedValues:
         # A process that is being started may be given each descriptor only once.
         popen = get_spawning_popen()
         if not hasattr(self._sending, "popen") or self._sending.popen() is not popen:
-            self._sending.popen, self._sending.handle = weakref.ref(popen), DupFd(self._descriptor)
+            self._sending.popen = weakref.ref(popen)
+            self._sending.handle = DupFd(self._descriptor)
         return _receive, (self._sending.handle,)
 
     def add(self, value: Any) -> int:
@@ -93,5 +93,4 @@ def _receive(handle: Any) -> SharedValues:
     descriptor = handle.detach()
     if descriptor not in _received:
         _received[descriptor] = SharedValues(descriptor)
-        _received[descriptor].pid = os.getppid()
     return _received[descriptor]

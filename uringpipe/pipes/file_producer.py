@@ -303,7 +303,7 @@ class FileProducer(Producer):
         return replace(context, is_news=is_news, any_record_parses=self._parse_check(request))
 
     def _parse_check(self, request: Request) -> Callable[[], bool]:
-        """For a pass that skips all that it reads: whether the rest of the data set is better."""
+        """For a pass that skips all that it reads: whether any other record is better."""
         is_whole = request.consumer == Consumer() and not request.position.started
         if not self.has_state and request.workers > 1:
             return partial(_another_worker_may_parse, self.cursor.epochs, request)

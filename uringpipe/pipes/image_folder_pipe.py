@@ -24,8 +24,6 @@ class ImageFolderPipe(FilePipe):
     their labels are those of torchvision's `ImageFolder`. `image` says how each is decoded.
     """
 
-    _source: ImageFolder
-
     def __init__(
         self,
         folder: str | os.PathLike[str],
@@ -43,4 +41,5 @@ class ImageFolderPipe(FilePipe):
     @property
     def classes(self) -> list[str]:
         """The names of the folders, sorted. A label is a place in this list."""
-        return list(self._source.classes)
+        assert isinstance(self.producer.source, ImageFolder)
+        return list(self.producer.source.classes)

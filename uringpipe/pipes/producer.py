@@ -1,7 +1,7 @@
 """What one kind of pipe does. `Pipe` gives it the methods that users call.
 
 A new kind supplies `kind`, `start`, `length` and `settings`, and gets epochs, states, workers and
-frameworks. The rest have defaults: `Hosted` is what frameworks ask, and this class adds what
+frameworks. The others have defaults: `Hosted` is what frameworks ask, and this class adds what
 saving a state and a pipe of pipes ask.
 """
 

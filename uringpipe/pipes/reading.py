@@ -1,19 +1,17 @@
 """The methods that a pipe over files has for its user, and for torch's DataLoader."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from uringpipe import arguments
 from uringpipe.integrations import frameworks
 from uringpipe.options import Options, changed
-from uringpipe.pipes import passes
 from uringpipe.pipes.base import Pipe, with_producer
 from uringpipe.pipes.file_producer import UNDIVIDED, FileProducer
 from uringpipe.pipes.map_dataset import MapDataset
 from uringpipe.plan.records import RecordNumbers, part_sizes, split_positions
 from uringpipe.plan.subsets import Spans
 from uringpipe.sources.source import Source
-from uringpipe.storage.file_set import FileSet
 
 Self = TypeVar("Self", bound="ReadingPipe")
 
@@ -29,16 +27,6 @@ class ReadingPipe(Pipe):
         self, source: Callable[[Options], Source], files: Any, options: Mapping[str, Any]
     ) -> None:
         super().__init__(FileProducer(source(self._changed(Options(), options)), files))
-
-    @property
-    def _source(self) -> Any:
-        return self.producer.source
-
-    def _look(self) -> FileSet:
-        return self.producer.look()
-
-    def _read_aside(self) -> Iterator[Any]:
-        return passes.read_aside(self.producer)
 
     # Options.
 

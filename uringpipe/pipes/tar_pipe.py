@@ -27,8 +27,6 @@ class TarPipe(ReadingPipe):
     sample gives the bytes of each member, by suffix, and a batch is a list of samples.
     """
 
-    _source: TarSource
-
     def __init__(
         self,
         files: Any,

@@ -85,7 +85,8 @@ class Permutation:
         self._table = np.argsort(hashed(key, np.arange(size))) if small else None
 
     def _encrypt(self, words: Words) -> Words:
-        low_bits, high_bits = self._bits // 2, self._bits - self._bits // 2
+        low_bits = self._bits // 2
+        high_bits = self._bits - self._bits // 2
         for key in self._round_keys:
             low = words & np.uint64((1 << low_bits) - 1)
             high = (words >> np.uint64(low_bits)) ^ (

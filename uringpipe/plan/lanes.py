@@ -65,7 +65,8 @@ class Turn(NamedTuple):
 def turns(extents: int, costs_of: Callable[[int], Ints]) -> Iterator[Turn]:
     """`costs_of` gives the bytes that each record of an extent counts as."""
     waiting = (Turn(each, 0, 0, offsets_of(costs_of(each))) for each in range(extents))
-    lanes, lane = list(islice(waiting, LANES)), 0
+    lanes = list(islice(waiting, LANES))
+    lane = 0
     while lanes:
         lane %= len(lanes)
         extent, _, start, before = lanes[lane]

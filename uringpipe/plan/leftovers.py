@@ -36,7 +36,8 @@ def _merged(singles: Ints, starts: Ints, stops: Ints) -> Runs:
     starts = np.sort(np.concatenate([singles, starts[filled]]))
     stops = np.sort(np.concatenate([singles + 1, stops[filled]]))
     apart = starts[1:] != stops[:-1]
-    starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
+    starts = starts[np.append(True, apart)]
+    stops = stops[np.append(apart, True)]
     return Runs(starts, stops - starts)
 
 
@@ -48,7 +49,8 @@ def after_prefix(_: Order, assignment: Assignment, __: Request) -> Runs:
 def after_windows(assignment: Assignment, size: int, key: int, shuffled: WindowOrder) -> Runs:
     """For windows of `size` records: the rest of the one that was begun, and all after it."""
     window, drawn = divmod(assignment.done, size)
-    start, stop = window * size, min((window + 1) * size, assignment.length)
+    start = window * size
+    stop = min((window + 1) * size, assignment.length)
     undrawn = shuffled(key, window, stop - start)[drawn:].astype(np.int64)
     return _merged(start + undrawn, np.array([stop]), np.array([assignment.length]))
 
@@ -61,10 +63,12 @@ def _windows(turns: Iterable[lanes.Turn], window_bytes: int) -> Iterator[list[tu
         while start < stop:
             end = min(stop, int(before.searchsorted(before[start] + room)))
             parts.append((extent, start, end))
-            room, start = room - int(before[end] - before[start]), end
+            room -= int(before[end] - before[start])
+            start = end
             if room <= 0:
                 yield parts
-                parts, room = [], window_bytes
+                parts = []
+                room = window_bytes
     yield parts
 
 
@@ -79,7 +83,8 @@ def after_lanes(
     firsts, counts = _joined(runs_over(order, assignment.ranges))
     edges = offsets_of(counts)
     turns = lanes.turns(len(counts), lambda each: costs_at(firsts[each] + np.arange(counts[each])))
-    untaken, drawn = edges[:-1].copy(), assignment.done
+    untaken = edges[:-1].copy()
+    drawn = assignment.done
     for window, parts in enumerate(_windows(turns, request.half_window_bytes)):
         extents, starts, stops = np.array(parts).T
         np.maximum.at(untaken, extents, edges[extents] + stops)
@@ -94,7 +99,8 @@ def after_lanes(
 def after_even_lanes(order: Order, assignment: Assignment) -> Runs:
     """An estimate that needs no sizes: all records are alike, and the window changed nothing."""
     counts = _joined(runs_over(order, assignment.ranges)).counts
-    edges, left = offsets_of(counts), assignment.done
+    edges = offsets_of(counts)
+    left = assignment.done
     untaken = edges[:-1].copy()
     cost = max(1, lanes.TURN_BYTES // (1 + left // _ESTIMATED_TURNS))
     for extent, start, stop, _ in lanes.turns(len(counts), lambda e: np.full(counts[e], cost)):
@@ -113,7 +119,8 @@ def _between(runs: Runs, start: int, stop: int) -> Runs:
 
 def _picked(pieces: Iterable[Runs], places: Runs) -> Iterator[Runs]:
     """What stands at these ascending places of the pieces laid end to end."""
-    ends, passed = places.starts + places.counts, 0
+    ends = places.starts + places.counts
+    passed = 0
     for runs in pieces:
         edges = passed + offsets_of(runs.counts)
         near = slice(ends.searchsorted(passed, "right"), places.starts.searchsorted(edges[-1]))
@@ -145,6 +152,7 @@ class Leftovers:
         parts = cut(Runs(np.array([start]), np.array([stop - start])), self._edges)
         for old, first, count in zip(*(each.tolist() for each in parts), strict=True):
             places = _between(self._places(old), first, first + count)
-            low, high = int(places.starts[0]), int(places.starts[-1] + places.counts[-1])
+            low = int(places.starts[0])
+            high = int(places.starts[-1] + places.counts[-1])
             pieces = runs_over(self._order, take(self._assignments[old].ranges, low, high))
             yield from _picked(pieces, Runs(places.starts - low, places.counts))

@@ -32,7 +32,8 @@ def pieces(start: int, stop: int, most: int = PIECE_RECORDS) -> Iterator[Ints]:
     size = min(512, most)
     while start < stop:
         yield np.arange(start, min(stop, start + size))
-        start, size = start + size, min(2 * size, most)
+        start += size
+        size = min(2 * size, most)
 
 
 def numbers_in(runs: Runs) -> Iterator[Ints]:
@@ -77,7 +78,9 @@ class Blocks:
     """Blocks of `size` records in random order; with a size of 1, a full permutation."""
 
     def __init__(self, total: int, size: int, key: int, piece: int = PIECE_RECORDS) -> None:
-        self._total, self._size, self._piece = total, size, piece
+        self._total = total
+        self._size = size
+        self._piece = piece
         self._blocks = Permutation(total // size, key_of(key, OrderDraw.PERMUTATION))
         # The shift moves the blocks' edges, and the short block at the end, in each epoch.
         self._shift = key_of(key, OrderDraw.SHIFT) % max(total, 1)
@@ -85,7 +88,8 @@ class Blocks:
     def runs(self, start: int, stop: int) -> Iterator[Runs]:
         size = self._size
         for places in pieces(start // size, -(-stop // size), self._piece):
-            blocks, whole = places.copy(), places < self._total // size
+            blocks = places.copy()
+            whole = places < self._total // size
             blocks[whole] = self._blocks.at(places[whole])
             first = np.maximum(places * size, start)
             counts = np.minimum((places + 1) * size, stop) - first
@@ -99,7 +103,8 @@ class Units:
     """
 
     def __init__(self, bounds: Ints, key: int, rotate: bool) -> None:
-        count, self._total = len(bounds) - 1, int(bounds[-1])
+        count = len(bounds) - 1
+        self._total = int(bounds[-1])
         units = Permutation(count, key_of(key, OrderDraw.PERMUTATION)).at(np.arange(count))
         self._starts = bounds[units]
         self._bounds = offsets_of(np.diff(bounds)[units])

@@ -28,7 +28,8 @@ BOOKKEEPING_BYTES = 56
 # A subset's window is sized by this many of its records.
 _MEASURED_RECORDS = 256
 # A pass warns if it must read more bytes than this, and more than this many times the data set.
-_TOLERATED_BYTES, _TOLERATED_READINGS = 64 << 20, 8
+_TOLERATED_BYTES = 64 << 20
+_TOLERATED_READINGS = 8
 # About how much of a compressed file lies between a record and the entry point before it.
 _ENTRY_LEAD_BYTES = 1 << 20
 
@@ -225,7 +226,8 @@ def plan_visits(
     census: Census, subset: Subset, request: Request, lead_bytes: int | None = None
 ) -> Plan[Runs | Picks]:
     """For some records of files that are read from their start, or from `lead_bytes` before."""
-    bounds, sizes = census.bounds, census.sizes
+    bounds = census.bounds
+    sizes = census.sizes
     visits = subset.visits(bounds, any_order=bool(request.shuffle))
     leads = np.diff(bounds)
     if lead_bytes:
@@ -249,7 +251,8 @@ def plan_visits(
 
 def plan_single_reads(total: int, request: Request) -> Plan[Runs]:
     """For records that can each be read alone, where a shuffle is a full permutation."""
-    key, piece = request.order_key, request.piece_records
+    key = request.order_key
+    piece = request.piece_records
     chosen = order.Blocks(total, 1, key, piece) if request.shuffle else order.InOrder()
     return _plan_unmixed(chosen, total, request)
 
@@ -262,8 +265,11 @@ def plan_row_groups(bounds: Ints, row_bytes: float, request: Request) -> Plan[Ru
 
 
 def _records_taken(request: Request) -> int:
-    layer, consumer = request.position.current, request.consumer
-    steps = layer.worker_steps + layer.steps * (consumer.worker == 0)
+    layer = request.position.current
+    consumer = request.consumer
+    steps = layer.worker_steps
+    if consumer.worker == 0:
+        steps += layer.steps
     return steps * request.batching.size * (1 if layer.worker is None else consumer.workers)
 
 

@@ -1,6 +1,8 @@
 """How far an epoch has come, through any changes to the shape of the job that reads it.
 
-A step is a batch, or a record where there are no batches.
+A step is a batch, or a record where there are no batches. A position has a *layer* for each shape
+of job that has worked on the epoch. `leftovers.py` makes what one layer left into an order of its
+own, which the next shares out as if it were the whole epoch.
 """
 
 from dataclasses import dataclass, replace

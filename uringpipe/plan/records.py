@@ -151,7 +151,8 @@ def part_sizes(lengths: Any, total: int) -> list[int]:
 def split_positions(sizes: list[int], seed: int) -> Iterator[Ints]:
     """Disjoint random parts of range(sum(sizes)), each ascending. This must never change, or
     records that were held out from a model would be taken for ones that it was trained on."""
-    edges, largest = offsets_of(sizes).tolist(), sizes.index(max(sizes))
+    edges = offsets_of(sizes).tolist()
+    largest = sizes.index(max(sizes))
     order = Permutation(edges[-1], key_of(seed, Draw.SPLIT))
     # The largest part is what the others leave, so it costs no draws.
     owners = np.full(edges[-1], largest, np.min_scalar_type(len(sizes)))

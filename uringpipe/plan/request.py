@@ -1,7 +1,7 @@
 """What one consumer asks of one epoch."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from uringpipe.plan.keys import Draw, key_of
 from uringpipe.plan.order import PIECE_RECORDS
@@ -48,8 +48,9 @@ class Request:
     @property
     def reader(self) -> tuple[int, ...]:
         """Tells apart the consumers whose bookmarks differ."""
-        rank, world_size, worker, _ = astuple(self.consumer)
-        return rank, world_size, worker, 1 if self.steps_before else self.workers
+        consumer = self.consumer
+        workers = 1 if self.steps_before else self.workers
+        return consumer.rank, consumer.world_size, consumer.worker, workers
 
     @property
     def first_world_size(self) -> int:

@@ -39,6 +39,12 @@ class Share:
     spare: int = 0
     cut: int = 0  # where the last batch starts, if the one before it is short too
 
+    @property
+    def short_steps(self) -> int:
+        if self.cut:
+            return 2
+        return 1 if self.count % self.size else 0
+
     def consumed(self, steps: int) -> int:
         if self.cut and steps == self.steps - 1:
             return self.cut
@@ -48,7 +54,7 @@ class Share:
 def _split(total: int, part: int, parts: int) -> Range:
     size, larger = divmod(total, parts)
     start = part * size + min(part, larger)
-    return start, start + size + (part < larger)
+    return start, start + (size + 1 if part < larger else size)
 
 
 def rank_share(total: int, rank: int, world_size: int, batching: Batching) -> Share:
@@ -69,7 +75,7 @@ def rank_share(total: int, rank: int, world_size: int, batching: Batching) -> Sh
             f"{total} records can't give each of {world_size} ranks {steps} batches of at most "
             f"{size} with none empty. Use drop_last=True, or even_batches=False if the ranks "
             "needn't keep in step. If these records are the rest of a resumed epoch, set_epoch() "
-            "goes on without them."
+            "with the next epoch goes on without them."
         )
     # A rank that is one record short of a last batch makes two out of the one before.
     one_short = count == (steps - 1) * size
@@ -82,7 +88,8 @@ def take(ranges: list[Range], start: int, stop: int) -> list[Range]:
     for low, high in ranges:
         if start < high - low and max(start, 0) < stop:
             taken.append((low + max(start, 0), min(high, low + stop)))
-        start, stop = start - (high - low), stop - (high - low)
+        start -= high - low
+        stop -= high - low
     return taken
 
 
@@ -94,7 +101,7 @@ def _length(ranges: list[Range]) -> int:
 class Assignment:
     """One consumer's positions. Of the first `count`, `done` were handed over before this pass.
 
-    The rest are dropped, but are still read, so that damage among them is reported.
+    The others are dropped, but are still read, so that damage among them is reported.
     """
 
     ranges: list[Range]
@@ -127,21 +134,21 @@ def loader_batches(records: int, workers: int, batch_size: int, drop_last: bool)
 
 def is_miscounted(records: int, workers: int, batch_size: int, drop_last: bool) -> bool:
     """Whether that differs from the length that the loader gives."""
-    made, said = (loader_batches(records, each, batch_size, drop_last) for each in (workers, 1))
-    return made != said
+    made = loader_batches(records, workers, batch_size, drop_last)
+    return made != loader_batches(records, 1, batch_size, drop_last)
 
 
 def _worker_part(share: Share, done_steps: int, consumer: Consumer, grain: int) -> list[Range]:
     """Full batches are split into ranges. Short ones go to the workers that are asked last."""
     left = max(share.steps - done_steps, 0)
-    short = min(left, 2 if share.cut else int(share.count % share.size > 0))
-    edges = _split(-((short - left) // grain), consumer.worker, consumer.workers)
+    short = min(left, share.short_steps)
+    grains = -(-(left - short) // grain)
+    edges = _split(grains, consumer.worker, consumer.workers)
     first, last = (min(edge * grain, left - short) for edge in edges)
-    parts = [(first, last)] + [
-        (step, step + 1)
-        for step in range(left - short, left)
-        if step % consumer.workers == consumer.worker
-    ]
+    parts = [(first, last)]
+    for step in range(left - short, left):
+        if step % consumer.workers == consumer.worker:
+            parts.append((step, step + 1))
     return [(share.consumed(done_steps + a), share.consumed(done_steps + b)) for a, b in parts]
 
 

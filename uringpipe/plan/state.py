@@ -120,10 +120,9 @@ def check_settings(saved: Any, settings: Mapping[str, Any]) -> None:
 
 
 def _dump_layer(layer: Layer) -> list[Any]:
-    if layer == (plain := Layer(*layer[:2])):
-        return [*layer[:2]]
+    plain = Layer(layer.world_size, layer.steps)
     more = {name: value for name, value in layer._asdict().items() if value != getattr(plain, name)}
-    return [*layer[:2], more]
+    return [layer.world_size, layer.steps, more] if more else [layer.world_size, layer.steps]
 
 
 def _load_layer(world_size: Any, steps: Any, more: Any = None) -> Layer:
@@ -156,11 +155,13 @@ def dump_position(position: Position) -> dict[str, Any]:
     saved: dict[str, Any] = {"worker": None}
     if last.worker is not None and last.batch_size == OWN_SIZE and not last.rough:
         saved["worker"] = [last.worker, last.workers, last.world_size, last.worker_steps]
-        saved |= {"grain": last.grain} if last.grain > 1 else {}
+        if last.grain > 1:
+            saved["grain"] = last.grain
         last = Layer(last.world_size, last.steps)
     if last != Layer(last.world_size):
         history.append(last)
-    saved |= {"bookmark": dump_bookmark(position.bookmark)} if position.bookmark else {}
+    if position.bookmark:
+        saved["bookmark"] = dump_bookmark(position.bookmark)
     return {"history": list(map(_dump_layer, history)), **saved}
 
 

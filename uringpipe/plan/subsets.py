@@ -30,7 +30,8 @@ class Spans:
     """A subset that is a few runs of records."""
 
     def __init__(self, starts: Ints, counts: Ints) -> None:
-        self._starts, self._counts = starts, counts
+        self._starts = starts
+        self._counts = counts
         self._edges = offsets_of(counts)
 
     @classmethod
@@ -143,7 +144,8 @@ class Visits(NamedTuple):
     def records_passed(self, bounds: Ints, leads: Ints) -> int:
         """How many records are read, wanted or not, if a visit to a file starts up to its `leads`
         early."""
-        firsts, lasts = self.subset.at(self.edges[:-1]), self.subset.at(self.edges[1:] - 1)
+        firsts = self.subset.at(self.edges[:-1])
+        lasts = self.subset.at(self.edges[1:] - 1)
         files = np.searchsorted(bounds, lasts, "right") - 1
         return int((lasts + 1 - np.maximum(bounds[files], firsts - leads[files])).sum())
 
@@ -159,5 +161,6 @@ class Visits(NamedTuple):
             part = Runs(starts[first:last], counts[first:last])
             numbers = np.concatenate(list(map(self.subset.at, numbers_in(part))))
             edges = offsets_of(part.counts)
-            lowest, highest = numbers[edges[:-1]], numbers[edges[1:] - 1]
+            lowest = numbers[edges[:-1]]
+            highest = numbers[edges[1:] - 1]
             yield Picks(Runs(lowest, highest + 1 - lowest), part.counts, numbers)

@@ -1,6 +1,5 @@
 """One pass: takes batches from a source, sends them through the stages, and hands them over."""
 
-import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
@@ -27,10 +26,7 @@ Item = TypeVar("Item")
 
 def warn_each_time(message: str) -> None:
     """`warnings.warn` would keep every message for ever, to show each only once."""
-    caller = sys._getframe(1)
-    warnings.warn_explicit(
-        message, UserWarning, caller.f_code.co_filename, caller.f_lineno, __name__
-    )
+    warnings.warn_explicit(message, UserWarning, __file__, 0, __name__)
 
 
 def _as_records(form: Assembly, rows: Rows) -> None:

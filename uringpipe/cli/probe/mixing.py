@@ -75,8 +75,8 @@ def measure_mixing(
 ) -> Mixing | None:
     """Over the batches that come in that time. None for a data set without records."""
     pipe = StoredPipe(framing, paths, **options)
-    pipe._source.parsing = _Numbers()
-    index = pipe._source.index(pipe._look())
+    pipe.source.parsing = _Numbers()
+    index = pipe.source.index(pipe.source.look())
     batch_size = min(options["batch_size"], index.total)
     counts = []
     deadline = time.monotonic() + seconds

@@ -59,7 +59,7 @@ class StandIn:
             "world_size": 1,
         }
         self.framing = framing_of(FsspecStore(), list(names_in(files)))
-        self.paths = StoredPipe(self.framing, files, **self.options)._look().snapshot.paths
+        self.paths = StoredPipe(self.framing, files, **self.options).source.look().snapshot.paths
         self.stages: dict[str, Stage] = {}
         self.image_keys: list[str] = []
         self.unmeasured: str | None = None  # why the later stages are missing

@@ -14,6 +14,7 @@ from uringpipe.features import Feature
 from uringpipe.loader.delivery import Delivery
 from uringpipe.loader.pass_iterator import PassIterator
 from uringpipe.pipes.example_pipe import ExamplePipe
+from uringpipe.sources.tfrecord.source import TFRecordSource
 
 
 class Reader(IterDataPipe[dict[str, Any]]):
@@ -31,7 +32,9 @@ class Reader(IterDataPipe[dict[str, Any]]):
         records = arguments.integer("channel_size", channel_size, 1)
         self._length = arguments.integer("length", length, -1)
         self._pipe = ExamplePipe(datapipe, features, **options)
-        self._pipe._source.channel_records = records
+        source = self._pipe.producer.source
+        assert isinstance(source, TFRecordSource)
+        source.channel_records = records
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self._pipe)

@@ -90,7 +90,7 @@ class Mix(Combination):
             if length and 0 < draws < length.least:
                 raise ValueError(
                     f"Each pass of mix starts pipe {number} anew and stops before its end, so it "
-                    "would repeat the same records and never read the rest. Give that pipe "
+                    "would repeat the same records and never read the others. Give that pipe "
                     "shuffle=True, or pass num_batches=None. For the same batches in each pass, "
                     "as in validation, call set_epoch(0) before it."
                 )

@@ -16,7 +16,7 @@ from data_sets import ID, needs_cuda, wait_until
 from torch.utils.data import DataLoader
 
 import uringpipe as up
-from uringpipe.loader import loans
+from uringpipe.loader import shared_buffers
 
 FEATURES = {
     **ID,
@@ -71,7 +71,7 @@ def test_held_batches_outlive_their_workers(path, wrap):
 
 
 def test_beyond_the_limit_of_maps_batches_are_copied(path, monkeypatch):
-    monkeypatch.setattr(loans, "_MOST_MAPS", 20)
+    monkeypatch.setattr(shared_buffers, "_MOST_MAPS", 20)
     batches = list(loader_over(path))
     assert all(map(is_right, batches)) and shared_maps() <= 40
 

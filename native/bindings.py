@@ -10,7 +10,7 @@ from cffi import FFI
 # 5 ms. These calls are made for every batch, are brief, and wait for no thread that needs the GIL.
 _BRIEF = (
     "up_engine_(poll|feed|would_wait)|up_batch_free_in|up_buffer_(new|data|release)"
-    "|up_loan_(begin|end)|up_shared_(count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
+    "|up_shared_(view_open|view_close|count|data|get_state|mark_sent|is_dropped)|up_fetches_take"
     "|up_renderer_submit|up_image_job_(results|times|free)|up_pixels_free|up_program_list"
 )
 

@@ -28,37 +28,37 @@ typedef struct {
     uint64_t size;
 } up_span;
 
-/* ---- Memory that one process lends to another ---- */
+/* ---- Memory that one process sends to another ---- */
 
 typedef struct up_shared up_shared;
-typedef struct up_loan up_loan;
+typedef struct up_shared_view up_shared_view;
 
 /* A buffer is a file that starts with this many zero bytes, which hold its state. */
 enum { UP_SHARED_HEADER_BYTES = 4096 };
 
 typedef enum {
-    UP_SHARED_FREE, /* the lender may fill it */
-    UP_SHARED_SENT, /* the borrower has yet to map it, so the lender must keep the file open */
-    UP_SHARED_BORROWED,
-    UP_SHARED_KEPT /* the borrower forked during the loan, and its child may still be reading */
+    UP_SHARED_FREE, /* the sender may fill it */
+    UP_SHARED_SENT, /* the receiver has yet to map it, so the sender must keep the file open */
+    UP_SHARED_RECEIVED,
+    UP_SHARED_KEPT /* the receiver forked while it had a view, and its child may still be reading */
 } up_shared_state;
 
-/* NULL when memory is short. The mapping lasts until it is released and its loans have ended. */
+/* NULL when memory is short. The mapping lasts until it is released and its views are closed. */
 up_shared *up_shared_map(int fd, size_t file_bytes);
 void up_shared_release(up_shared *shared);
 size_t up_shared_count(void);
 uint8_t *up_shared_data(const up_shared *shared);
 up_shared_state up_shared_get_state(const up_shared *shared);
 
-/* The lender's. A buffer that is dropped is never lent again. */
+/* The sender's. A buffer that is dropped is never sent again. */
 void up_shared_mark_sent(up_shared *shared);
 void up_shared_drop(up_shared *shared);
 
-/* The borrower's. A loan is NULL when memory is short. Ending it in a forked child changes no
+/* The receiver's. A view is NULL when memory is short. Closing it in a forked child changes no
  * state. */
 bool up_shared_is_dropped(const up_shared *shared);
-up_loan *up_loan_begin(up_shared *shared);
-void up_loan_end(up_loan *loan);
+up_shared_view *up_shared_view_open(up_shared *shared);
+void up_shared_view_close(up_shared_view *view);
 
 /* Lays these parts of `data` end to end, as part of a batch of `batch_bytes`. */
 void up_copy_spans(uint8_t *out, const uint8_t *data, const int64_t *starts, const int64_t *sizes,

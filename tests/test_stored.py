@@ -37,9 +37,11 @@ def summary(pipe):
     ]
 
 
-@pytest.mark.parametrize(
-    "line", (SAMPLES / "states-v1.jsonl").read_text().splitlines(), ids=lambda line: line[:70]
-)
+STATES = "".join(path.read_text() for path in sorted(SAMPLES.glob("states-v*.jsonl")))
+
+
+@pytest.mark.filterwarnings("ignore:With on_error")
+@pytest.mark.parametrize("line", STATES.splitlines(), ids=lambda line: line[:70])
 def test_states(tmp_path, line):
     case = json.loads(line)
     pipe = sample_pipe(case, tmp_path)

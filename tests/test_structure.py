@@ -60,7 +60,7 @@ def test_no_files_import_each_other():
     def module_of(path):
         return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
-    paths = {module_of(path): path for path in PACKAGE.rglob("*.py") if "vision" not in path.parts}
+    paths = {module_of(path): path for path in PACKAGE.rglob("*.py")}
     uses = {
         module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
         for module, path in paths.items()

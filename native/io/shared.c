@@ -1,4 +1,4 @@
-/* Buffers that one process fills and lends to another, by a file that both have mapped. */
+/* Buffers that one process fills and sends to another, by a file that both have mapped. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -9,7 +9,7 @@
 #include "base/buffer.h"
 #include "base/forking.h"
 
-/* The start of the file. Only the lender writes `dropped`, and `state` is written by whoever has
+/* The start of the file. Only the sender writes `dropped`, and `state` is written by whoever has
  * the buffer. */
 typedef struct {
     atomic_uint state;
@@ -22,7 +22,7 @@ struct up_shared {
     size_t size;
 };
 
-struct up_loan {
+struct up_shared_view {
     up_shared *shared;
     unsigned generation;
     unsigned forks;
@@ -66,31 +66,31 @@ void up_shared_mark_sent(up_shared *shared) { shared->start->state = UP_SHARED_S
 bool up_shared_is_dropped(const up_shared *shared) { return shared->start->dropped; }
 
 void up_shared_drop(up_shared *shared) {
-    /* The borrower keeps its mapping for a while, which needn't keep the pages. */
+    /* The receiver keeps its mapping for a while, which needn't keep the pages. */
     if (shared->start->state == UP_SHARED_FREE)
         madvise(shared->start, shared->size, MADV_REMOVE);
     shared->start->dropped = true;
 }
 
-up_loan *up_loan_begin(up_shared *shared) {
-    up_loan *loan = malloc(sizeof *loan);
-    if (loan) {
-        *loan = (up_loan){shared, up_fork_generation(), up_fork_count()};
+up_shared_view *up_shared_view_open(up_shared *shared) {
+    up_shared_view *view = malloc(sizeof *view);
+    if (view) {
+        *view = (up_shared_view){shared, up_fork_generation(), up_fork_count()};
         shared->references++;
-        shared->start->state = UP_SHARED_BORROWED;
+        shared->start->state = UP_SHARED_RECEIVED;
     }
-    return loan;
+    return view;
 }
 
-void up_loan_end(up_loan *loan) {
-    if (loan->generation == up_fork_generation())
-        loan->shared->start->state =
-            loan->forks == up_fork_count() ? UP_SHARED_FREE : UP_SHARED_KEPT;
-    up_shared_release(loan->shared);
-    free(loan);
+void up_shared_view_close(up_shared_view *view) {
+    if (view->generation == up_fork_generation())
+        view->shared->start->state =
+            view->forks == up_fork_count() ? UP_SHARED_FREE : UP_SHARED_KEPT;
+    up_shared_release(view->shared);
+    free(view);
 }
 
-/* A loan waits in a queue and is then read on another core. Beyond this size, it gains less from
+/* A buffer waits in a queue and is then read on another core. Beyond this size, it gains less from
  * the caches than it costs to put there. */
 enum { CACHED_BYTES = 512 << 10 };
 

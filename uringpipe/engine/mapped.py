@@ -114,9 +114,9 @@ class SharedBuffer:
 
     def view(self, size: int) -> Any:
         """The receiver's memory. The buffer is free again when that is no longer referenced."""
-        if not (view := lib.up_loan_begin(self._handle)):
+        if not (view := lib.up_shared_view_open(self._handle)):
             raise MemoryError
-        return ffi.buffer(keeping(self._data, ffi.gc(view, lib.up_loan_end)), size)
+        return ffi.buffer(keeping(self._data, ffi.gc(view, lib.up_shared_view_close)), size)
 
 
 def count_shared_maps() -> int:

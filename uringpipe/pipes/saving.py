@@ -39,9 +39,9 @@ def users_state(producer: Producer) -> dict[str, Any]:
     """The place after what the user has had, also through a pipe around this one."""
     outer = producer.cursor.outer()
     if outer is None:
-        return states.packed(state_of(producer))
+        return states.packed(state_of(producer), is_json=not producer.parts)
     if state := outer.handed_state(producer.cursor):
-        return states.packed(states.unpacked(state))
+        return states.packed(states.unpacked(state), is_json=False)
     raise RuntimeError(
         f"This pipe is read through {outer.kind}, so its own state isn't the place after your last "
         f"batch. Save and load the state of the pipe that {outer.kind} returned."

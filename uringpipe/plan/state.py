@@ -8,6 +8,7 @@ only the keys that a new pipe's state has, and takes each key from whichever ran
 import copy
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from uringpipe.plan.lanes import LANES, Bookmark, Lane
@@ -16,6 +17,7 @@ from uringpipe.plan.position import OWN_SIZE, Layer, Position
 VERSION = 1
 PACKED_VERSION = 2
 _HEADER = ("version", "kind", "epoch")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 # How to speak of the settings whose values would tell a user nothing.
 _DIGESTS = {
@@ -47,17 +49,15 @@ def count_in(value: Any, lowest: int = 0) -> int:
     return value
 
 
-def packed(state: Mapping[str, Any]) -> dict[str, Any]:
+def packed(state: Mapping[str, Any], is_json: bool) -> dict[str, Any]:
+    """Unless it `is_json`, it may hold another library's state, which JSON could change."""
     fields = {name: value for name, value in state.items() if name not in _HEADER}
     header = {"version": PACKED_VERSION, "kind": state["kind"], "epoch": state["epoch"]}
-    try:
-        text = json.dumps(fields, separators=(",", ":"))
-        if json.loads(text) == fields:
+    with suppress(TypeError, ValueError):
+        text = _to_json(fields)
+        if is_json or json.loads(text) == fields:
             return {**header, "position": text}
-    except (TypeError, ValueError):
-        pass
-    # It holds another library's state, which JSON would change. A tuple isn't taken apart either.
-    return {**header, "position": (copy.deepcopy(fields),)}
+    return {**header, "position": (copy.deepcopy(fields),)}  # a tuple isn't taken apart either
 
 
 def unpacked(state: Any) -> Mapping[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from uringpipe.features import ImageFeature
 from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.reading import ReadingPipe
-from uringpipe.streams.pipe import _Rebatch
+from uringpipe.streams.pipe import Rebatch
 from uringpipe.vision import recipe, steps
 from uringpipe.vision.augment import Augment
 from uringpipe.vision.decoder import ViewsDecoder
@@ -47,12 +47,12 @@ def _images_of(pipe: Pipe) -> Iterator[tuple[Any, Any]]:
     transform = None
     if isinstance(pipe, ReadingPipe):
         transform = pipe.options.transform
-        for field in pipe._source.form.decoded:
+        for field in pipe.producer.source.form.decoded:
             if isinstance(field.decoder, ViewsDecoder):
                 yield from ((view.name, view.feature) for view in field.decoder.views)
-    elif isinstance(pipe, _Rebatch):
-        transform = pipe._recipe.transform
-        yield from (pipe._recipe.decode or {}).items()
+    elif isinstance(pipe.producer, Rebatch):
+        transform = pipe.producer.arguments.transform
+        yield from (pipe.producer.arguments.decode or {}).items()
     if isinstance(transform, Decode):
         yield transform.field, transform.image
     elif isinstance(transform, Augment):

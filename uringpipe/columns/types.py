@@ -258,9 +258,12 @@ def as_array(value: Any) -> NDArray[Any] | None:
 
 def _items_in(starts: Ints, offsets: Ints) -> Ints:
     """The number of each item in spans that begin at `starts`, and lie at `offsets` when joined."""
-    items: Ints = np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1])
-    items += np.arange(len(items))
-    return items
+    # The numbers rise by one, and jump where a span begins. For short spans np.repeat is slower.
+    shifts = starts - offsets[:-1]
+    steps = np.ones(offsets[-1] + 1, np.int64)
+    steps[0] = shifts[0] if len(shifts) else 0
+    np.add.at(steps, offsets[1:-1], shifts[1:] - shifts[:-1])
+    return steps.cumsum(out=steps)[:-1]
 
 
 def _joined_spans(array: NDArray[Any], starts: Ints, offsets: Ints) -> NDArray[Any]:

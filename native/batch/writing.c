@@ -26,7 +26,8 @@ static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
     return out + 1;
 }
 
-/* With no branch on its length. It may write three bytes more, which the frame's CRC has room for. */
+/* With no branch on its length. It may write three bytes more, which the frame's CRC has room for.
+ */
 static inline uint8_t *put_integer(uint8_t *out, uint64_t value) {
     if (value >> 28)
         return put_varint(out, value);
@@ -215,7 +216,8 @@ INLINE uint8_t *put_entries(uint8_t *out, up_value_lists *lists) {
 
 /* Column after column, for a few rows. One row at a time would visit every column's memory for one
  * value, and all the rows at once would visit every record's. */
-static uint8_t *put_rows(const up_examples *examples, uint64_t first, uint64_t count, uint8_t *out) {
+static uint8_t *put_rows(const up_examples *examples, uint64_t first, uint64_t count,
+                         uint8_t *out) {
     const uint64_t *maps = examples->map_bytes + 2 * first;
     uint8_t *starts[ROWS_AT_A_TIME + 1] = {out};
     uint8_t *places[ROWS_AT_A_TIME];

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { LISTED_ENTRIES = 256 };
+#define INLINE static inline __attribute__((always_inline))
 
 bool up_finder_init(up_finder *finder, const up_schema *schema) {
     size_t count = 0;
@@ -24,45 +24,54 @@ void up_finder_free(up_finder *finder) {
     free(finder->in_lists);
 }
 
-typedef struct {
-    up_span value;
-    uint32_t number;
-} found_entry;
-
-/* Takes the next entries that are as protobuf writes them, with one byte for each length: a tag and
- * the entry's size, a tag and the key's size, the key, a tag and the value's size, and the value.
- * Returns where they end. */
-static inline __attribute__((always_inline)) const uint8_t *
-take_short_entries(const up_finder *finder, up_sighting *sightings, up_wire map, unsigned words) {
+/* Whether an entry is as protobuf writes it, with one byte for each length: a tag and the entry's
+ * size, a tag and the key's size, the key, a tag and the value's size, and the value. */
+INLINE bool is_short_entry(const uint8_t *at, const uint8_t *end, unsigned words, up_span *value) {
     const uint32_t tags = UP_TAG(1, UP_WIRE_BYTES) | UP_TAG(1, UP_WIRE_BYTES) << 16;
+    size_t left = (size_t)(end - at);
+    if (left < 3 + 8 * words || (up_load32(at) & 0x00ff80ff) != tags)
+        return false;
+    size_t size = (size_t)at[1] + 2;
+    size_t head_size = (size_t)at[3] + 6;
+    if (size > left || head_size > size)
+        return false;
+    *value = (up_span){at + head_size, size - head_size};
+    return up_load16(value->data - 2) == (UP_TAG(2, UP_WIRE_BYTES) | value->size << 8);
+}
+
+/* Returns where the next short entries end. */
+INLINE const uint8_t *take_short_entries(up_finder *finder, up_sighting *sightings, up_wire map,
+                                         unsigned words) {
     const up_keys keys = finder->keys;
-    const uint8_t *at = map.at;
-    size_t left = (size_t)(map.end - at);
-    /* They are listed first and filed later. Many virtual machines let no load pass a store whose
-     * address isn't known yet, so each look-up would wait for the one before it. */
-    found_entry found[LISTED_ENTRIES];
-    found_entry *next = found;
-    while (next < found + LISTED_ENTRIES && left >= 3 + 8 * words &&
-           (up_load32(at) & 0x00ff80ff) == tags) {
-        size_t size = (size_t)at[1] + 2;
-        size_t head_size = (size_t)at[3] + 6;
-        if (size > left || head_size > size)
-            break;
-        up_span value = {at + head_size, size - head_size};
-        if (up_load16(value.data - 2) != (UP_TAG(2, UP_WIRE_BYTES) | value.size << 8))
-            break;
-        *next++ = (found_entry){value, up_keys_find_in_place(&keys, at + 3, words)};
-        at += size;
-        left -= size;
-    }
     const uint64_t serial = finder->serial;
-    for (const found_entry *entry = found; entry < next; entry++)
-        sightings[entry->number] = (up_sighting){{entry->value, true}, serial};
+    uint32_t *numbers = finder->last_numbers;
+    const uint8_t *at = map.at;
+    up_span value;
+    size_t count = 0;
+    /* While the keys come as they did last time, they need no hash. */
+    for (; count < UP_LISTED_ENTRIES && is_short_entry(at, map.end, words, &value); count++) {
+        if (up_keys_difference(&keys, numbers[count], at + 3, words))
+            break;
+        at += (size_t)at[1] + 2;
+        sightings[numbers[count]] = (up_sighting){{value, true}, serial};
+    }
+    /* The rest are listed first and filed later. That is quicker than a store between two
+     * look-ups, to an address that waits for the first of them. */
+    up_span values[UP_LISTED_ENTRIES];
+    size_t filed = count;
+    for (; count < UP_LISTED_ENTRIES && is_short_entry(at, map.end, words, &value); count++) {
+        uint32_t number = up_keys_find_in_place(&keys, at + 3, words);
+        at += (size_t)at[1] + 2;
+        numbers[count] = number;
+        values[count] = value;
+    }
+    for (; filed < count; filed++)
+        sightings[numbers[filed]] = (up_sighting){{values[filed], true}, serial};
     return at;
 }
 
 static __attribute__((noinline)) const uint8_t *
-after_short_entries(const up_finder *finder, up_sighting *sightings, up_wire map) {
+after_short_entries(up_finder *finder, up_sighting *sightings, up_wire map) {
     if (finder->keys.print_words == 2)
         return take_short_entries(finder, sightings, map, 2);
     if (finder->keys.print_words == 4)

@@ -1,5 +1,5 @@
-/* Finds the entries of the wanted keys in a record. Neither their order nor which of them are there
- * decides a branch, as both vary from record to record in real files. */
+/* Finds the entries of the wanted keys in a record. In real files their order varies from record to
+ * record, and so does which of them are there. That costs one mispredicted branch for a record. */
 #ifndef UP_FINDER_H
 #define UP_FINDER_H
 
@@ -12,12 +12,15 @@ typedef struct {
     uint64_t serial;
 } up_sighting;
 
+enum { UP_LISTED_ENTRIES = 256 };
+
 typedef struct {
     up_keys keys;
     bool want_lists;
     uint64_t serial;
     up_sighting *in_context; /* both are by the key's number */
     up_sighting *in_lists;
+    uint32_t last_numbers[UP_LISTED_ENTRIES]; /* of the last run of short entries */
 } up_finder;
 
 /* The finder starts zeroed. False when memory is short; free it either way. */

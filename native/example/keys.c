@@ -16,7 +16,10 @@ bool up_keys_init(up_keys *keys, size_t most, size_t longest) {
                       .texts = calloc(most + 1, sizeof *keys->texts),
                       .shift = 64 - bits,
                       .print_words = words};
-    return keys->numbers && keys->prints && keys->texts;
+    if (!keys->numbers || !keys->prints || !keys->texts)
+        return false;
+    keys->prints[0] = UINT64_MAX; /* that of no key, not even of the empty one */
+    return true;
 }
 
 void up_keys_free(up_keys *keys) {

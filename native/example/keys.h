@@ -37,23 +37,38 @@ static inline uint64_t up_print_hash(const uint64_t *print, unsigned words) {
     return hash;
 }
 
-/* The same as up_keys_find, for a key that follows its size in a record. That size is below 128,
- * and `words` words can be read from it on. `words` is `print_words`, as a constant if possible. */
-static inline __attribute__((always_inline)) uint32_t
-up_keys_find_in_place(const up_keys *keys, const uint8_t *sized_key, unsigned words) {
+/* The functions below are for a key that follows its size in a record. That size is below 128, and
+ * `words` words can be read from it on. `words` is `print_words`, as a constant if possible. */
+#define UP_KEYS_INLINE static inline __attribute__((always_inline))
+
+UP_KEYS_INLINE void up_print_in_place(const uint8_t *sized_key, unsigned words, uint64_t *print) {
     /* The bytes from some place in the first half on are a print's mask. */
     static const uint64_t masks[2 * UP_MOST_PRINT_WORDS] = {
         ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull,
         ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull, ~0ull};
     const uint8_t *mask = (const uint8_t *)masks + (8 * UP_MOST_PRINT_WORDS - 1) - sized_key[0];
-    uint64_t print[UP_MOST_PRINT_WORDS];
     print[0] = up_load64(sized_key) & up_load64(mask);
     for (unsigned i = 1; i < words; i++)
         print[i] = up_load64(sized_key + 8 * i) & up_load64(mask + 8 * i);
-    uint64_t number = keys->numbers[up_print_hash(print, words) >> keys->shift];
+}
+
+/* 0 if it is the key with this number. */
+UP_KEYS_INLINE uint64_t up_keys_difference(const up_keys *keys, uint64_t number,
+                                           const uint8_t *sized_key, unsigned words) {
+    uint64_t print[UP_MOST_PRINT_WORDS];
+    up_print_in_place(sized_key, words, print);
     uint64_t differs = 0;
     for (unsigned i = 0; i < words; i++)
         differs |= keys->prints[number * words + i] ^ print[i];
+    return differs;
+}
+
+UP_KEYS_INLINE uint32_t up_keys_find_in_place(const up_keys *keys, const uint8_t *sized_key,
+                                              unsigned words) {
+    uint64_t print[UP_MOST_PRINT_WORDS];
+    up_print_in_place(sized_key, words, print);
+    uint64_t number = keys->numbers[up_print_hash(print, words) >> keys->shift];
+    uint64_t differs = up_keys_difference(keys, number, sized_key, words);
     /* One branch for both a hit and an empty place, as which of them comes can't be predicted. */
     if (__builtin_expect((differs < number ? differs : number) == 0, 1))
         return (uint32_t)number;

@@ -230,9 +230,10 @@ static inline bool store_floats(up_example_parser *parser, const key_state *key)
 static const uint8_t empty_list[UP_SHORT_HEAD_BYTES + UP_SHORT_STEP_BYTES] = {0x1a, 0x02, 0x0a, 0};
 static const up_entry no_integers = {{empty_list, UP_SHORT_HEAD_BYTES}, true};
 
-/* Takes as many of a column's keys as it can, from this one on, and returns how many. Their runs are
- * joined and decoded as one, so no branch depends on the length of a list. */
-static __attribute__((noinline)) size_t store_integer_lists(up_example_parser *parser, const key_state *keys, up_span record) {
+/* Takes as many of a column's keys as it can, from this one on, and returns how many. Their runs
+ * are joined and decoded as one, so no branch depends on the length of a list. */
+static __attribute__((noinline)) size_t store_integer_lists(up_example_parser *parser,
+                                                            const key_state *keys, up_span record) {
     enum { MOST_KEYS = 64 };
     uint8_t joined[MOST_KEYS * UP_SHORT_MOST_BYTES + UP_SHORT_STEP_BYTES];
     int64_t offsets[MOST_KEYS];
@@ -254,7 +255,8 @@ static __attribute__((noinline)) size_t store_integer_lists(up_example_parser *p
         offsets[taken] = offset;
         size += run.size;
     }
-    int64_t *values = taken ? room_in(parser, output, (size + UP_VARINT_SLACK) * sizeof *values) : NULL;
+    int64_t *values =
+        taken ? room_in(parser, output, (size + UP_VARINT_SLACK) * sizeof *values) : NULL;
     if (!values)
         return 0;
     size_t count = up_varints_decode(joined, size, values);

@@ -1,4 +1,9 @@
-"""Finds the driver for a URL. A process keeps one for each server, as fsspec itself does."""
+"""Finds the driver for a URL. A process keeps one for each server, as fsspec itself does.
+
+The drivers for S3, GCS, Azure, the Hub and HTTP take the address and the credentials from their
+fsspec file system, and make their own requests. Its `cat_file` and `ls` would hide which range of
+which version has come, keep listings, and retry unseen.
+"""
 
 import os
 import threading

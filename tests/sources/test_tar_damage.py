@@ -212,3 +212,17 @@ def test_samples_keep_their_numbers_after_damage_that_came_later(tmp_path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     kept = [(int(record["n"]), int(record["key"])) for record in pipe]
     assert kept == [(n, n) for n in (0, 1, 2, 7, 8, 9, 10, 11)] and pipe.stats().skipped == 4
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+def test_a_member_that_was_zeroed_later_does_not_end_its_sample(shuffle, tmp_path):
+    path = write_shard(tmp_path / "a.tar", SAMPLES)
+    pipe = up.TarPipe(path, on_error="skip", shuffle=shuffle)
+    assert len(pipe) == 6
+    data, status = bytearray(path.read_bytes()), path.stat()
+    start, stop = places(data)[8][1], places(data)[9][1]
+    data[start:stop] = bytes(stop - start)
+    path.write_bytes(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    kept = [SAMPLES.index(sample) for sample in pipe]
+    assert set(kept) - {3} == {0, 1, 4, 5}

@@ -217,7 +217,8 @@ static void search(up_samples *state, up_span bytes) {
     }
 }
 
-/* Zeros end an archive. If more follows them, here or in the rest of the file, they may have been members. */
+/* Zeros end an archive. If more follows them, here or in the rest of the file, they may have been
+ * members. */
 static void take_after_zeros(const view *view, bool is_zero) {
     up_samples *state = view->state;
     if (is_zero && state->ends_file && state->zero_bytes < MOST_PADDING_BYTES) {

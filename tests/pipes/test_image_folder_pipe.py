@@ -81,6 +81,15 @@ def test_labels_follow_their_images(folder):
         assert sorted(seen(pipe.replace(on_error="skip"))) == EXPECTED[:2] + EXPECTED[3:]
 
 
+def test_a_transform_gets_a_pillow_image_with_its_label(folder):
+    def crop(record):
+        return record | {"image": record["image"].crop((0, 0, 2, 1 + int(record["label"])))}
+
+    pipe = up.ImageFolderPipe(folder, up.ImageFeature(layout="pillow"), transform=crop)
+    found = [(record["image"].getpixel((0, 0))[0], record["image"].size) for record in pipe]
+    assert found == [(number, (2, 1 + label)) for number, label in EXPECTED]
+
+
 def test_a_state_is_refused_once_the_labels_differ(folder):
     state = up.ImageFolderPipe(folder).state_dict()
     (folder / "linked/1.png").rename(folder / "a-1/_temporary/1.png")

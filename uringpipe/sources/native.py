@@ -14,7 +14,7 @@ from uringpipe.arrays import Ints
 from uringpipe.engine import faults
 from uringpipe.engine.batch import Batch, Fault
 from uringpipe.engine.extents import Piece
-from uringpipe.engine.library import MISCOUNTED
+from uringpipe.engine.library import MISCOUNTED, WHOLE
 from uringpipe.engine.permits import within_permit
 from uringpipe.engine.reader import Engine
 from uringpipe.engine.settings import Settings
@@ -104,7 +104,9 @@ class NativeOrigins(Origins):
         del origins._batch
         return origins
 
-    def files(self) -> tuple[Ints, Callable[[int], str]]:
+    def files(self) -> tuple[Ints, Callable[[int], str]] | None:
+        if (self.places["container"] == WHOLE).any():
+            return None  # the cache keeps nothing for loose files, and each would cost a look
         return self.places["file"], lambda file: self._store.real_name(self._names.path(file, 0))
 
     def describe(self, row: int) -> str:

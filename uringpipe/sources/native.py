@@ -132,7 +132,7 @@ def engine_settings(context: Context, arrangement: Arrangement) -> Settings:
         check_payloads=options.check_integrity,
         skip_faults=context.skips,
     )
-    return within_permit(settings) if context.crowd else settings
+    return within_permit(settings) if context.shared else settings
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class EngineReading:
         self._schema = settings.schema
         self._keys = files.keys
         self._pool = context.pool
-        self._permits = context.crowd.permits if context.crowd else None
+        self._permits = context.shared.permits if context.shared else None
         self._engine = self._open(plan, settings)
 
     def _open(self, plan: Plan[Piece], settings: Settings) -> Engine:

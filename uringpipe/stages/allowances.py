@@ -1,4 +1,9 @@
-"""A pass's part of what its combination may use, and how the pass comes to know it."""
+"""A pass's part of what its combination may use, and how the pass comes to know it.
+
+`mix` and `zip_cycle` give each of their passes a fraction of the channel, and one executor for all.
+With many pipes a fraction may be too small to keep a batch, so a mix tells the pipes of its next
+few draws to make one.
+"""
 
 import math
 import os
@@ -14,14 +19,14 @@ from uringpipe.stages.executor import Executor, Line
 
 T = TypeVar("T")
 
-# Up to this many pipes have engines and buffers of their own, which is fastest. More are a crowd.
+# Up to this many pipes have engines and buffers of their own, which is fastest. More share them.
 _FEW = 8
-# For a crowd's Python work, and as many for its images. With the engines' 16, that is under 32.
-_CROWD_THREADS = 6
+# For their Python work, and as many for their images. With the engines' 16, that is under 32.
+_SHARED_THREADS = 6
 _LEAST_BYTES = 32 << 10
 
 
-class Crowd:
+class SharedResources:
     """What many passes use together to read, where each of a few would have its own."""
 
     def __init__(self) -> None:
@@ -43,14 +48,16 @@ class Allowance:
 
     fraction: float = 1.0
     executor: Executor = field(default_factory=Executor)
-    crowd: Crowd | None = None
+    shared: SharedResources | None = None  # only among many pipes
     pid: int = field(default_factory=os.getpid)
     lines: "weakref.WeakSet[Line]" = field(default_factory=weakref.WeakSet)  # that work within it
 
     @staticmethod
     def among(pipes: int) -> "Allowance":
         """All that there is for a combination of this many pipes."""
-        return Allowance() if pipes <= _FEW else Allowance(1.0, Executor(_CROWD_THREADS), Crowd())
+        if pipes <= _FEW:
+            return Allowance()
+        return Allowance(executor=Executor(_SHARED_THREADS), shared=SharedResources())
 
     def divided(self, weights: Sequence[float]) -> "list[Allowance]":
         total = sum(weights)
@@ -59,7 +66,7 @@ class Allowance:
 
     def bytes_of(self, whole: int, decodes: bool) -> int:
         # One of a few must have room to decode a batch while it holds another.
-        fraction = max(self.fraction, 0.5) if decodes and not self.crowd else self.fraction
+        fraction = max(self.fraction, 0.5) if decodes and not self.shared else self.fraction
         return max(int(whole * fraction), min(whole, _LEAST_BYTES))
 
     def reading_threads(self, threads: int) -> int:
@@ -68,7 +75,7 @@ class Allowance:
 
     def expect(self) -> None:
         """Its pipe is about to be asked for a batch, which a small part has no room to keep."""
-        if self.crowd:
+        if self.shared:
             for line in self.lines:
                 line.expect()
 

@@ -9,12 +9,12 @@ from uringpipe.options import Options
 from uringpipe.plan.keys import Draw, Words, hashed
 from uringpipe.plan.order import PIECE_RECORDS
 from uringpipe.plan.request import Request
-from uringpipe.stages.allowances import Allowance, Crowd
+from uringpipe.stages.allowances import Allowance, SharedResources
 from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.rows import Rows
 from uringpipe.work import Clock
 
-# A global shuffle's plan is read-ahead too, and in a crowd is held to a quarter of a pipe's part.
+# A global shuffle's plan is read-ahead too, and among many pipes gets a quarter of one's part.
 _BYTES_FOR_PLANNED = 1024
 _LEAST_PLANNED = 256
 
@@ -56,15 +56,15 @@ class Context:
         """For a pass under a combination."""
         part = allowance.bytes_of(self.channel_bytes, self.threaded)
         context = replace(self, allowance=allowance, channel_bytes=part)
-        if allowance.crowd is None:
+        if allowance.shared is None:
             return context
         piece = min(max(part // _BYTES_FOR_PLANNED, _LEAST_PLANNED), PIECE_RECORDS)
         request = replace(self.request, piece_records=piece)
-        return replace(context, request=request, pool=allowance.crowd.pool(self.channel_bytes))
+        return replace(context, request=request, pool=allowance.shared.pool(self.channel_bytes))
 
     @property
-    def crowd(self) -> Crowd | None:
-        return self.allowance.crowd
+    def shared(self) -> SharedResources | None:
+        return self.allowance.shared
 
     @property
     def reading_threads(self) -> int:

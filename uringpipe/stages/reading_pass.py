@@ -69,7 +69,7 @@ class ReadingPass:
         most_bytes = context.channel_bytes - context.source_bytes
         limits = limits_for(options, context.threads, most_bytes, groups.weigh)
         split_off = None if options.batch_size else Rows.split_off
-        limits = replace(limits, keeps_one=context.crowd is None, split_off=split_off)
+        limits = replace(limits, keeps_one=context.shared is None, split_off=split_off)
         pull = context.clock.timing("parse", source.next if options.batch_size else groups.next)
         allowance = context.allowance
         line = Line(allowance.executor, pull, source.close, limits, self._stages, context.clock)

@@ -174,7 +174,7 @@ class Rebatch(Composite):
         channel_bytes = max(1, first.options.channel_bytes // strands)
         return PassContext(
             pool=first.pool,
-            executor=allowance.crowd.streams if allowance and allowance.crowd else Executor(),
+            executor=allowance.shared.streams if allowance and allowance.shared else Executor(),
             threads=first.sharding.threads(strands),
             channel_bytes=allowance.bytes_of(channel_bytes, True) if allowance else channel_bytes,
             watch=self._kept.watch,

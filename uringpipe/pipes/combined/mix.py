@@ -108,7 +108,7 @@ class Mix(Combination):
             drawn = [running.cycles[n] for n in self.choices(running.epoch, steps).tolist()]
             for step, cycle in enumerate(drawn, 1):
                 item = cycle.next_cycling()
-                for coming in drawn[step : step + _EXPECTED] if cycle.allowance.crowd else ():
+                for coming in drawn[step : step + _EXPECTED] if cycle.allowance.shared else ():
                     coming.allowance.expect()
                 yield item
 

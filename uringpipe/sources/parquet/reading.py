@@ -89,9 +89,9 @@ class ParquetReading:
         self._decoded = self._decoders[0].read(plan.pieces)
         self._groups = self._convert(self._ordered())
         self._rows: Iterator[Rows] = iter(())
-        crowd = context.crowd
-        limits = Limits(1, 16, context.source_bytes, attrgetter("nbytes"), keeps_one=not crowd)
-        executor = crowd.readers if crowd else Executor()
+        shared = context.shared
+        limits = Limits(1, 16, context.source_bytes, attrgetter("nbytes"), keeps_one=not shared)
+        executor = shared.readers if shared else Executor()
         self._line = Line(executor, self._pull, store.interrupt, limits, release=self._release)
         context.allowance.lines.add(self._line)
 

@@ -142,6 +142,13 @@ def test_braces_never_round_an_integer(tmp_path, kind, number, dtype, rounded):
         next(records)
 
 
+def test_braces_never_round_a_default(tmp_path):
+    fields = "optional int32 id = 1 [default = 16777217]; optional float x = 2;"
+    root = protos.compiled(tmp_path, f'syntax="proto2"; message Root {{ {fields} }}')
+    with pytest.raises(ValueError, match=r"default of 'id'.*path of its own"):
+        up.ProtoPipe(file_of(tmp_path, root()), root, ["{id,x}"])
+
+
 def test_a_map_is_sorted_by_key_and_its_last_entry_wins(tmp_path, root):
     entries = [
         field(5, field(1, key) + field(2, 2 * n)) for n, key in enumerate([b"b", b"a", b"b"])

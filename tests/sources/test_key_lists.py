@@ -81,6 +81,14 @@ def test_scalars_and_lists_in_any_order(tmp_path, dtype, read):
     assert plain(batch["lists"].by_key()) == [r.get(key, []) for key in lists for r in records]
 
 
+def test_lists_can_be_taken_by_key_after_a_transform(tmp_path):
+    path = write(tmp_path / "a", [oracle.example({"a": [n] * n, "b": [7]}) for n in (1, 2)])
+    features = {"x": up.VarLenFeature(torch.int64, key=["a", "b"])}
+    (batch,) = up.ExamplePipe(path, features, batch_size=2, transform=lambda r: r, ragged=["x"])
+    lists = batch["x"].by_key()
+    assert lists.values.tolist() == [1, 2, 2, 7, 7] and lists.lengths.tolist() == [1, 2, 1, 1]
+
+
 def test_the_keys_are_the_first_axis_of_any_item(tmp_path):
     record = {"a": [1, 2], "b": [3, 4], "s": [b"ab"], "t": [b"cd"]}
     path = write(tmp_path / "a", [oracle.example(record, {"p": [[1], [2, 3]], "q": [[4]]})] * 3)

@@ -78,7 +78,8 @@ class FixedLenFeature:
             return np.array(list(column), object).reshape(len(column), *self.shape)
         if isinstance(column, torch.Tensor):
             return column.numpy()
-        lengths, default = column.lengths.numpy(), self.default_value
+        lengths = column.lengths.numpy()
+        default = self.default_value
         if lengths.max() > 1:
             raise ValueError("a uint8 feature holds more than one bytes value")
         array = np.empty((len(column), *self.shape), np.uint8)

@@ -45,7 +45,8 @@ class ProtoSchema:
     """uringpipe.h describes the nodes. After the columns come the offsets of each axis."""
 
     def __init__(self, types: MessageTypes, columns: Sequence[ProtoColumn]) -> None:
-        self.types, self._columns = types, columns
+        self.types = types
+        self._columns = columns
         self.routes = _routes_to_read(types, columns)  # one for each node
         axes = [route for route in self.routes if route and route[-1].repeated]
         self._offsets = {axis: len(columns) + number for number, axis in enumerate(axes)}
@@ -127,7 +128,7 @@ class ProtoSchema:
             else:
                 values = batch.take_bytes(outputs[number])
                 if column.dtype is str:
-                    values = list(map(str, values._views(), repeat("utf-8")))
+                    values = list(map(bytes.decode, values))
             for axis in reversed(axes):
                 values = Ragged(values, offsets[axis])
             columns[column.name] = values

@@ -72,7 +72,9 @@ def _one(data: memoryview, dtype: DType, shape: Sequence[int], copies: bool) -> 
 
 
 def _listed(data: Any, shapes: list[int], dtype: DType | None, copies: bool) -> list[Any]:
-    view, items, at = memoryview(data), [], 0
+    view = memoryview(data)
+    items = []
+    at = 0
     while at < len(shapes):
         start, number, rank = shapes[at : at + _HEAD]
         at += _HEAD + rank
@@ -90,8 +92,10 @@ def _stacked(data: Any, table: Any, dtype: torch.dtype, shape: Sequence[Any]) ->
 
 def take_tensors(output: Any, packed: Packed, count: int, copies: bool) -> Any:
     """One tensor if the shape is whole, a Ragged if a raw one's first axis varies, or a list."""
-    data, shapes = take(output.bytes), np.frombuffer(take(output.shapes), np.int64)
-    dtype, shape = packed.dtype, packed.shape
+    data = take(output.bytes)
+    shapes = np.frombuffer(take(output.shapes), np.int64)
+    dtype = packed.dtype
+    shape = packed.shape
     if packed.is_whole:
         table = shapes.reshape(count, _HEAD + len(shape))
         if dtype is None and len(numbers := set(table[:, 1].tolist())) == 1:

@@ -56,7 +56,8 @@ class _TokenReader:
             try:
                 key = str(next(self.spans), "utf-8")
             except UnicodeDecodeError:
-                key, problem = "", NOT_AN_EXAMPLE
+                key = ""
+                problem = NOT_AN_EXAMPLE
             if token == _STEPS:
                 value = FeatureList(self.read_list() for _ in range(count))
             else:

@@ -39,15 +39,18 @@ def _proto_cause(fault: Fault, packed: Packed, value: bytes) -> str:
 
 
 def _axis_cause(fault: Fault, axis: Stated, record: dict[str, Any]) -> str:
-    sizes, lead = _values(record, axis.key), f"takes a size from key {axis.key!r}, which"
+    sizes = _values(record, axis.key)
+    lead = f"takes a size from key {axis.key!r}, which"
     if fault.code == lib.UP_FAULT_AXIS_NEGATIVE:
         return f"{lead} holds the negative number {min(sizes, default=-1)}"
     if axis.key not in record or isinstance(record[axis.key], FeatureList):
         return f"{lead} is {'a feature list' if axis.key in record else 'missing'}"
     if not axis.stride:
         return f"{lead} holds {len(sizes)} values, not 1 to {lib.UP_MOST_AXES}"
-    advice = f"; the shape {axis.key!r}, alone, takes them all" * (axis.stride == 1 < len(sizes))
-    return f"{lead} holds {len(sizes)} values, not {axis.stride} for each tensor or for all{advice}"
+    cause = f"{lead} holds {len(sizes)} values, not {axis.stride} for each tensor or for all"
+    if axis.stride == 1 and len(sizes) > 1:
+        cause += f"; the shape {axis.key!r}, alone, takes them all"
+    return cause
 
 
 def _stated_size(axis: int | Stated, record: dict[str, Any], number: int) -> int:

@@ -44,9 +44,10 @@ def read_types(message: Any) -> MessageTypes:
     root = getattr(message, "DESCRIPTOR", message)
     if not hasattr(root, "fields_by_number"):
         names = ", ".join(getattr(root, "message_types_by_name", ()))
+        advice = f"; that one holds {names}" if names else ""
         raise TypeError(
             "message must be a generated protobuf class, such as scenario_pb2.Scenario, or its "
-            f"DESCRIPTOR, not {message!r}" + f"; that one holds {names}" * bool(names)
+            f"DESCRIPTOR, not {message!r}{advice}"
         )
     types: dict[str, MessageType] = {}
     waiting = [root]

@@ -14,7 +14,7 @@ from uringpipe.engine.proto_types import (
     Route,
     type_at,
 )
-from uringpipe.features import DType, ImageFeature
+from uringpipe.features import ImageFeature
 
 MOST_DEPTH = 100  # as in protobuf itself
 
@@ -24,13 +24,13 @@ _PATH = re.compile(rf"({_NAMES})|(?:({_NAMES})\.)?\{{ *({_NAMES}(?: *, *{_NAMES}
 
 def _unknown(name: str, message: MessageType) -> str:
     names = [field.name for field in message.fields]
-    guesses = " or ".join(map(repr, nearest(name, names)))
-    listed = ", ".join(names[:60]) + ", ..." * (len(names) > 60)
-    return (
-        f"{message.name} has no field {name!r}"
-        + f" (did you mean {guesses}?)" * bool(guesses)
-        + (f"; its fields are {listed}" if names else ", nor any other")
-    )
+    cause = f"{message.name} has no field {name!r}"
+    if not names:
+        return f"{cause}, nor any other"
+    if guesses := " or ".join(map(repr, nearest(name, names))):
+        cause += f" (did you mean {guesses}?)"
+    more = ", ..." if len(names) > 60 else ""
+    return f"{cause}; its fields are {', '.join(names[:60])}{more}"
 
 
 def _follow(types: MessageTypes, route: Route, names: str) -> Route:
@@ -47,14 +47,16 @@ def _follow(types: MessageTypes, route: Route, names: str) -> Route:
     return route
 
 
-def _promoted(dtypes: set[Any]) -> DType:
+def _promoted(dtypes: set[Any]) -> torch.dtype:
     """The type for a pair of braces. The parser refuses an integer that a float would round."""
     if dtypes & {torch.float32, torch.float64}:
         return torch.float64 if any(dtype.itemsize == 8 for dtype in dtypes) else torch.float32
-    signed, unsigned = dtypes & {torch.int32, torch.int64}, dtypes & {torch.uint32, torch.uint64}
+    signed = dtypes & {torch.int32, torch.int64}
+    unsigned = dtypes & {torch.uint32, torch.uint64}
     if signed and torch.uint64 in unsigned:
         raise ValueError("no type holds both uint64 and signed integers: give each its own path")
-    return torch.int64 if signed and unsigned else max(dtypes, key=lambda dtype: dtype.itemsize)
+    widest: torch.dtype = max(dtypes, key=lambda dtype: dtype.itemsize)
+    return torch.int64 if signed and unsigned else widest
 
 
 def _braced(name: str, types: MessageTypes, outer: Route, members: str) -> ProtoColumn:
@@ -65,7 +67,14 @@ def _braced(name: str, types: MessageTypes, outer: Route, members: str) -> Proto
         if KINDS[route[-1].kind] in (str, bytes):
             last = route[-1]
             raise ValueError(f"braces hold only numbers, but {last.name!r} is of type {last.kind}")
-    return ProtoColumn(name, routes, _promoted({KINDS[r[-1].kind] for r in routes}), braced=True)
+    dtype = _promoted({KINDS[route[-1].kind] for route in routes})
+    for last in (route[-1] for route in routes):
+        is_integer = last.kind not in ("float", "double")
+        if is_integer and torch.tensor(last.default, dtype=dtype, device="cpu").item() != last.default:
+            raise ValueError(
+                f"the default of {last.name!r} would be rounded in {dtype}: give it a path of its own"
+            )
+    return ProtoColumn(name, routes, dtype, braced=True)
 
 
 def _resolve(name: str, path: str, types: MessageTypes, image: ImageFeature | None) -> ProtoColumn:

@@ -4,7 +4,18 @@ from itertools import islice
 
 import oracle
 import pytest
-from data_sets import ID, ROOT, Wrapper, first_error, flat, ids, numbered, on_two_ranks, write
+from data_sets import (
+    ID,
+    ROOT,
+    Wrapper,
+    first_error,
+    flat,
+    ids,
+    numbered,
+    on_two_ranks,
+    plain,
+    write,
+)
 from torch.utils.data import DataLoader
 
 import uringpipe as up
@@ -92,3 +103,36 @@ def test_any_ranks_state_restores_ranks_that_skipped_records(tmp_path, shuffle):
         job(states[0], None, world_size=3)
     with pytest.warns(UserWarning, match="may repeat"):
         job(states[0], 1, world_size=3, exact=False)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped", "ignore:With on_error")
+@pytest.mark.parametrize("options", [{}, {"index": False}, {"on_error": "skip"}], ids=str)
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda short, long: up.mix([short, long], [3, 1], num_batches=30),
+        lambda short, long: up.zip_cycle(short, long),
+    ],
+)
+def test_any_ranks_state_restores_ranks_that_cycle_at_different_steps(tmp_path, combine, options):
+    short, long = numbered(tmp_path / "short", [4, 3]), numbered(tmp_path / "long", [60])
+
+    def job(state, steps):
+        seen, states = [], []
+        for rank in range(2):
+            shared = {"rank": rank, "world_size": 2, "shuffle": True}
+            pipe = combine(
+                up.ExamplePipe(short, ID, **shared, **options), up.ExamplePipe(long, ID, **shared)
+            )
+            if state:
+                pipe.load_state_dict(state)
+            seen.append(plain(list(islice(pipe, steps))))
+            states.append(pipe.state_dict())
+        return seen, states
+
+    whole, _ = job(None, None)
+    for steps in (4, 12):
+        first, states = job(None, steps)
+        second, states = job(states[0], 5)
+        third, _ = job(states[1], None)
+        assert [a + b + c for a, b, c in zip(first, second, third, strict=True)] == whole

@@ -52,6 +52,7 @@ def test_no_other_file_uses_one(torchs_names):
     own = {name for tree in trees.values() for name in defined_names(tree)}
     found = {path: set(used_names(tree)) & torchs_names - own for path, tree in trees.items()}
     assert {"_utils", "_new_shared", "_index_sampler", "_iterator_finished"} <= found.pop(LIST)
+    del found[PACKAGE / "draws/wrapping.py"]  # which has those of the libraries that it wraps
     assert {path: names for path, names in found.items() if names} == {}
 
 

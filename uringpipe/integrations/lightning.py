@@ -274,7 +274,7 @@ def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
     is_mid_epoch = fit.batches or (fit.in_step and start.position)
     if not is_mid_epoch or begins_again:
         return start
-    if fit.reshaped and not loaded:
+    if fit.reshaped and start.position is None:
         cause = "the ranks, workers or batches are no longer those that it counted"
         raise ValueError(_NO_PLACE.format(batches=fit.batches, cause=cause, way_on=_START_AGAIN))
     if not pipe.has_state and not host.restores:
@@ -290,7 +290,8 @@ def follow(host: Host, pipe: Hosted, start: Start, notes: Notes) -> Start:
     is_usable = has_place and host.trusts_length
     if is_usable and not fit.in_step:
         return start
-    if not host.restores and (place := pipe.place_after(fit.batches, host)) is not None:
+    can_count = not host.restores and not fit.reshaped
+    if can_count and (place := pipe.place_after(fit.batches, host)) is not None:
         return Start(epoch, place)
     if is_usable:
         return start

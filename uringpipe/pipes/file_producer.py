@@ -194,8 +194,10 @@ class FileProducer(Producer):
     def start(
         self, epoch: int, position: Any, alone: bool, host: Host
     ) -> ReadingPass | CountingPass:
+        if not alone and self.cursor.epochs.is_lost_with_worker:
+            epoch = self._epoch_for_draws(epoch)
         handed = skipping.handed_in(position)
-        if handed is None and not (self._skips_records and self.splits_ranks()):
+        if handed is None and not (self.skips_records and self.splits_ranks()):
             return self.read(epoch, position, alone, host)
         loaded = states.load_position(position)
         rank = self.sharding.rank.rank
@@ -211,7 +213,7 @@ class FileProducer(Producer):
         return CountingPass(reading, Handed(rank, handed.records), catches_up_with=position)
 
     @property
-    def _skips_records(self) -> bool:
+    def skips_records(self) -> bool:
         return self.options.on_error == "skip" and self.options.batch_size is None
 
     def read(self, epoch: int, position: Any, alone: bool, host: Host) -> ReadingPass:
@@ -220,8 +222,6 @@ class FileProducer(Producer):
         with self.source.store.at_one_moment():
             self._check_division(epoch, alone, host)
             self._note_files(resumes=position is not None)
-        if not alone and self.cursor.epochs.is_lost_with_worker:
-            epoch = self._epoch_for_draws(epoch)
         request = self.sharding.request(epoch, states.load_position(position), worker, host)
         self._check_leftovers(request, host)
         context = self.context(request)
@@ -382,6 +382,6 @@ class FileProducer(Producer):
         if position is None:
             return None
         saved = states.dump_position(position)
-        if self._skips_records:
+        if self.skips_records:
             return skipping.with_handed(saved, Handed(None, skipping.own_steps(position)))
         return saved

@@ -68,14 +68,9 @@ class Child:
         except TypeError:
             return None
 
-    def _producers(self) -> list[Producer]:
-        """Those that it is made of, through loaders and graphs."""
-        found = map(producer_of, _numbered_in(self.iterable))
-        return [producer for producer in found if producer]
-
     def sources(self) -> list[Any]:
-        found = [source for producer in self._producers() for source in producer.sources()]
-        return found or [self.iterable]
+        producers = filter(None, map(producer_of, self.counters()))
+        return [source for each in producers for source in each.sources()] or [self.iterable]
 
     # Epochs.
 
@@ -96,12 +91,15 @@ class Child:
     def has_state(self) -> bool:
         return self.producer.has_state if self.producer else hasattr(self.iterable, "state_dict")
 
+    def _with_settings(self) -> list[Producer]:
+        producers = map(producer_of, _numbered_in(self.iterable))
+        return [producer for producer in producers if producer and producer.has_state]
+
     def settings(self) -> list[dict[str, Any]]:
-        return [producer.settings() for producer in self._producers() if producer.has_state]
+        return [producer.settings() for producer in self._with_settings()]
 
     def accept_settings(self, saved: Any) -> None:
-        producers = [producer for producer in self._producers() if producer.has_state]
-        for producer, settings in one_for_each(saved, producers):
+        for producer, settings in one_for_each(saved, self._with_settings()):
             if not isinstance(settings, Mapping):
                 raise ValueError("this state is damaged: its settings can't be read")
             producer.accept_settings(settings)

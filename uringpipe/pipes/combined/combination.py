@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from uringpipe.integrations.host import Host
+from uringpipe.pipes.combined import laps
 from uringpipe.pipes.combined.children import Child, ChildPass, Composite, one_for_each
 from uringpipe.plan import state as states
 from uringpipe.stages import allowances
@@ -42,6 +43,25 @@ class Cycle:
         self.moved: set[Cycle] = set()  # its pass's, which it joins whenever it moves
         self._reserved = reserved
         self._saved = saved
+        self._reader = laps.uneven_reader(child)  # None if its places hold for every rank
+        self._given = 0  # the items of all its passes
+        self._is_behind = False  # whether the saved place is another rank's
+        if saved and self._reader:
+            saver, self._given = laps.given_in(saved) or (None, 0)
+            if saver and saver._replace(rank=self._reader.rank) == self._reader:
+                self._is_behind = saver != self._reader
+            else:  # the count is that of another shape of job
+                self._reader = None
+
+    def _catch_up(self) -> None:
+        self._is_behind = False
+        self._saved = laps.place_after(self.child, self.first, self._given)
+        self.passes = self._saved["laps"] if self._saved else 0
+        if self._saved is None:
+            given = self._given
+            self._given = 0
+            for _ in range(given):
+                self.next_cycling()
 
     def _begin(self) -> ChildPass:
         saved = self._saved or {"taken": 0, "inner": None}
@@ -54,12 +74,16 @@ class Cycle:
     def next(self) -> Any:
         """The next item, or END once at the end of each of its passes."""
         self.moved.add(self)
+        if self._is_behind:
+            self._catch_up()
         if self.current is None:
             self.current = self._begin()
         item = next(self.current, END)
-        if item is END:
-            if not self.current.taken:
-                raise ValueError("one of the pipes is empty")
+        if item is not END:
+            self._given += 1
+        elif not self.current.taken:
+            raise ValueError("one of the pipes is empty")
+        else:
             self.current = None
             self.passes += 1
         return item
@@ -69,10 +93,14 @@ class Cycle:
         return self.next() if item is END else item
 
     def deferred_place(self) -> Callable[[], Any]:
-        laps = self.passes
         saved = self._saved
-        place = self.current.deferred_place() if self.current else None
-        return lambda: {"laps": laps, **place()} if place else saved
+        if self.current is None:
+            return lambda: saved
+        counts: dict[str, Any] = {"laps": self.passes}
+        if self._reader:
+            counts["given"] = [*self._reader, self._given]
+        place = self.current.deferred_place()
+        return lambda: {**counts, **place()}
 
     def stop(self) -> None:
         """Any thread may call this. The child is left at the first epoch that wasn't set aside."""
@@ -273,6 +301,7 @@ class Combination(Composite):
             if place is not None:
                 child.check_place(place)
                 states.count_in(place.get("laps"))
+                laps.given_in(place)
         return position
 
     def nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:

@@ -100,6 +100,22 @@ def test_values_that_are_stored_another_way_are_not_read_as_absent(tmp_path, spe
             next(iter(pipe))
 
 
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda pipe: DataLoader(pipe, batch_size=None, num_workers=1),
+        lambda pipe: up.rebatch(pipe, 2),
+        lambda pipe: up.mix([pipe], [1], num_batches=4),
+        lambda pipe: pipe.as_map(),
+    ],
+)
+def test_a_misspelt_key_is_refused_each_time_in_every_way(tmp_path, way):
+    pipe = way(up.ExamplePipe(numbered(tmp_path, [4]), {"pading": up.VarLenFeature(bytes)}))
+    for _ in range(2):
+        with pytest.raises(up.ParseError, match="they have 'padding'"):
+            list(pipe)
+
+
 def wrapped(number, data):
     return bytes([number << 3 | 2, len(data)]) + data
 

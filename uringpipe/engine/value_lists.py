@@ -3,7 +3,7 @@
 import math
 import struct
 from array import array
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,10 +135,6 @@ class Buffers(NamedTuple):
     text_sizes: Any = b""
 
 
-def _packed(numbers: Collection[int]) -> bytes:
-    return struct.pack(f"{len(numbers)}q", *numbers)
-
-
 def _as_stored(kind: int, values: NDArray[Any]) -> NDArray[Any]:
     """A flat copy, which no other thread can change between the encoder's two looks at it."""
     if values.dtype.kind == "u" and values.max(initial=0) >= np.uint64(2**63):
@@ -158,9 +154,9 @@ class ValueLists:
         self._texts: list[bytes] = []
 
     def buffers(self) -> Buffers:
-        sizes = _packed(list(map(len, self._texts)))
-        text = b"".join(self._texts)
-        return Buffers(_packed(self.heads), self._integers, self._floats, text, sizes)
+        heads = struct.pack(f"{len(self.heads)}q", *self.heads)
+        sizes = struct.pack(f"{len(self._texts)}q", *map(len, self._texts))
+        return Buffers(heads, self._integers, self._floats, b"".join(self._texts), sizes)
 
     def add_each(self, values: Iterable[Any]) -> None:
         """After an error, `heads` has one for each value before the one at fault."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from uringpipe.engine.pool import BufferPool
 from uringpipe.machine.cores import cores_for_rank
@@ -19,7 +20,12 @@ _BYTES_FOR_PLANNED = 1024
 _LEAST_PLANNED = 256
 
 
-def _is_never_news(name: str) -> bool:
+class IsNews(Protocol):
+    def __call__(self, name: str, fact: object = True) -> bool:
+        """Notes a fact for all workers, and tells whether it differs from the last of that name."""
+
+
+def _is_never_news(name: str, fact: object = True) -> bool:
     return False
 
 
@@ -35,7 +41,7 @@ class Context:
     threaded: bool = False  # whether its stages run ahead, on Python threads
     collated_size: int = 0  # if not 0, a loader collates this many unseen records at a time
     # The defaults of these three make a pass that gives no warning.
-    is_news: Callable[[str], bool] = _is_never_news  # true once for each name, in all workers
+    is_news: IsNews = _is_never_news
     any_record_parses: Callable[[], bool] | None = None  # asked when every record was skipped
     watch: TypeWatch = field(default_factory=lambda: TypeWatch(_is_never_news))
     allowance: Allowance = field(default_factory=Allowance)

@@ -1,6 +1,6 @@
 """Records that are tf.Examples or SequenceExamples, or tar samples that are read by specs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from uringpipe.engine.fields import Field
 from uringpipe.engine.framing import Framing
@@ -8,7 +8,7 @@ from uringpipe.engine.schema import Schema
 from uringpipe.options import Options
 from uringpipe.sources.native import Fill, Names
 from uringpipe.sources.tfrecord.example_columns import ExampleColumns
-from uringpipe.sources.tfrecord.key_check import KeyCheck, Refusal
+from uringpipe.sources.tfrecord.key_check import KeyCheck
 from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.chain import Assembly
 from uringpipe.stages.context import Context
@@ -19,7 +19,6 @@ from uringpipe.stages.decoders import decoded_fields
 class Examples(Parsing):
     fields: list[Field] | None  # None for every feature that a record has
     framing: Framing = Framing.TFRECORD
-    refusal: Refusal = field(default_factory=Refusal, compare=False)
 
     @property
     def shows_numbers(self) -> bool:
@@ -32,7 +31,7 @@ class Examples(Parsing):
 
     def parser(self, source: TFRecordSource, names: Names, context: Context) -> tuple[Fill, Schema]:
         columns = self._columns(source.options, names)
-        check = KeyCheck(columns.schema.fields, source, names, context, self.refusal)
+        check = KeyCheck(columns.schema.fields, source, names, context)
         return check.around(columns.fill), columns.schema
 
     def form(self, options: Options) -> Assembly:

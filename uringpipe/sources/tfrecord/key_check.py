@@ -7,7 +7,6 @@ absent key is an error only where the first records show that the values are sto
 import re
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from uringpipe.engine import faults
@@ -29,13 +28,6 @@ _MOST_WARNINGS = 10
 class _Place(NamedTuple):
     key: str
     in_lists: bool
-
-
-@dataclass
-class Refusal:
-    """The check is made once for a pipe. This keeps what it found for the later passes."""
-
-    message: str | None = None
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -98,8 +90,7 @@ class KeyCheck:
         fields: list[Field],
         source: TFRecordSource,
         names: Names,
-        context: Context,
-        refusal: Refusal,
+        context: Context
     ) -> None:
         self._fields = fields
         self._optional = [
@@ -112,23 +103,25 @@ class KeyCheck:
         self._storage_options = source.store.options
         self._names = names
         self._is_news = context.is_news
-        self._refusal = refusal
         self._is_checked = False
 
     def around(self, fill: Fill) -> Fill:
         def checked_fill(rows: Rows, batch: Batch) -> None:
             if batch.rows and not self._is_checked:
-                self._is_checked = True
                 if any(map(batch.lacks, self._optional)) and self._is_news("keys_checked"):
-                    self._refusal.message = self._check(batch)
-                if self._refusal.message:
-                    raise ParseError(self._refusal.message)
+                    self._refuse(self._check(batch))
+                self._is_checked = True
             fill(rows, batch)
 
         return checked_fill if self._optional else fill
 
     def _stored_as(self, place: _Place) -> set[_Place]:
         return {place._replace(key=name) for name in self._kind.FRAMING.stored_names(place.key)}
+
+    def _refuse(self, mistake: str | None) -> None:
+        if mistake:
+            self._is_news("keys_checked", False)  # so that the next pass finds it too
+            raise ParseError(mistake)
 
     def _sample(self, files: Any, wanted: set[_Place]) -> tuple[set[_Place], int, bool]:
         """The stored keys, the number of records seen, and whether the first is no Example."""

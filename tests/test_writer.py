@@ -197,7 +197,9 @@ def test_a_batch_is_written_as_its_rows_are(tmp_path, compression):
 
 @pytest.mark.parametrize("rows", [31, 32, 33, 100])
 def test_a_batch_that_was_read_is_written_back_as_it_was(tmp_path, rows):
-    records = [{"n": [7**i % 2**40 for i in range(n % 17 + 1)], "s": [bytes(n)]} for n in range(rows)]
+    records = [
+        {"n": [7**i % 2**40 for i in range(n % 17 + 1)], "s": [bytes(n)]} for n in range(rows)
+    ]
     path = write(tmp_path / "a", list(map(oracle.example, records)))
     features = {"n": up.VarLenFeature(torch.int64), "s": up.FixedLenFeature((), bytes)}
     with up.RecordWriter(tmp_path / "b") as writer:

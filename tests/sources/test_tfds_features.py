@@ -432,7 +432,7 @@ def test_without_features_json_they_are_inferred(tmp_path):
 
 def test_a_description_of_other_records_is_noticed(tmp_path):
     folder = one_split(tmp_path, {"tokens": sequence(tensor("int64"))}, [{"token": [1]}])
-    with pytest.warns(UserWarning, match="has the key 'tokens'.* nearest stored keys are 'token'"):
+    with pytest.raises(up.ParseError, match="has the key 'tokens'; they have 'token'"):
         assert plain(list(up.TfdsPipe(folder, "train"))) == [{"tokens": []}]
 
 

@@ -69,10 +69,10 @@ def _braced(name: str, types: MessageTypes, outer: Route, members: str) -> Proto
             raise ValueError(f"braces hold only numbers, but {last.name!r} is of type {last.kind}")
     dtype = _promoted({KINDS[route[-1].kind] for route in routes})
     for last in (route[-1] for route in routes):
-        is_integer = last.kind not in ("float", "double")
-        if is_integer and torch.tensor(last.default, dtype=dtype, device="cpu").item() != last.default:
+        stored = torch.tensor(last.default, dtype=dtype, device="cpu").item()
+        if last.kind not in ("float", "double") and stored != last.default:
             raise ValueError(
-                f"the default of {last.name!r} would be rounded in {dtype}: give it a path of its own"
+                f"the default of {last.name!r} would be rounded: give it a path of its own"
             )
     return ProtoColumn(name, routes, dtype, braced=True)
 

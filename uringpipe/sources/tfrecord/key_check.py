@@ -86,11 +86,7 @@ class KeyCheck:
     """Costs nothing unless a pass's first batch lacks a key. Then the first records are sampled."""
 
     def __init__(
-        self,
-        fields: list[Field],
-        source: TFRecordSource,
-        names: Names,
-        context: Context
+        self, fields: list[Field], source: TFRecordSource, names: Names, context: Context
     ) -> None:
         self._fields = fields
         self._optional = [

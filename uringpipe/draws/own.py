@@ -33,7 +33,7 @@ class own_draws:
     where it was if the context is entered again.
     """
 
-    __slots__ = ("_numpy", "_outer", "_python", "_seed", "_torch", "is_reseeded")
+    __slots__ = ("_keys", "_numpy", "_outer", "_python", "_seed", "_torch", "is_reseeded")
 
     def __init__(self, key: int) -> None:
         # torch uses only a seed's low bits, so all of the key must reach those.
@@ -41,6 +41,7 @@ class own_draws:
         self._python: random.Random | None = None
         self._numpy: np.random.RandomState | None = None
         self._torch: dict[torch.device, torch.Generator] = {}
+        self._keys = 0
         self.is_reseeded = False
 
     def __enter__(self) -> None:
@@ -57,6 +58,11 @@ class own_draws:
     def __del__(self) -> None:
         if self._numpy is not None:
             _spare_states.append(self._numpy)
+
+    def next_key(self) -> int:
+        """A word for a native program to hash into its draws, which is quicker than any draw."""
+        self._keys += 1
+        return (self._seed + self._keys * _GOLDEN) % _WORD**2
 
     def for_python(self) -> random.Random:
         if self._python is None:

@@ -148,6 +148,8 @@ def tan(x: Value) -> Value:
 
 
 class Program:
+    has_formulas = True
+
     def __init__(self) -> None:
         self._instructions: list[Instruction] = []
         self._draws = 0
@@ -195,6 +197,8 @@ class Program:
 class Listing(Program):
     """For one image whose size is known, and no draws. Its actions are listed as they come."""
 
+    has_formulas = False
+
     def __init__(self, actions: bytes) -> None:
         super().__init__()
         self.actions = actions
@@ -203,7 +207,7 @@ class Listing(Program):
         values = [0.0] * lib.UP_ACTION_ARGUMENTS
         for slot, value in _arguments(kernel, arguments):
             values[slot] = value
-        self.actions += _ACTION.pack(constant(f"kernel_{kernel}"), *values)
+        self.actions += _ACTION.pack(constant("kernel_" + kernel), *values)
 
 
 class Compiled:

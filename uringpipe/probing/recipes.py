@@ -21,25 +21,25 @@ class Recipe:
     """Each step that holds no others, with its module, and whether it has a native form."""
 
     steps: tuple[tuple[str, bool], ...]
+    obstacle: str | None  # the step that has taken the most time in Python
 
     @classmethod
     def of(cls, feature: ImageFeature) -> "Recipe":
         found = []
+        in_python = []
         values: Values = recipe.first_values(feature)
         for leaf in steps.leaves_of(feature.transform):
             segment = read_segment([leaf], values, forced=True)
             if not segment.count:  # it may be the first of another view
                 segment = read_segment([leaf], recipe.first_values(feature), forced=True)
-            values = segment.values if segment.count else values
-            is_native = bool(segment.count)
-            found.append((steps.name_of(leaf) if is_native else steps.full_name(leaf), is_native))
-        return cls(tuple(found))
-
-    @property
-    def obstacle(self) -> str | None:
-        """The step that has taken the most time in Python."""
-        in_python = [name for name, is_native in self.steps if not is_native]
-        return max(in_python, key=steps.python_s.__getitem__, default=None)
+            if segment.count:
+                values = segment.values
+                found.append((steps.name_of(leaf), True))
+            else:
+                found.append((steps.full_name(leaf), False))
+                in_python.append(leaf)
+        slowest = max(in_python, key=lambda leaf: steps.python_s[steps.timed_as(leaf)], default=None)
+        return cls(tuple(found), None if slowest is None else steps.full_name(slowest))
 
 
 def _images_of(pipe: Pipe) -> Iterator[tuple[Any, Any]]:

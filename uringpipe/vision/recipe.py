@@ -16,6 +16,7 @@ from uringpipe.vision.deferred.batch import laid_out, rendered_now
 from uringpipe.vision.deferred.holders import holding, opened
 from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.deferred.pending import Deferred, Pending
+from uringpipe.vision.recipes.readers import has_reader
 from uringpipe.vision.recipes.segments import Segment, segment_of
 from uringpipe.vision.recipes.shorthand import shorthand_segment
 from uringpipe.vision.recipes.values import ARRAY, PILLOW, Values, levels
@@ -57,7 +58,7 @@ def native(feature: ImageFeature, beside: ImageFeature | None = None) -> Segment
     if feature.transform is None:
         return shorthand_segment(feature)
     is_mask = feature.target == "mask"
-    if feature.mode == "unchanged" and not is_mask:
+    if (feature.mode == "unchanged" and not is_mask) or not has_reader(type(feature.transform)):
         return None
     segment = segment_of([feature.transform], first_values(beside or feature), is_mask)
     return segment if segment.count else None
@@ -100,7 +101,6 @@ def as_code(feature: ImageFeature) -> Callable[[Source, int], Any]:
     takes_arrays = steps.is_albumentations(transform)
     # A step of the user's own class is called before any wrapper of ours.
     takes_deferred = steps.identity(transform)[0] == "albumentations"
-    is_leaf = len(steps.leaves_of(transform)) == len(list(steps.parts_of(transform)))
 
     def call(source: Source) -> Any:
         if takes_arrays:
@@ -108,8 +108,10 @@ def as_code(feature: ImageFeature) -> Callable[[Source, int], Any]:
             is_hidden = isinstance(image, Deferred) and not takes_deferred
             return transform(image=image.rendered() if is_hidden else image)["image"]
         image = opened(source, mode)
+        if isinstance(image, Deferred):
+            return transform(image)
         with whole_uint16_for(image):
-            return steps.timed(transform, lambda: transform(image)) if is_leaf else transform(image)
+            return transform(image)
 
     def run(source: Source, key: int) -> Any:
         with own_draws(key), Scope(defers=True):

@@ -145,7 +145,7 @@ class Source:
         check_size(self.height, self.width)
         is_planar = pixels.itemsize == 1 and pixels.transpose(2, 0, 1).flags.c_contiguous
         pixels = pixels if is_planar else np.ascontiguousarray(pixels)
-        are_levels = pixels.dtype == np.uint8 and channels in (1, 3) and not self.palette
+        are_levels = pixels.dtype == np.uint8 and (channels == 3 or (channels == 1 and not self.palette))
         self.channels = channels if are_levels else 0
         fits = channels * pixels.itemsize <= 4 and pixels.dtype != np.float16
         self._is_taken = are_levels or (fits and self.row.colours == constant("colours_labels"))

@@ -1,10 +1,11 @@
 """Tells what a transform is made of, without importing its library."""
 
 import inspect
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
 from time import perf_counter
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -19,10 +20,10 @@ _STILL = """
     ConvertImageDtype ToTensor PILToTensor ToImage ToPureTensor ToPILImage MaybeToTensor
     MaybePILToTensor ToNumpy ToTensorV2 CoarseDropout
 """
-_STILL_NAMES = frozenset(_STILL.split())
+STILL_NAMES = frozenset(_STILL.split())
 
-# The seconds that steps have taken in Python in this process, by `full_name`, for `probe`.
-python_s: dict[str, float] = Counter()  # type: ignore[assignment]
+# The seconds that steps have taken in Python in this process, by `timed_as`, for `probe`.
+python_s: defaultdict[Hashable, float] = defaultdict(float)
 
 
 def identity(step: Any) -> tuple[str, str]:
@@ -45,20 +46,27 @@ def full_name(step: Any) -> str:
     return f"{name_of(step)} ({getattr(_function_in(step), '__module__', 'builtins')})"
 
 
+def timed_as(step: Any) -> Hashable:
+    """A function's code, or else the class."""
+    function = vars(step).get("lambd") if type(step).__name__ == "Lambda" else step
+    return function.__code__ if isinstance(function, FunctionType) else type(step)
+
+
 def timed(step: Any, call: Callable[[], Any]) -> Any:
     """Makes a call that runs this step in Python."""
     start = perf_counter()
     result = call()
-    python_s[full_name(step)] += perf_counter() - start
+    python_s[timed_as(step)] += perf_counter() - start
     return result
 
 
-def _derives_from(step: Any, module: str) -> bool:
-    return any(kind.__module__.startswith(module) for kind in type(step).__mro__)
+@lru_cache(1024)
+def _derives_from(kind: type, module: str) -> bool:
+    return any(base.__module__.startswith(module) for base in kind.__mro__)
 
 
 def is_albumentations(transform: Any) -> bool:
-    return _derives_from(transform, "albumentations.") and callable(transform)
+    return _derives_from(type(transform), "albumentations.") and callable(transform)
 
 
 def is_torchvision(transform: Any) -> bool:
@@ -67,7 +75,7 @@ def is_torchvision(transform: Any) -> bool:
     if isinstance(transform, torch.nn.Sequential):
         return any(map(is_torchvision, transform))
     is_function = str(getattr(transform, "__module__", None)).startswith("torchvision.")
-    return callable(transform) and (is_function or _derives_from(transform, "torchvision."))
+    return callable(transform) and (is_function or _derives_from(type(transform), "torchvision."))
 
 
 def is_first_api(step: Any) -> bool:
@@ -126,7 +134,7 @@ def is_still(step: Any) -> bool:
     library, name = identity(step)
     if children := _children(step):
         return library in (*LIBRARIES, "torch") and all(map(is_still, children))
-    return library in LIBRARIES and name in _STILL_NAMES
+    return library in LIBRARIES and name in STILL_NAMES
 
 
 def is_customised(step: Any) -> bool:

@@ -119,7 +119,7 @@ class Rendering:
             form = pending.values.form
             if form.kind == "pillow" and keeps_images:
                 pixels = self.tensor(pending, row, False).numpy()
-                value.info = value.info  # the next source has none
+                value.info = value.info  # so that it lets go of the whole batch of files
                 return holding(Pending.of(Source.of_pixels(pixels), form), value)
             tensor = self.tensor(pending, row, True)
             return tensor if form.tensor_class is torch.Tensor else form.holding(tensor)

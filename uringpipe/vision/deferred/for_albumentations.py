@@ -23,7 +23,7 @@ from uringpipe.vision.deferred.pending import pending_of, rendered
 from uringpipe.vision.opencv import use_one_thread
 from uringpipe.vision.recipes.albumentations import is_known_release
 from uringpipe.vision.recipes.albumentations_moves import MOVES
-from uringpipe.vision.recipes.segments import Segment, read_segment, remembered
+from uringpipe.vision.recipes.segments import Segment, segment_alike, remembered
 from uringpipe.vision.recipes.values import ARRAY, Uncovered, Values, levels
 from uringpipe.vision.recipes.watching import Watch
 from uringpipe.vision.scope import is_deferring
@@ -53,7 +53,9 @@ class Copy:
         use_one_thread()
         self.original = original
         self.watch = Watch(original, steps.is_albumentations)
-        self.transform = copy.deepcopy(original)
+        # Its generators are slow to copy, and are replaced before they are used.
+        generators = (getattr(part, "py_random", None) for part in steps.parts_of(original))
+        self.transform = copy.deepcopy(original, {id(each): each for each in generators})
         self.notes: dict[str, Any] = {}  # for whoever declares targets to it
         parts = list(steps.parts_of(self.transform))
         self._may_defer = is_known_release() and all(map(_hides_pixels, parts))
@@ -64,8 +66,9 @@ class Copy:
             if steps.identity(part)[0] == "albumentations" and not steps.is_customised(part)
         }
         self._segments: dict[tuple[int, Values], Segment] = {}
-        self._defers = False
+        self.defers = False
         self._seeded_for: object = None
+        self.are_targets_checked = False  # since a step last ran its own code
 
     def has(self, step: Any) -> bool:
         return id(step) in self._parts
@@ -99,9 +102,10 @@ class Copy:
         is_alone = not any(key in _OTHER_IMAGES or targets.get(key) == "image" for key in data)
         # Two with one seed may be meant for an image and its mask, so both must draw as ever.
         is_free = not self._seed() and (is_given or getattr(self.original, "seed", None) is None)
-        self._defers = self._may_defer and is_alone and is_free and is_deferring()
-        if is_given and not self._defers:
+        self.defers = self._may_defer and is_alone and is_free and is_deferring()
+        if is_given and not self.defers:
             data["image"] = rendered(data["image"])
+        self.are_targets_checked = False
         outer, _thread.running = _thread.running, self
         try:
             if hasattr(self.transform, "check_each_transform"):
@@ -115,13 +119,15 @@ class Copy:
         return result
 
     def take_step(self, function: Function, step: Any, args: tuple[Any, ...], data: Data) -> Any:
-        if not self._defers or args or "image" not in data:
+        if not self.defers or args or "image" not in data:
+            self.are_targets_checked = False
             return steps.timed(step, partial(function, step, *args, **data))
         if not step.should_apply(force_apply=data.pop("force_apply", False)):
             return data
         is_as_made = id(step) in self._as_made
         if is_as_made and (listed := self._listed(step, data)):
             return listed
+        self.are_targets_checked = False
         is_move = is_as_made and type(step).__name__ in MOVES
         if is_move and isinstance(data["image"], DeferredArray):
             return function(step, force_apply=True, **data)  # which comes to `_moving`
@@ -140,7 +146,7 @@ class Copy:
         else:
             return None
         if (key := (id(step), values)) not in self._segments:
-            self._segments[key] = read_segment([step], values, forced=True)
+            self._segments[key] = segment_alike([step], values, forced=True)
         if not self._segments[key].count:
             return None
         pending = pending or adopted(image, ARRAY)
@@ -225,6 +231,35 @@ def _moving(original: Function) -> Function:
     return apply_with_params
 
 
+def _checking_once(original: Function) -> Function:
+    """A Compose filters its boxes after every step, which is most of its time with few pixels."""
+
+    @wraps(original)
+    def check_data_post_transform(container: Any, data: Data) -> Any:
+        running = _thread.running
+        if running is None or running.transform is not container:
+            return original(container, data)
+        checked = data if running.are_targets_checked else original(container, data)
+        running.are_targets_checked = running.defers
+        return checked
+
+    return check_data_post_transform
+
+
+def _accepting_quickly(original: Function) -> Function:
+    """The library's check of boxes forgives rounding, at a cost that few boxes need."""
+
+    @wraps(original)
+    def check_bboxes(bboxes: Any) -> Any:
+        if _thread.running is not None and isinstance(bboxes, np.ndarray) and bboxes.ndim == 2:
+            rows = bboxes[:, :4].tolist()
+            if all(len(r) == 4 and 0 <= r[0] < r[2] <= 1 and 0 <= r[1] < r[3] <= 1 for r in rows):
+                return bboxes
+        return original(bboxes)
+
+    return check_bboxes
+
+
 def install() -> None:
     library = import_module("albumentations")
     containers = import_module("albumentations.core.composition")
@@ -238,3 +273,6 @@ def install() -> None:
             wrapping.wrap(kind, "set_random_seed", _seeding)
     if is_known_release():
         wrapping.wrap(library.BasicTransform, "apply_with_params", _moving)
+        wrapping.wrap(containers.BaseCompose, "check_data_post_transform", _checking_once)
+        boxes = import_module("albumentations.core.bbox_utils")
+        wrapping.wrap(boxes, "check_bboxes", _accepting_quickly)

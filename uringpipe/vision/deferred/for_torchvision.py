@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.compiler import is_compiling
 
 from uringpipe.columns import nested
-from uringpipe.draws import is_reseeded, wrapping
+from uringpipe.draws import current_draws, is_reseeded, wrapping
 from uringpipe.vision import steps
 from uringpipe.vision.deferred.for_pillow import listing
 from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
@@ -46,7 +47,9 @@ def _listed(chosen: list[Any], image: Any) -> tuple[Any, int]:
     if not segment.count:
         return image, 0
     pending = pending or adopted(image, PILLOW)
-    return holding(pending.after(segment, random.getrandbits(64)), image), segment.count
+    draws = current_draws()
+    key = draws.next_key() if draws else random.getrandbits(64)
+    return holding(pending.after(segment, key), image), segment.count
 
 
 def _in_order(chosen: list[Any], image: Any) -> Any:
@@ -83,9 +86,8 @@ def _is_image(value: Any) -> bool:
 
 def _changes_only_images(step: Any) -> bool:
     name = type(step).__name__
-    is_by_type = isinstance(getattr(step, "dtype", None), dict)
-    is_leaf = not hasattr(step, "transforms")
-    return is_leaf and name not in _FOR_ANY_VALUE and not is_by_type and steps.is_still(step)
+    is_by_type = isinstance(vars(step).get("dtype"), dict)
+    return name in steps.STILL_NAMES and name not in _FOR_ANY_VALUE and not is_by_type
 
 
 def _on_sample(step: Any, sample: Any) -> Any:
@@ -111,9 +113,9 @@ def _on_sample(step: Any, sample: Any) -> Any:
 def _as_it_expects(step: Any, inputs: tuple[Any, ...]) -> Any:
     """A `fill` or a `dtype` may be given for each class, and a deferred one's isn't among those."""
     tables = [vars(step).get(name) for name in ("fill", "dtype")]
-    kinds = tuple(k for t in tables if isinstance(t, dict) for k in t if isinstance(k, type))
-    if not kinds:
+    if not any(isinstance(table, dict) for table in tables):
         return inputs
+    kinds = tuple(k for t in tables if isinstance(t, dict) for k in t if isinstance(k, type))
 
     def exact(_: Any, value: Any) -> Any:
         return (
@@ -129,10 +131,10 @@ def _natively(step: Any, inputs: tuple[Any, ...]) -> Any:
     if not inputs or not has_reader(type(step)) or is_reseeded():
         return None
     image = inputs[0]
-    if len(inputs) > 1 or isinstance(image, nested.CONTAINERS):
-        return _on_sample(step, inputs if len(inputs) > 1 else image)
+    if len(inputs) > 1:
+        return _on_sample(step, inputs)
     if not isinstance(image, Deferred) and not is_pillow(image):
-        return None
+        return _on_sample(step, image) if isinstance(image, nested.CONTAINERS) else None
     if (chosen := _chosen_by(step)) is not None:
         return _in_order(chosen, image)
     image, count = _listed([step], image)
@@ -145,7 +147,7 @@ def _wrap_step(kind: type) -> None:
     def make(original: Function) -> Function:
         @wraps(original)
         def call(step: Any, *inputs: Any, **named: Any) -> Any:
-            if not torch.compiler.is_compiling() and is_deferring() and not named:
+            if not is_compiling() and is_deferring() and not named:
                 if (result := _natively(step, inputs)) is not None:
                     return result
                 inputs = _as_it_expects(step, inputs)

@@ -52,13 +52,13 @@ class DeferredImage(Deferred, Image.Image):
     pending: Pending
     _pixels: Any = None  # that NumPy was given
 
-    def __init__(self, pending: Pending, info: dict[Any, Any] | None = None) -> None:
-        """Without an `info`, it has that of its file, which is read when it is asked for."""
-        vars(self).update(_NEW, pending=pending, info=info)
+    def __init__(self, pending: Pending, info: dict[Any, Any] | Source | None = None) -> None:
+        """The `info` of a file, by default its own, is read only when it is asked for."""
+        vars(self).update(_NEW, pending=pending, info=pending.source if info is None else info)
 
     def followed_by(self, pending: Pending) -> "DeferredImage":
         info = vars(self)["info"]
-        return DeferredImage(pending, None if info is None else info.copy())
+        return DeferredImage(pending, info.copy() if isinstance(info, dict) else info)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -74,8 +74,8 @@ class DeferredImage(Deferred, Image.Image):
 
     @property
     def info(self) -> dict[Any, Any]:
-        if vars(self)["info"] is None:
-            self.info = self.pending.source.info.copy()
+        if isinstance(source := vars(self)["info"], Source):
+            self.info = source.info.copy()
         return vars(self)["info"]  # type: ignore[no-any-return]
 
     @info.setter
@@ -115,7 +115,6 @@ class DeferredImage(Deferred, Image.Image):
     def __array_interface__(self) -> dict[str, Any]:
         """NumPy may only read these pixels, so the image keeps them and stays deferred."""
         if self._pixels is None:
-            self.info = self.info  # the next source has none
             pixels = self.pending.render(False).numpy()
             self.pending = Pending.of(Source.of_pixels(pixels), PILLOW)
             self._pixels = pixels

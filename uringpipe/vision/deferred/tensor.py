@@ -17,7 +17,6 @@ _ARITHMETIC = "add sub mul div __add__ __radd__ __sub__ __rsub__ __mul__ __rmul_
 _CASTS = {getattr(torch.Tensor, name) for name in ("to", "float", "half", "double", "bfloat16")}
 _BY_VALUE = {*_CASTS, *(getattr(torch.Tensor, name) for name in _ARITHMETIC.split())}
 _IN_PLACE = {getattr(torch.Tensor, name) for name in ("add_", "sub_", "mul_", "div_")}
-_CPU = torch.device("cpu")
 
 
 def _with_pixels(arguments: Any) -> Any:
@@ -57,6 +56,11 @@ class DeferredTensor(Deferred, torch.Tensor):
 
     # These need no pixels.
 
+    device = torch.device("cpu")
+    layout = torch.strided
+    is_cpu = True
+    is_cuda = is_nested = is_sparse = False
+
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
         if (pending := self.pending) is None:
@@ -72,12 +76,14 @@ class DeferredTensor(Deferred, torch.Tensor):
         return self.rendered().dtype if self.pending is None else self.pending.values.dtype
 
     @property
-    def device(self) -> torch.device:  # type: ignore[override]
-        return _CPU
-
-    @property
     def nbytes(self) -> int:  # type: ignore[override]
         return self.shape.numel() * self.dtype.itemsize
+
+    def numel(self) -> int:
+        return self.shape.numel()
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
 
     def dim(self) -> int:
         return len(self.shape)

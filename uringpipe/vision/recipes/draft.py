@@ -131,11 +131,15 @@ class Draft:
                     f"{MAX_PIXELS} pixels"
                 )
         self._act(kernel, arguments)
+        if not self._program.has_formulas:
+            return
         terms = *self._program.conditions, *size, *place
         is_drawn = any(isinstance(term, Number) and term.is_drawn for term in terms)
         self.moves.append(Move(kernel, hash(tuple(map(formula_of, terms))), is_drawn))
 
     def _levels_of(self, fill: Fill) -> tuple[float, ...]:
+        if isinstance(fill, int) and 0 <= fill < LEVELS and self.is_plain:
+            return fill, fill, fill
         values = list(fill) if isinstance(fill, Sequence) else [fill]
         if not self.is_mask:
             cover(len(values) in (1, self.channels), f"with fill={fill}")

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
+
 from uringpipe.engine.program import Compiled, Program
 from uringpipe.vision.recipes.draft import Draft, Move
 from uringpipe.vision.recipes.readers import read
@@ -65,15 +67,21 @@ _by_identity: dict[Hashable, tuple[Watch, Segment, list[Any]]] = {}
 _plain_containers: dict[int, tuple[Watch, bool, Any]] = {}
 
 
+def segment_alike(
+    steps: list[Any], values: Values, is_mask: bool = False, forced: bool = False
+) -> Segment:
+    """As `read_segment`, unless steps with the same attributes have been read before."""
+    key = values, is_mask, forced, description(steps), torch.get_default_dtype()
+    segment = _by_description.get(key)
+    return segment or remembered(_by_description, key, read_segment(steps, values, is_mask, forced))
+
+
 def segment_of(steps: list[Any], values: Values, is_mask: bool = False) -> Segment:
     """For an image that has these values before the first step."""
     key = (values, is_mask, *map(id, steps))
     if (kept := _by_identity.get(key)) and kept[0].is_unchanged():
         return kept[1]
-    described = values, is_mask, description(steps)
-    segment = _by_description.get(described)
-    if segment is None:
-        segment = remembered(_by_description, described, read_segment(steps, values, is_mask))
+    segment = segment_alike(steps, values, is_mask)
     watch = Watch(tuple(steps[: segment.count + 1]))
     # The steps are kept too, so that no others get their ids.
     remembered(_by_identity, key, (watch, segment, list(steps)))

@@ -142,9 +142,9 @@ def _traits(images):
     return np.sort(rows, axis=0).T
 
 
-def assert_same_distribution(transform, unit=1, count=1000, size=(40, 30)):
+def assert_same_distribution(transform, unit=1, count=1000, size=(40, 30), run=native):
     """A two-sample Kolmogorov-Smirnov test of each trait, which forgives a third of a level."""
-    data, ours = photograph(*size, "PNG"), native(transform)
+    data, ours = photograph(*size, "PNG"), run(transform)
     seed_library(transform)
     theirs = _traits(by_library(transform, data) / unit for _ in range(count))
     for a, b in zip(_traits(ours(data, seed) / unit for seed in range(count)), theirs, strict=True):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from uringpipe.cache.folder import COPIES, LEASES, cache_folder, our_files
-from uringpipe.cache.lease import Lease as Lease
 from uringpipe.cache.lease import leased_names
 
 _BOUND_VARIABLE = "URINGPIPE_INDEX_BYTES"

@@ -38,7 +38,9 @@ class Recipe:
             else:
                 found.append((steps.full_name(leaf), False))
                 in_python.append(leaf)
-        slowest = max(in_python, key=lambda leaf: steps.python_s[steps.timed_as(leaf)], default=None)
+        slowest = max(
+            in_python, key=lambda leaf: steps.python_s[steps.timed_as(leaf)], default=None
+        )
         return cls(tuple(found), None if slowest is None else steps.full_name(slowest))
 
 

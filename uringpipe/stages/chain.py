@@ -15,10 +15,10 @@ from uringpipe.stages.decode_images import for_transform
 from uringpipe.stages.decode_items import ItemDecoding
 from uringpipe.stages.executor import Limits
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
-from uringpipe.stages.render import RecordRendering
+from uringpipe.stages.render import RecordRendering, images_as_tensors
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Call, Means, Stage
-from uringpipe.vision.deferred.installing import install_wrappers
+from uringpipe.vision.deferred.installing import install_seeding
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.opencv import use_one_thread
 
@@ -89,7 +89,7 @@ def limits_for(
     """How far these stages may work ahead."""
     use_one_thread()
     if runs_users_code(options):
-        install_wrappers()
+        install_seeding()
     # While one thread waits for the renderer, another must be free to give it more. A user's code,
     # though, never runs on more threads than were asked for.
     working = threads if runs_users_code(options) else max(2, threads)
@@ -125,8 +125,8 @@ def stages_for(
         stages.append(Call("parse", form.arrange))
     if transforms:
         stages.append(_transforming(form, options, means, defers))
-    elif defers or (form.makes_items and size):
-        stages.append(RecordRendering(form.take_apart, means, bool(size), defers))
+    elif defers:
+        stages.append(RecordRendering(form.take_apart, means, bool(size)))
     last = [ItemDecoding(form.decoded_last, means, collate is None)] if form.decoded_last else []
     if collate is not None or (last and not size):
         stages += [Call("collate", form.take_apart), *last]
@@ -140,6 +140,8 @@ def stages_for(
                 partial(means.batch_key, rank=rank),
             )
         )
+    if size and form.makes_items and not transforms:
+        stages.append(Call("collate", images_as_tensors))
     if size and collate is None:
         stages += last
         if transforms or form.is_uneven:

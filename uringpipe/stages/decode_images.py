@@ -44,8 +44,6 @@ def decoded_images(fields: Sequence[Field], of_items: bool) -> list[Decoded]:
 def _check_targets(views: Sequence[View], transform: Any) -> None:
     """A mapper's masks and boxes are of the image as it is stored."""
     if isinstance(transform, Decode):
-        if transform.needs_its_image:
-            raise without_its_image(transform.field)
         masks = [view.name for view in views if view.feature.target == "mask"]
         check_none_stays([transform.image], masks)
     if isinstance(transform, Augment):
@@ -62,6 +60,8 @@ def for_transform(decoded: Sequence[Decoded], transform: Any) -> tuple[list[Deco
 
     The images that an Augment takes stay deferred, so that only what it keeps is decoded.
     """
+    if isinstance(transform, Decode) and transform.needs_its_image:
+        raise without_its_image(transform.field)
     wanted: Sequence[Any] = ()
     if isinstance(transform, Augment):
         wanted = transform.names.images

@@ -48,7 +48,8 @@ class RecordMap:
         keys = self.means.keys(rows, Draw.TRANSFORM).tolist()
         defers = self._defers or holds_deferred(records)
         has_images = defers
-        install_wrappers()
+        if defers:
+            install_wrappers()
 
         def apply(row: int) -> object:
             nonlocal has_images

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from uringpipe.columns import nested
 from uringpipe.stages.rows import Rows
 from uringpipe.stages.stage import Means
-from uringpipe.vision.deferred.batch import Rendering, holds_deferred
+from uringpipe.vision.deferred.batch import Rendering, holds_deferred, rendered_now
+from uringpipe.vision.deferred.pending import Deferred
 from uringpipe.work import Work
 
 
@@ -26,10 +28,18 @@ class RecordRendering:
     take_apart: Callable[[Rows], None]
     means: Means
     is_batched: bool
-    is_sure: bool  # that there are any. `rebatch` has to look
     name = "decode"
 
     def work(self, rows: Rows) -> Work:
-        if self.is_sure or holds_deferred(rows.columns):
-            self.take_apart(rows)
-            yield from render_records(rows, self.means, self.is_batched)
+        self.take_apart(rows)
+        yield from render_records(rows, self.means, self.is_batched)
+
+
+def images_as_tensors(rows: Rows) -> None:
+    """For a batch of `rebatch`, whose source has rendered its images and left them Pillow's."""
+
+    def tensor_of(_: object, value: object) -> object:
+        return rendered_now(value, True) if isinstance(value, Deferred) else value
+
+    if rows.is_wanted and holds_deferred(rows.columns):
+        rows.columns = nested.map_leaves(tensor_of, rows.columns, nested.CONTAINERS)

@@ -22,6 +22,11 @@ def _processors(compose: Any) -> dict[str, Any]:
     return getattr(compose, "processors", {})  # in some releases a single transform has none
 
 
+def _format(compose: Any, target: str) -> str:
+    params = compose.processors[target].params
+    return str(getattr(params, "format", None) or params.coord_format)  # AlbumentationsX's name
+
+
 def _additional(compose: Any, kind: str | None = None) -> dict[str, str]:
     targets = getattr(compose, "additional_targets", {})  # a single transform has none
     return {target: its for target, its in targets.items() if kind in (None, its)}
@@ -132,9 +137,10 @@ class Runner:
     def _check_keypoints(self, sample: Sample) -> None:
         assert sample.keypoints
         params, shape = self._compose.processors["keypoints"].params, sample.keypoints.rows.shape
-        if shape[-1] < len(params.format) and shape[0]:
+        form = _format(self._compose, "keypoints")
+        if shape[-1] < len(form) and shape[0]:
             raise ValueError(
-                f"keypoints of the shape {shape} aren't in the format {params.format!r}"
+                f"keypoints of the shape {shape} aren't in the format {form!r}"
             )
         if sample.keypoints.are_grouped and params.remove_invisible:
             raise ValueError(
@@ -170,7 +176,7 @@ class Runner:
         if sample.masks:
             inputs["masks"] = np.stack([mask.frames()[0] for mask in sample.masks])
         if sample.boxes:
-            if self._compose.processors["bboxes"].params.format in ("pascal_voc", "coco"):
+            if _format(self._compose, "bboxes") in ("pascal_voc", "coco"):
                 sample.check_in_pixels(sample.boxes.rows, "boxes")
             inputs["bboxes"] = sample.boxes.rows
         if sample.keypoints:
@@ -183,6 +189,7 @@ class Runner:
         key = records.key_from(rng)
         with own_draws(key):
             own.draw_next_from(rng, key)
+            own.is_prepared = True
             result = self._run(inputs)
 
         changes = {n: p.restore([result[t] for t in targets[n]]) for n, p in pictures.items()}

@@ -8,9 +8,9 @@ from typing import BinaryIO
 import numpy as np
 
 from uringpipe.arrays import Ints
-from uringpipe.cache.eviction import Lease
 from uringpipe.cache.file import CacheFile
 from uringpipe.cache.folder import cache_folder, digest
+from uringpipe.cache.lease import Lease
 from uringpipe.engine import jpeg
 
 VERSION = 1

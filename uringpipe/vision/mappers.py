@@ -16,13 +16,13 @@ from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.deferred.pending import rendered
 from uringpipe.vision.masks import needs_its_image, without_its_image
 from uringpipe.vision.scope import leave_to_owner
-from uringpipe.vision.sources import Source, unwrapped
+from uringpipe.vision.sources import source_of, unwrapped
 
 _AS_STORED = ImageFeature()
 
 
 def _decoded(value: Any, feature: ImageFeature, key: int) -> Any:
-    source = Source.of_value(value, feature)
+    source = source_of(value, feature)
     if feature.layout != "pillow":
         return recipe.decode_one(source, feature, key)
     install_wrappers()

@@ -16,7 +16,7 @@ from uringpipe.vision.deferred.batch import is_turned, laid_out
 from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
 from uringpipe.vision.deferred.pending import Pending, pending_of, rendered
 from uringpipe.vision.recipes.values import ARRAY, PILLOW, TENSOR
-from uringpipe.vision.sources import Source, unwrapped
+from uringpipe.vision.sources import source_of, unwrapped
 
 ARRAYS = (torch.Tensor, np.ndarray)
 
@@ -77,7 +77,7 @@ def _planes(image: Any) -> Any:
 
 
 def _decoded(value: Any, mode: str, layout: str) -> Any:
-    source = Source.of_value(value, ImageFeature(mode=mode))
+    source = source_of(value, ImageFeature(mode=mode))
     if mode == "rgb" and layout == "chw":
         return holding(Pending.of(source, TENSOR, mode))
     pixels = source.whole()

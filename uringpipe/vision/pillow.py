@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,9 +75,10 @@ def _refusal(data: memoryview) -> Exception:
     )
 
 
-def _opened(data: memoryview) -> Any:
+def _opened(data: memoryview, with_notes: bool = False) -> Any:
     module, formats = _pillow()
-    file = io.BytesIO(without_notes(data) if image_format(bytes(data[:8])) == "PNG" else data)
+    is_png = image_format(bytes(data[:8])) == "PNG"
+    file = io.BytesIO(without_notes(data) if is_png and not with_notes else data)
     try:
         image = module.open(file, formats=formats)
     except module.DecompressionBombError:
@@ -92,20 +94,21 @@ def check_header(data: memoryview) -> int:
     return len(_opened(data).getbands())
 
 
-def _from_header(data: memoryview, read: Callable[[Any], T]) -> T | None:
+def _from_header(data: memoryview, read: Callable[[Any], T], with_notes: bool = False) -> T | None:
     """None for a TIFF, whose tags turn it, and for a header whose fault decoding will report."""
     if image_format(bytes(data[:16])) == "TIFF":
         return None
     try:
-        with _opened(data) as image:
+        with _opened(data, with_notes) as image:
             return read(image)
     except (ParseError, ValueError, OSError):
         return None
 
 
 def info_of(data: memoryview) -> dict[Any, Any]:
-    """What `Image.open(file).convert("RGB").info` holds, such as EXIF tags, less a PNG's notes."""
-    info: dict[Any, Any] = _from_header(data, lambda image: image.info) or {}
+    """What `Image.open(file).convert("RGB").info` holds, such as EXIF tags."""
+    read = attrgetter("info")
+    info: dict[Any, Any] = _from_header(data, read, True) or _from_header(data, read) or {}
     info.pop("transparency", None)
     return info
 

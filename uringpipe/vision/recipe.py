@@ -21,7 +21,7 @@ from uringpipe.vision.recipes.segments import Segment, segment_of
 from uringpipe.vision.recipes.shorthand import shorthand_segment
 from uringpipe.vision.recipes.values import ARRAY, PILLOW, Values, levels
 from uringpipe.vision.scope import Scope
-from uringpipe.vision.sources import Source
+from uringpipe.vision.source import Source
 from uringpipe.vision.torch_uint16 import whole_uint16_for
 
 _FOR_LABELS = ("BoundingBox", "KeyPoints", "IoUCrop")

@@ -12,6 +12,8 @@ import torch
 
 LIBRARIES = ("torchvision", "timm", "albumentations")
 
+_HOMES = (*LIBRARIES, "torch.", "albucore", "uringpipe.")  # of their methods
+
 # The libraries' classes that move no pixel, beside albumentations' ImageOnlyTransforms.
 _STILL = """
     ColorJitter Grayscale RandomGrayscale RGB RandomChannelPermutation RandomPhotometricDistort
@@ -137,6 +139,13 @@ def is_still(step: Any) -> bool:
     return library in LIBRARIES and name in STILL_NAMES
 
 
+def _home_of(method: Any) -> str:
+    """Where its code was written, whatever name a decorator has given it."""
+    if isinstance(method, FunctionType):
+        return str(method.__globals__.get("__name__"))
+    return LIBRARIES[0] if isinstance(method, type) else type(method).__module__
+
+
 def is_customised(step: Any) -> bool:
     """Whether a library's step has a hook, or a method or a table that isn't the library's."""
     kind = type(step)
@@ -146,9 +155,8 @@ def is_customised(step: Any) -> bool:
             return True
     # All modules share the methods of nn.Module, which tools such as profilers replace.
     bases = [base for base in kind.__mro__ if base.__module__.startswith(LIBRARIES)]
-    methods = (getattr(each, "__func__", each) for base in bases for each in vars(base).values())
-    homes = (each.__module__ or "" for each in methods if inspect.isfunction(each))
-    return not all(home.startswith((*LIBRARIES, "torch.", "albucore")) for home in homes)
+    methods = [getattr(each, "__func__", each) for base in bases for each in vars(base).values()]
+    return not all(_home_of(each).startswith(_HOMES) for each in methods if callable(each))
 
 
 def takes_two(function: Any) -> bool:

@@ -1,6 +1,8 @@
 """Renders the deferred images in what a user's code returned, for a whole batch at once."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import fields, is_dataclass
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,13 @@ from uringpipe.engine.rendering import IMAGE, VIEW, Job, Output, listed_view
 from uringpipe.engine.tools import Tools
 from uringpipe.vision.deferred.holders import holding, is_pillow
 from uringpipe.vision.deferred.pending import Deferred, Pending, pending_of, rendered
-from uringpipe.vision.sources import Source
+from uringpipe.vision.source import Source
 from uringpipe.work import Work
 
 _MOST_CHANNELS = 4
 _NUMBERS = (int, float, np.number, np.bool_)
+_NO_HOLDERS = (torch.Tensor, np.ndarray, torch.nn.Module, type, ModuleType, FunctionType)
+_DEEPEST = 3  # of objects within objects
 _SIMPLE = frozenset({int, float, bool, str, bytes, type(None), torch.Tensor, np.ndarray})
 
 
@@ -104,15 +108,26 @@ class Rendering:
             return nested.rebuilt(value, [self.result(each, row, planar) for each in items])
         if pending := pending_of(value):
             return self.tensor(pending, row, planar)
+        self._enter(value, row, _DEEPEST)
         return rendered_now(value, planar)
 
-    def record(self, value: Any, row: int, keeps_images: bool) -> Any:
+    def _enter(self, value: Any, row: int, depth: int) -> None:
+        """An object of the user's, such as a dataclass, gets the tensors in its own attributes."""
+        if not depth or isinstance(value, _NO_HOLDERS) or is_pillow(value):
+            return
+        names = [each.name for each in fields(value)] if is_dataclass(value) else []
+        for name in dict.fromkeys([*names, *getattr(value, "__dict__", ())]):
+            held = getattr(value, name, None)
+            if (changed := self.record(held, row, True, depth - 1)) is not held:
+                object.__setattr__(value, name, changed)
+
+    def record(self, value: Any, row: int, keeps_images: bool, depth: int = _DEEPEST) -> Any:
         """What a pipe's transform gave. Pillow images become tensors, unless it `keeps_images`."""
         if type(value) in _SIMPLE:
             return value
         if isinstance(value, nested.CONTAINERS):
             items = list(value.values() if isinstance(value, Mapping) else value)
-            changed = [self.record(each, row, keeps_images) for each in items]
+            changed = [self.record(each, row, keeps_images, depth) for each in items]
             is_same = all(new is old for new, old in zip(changed, items, strict=True))
             return value if is_same else nested.rebuilt(value, changed)
         if pending := pending_of(value):
@@ -123,6 +138,7 @@ class Rendering:
                 return holding(Pending.of(Source.of_pixels(pixels), form), value)
             tensor = self.tensor(pending, row, True)
             return tensor if form.tensor_class is torch.Tensor else form.holding(tensor)
+        self._enter(value, row, depth)
         return laid_out(value, True) if is_pillow(value) and not keeps_images else rendered(value)
 
     def column(
@@ -140,7 +156,10 @@ class Rendering:
                 is_list = isinstance(first, list)
                 return tuple(columns) if is_list else nested.rebuilt(first, columns)
         elif opens and all(isinstance(each, _NUMBERS) for each in results):
-            return default_collate(results)
+            numbers = [
+                type(each)(0) if row in missing else each for row, each in enumerate(results)
+            ]
+            return default_collate(numbers)
         else:
             results = [each if pending_of(each) else rendered_now(each, planar) for each in results]
             if (block := self._block(results, missing, planar)) is not None:

@@ -23,7 +23,7 @@ from uringpipe.vision.deferred.pending import pending_of, rendered
 from uringpipe.vision.opencv import use_one_thread
 from uringpipe.vision.recipes.albumentations import is_known_release
 from uringpipe.vision.recipes.albumentations_moves import MOVES
-from uringpipe.vision.recipes.segments import Segment, segment_alike, remembered
+from uringpipe.vision.recipes.segments import Segment, remembered, segment_alike
 from uringpipe.vision.recipes.values import ARRAY, Uncovered, Values, levels
 from uringpipe.vision.recipes.watching import Watch
 from uringpipe.vision.scope import is_deferring
@@ -52,10 +52,11 @@ class Copy:
     def __init__(self, original: Any) -> None:
         use_one_thread()
         self.original = original
-        self.watch = Watch(original, steps.is_albumentations)
         # Its generators are slow to copy, and are replaced before they are used.
         generators = (getattr(part, "py_random", None) for part in steps.parts_of(original))
         self.transform = copy.deepcopy(original, {id(each): each for each in generators})
+        self.watch = Watch(original, steps.is_albumentations)
+        self.is_prepared = False  # by a caller, who counts on this copy for the next call
         self.notes: dict[str, Any] = {}  # for whoever declares targets to it
         parts = list(steps.parts_of(self.transform))
         self._may_defer = is_known_release() and all(map(_hides_pixels, parts))
@@ -97,6 +98,7 @@ class Copy:
 
     def call(self, function: Function, args: tuple[Any, ...], data: Data) -> Any:
         """`function` is the transform's `__call__`, without our wrapper."""
+        self.is_prepared = False
         is_given = isinstance(data.get("image"), DeferredArray)
         targets = getattr(self.transform, "additional_targets", {})
         is_alone = not any(key in _OTHER_IMAGES or targets.get(key) == "image" for key in data)
@@ -200,7 +202,8 @@ def _calling(original: Function, is_container: bool) -> Function:
             return running.take_step(original, step, args, data)
         if current_draws() is None:
             return original(step, *args, **data)
-        return own_copy(step).call(original, args, data)
+        kept = _thread.copies.get(id(step))
+        return (kept if kept and kept.is_prepared else own_copy(step)).call(original, args, data)
 
     return call
 

@@ -33,7 +33,9 @@ def listing(original: Function, native: Callable[..., Pending]) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         if args and (pending := pending_of(args[0])):
             with suppress(Uncovered, TypeError, ValueError):
-                return holding(native(pending, *args, **kwargs), args[0])
+                result = native(pending, *args, **kwargs)
+                is_in_place = pending_of(args[0]) is not pending
+                return args[0] if is_in_place else holding(result, args[0])
         return original(*args, **kwargs)
 
     vars(function)["__prepare_scriptable__"] = lambda: original  # what TorchScript compiles

@@ -21,6 +21,7 @@ from uringpipe.vision.deferred.for_pillow import listing
 from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
 from uringpipe.vision.deferred.iou_crop import drawn_crop
 from uringpipe.vision.deferred.pending import Deferred, Pending, pending_of, rendered
+from uringpipe.vision.deferred.tensor import DeferredTensor
 from uringpipe.vision.recipes import colours
 from uringpipe.vision.recipes.readers import has_reader
 from uringpipe.vision.recipes.segments import is_as_made, segment_of
@@ -44,12 +45,16 @@ def _listed(chosen: list[Any], image: Any) -> tuple[Any, int]:
     else:
         return image, 0
     segment = segment_of(chosen, values)
-    if not segment.count:
+    is_in_place = segment.is_in_place and isinstance(image, DeferredTensor)
+    if is_in_place and segment.count > 1:  # only the first step is given this very tensor
+        return _listed(chosen[:1], image)
+    if not segment.count or (is_in_place and len(steps.leaves_of(chosen[0])) > 1):
         return image, 0
     pending = pending or adopted(image, PILLOW)
     draws = current_draws()
     key = draws.next_key() if draws else random.getrandbits(64)
-    return holding(pending.after(segment, key), image), segment.count
+    pending = pending.after(segment, key)
+    return image.change_to(pending) if is_in_place else holding(pending, image), segment.count
 
 
 def _in_order(chosen: list[Any], image: Any) -> Any:
@@ -168,12 +173,15 @@ def _wrap_steps_in(*modules: str) -> None:
 
 
 def _converting(original: Function) -> Function:
-    def native(pending: Pending, _: Any, *args: Any, **kwargs: Any) -> Pending:
+    def native(pending: Pending, image: Any, *args: Any, **kwargs: Any) -> Pending:
         given = [*args, *kwargs.values()]
         cover(not any(isinstance(each, torch.Tensor | np.ndarray) for each in given), "by tensors")
         parts = (tuple(each) if isinstance(each, Sequence) else each for each in given)
         name = original, *kwargs, *parts
-        return pending.converted(lambda image: original(image, *args, **kwargs), name)
+        result = pending.converted(lambda values: original(values, *args, **kwargs), name)
+        if kwargs.get("inplace") or args[2:] == (True,):  # which only `normalize` has
+            image.change_to(result)
+        return result
 
     return listing(original, native)
 

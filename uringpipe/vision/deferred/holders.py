@@ -13,7 +13,7 @@ from uringpipe.vision.deferred.array import deferred_array
 from uringpipe.vision.deferred.pending import Pending
 from uringpipe.vision.deferred.tensor import deferred_tensor
 from uringpipe.vision.recipes.values import PILLOW, Form
-from uringpipe.vision.sources import Source
+from uringpipe.vision.source import Source
 
 
 @cache

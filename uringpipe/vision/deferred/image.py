@@ -9,10 +9,10 @@ from PIL import Image, ImageFilter
 
 from uringpipe.vision.deferred.pending import Deferred, Pending, rendered
 from uringpipe.vision.recipes import colours, geometry
-from uringpipe.vision.recipes.draft import Draft
+from uringpipe.vision.recipes.draft import Draft, TooLarge
 from uringpipe.vision.recipes.torchvision import interpolation_of
 from uringpipe.vision.recipes.values import LEVELS, PILLOW, Uncovered, cover
-from uringpipe.vision.sources import Source
+from uringpipe.vision.source import Source
 
 _NEW = vars(Image.Image())
 _TURNS: dict[int, Callable[[Draft], None]] = {
@@ -39,6 +39,8 @@ def _listing(method: Callable[..., Pending]) -> Any:
         try:
             cover(image.pending, "once it has pixels")
             return image.followed_by(method(image, image.pending, *args, **kwargs))
+        except TooLarge:
+            raise
         except (Uncovered, TypeError, ValueError, OverflowError):
             pass
         return getattr(Image.Image, method.__name__)(rendered(image), *args, **kwargs)

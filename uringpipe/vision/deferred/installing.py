@@ -19,11 +19,21 @@ os.register_at_fork(
 )
 
 
+def _install(name: str) -> None:
+    # An import that has failed leaves the package out, and some of its modules in.
+    if name in _WAITING and sys.modules.get(name) and sys.modules.get(name.partition(".")[0]):
+        with _lock:
+            if name in _WAITING:
+                _WAITING[name]()
+                del _WAITING[name]
+
+
+def install_seeding() -> None:
+    """Only what any code that a pipe runs needs, whether or not it gets deferred images."""
+    _install("albumentations")
+
+
 def install_wrappers() -> None:
     """It is quick when there is nothing to do."""
     for name in list(_WAITING):
-        if sys.modules.get(name) is not None:
-            with _lock:
-                if name in _WAITING:
-                    _WAITING[name]()
-                    del _WAITING[name]
+        _install(name)

@@ -12,7 +12,7 @@ from uringpipe.errors import ParseError
 from uringpipe.vision.recipes.draft import Draft
 from uringpipe.vision.recipes.segments import Segment, remembered
 from uringpipe.vision.recipes.values import Form, Values, cover, levels
-from uringpipe.vision.sources import Source
+from uringpipe.vision.source import Source
 
 _conversions: dict[Hashable, Values] = {}
 

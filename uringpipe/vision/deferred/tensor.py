@@ -1,6 +1,7 @@
 """The deferred tensor, which `ToTensor` and its kind make of a deferred image."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar
@@ -14,9 +15,10 @@ from uringpipe.vision.recipes.values import Form, Uncovered
 
 # With only numbers and dtypes as their other arguments, these change what the levels stand for.
 _ARITHMETIC = "add sub mul div __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__"
+_ON_ITSELF = "add_ sub_ mul_ div_ __iadd__ __isub__ __imul__ __itruediv__"
 _CASTS = {getattr(torch.Tensor, name) for name in ("to", "float", "half", "double", "bfloat16")}
 _BY_VALUE = {*_CASTS, *(getattr(torch.Tensor, name) for name in _ARITHMETIC.split())}
-_IN_PLACE = {getattr(torch.Tensor, name) for name in ("add_", "sub_", "mul_", "div_")}
+_IN_PLACE = {getattr(torch.Tensor, name) for name in _ON_ITSELF.split()}
 
 
 def _with_pixels(arguments: Any) -> Any:
@@ -28,11 +30,23 @@ class DeferredTensor(Deferred, torch.Tensor):
 
     plain_class: ClassVar[type[torch.Tensor]] = torch.Tensor
     _pixels: torch.Tensor | None = None
+    _aliases: Sequence["weakref.ref[DeferredTensor]"] = ()  # that share its pixels, and itself
+
+    def _with_aliases(self) -> list["DeferredTensor"]:
+        return [each for alias in self._aliases if (each := alias()) is not None] or [self]
+
+    def change_to(self, pending: Pending) -> "DeferredTensor":
+        """In place."""
+        for each in self._with_aliases():
+            each.pending = pending.held_as(Form("tensor", each.plain_class))
+        return self
 
     def rendered(self) -> torch.Tensor:
         if (pending := self.pending) is not None:
-            self._pixels = pending.values.form.holding(pending.render(True))
-            self.pending = None
+            pixels = pending.render(True)
+            for each in self._with_aliases():
+                each._pixels = pixels.as_subclass(each.plain_class)
+                each.pending = None
         if self._pixels is None:  # torchvision gives a result the class of its input
             self._pixels = wrapping.own_values(self).as_subclass(self.plain_class)
         return self._pixels
@@ -102,7 +116,12 @@ class DeferredTensor(Deferred, torch.Tensor):
     def as_subclass(self, cls: Any) -> Any:
         is_known = cls is torch.Tensor or cls.__module__.startswith("torchvision.tv_tensors._image")
         if self.pending and is_known:
-            return deferred_tensor(self.pending.held_as(Form("tensor", cls)))
+            alias = deferred_tensor(self.pending.held_as(Form("tensor", cls)))
+            together = [*self._with_aliases(), alias]
+            references = list(map(weakref.ref, together))
+            for each in together:
+                each._aliases = references
+            return alias
         return self.rendered().as_subclass(cls)
 
 
@@ -114,8 +133,7 @@ def _by_value(
     name = function, others, tuple(map(type, others))
     result = pending.converted(lambda image: function(image, *others), name)
     if function in _IN_PLACE:
-        tensor.pending = result
-        return tensor
+        return tensor.change_to(result)
     is_same = function in _CASTS and result.values.dtype == pending.values.dtype
     return tensor if is_same else deferred_tensor(result)
 

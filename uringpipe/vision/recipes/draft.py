@@ -17,6 +17,10 @@ Fill = float | Sequence[float]
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
+class TooLarge(ValueError):
+    """No library is to try it either."""
+
+
 class Move(NamedTuple):
     """An action that moves pixels. Equal ones move an image and a mask of its size alike."""
 
@@ -126,7 +130,7 @@ class Draft:
             self._sides = [side if isinstance(side, int) and side > 0 else None for side in size]
             height, width = self.fixed_size or (0, 0)
             if height * width > MAX_PIXELS:
-                raise ValueError(
+                raise TooLarge(
                     f"a step makes an image of {width}x{height}, which is over the limit of "
                     f"{MAX_PIXELS} pixels"
                 )

@@ -11,7 +11,7 @@ from uringpipe.vision.recipes.draft import Draft, Move
 from uringpipe.vision.recipes.readers import read
 from uringpipe.vision.recipes.values import Uncovered, Values
 from uringpipe.vision.recipes.watching import Watch, description
-from uringpipe.vision.steps import is_customised
+from uringpipe.vision.steps import identity, is_customised, leaves_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -28,12 +28,18 @@ class Segment:
     values: Values  # that it leaves
     size: tuple[int, int] | None  # if that doesn't depend on the image
     moves: tuple[Move, ...]
-    obstacle: str = ""  # under what condition the next step has no native form
+    is_in_place: bool = False  # whether a step changes the tensor that it is given
 
     @classmethod
-    def of(cls, draft: Draft, program: Program, count: int = 1, obstacle: str = "") -> "Segment":
+    def of(cls, draft: Draft, program: Program, steps: Sequence[Any] = (None,)) -> "Segment":
+        leaves = (leaf for step in steps for leaf in leaves_of(step))
+        is_in_place = any(getattr(leaf, "inplace", False) or _erases(leaf) for leaf in leaves)
         moves = tuple(draft.moves)
-        return cls(count, program.finish(), draft.values, draft.fixed_size, moves, obstacle)
+        return cls(len(steps), program.finish(), draft.values, draft.fixed_size, moves, is_in_place)
+
+
+def _erases(step: Any) -> bool:
+    return identity(step) == ("timm", "RandomErasing")
 
 
 def remembered(cache: dict[K, V], key: K, value: V) -> V:
@@ -48,18 +54,17 @@ def read_segment(
     steps: Sequence[Any], values: Values, is_mask: bool = False, forced: bool = False
 ) -> Segment:
     """A `forced` step is taken whatever its chance."""
-    obstacle = ""
     while True:
         program = Program()
         draft = Draft(values, program, is_mask=is_mask)
         for count, step in enumerate(steps):
             try:
                 read(draft, step, forced)
-            except Uncovered as error:  # half of the step may have been written
-                steps, obstacle = steps[:count], str(error)
+            except Uncovered:  # half of the step may have been written
+                steps = steps[:count]
                 break
         else:
-            return Segment.of(draft, program, len(steps), obstacle)
+            return Segment.of(draft, program, steps)
 
 
 _by_description: dict[Hashable, Segment] = {}

@@ -39,6 +39,7 @@ class Watch:
                 found += each.values() if isinstance(each, dict) else each
             elif enters(each):
                 found += vars(each), wrapping.policy_operations(each)
+                self._filled.append(vars(type(each)))
         self._copies = [each.copy() for each in self._filled]
 
     def is_unchanged(self) -> bool:

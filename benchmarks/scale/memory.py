@@ -97,7 +97,7 @@ def rows() -> Iterator[list[str]]:
         _lacking,
     )
     yield _row(
-        "5,000 images of 16×16, then 200 of 1000×1000, unbatched; 32 threads, a 16 MiB channel",
+        "5,000 images of 16x16, then 200 of 1000x1000, unbatched; 32 threads, a 16 MiB channel",
         "up.ExamplePipe(path, {'image': up.ImageFeature()}, threads=32, channel_bytes=16 << 20)",
         _growing,
     )

@@ -27,9 +27,9 @@ struct up_image_job {
 typedef struct {
     up_renderer *renderer;
     up_painter *painter;
-    pthread_t thread;
+    pthread_t id;
     uint64_t counted_ns; /* the thread's CPU time that jobs have been charged */
-} worker;
+} render_thread;
 
 struct up_renderer {
     atomic_size_t references;
@@ -42,7 +42,7 @@ struct up_renderer {
     size_t unclaimed;
     uint32_t most_threads, started;
     uint32_t idle; /* threads with nothing in hand */
-    worker workers[];
+    render_thread threads[];
 };
 
 static void init_monotonic(pthread_cond_t *condition) {
@@ -55,8 +55,13 @@ static void init_monotonic(pthread_cond_t *condition) {
 
 static bool is_forked(const up_renderer *self) { return self->generation != up_fork_generation(); }
 
-/* A further image in hand saves time, but not as much as an idle thread would. */
-static bool may_claim(const up_renderer *self, const up_painter *painter) {
+/* A further image in hand saves time, but not as much as an idle thread would. Each thread keeps
+ * its scratch memory, so only the first are used, as many as there is work for. */
+static bool may_claim(const up_renderer *self, const render_thread *own) {
+    const up_painter *painter = own->painter;
+    size_t needed = self->unclaimed + self->started - self->idle;
+    if (!up_painter_load(painter) && (size_t)(own - self->threads) >= needed)
+        return false;
     size_t left_for_others = up_painter_load(painter) ? self->idle : 0;
     return !self->stopping && self->unclaimed > left_for_others && up_painter_has_room(painter);
 }
@@ -79,7 +84,7 @@ static void claim_one(up_renderer *self, up_painter *painter) {
 }
 
 /* Images in hand share their decoding, so a job is charged all the time since the last was. */
-static void finish_one(up_renderer *self, worker *own) {
+static void finish_one(up_renderer *self, render_thread *own) {
     up_painter *painter = own->painter;
     pthread_mutex_unlock(&self->lock);
     up_image_job *job = up_painter_finish_one(painter);
@@ -95,11 +100,11 @@ static void finish_one(up_renderer *self, worker *own) {
 }
 
 static void *work(void *argument) {
-    up_renderer *self = ((worker *)argument)->renderer;
-    up_painter *painter = ((worker *)argument)->painter;
+    up_renderer *self = ((render_thread *)argument)->renderer;
+    up_painter *painter = ((render_thread *)argument)->painter;
     pthread_mutex_lock(&self->lock);
     for (;;) {
-        if (may_claim(self, painter))
+        if (may_claim(self, argument))
             claim_one(self, painter);
         else if (up_painter_load(painter))
             finish_one(self, argument);
@@ -114,7 +119,7 @@ static void *work(void *argument) {
 }
 
 up_renderer *up_renderer_new(uint32_t threads) {
-    up_renderer *self = calloc(1, sizeof *self + threads * sizeof(worker));
+    up_renderer *self = calloc(1, sizeof *self + threads * sizeof(render_thread));
     if (!self)
         return NULL;
     atomic_init(&self->references, 1);
@@ -138,7 +143,7 @@ void up_renderer_stop(up_renderer *self) {
     pthread_cond_broadcast(&self->work_ended);
     pthread_mutex_unlock(&self->lock);
     for (uint32_t i = 0; i < started; i++)
-        pthread_join(self->workers[i].thread, NULL);
+        pthread_join(self->threads[i].id, NULL);
     pthread_mutex_unlock(&self->stop_lock);
 }
 
@@ -151,9 +156,9 @@ void up_renderer_release(up_renderer *self) {
 
 static void start_threads(up_renderer *self, size_t images) {
     while (self->started < self->most_threads && self->idle < images) {
-        worker *next = &self->workers[self->started];
-        *next = (worker){.renderer = self, .painter = up_painter_new()};
-        if (!next->painter || up_thread_start(&next->thread, work, next)) {
+        render_thread *next = &self->threads[self->started];
+        *next = (render_thread){.renderer = self, .painter = up_painter_new()};
+        if (!next->painter || up_thread_start(&next->id, work, next)) {
             up_painter_free(next->painter);
             return;
         }

@@ -1,5 +1,6 @@
 """What the stages make ahead stays within `channel_bytes`, also when records suddenly grow."""
 
+import io
 import time
 import weakref
 from collections import UserDict
@@ -122,6 +123,30 @@ def test_skips_and_resuming_where_a_group_is_cut(growing, stop):
     first = ids(record for _, record in zip(range(stop), pipe, strict=False))
     pipe.load_state_dict(pipe.state_dict())
     assert first + ids(pipe) == [id for id in range(SMALL + LARGE) if id % 7 != 3]
+
+
+IMAGE_PIPES = {
+    "feature": ({"image": up.ImageFeature()}, {}),
+    "batches": ({"image": up.ImageFeature()}, {"batch_size": 2}),
+    "function": ({"image": up.ImageFeature(transform=lambda image: image.transpose(0))}, {}),
+    "deferred": ({"image": up.ImageFeature(layout="pillow")}, {"transform": dict}),
+    "mapper": ({"image": up.FixedLenFeature((), bytes)}, {"transform": up.vision.Decode()}),
+}
+
+
+@pytest.mark.parametrize(
+    ("way", "format"), [*((way, "JPEG") for way in IMAGE_PIPES), ("feature", "PNG")]
+)
+def test_small_images_before_large_ones(tmp_path, way, format):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for first, stop, side in ((0, 600, 16), (600, 700, 600)):
+            Image.new("RGB", (side, side)).save(encoded := io.BytesIO(), format)
+            for id in range(first, stop):
+                writer.write({"id": id, "image": encoded.getvalue()})
+    features, options = IMAGE_PIPES[way]
+    pipe = up.ExamplePipe(tmp_path / "a", features | ID, threads=32, **CHANNEL, **options)
+    assert ids(pipe) == list(range(700))
+    assert MIB < pipe.stats().max_channel_bytes < 2 * 16 * MIB
 
 
 @dataclass

@@ -60,7 +60,9 @@ class Executor:
         self.pulls = 0  # threads that are waiting for a line's source
         self._most_threads = most_threads
         self._on_exit = on_exit
-        self._work_arrived = threading.Condition(self.lock)
+        # The last to fall asleep is woken first. So no more threads are used than work at once,
+        # which matters as malloc keeps freed memory for each thread.
+        self._asleep: list[threading.Condition] = []
         self._lines: set[Client] = set()
         self._busy: OrderedDict[Client, None] = OrderedDict()  # may have a task; urgent ones first
         self._threads: list[threading.Thread] = []
@@ -88,7 +90,7 @@ class Executor:
             renderer = self._renderer
             self._threads = []
             self._renderer = None
-            self._work_arrived.notify_all()
+            self._wake_threads(len(self._asleep))
         if renderer:
             renderer.stop()
         # The garbage collector may get here on one of these threads, while it holds the lock.
@@ -110,7 +112,13 @@ class Executor:
         self._busy[line] = None
         if is_urgent:
             self._busy.move_to_end(line, last=False)
-        self._work_arrived.notify(threads)
+        self._wake_threads(threads)
+
+    def _wake_threads(self, count: int) -> None:
+        while count > 0 and self._asleep:
+            self._asleep[-1].notify()  # first, so that a Ctrl-C here loses no thread
+            self._asleep.pop()
+            count -= 1
 
     def note_task_done(self, line: Client) -> None:
         """The thread that is free now may go to another line, so then one more is woken."""
@@ -118,7 +126,7 @@ class Executor:
 
     # On its threads.
 
-    def _next_task(self) -> Task | None:
+    def _next_task(self, woken: threading.Condition) -> Task | None:
         with self.lock:
             while (thread := threading.current_thread()) in self._threads:
                 for line in list(self._busy):
@@ -126,12 +134,16 @@ class Executor:
                         return task
                     if not line.wants_to_pull():
                         self._busy.pop(line, None)
+                self._asleep.append(woken)
                 # The collector may have closed the last line on this very thread, just now.
-                self._work_arrived.wait(None if thread in self._threads else 0)
+                woken.wait(None if thread in self._threads else 0)
+                if woken in self._asleep:
+                    self._asleep.remove(woken)
         return None
 
     def _serve(self) -> None:
-        while task := self._next_task():
+        woken = threading.Condition(self.lock)
+        while task := self._next_task(woken):
             task()
             del task  # or a batch would be held while this thread sleeps
         if self._on_exit:

@@ -132,7 +132,7 @@ def test_episodes_that_tfds_wrote(corpus):
         assert plain(list(up.rebatch(pipe, 5))) == plain(list(pipe.replace(batch_size=5)))
 
 
-@pytest.mark.parametrize("options", [{"transform": dict}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"transform": dict}], ids=str)
 def test_raw_steps_of_any_length_are_stacked_where_they_are_alike(tmp_path, options):
     counts = [[3, 3, 3], [2, 2], [1, 2], []]
     episodes = [[np.full((n, 2), n, np.float32) for n in own] for own in counts]

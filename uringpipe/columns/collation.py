@@ -17,7 +17,6 @@ from uringpipe.columns.operations import Allocate
 from uringpipe.columns.types import BytesColumn, Ragged, as_array
 
 _NUMBERS = int | float | np.number | np.bool_
-_MAPPINGS = (dict, Mapping)  # the first is quick to test for
 
 
 class _Uneven(ValueError):
@@ -105,7 +104,7 @@ class Collator:
             columns = (self._column(list(part), None, f"{prefix}{i}", even) for i, part in parts)
             return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
         if not all(
-            isinstance(value, _MAPPINGS) and value.keys() == first.keys() for value in values
+            isinstance(value, nested.MAPPINGS) and value.keys() == first.keys() for value in values
         ):
             keys = [set(value) if isinstance(value, Mapping) else set() for value in values]
             lacking = sorted(map(repr, set.union(*keys) - set.intersection(*keys)))

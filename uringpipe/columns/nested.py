@@ -6,6 +6,7 @@ from typing import Any
 
 Name = str | int  # an integer is an index into a tuple
 
+MAPPINGS = (dict, Mapping)  # the first is far quicker to test for
 CONTAINERS = (Mapping, list, tuple)
 
 
@@ -15,7 +16,7 @@ def _joined(outer: Name | None, key: Any) -> Name:
 
 
 def _items(container: Any) -> Iterable[tuple[Any, Any]]:
-    return container.items() if isinstance(container, Mapping) else enumerate(container)
+    return container.items() if isinstance(container, MAPPINGS) else enumerate(container)
 
 
 def is_within(name: Name, outer: Name) -> bool:
@@ -25,7 +26,7 @@ def is_within(name: Name, outer: Name) -> bool:
 
 def rebuilt(container: Any, values: Iterable[Any]) -> Any:
     """A mapping, a list or a tuple of the same type, with these values in place of its own."""
-    if not isinstance(container, Mapping):
+    if not isinstance(container, MAPPINGS):
         kind = type(container)
         return kind(*values) if hasattr(container, "_fields") else kind(values)
     items = dict(zip(container, values, strict=True))

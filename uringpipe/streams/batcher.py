@@ -154,6 +154,8 @@ class Batcher:
         while count and (part := self._next(count)):
             parts.append(part)
             count -= len(part)
+        if len(parts) == 1 and not self._headroom:  # a part of a window would keep all of it alive
+            return parts[0]
         items = Items.join(parts) if parts else None
         if self._fills_ahead and self._current:
             self._fill(self._used / len(self._current.items) / _FILLED_BY)

@@ -1,7 +1,7 @@
 """The records that `rebatch` is fed: those of one pipe, or of several that a mix draws from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from uringpipe.streams import turns
 from uringpipe.streams.items import Items, Run, Runs
 from uringpipe.streams.ledger import Ledger
 from uringpipe.streams.place import Place, Step, StreamName
-from uringpipe.streams.reader import Sizes, SourceReader
+from uringpipe.streams.reader import SourceReader
 
 # One pipe of a mix by items may have an epoch without items, if it is small, but not this long.
 _MOST_BARREN_RECORDS = 200
@@ -65,7 +65,7 @@ class Feed:
         if stream.strands > 1:
             self._whose = f" to worker {stream.strand} of {stream.strands}"
 
-    def runs(self, place: Place | None, is_endless: bool, sizes: Sizes) -> Runs:
+    def runs(self, place: Place | None, is_endless: bool) -> Runs:
         """From the place, or else from the stream's start."""
         place = place or self._start_of(self._stream.epoch)
         try:
@@ -74,7 +74,7 @@ class Feed:
                 for reader, step in zip(self.readers, place.pipes, strict=True):
                     reader.move_to(step)
                 is_in_rest = any(reader.is_in_rest for reader in self.readers)
-                yield from self._epoch(place, sizes)
+                yield from self._epoch(place)
                 yield None
                 if not is_endless:
                     return
@@ -88,7 +88,7 @@ class Feed:
     def _start_of(self, epoch: int) -> Place:
         return Place((Step(epoch, 0),))
 
-    def _epoch(self, place: Place, sizes: Sizes) -> Iterator[Run]:
+    def _epoch(self, place: Place) -> Iterator[Run]:
         (reader,) = self.readers
         while reader.read():
             self.has_records = True
@@ -136,7 +136,7 @@ class MixedFeed(Feed):
         """The items that each pipe has given in this epoch of the mix."""
         return tuple((self._credits_before + self._account.outputs).tolist())
 
-    def _epoch(self, place: Place, sizes: Sizes) -> Iterator[Run]:
+    def _epoch(self, place: Place) -> Iterator[Run]:
         assert place.mix is not None
         mix = self._mix
         epoch, step = place.mix
@@ -146,7 +146,7 @@ class MixedFeed(Feed):
         if mix.by == "items":
             self._credits_before = np.array(place.credits or 0) - self._account.outputs
             for reader in self.readers:
-                reader.sizes = sizes
+                reader.needs_sizes = True
             chosen = turns.by_items(
                 mix.weights, self._credits, len(steps), self.readers, self._read_on
             )
@@ -158,9 +158,8 @@ class MixedFeed(Feed):
 
     def _run(self, choices: Ints, own: Step) -> Run:
         self.has_records = True
-        first = Place(tuple(reader.place for reader in self.readers), own)
-        if self._mix.by == "items":
-            first = replace(first, credits=self._credits())
+        credits = self._credits() if self._mix.by == "items" else None
+        first = Place(tuple(reader.place for reader in self.readers), own, credits)
         places = _PlacesInMix(first, choices, {}, {})
         counts = np.bincount(choices)
         parts = []
@@ -170,6 +169,8 @@ class MixedFeed(Feed):
             if (sizes := reader.waiting_sizes) is not None:
                 places.sizes[pipe] = sizes
             parts.append(reader.take(int(counts[pipe])))
+        if len(parts) == 1:
+            return Run(parts[0], places)
         order = np.empty_like(choices)
         order[turns.by_pipe(choices)] = np.arange(len(choices))
         return Run(Items.join(parts)[order], places)

@@ -24,7 +24,7 @@ from uringpipe.columns import (
 from uringpipe.columns.operations import Allocate
 from uringpipe.engine.mapped import copy_values
 
-_POOLED_BYTES = 1 << 17  # a smaller array comes more quickly from NumPy than from a pool
+_POOLED_BYTES = 1 << 20  # a smaller array comes more quickly from NumPy than from a pool
 
 
 def _kind(column: Any) -> Any:
@@ -90,7 +90,7 @@ def gather(tables: Sequence[Table], picks: Sequence[Pick], allocate: Allocate) -
     for name, first in tables[0].columns.items():
         columns = [table.columns[name] for table in tables]
         if type(first) is not np.ndarray:
-            column = _joined(list(map(take, columns, rows)), allocate)
+            column = _joined(list(map(_part, columns, rows)), allocate)
             gathered.append(column if order is None else take(column, order))
         elif first.nbytes // len(first) * count >= _POOLED_BYTES:
             gathered.append(_large(columns, picks, count, allocate))
@@ -126,24 +126,28 @@ def are_consecutive(rows: Ints) -> bool:
     return bool((rows[1:] - rows[:-1] == 1).all())
 
 
+def _part(column: Any, rows: Ints) -> Any:
+    """These rows, without a copy of a Ragged's values if that can be avoided."""
+    if isinstance(column, Ragged) and are_consecutive(rows):
+        return cut_up(column, [int(rows[0]), int(rows[-1]) + 1])[0]
+    return take(column, rows)
+
+
 def _joined(parts: list[Any], allocate: Allocate) -> Any:
-    """Columns that `take` has made, one after another. It has copied all but their bytes."""
+    """A copy of these columns, one after another."""
     first = parts[0]
-    if isinstance(first, BytesColumn):
+    if isinstance(first, BytesColumn | Ragged):
         offsets = offsets_of(np.concatenate(list(map(lengths_of, parts))))
+        if isinstance(first, Ragged):
+            values = _joined([part.values for part in parts], allocate)
+            return Ragged(values, torch.from_numpy(offsets))
         data = empty([int(offsets[-1])], np.dtype(np.uint8), allocate)
         copy_values(parts, data, 0)
         return bytes_over(data, offsets[:-1], offsets[1:])
-    if isinstance(first, Ragged):
-        values = _joined([part.values for part in parts], allocate)
-        if len(parts) == 1:
-            return Ragged(values, first.offsets)
-        offsets = offsets_of(np.concatenate(list(map(lengths_of, parts))))
-        return Ragged(values, torch.from_numpy(offsets))
-    if len(parts) == 1:
-        return first
     if not isinstance(first, torch.Tensor):
         return list(chain.from_iterable(parts))
     if as_array(first) is None:
         return torch.cat(parts)
-    return torch.from_numpy(np.concatenate([part.numpy() for part in parts]))
+    arrays = [part.numpy() for part in parts]
+    joined = empty([sum(map(len, arrays)), *arrays[0].shape[1:]], arrays[0].dtype, allocate)
+    return torch.from_numpy(np.concatenate(arrays, out=joined))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,9 @@ class Block:
     taken_from: Any = None  # for a list of items: the columns that they were in, emptied
     is_as_read: bool = False  # whether a batch of these items has the columns that they were in
 
+    def __post_init__(self) -> None:
+        self.table = None if isinstance(self.columns, list) else Table(self.columns)
+
     @cached_property
     def keys(self) -> Words:
         return self.make_keys()
@@ -49,11 +52,6 @@ class Block:
         if self.taken_from is None and self.is_as_read:
             return empty_like(self.columns)
         return self.taken_from
-
-    @cached_property
-    def table(self) -> Table | None:
-        """None if its items aren't in columns."""
-        return None if isinstance(self.columns, list) else Table(self.columns)
 
     @cached_property
     def fields(self) -> Any:
@@ -80,8 +78,8 @@ class Block:
 
     def values(self, rows: Ints, copies_bytes: bool = True) -> Iterator[Any]:
         """These items as a user's function gets them. See `split`."""
-        if isinstance(self.columns, list):
-            return map(self.columns.__getitem__, rows.tolist())
+        if self.table is None:
+            return map(self.value, rows.tolist())
         return split(self.batch(rows), copies_bytes)
 
     def batch(self, rows: Ints) -> Any:
@@ -90,9 +88,16 @@ class Block:
             return self.finished(self.table.part(int(rows[0]), int(rows[-1]) + 1))
         return self.finished(select(self.columns, rows))
 
-    def values_to_collate(self, rows: Ints) -> Iterator[Any]:
-        """The same, where only the default collation will see them."""
-        return self.values(rows)
+    def value(self, row: int) -> Any:
+        """For a list: one item as a user's function gets it."""
+        return self.columns[row]
+
+    def value_to_collate(self, row: int) -> Any:
+        """The same, where only the default collation will see it."""
+        return self.value(row)
+
+    def source(self, row: int) -> int:
+        return self.sources if isinstance(self.sources, int) else int(self.sources[row])
 
     def finished(self, columns: Any) -> Any:
         """The batch that some rows of its columns stand for."""
@@ -147,6 +152,9 @@ class Items:
     def at(self, index: int) -> tuple[Block, int]:
         return self._blocks[index], int(self._rows[index])
 
+    def __iter__(self) -> Iterator[tuple[Block, int]]:
+        return zip(self._blocks.tolist(), self._rows.tolist(), strict=True)
+
     def describe(self, index: int) -> str:
         block, row = self.at(index)
         return block.describe(row)
@@ -154,15 +162,16 @@ class Items:
     def by_block(self) -> list[tuple[Block, Pick]]:
         """Each block with its rows, and their places among these items."""
         if self._picks is None:
-            if (self._blocks == self._blocks[:1]).all():
-                parts = [np.arange(len(self))]
+            blocks = self._blocks.tolist()
+            if blocks[0] is blocks[-1] and blocks.count(blocks[0]) == len(blocks):
+                self._picks = [(blocks[0], Pick(self._rows.copy(), np.arange(len(blocks))))]
             else:
-                ids = np.fromiter(map(id, self._blocks), np.int64, len(self))
+                ids = np.fromiter(map(id, blocks), np.int64, len(blocks))
                 order = ids.argsort(kind="stable")
                 edges = [0, *(np.flatnonzero(np.diff(ids[order])) + 1).tolist(), len(self)]
                 parts = [order[start:stop] for start, stop in pairwise(edges)]
                 parts.sort(key=lambda places: places[0])
-            self._picks = [(self._blocks[at[0]], Pick(self._rows[at], at)) for at in parts]
+                self._picks = [(blocks[at[0]], Pick(self._rows[at], at)) for at in parts]
         return self._picks
 
     def _numbers(self, of_rows: Callable[[Block], Any], dtype: type = np.int64) -> NDArray[Any]:
@@ -182,13 +191,15 @@ class Items:
     def lengths(self, name: nested.Name) -> Ints:
         return self._numbers(lambda block: block.lengths(name))
 
-    def _in_turn(self, of_rows: Callable[[Block, Ints], Iterator[Any]]) -> Iterator[Any]:
-        values = {block: of_rows(block, pick.rows) for block, pick in self.by_block()}
-        return map(next, map(values.__getitem__, self._blocks))
+    def _are_listed(self) -> bool:
+        return not any(block.table for block in set(self._blocks.tolist()))
 
-    def values(self, copies_bytes: bool = True) -> Iterator[Any]:
-        """The items as a user's function gets them, each made as it is taken."""
-        return self._in_turn(lambda block, rows: block.values(rows, copies_bytes))
+    def values(self) -> Iterator[Any]:
+        """The items as a user's function gets them."""
+        if self._are_listed():
+            return (block.value(row) for block, row in self)
+        values = {block: block.values(pick.rows) for block, pick in self.by_block()}
+        return map(next, map(values.__getitem__, self._blocks))
 
     def like(self) -> Any:
         """The columns that settle how uneven values are batched."""
@@ -218,8 +229,11 @@ class Items:
             return first.batch(self._rows)
         if (columns := self.gathered(collator.allocate)) is not None:
             return first.finished(columns)
-        values = list(self._in_turn(lambda block, rows: block.values_to_collate(rows)))
-        if all(block.is_as_read for block, _ in self.by_block()):
+        if self._are_listed():
+            values = [block.value_to_collate(row) for block, row in self]
+        else:
+            values = list(self.values())
+        if all(block.is_as_read for block in self._blocks):
             return Collator(collator.allocate, as_read=True).batch(values, first.like)
         return collator.batch(values, self.like())
 
@@ -276,8 +290,7 @@ class Items:
                 self._put(slice(start, start + step), part._moved_to(columns))
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """Consecutive items. Nothing that is made from them may depend on how many there are."""
 
     items: Items

@@ -14,7 +14,6 @@ from uringpipe.integrations.host import Host
 from uringpipe.loader.epochs import Epochs
 from uringpipe.loader.ranks import Worker
 from uringpipe.machine.cores import ranks_here
-from uringpipe.pipes.base import Pipe
 from uringpipe.pipes.combined.children import Composite
 from uringpipe.pipes.producer import Local, Producer
 from uringpipe.plan import state as states
@@ -335,11 +334,3 @@ class Rebatch(Composite):
         if position.bookmark:
             self._bookmarks().keep(position.bookmark)
         super().load(epoch, position.progress and position.progress.dump())
-
-
-class _Rebatch(Pipe):
-    producer: Rebatch
-
-    @property
-    def _recipe(self) -> Arguments:
-        return self.producer.arguments

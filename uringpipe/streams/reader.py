@@ -1,7 +1,7 @@
 """Reads one pipe of single records for `rebatch`, a group at a time and epoch after epoch."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -20,18 +20,12 @@ from uringpipe.stages import allowances
 from uringpipe.stages.allowances import Allowance
 from uringpipe.stages.reading_pass import ReadingPass
 from uringpipe.stages.rows import Rows
+from uringpipe.streams.expand.expander import Expander
 from uringpipe.streams.items import Block, Items
 from uringpipe.streams.place import Step, StreamName
 
-# The work for each group is spread over up to this many records. Those that Python has made are
-# dear, and are made ahead of a pass's end, so their groups are smaller.
-_GROUP_IN_COLUMNS = 4096
-_GROUP_TAKEN_APART = 1024
-
 # A pipe has a bookmark for each of its windows, and reads ahead of the item that a state names.
 _KEPT_BOOKMARKS = 256
-
-Sizes = Callable[[Items], Ints | None]  # see `Expander.sizes`
 
 
 class OpenFiles:
@@ -80,7 +74,8 @@ class SourceReader:
         self._salt = number  # keeps the draws for its records apart from another pipe's
         self._is_as_read = pipe.options.transform is None and not pipe.source.form.reshapes
         self.place = Step(0, 0)  # that of the next record
-        self.sizes: Sizes | None = None
+        self.expander: Expander | None = None  # the first, which takes these records
+        self.needs_sizes = False
         self.open_files = OpenFiles()
         self.begun = Start(0)  # after a restart: how far other consumers have read one epoch
         self._pass: ReadingPass | None = None
@@ -148,7 +143,8 @@ class SourceReader:
             position = dump_position(Position((*earlier, start)).after(step, bookmark))
         self._steps_read = step
         # As for a loader that collates them, a pipe leaves its records in their columns if it can.
-        size = _GROUP_IN_COLUMNS if self._is_as_read else _GROUP_TAKEN_APART
+        # Records that Python makes are dear, and some are made past a pass's end: take fewer.
+        size = (self.expander if self.expander and self._is_as_read else Expander).group_records
         host = Host(collates_unseen=True, batch_size=size)
         read = partial(self._pipe.read, epoch, position, alone=not self._worker, host=host)
         self._pass = allowances.within(self._allowance, read)
@@ -191,7 +187,8 @@ class SourceReader:
             if group is None:
                 self.move_to(Step(self.place.epoch + 1, 0))
                 return False
-            self._sizes = self.sizes(group.records) if self.sizes else None
+            if self.expander and self.needs_sizes:
+                self._sizes = self.expander.sizes(group.records)
             self._group = group
             self._taken = 0
         return True

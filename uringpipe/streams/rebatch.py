@@ -9,7 +9,7 @@ from uringpipe.options import refuse_without_batches
 from uringpipe.pipes.base import Pipe
 from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.chain import Expand, checked_steps
-from uringpipe.streams.pipe import Rebatch, _Rebatch
+from uringpipe.streams.pipe import Rebatch
 from uringpipe.streams.stream import Arguments
 from uringpipe.vision.decoder import check_features
 
@@ -84,4 +84,4 @@ def rebatch(
         _check_for_buckets(given)
     elif batch_size is None:
         refuse_without_batches(given)
-    return _Rebatch(Rebatch(pipe, given))
+    return Pipe(Rebatch(pipe, given))

@@ -98,9 +98,11 @@ class Stream:
             ):
                 reader.open_files.keep(step.epoch, files)
         expanders = _expanders(given, feed, collator)
+        for reader in feed.readers:
+            reader.expander = expanders[0]
         self.is_uneven = expanders[-1].is_uneven
         place = start.place if start else None
-        runs = feed.runs(place, given.num_batches is not None, expanders[0].sizes)
+        runs = feed.runs(place, given.num_batches is not None)
         for expander in expanders:
             runs = expander.runs(counted(runs, expander, feed.counts_by_pipe), next(skips, 0))
         if given.shuffle > 1:

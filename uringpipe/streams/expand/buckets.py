@@ -1,6 +1,6 @@
 """`Buckets`, which makes batches of records of similar length within a budget of tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -50,8 +50,8 @@ class Buckets(ReadyMade):
 class _Batches(Block):
     """A batch waits as its pool's columns and its rows there."""
 
-    def values(self, rows: Ints, copies_bytes: bool = True) -> Iterator[Any]:
-        return (select(columns, own) for columns, own in super().values(rows))
+    def value(self, row: int) -> Any:
+        return select(*self.columns[row])
 
 
 class _Waiting(NamedTuple):

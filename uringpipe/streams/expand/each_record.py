@@ -12,7 +12,7 @@ from uringpipe.arrays import Ints
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.stages.calling import Seeded
 from uringpipe.stages.rows import located
-from uringpipe.streams.expand.expander import Expander, Setup
+from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, Setup
 from uringpipe.streams.items import Block, Items, Run, Runs, places_after
 from uringpipe.streams.place import Place
 
@@ -99,17 +99,23 @@ class EachRecord(Expander):
         raise NotImplementedError
 
     def runs(self, given: Runs, skip: int) -> Runs:
+        # Of each block that is partly used: its next records, and the keys of all its rows. A mix
+        # may give one record in a run, and taking columns apart is far cheaper for many.
+        begun: dict[Block, tuple[Iterator[Any], list[int]]] = {}
         for run in given:
             if run is None:
+                begun.clear()
                 yield None
                 continue
-            records = run.items.values(self.copies_bytes)
-            keys = hashed(self.setup.key, run.items.keys()).tolist()
-            for index, source in enumerate(run.items.sources().tolist()):
-                call = Call(run, index, keys[index], source)
+            for index, (block, row) in enumerate(run.items):
+                if block not in begun:
+                    records = block.values(np.arange(row, block.size), self.copies_bytes)
+                    begun[block] = records, hashed(self.setup.key, block.keys).tolist()
+                records, keys = begun[block] if row + 1 < block.size else begun.pop(block)
+                call = Call(run, index, keys[row], block.source(row))
                 make = partial(self.items, next(records), call.key)
                 made = yield from call.runs(make, skip, self.setup, self.block)
-                self.setup.account.count(source, made)
+                self.setup.account.count(call.source, made)
                 skip = 0
 
 
@@ -128,6 +134,8 @@ def _own_place(place: Callable[[int], Place], index: int) -> Place:
 
 class AsTheyAre(Expander):
     """Every record is one item."""
+
+    group_records = TABLE_GROUP_RECORDS
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

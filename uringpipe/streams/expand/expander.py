@@ -10,6 +10,9 @@ from uringpipe.columns.collation import Collator
 from uringpipe.streams.items import Items, Runs
 from uringpipe.streams.ledger import Account
 
+# A table's records are so cheap that the Python for each group of them would count.
+TABLE_GROUP_RECORDS = 4096
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -30,6 +33,7 @@ class Expander:
     """A new kind supplies `runs`, and calls `setup.account.note_progress` as it works."""
 
     is_uneven = True  # see `Assembly`
+    group_records = 1024  # the most that it likes a pipe to read at a time
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -12,7 +12,7 @@ from uringpipe.columns import nested
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
 from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
-from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
+from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, ReadyMade, Setup
 from uringpipe.streams.gathering import Pick, Table, gather
 from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
 from uringpipe.streams.place import Place
@@ -125,6 +125,7 @@ class _ByGroups(_SeveralAtATime):
 
 class _ByBatches(_SeveralAtATime):
     is_uneven = False
+    group_records = TABLE_GROUP_RECORDS
 
     def _table(self, returned: Any) -> tuple[Table, int]:
         """What the function returned as columns, and their number of rows."""

@@ -1,7 +1,7 @@
 """`Windows`, which cuts episodes into items of a few steps each."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import islice, repeat
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from uringpipe import arguments
-from uringpipe.arrays import Ints
 from uringpipe.streams.expand.each_record import EachRecord
 from uringpipe.streams.expand.episode import Episode, Offsets
 from uringpipe.streams.expand.expander import Expander, ReadyMade, Setup
@@ -119,12 +118,14 @@ class Windows(ReadyMade):
 class _Anchors(Block):
     """An item waits as its episode and its anchor, so no frame is held twice."""
 
-    def values(self, rows: Ints, copies_bytes: bool = True) -> Iterator[Any]:
+    def value(self, row: int) -> Any:
+        episode, anchor = self.columns[row]
         # Windows overlap, so a change in place to one would reach its neighbours.
-        return (episode.window(anchor, copies=True) for episode, anchor in super().values(rows))
+        return episode.window(anchor, copies=True)
 
-    def values_to_collate(self, rows: Ints) -> Iterator[Any]:
-        return (episode.of_arrays(anchor) for episode, anchor in super().values(rows))
+    def value_to_collate(self, row: int) -> Any:
+        episode, anchor = self.columns[row]
+        return episode.of_arrays(anchor)
 
 
 class _ByWindows(EachRecord):

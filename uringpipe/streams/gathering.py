@@ -51,16 +51,17 @@ class Table:
         """Equal for tables whose rows can be gathered into one batch."""
         return {name: _kind(column) for name, column in self.columns.items()}
 
-    def part(self, start: int, stop: int) -> Any:
-        """A batch of these rows, which shares their memory."""
-        return self.like_batch(
-            [
-                torch.from_numpy(column[start:stop])
-                if type(column) is np.ndarray
-                else cut_up(column, [start, stop])[0]
-                for column in self.columns.values()
-            ]
-        )
+    def part(self, start: int, stop: int, allocate: Allocate | None) -> Any:
+        """A batch of these rows. Without `allocate` it shares their memory."""
+        columns = []
+        for column in self.columns.values():
+            if type(column) is np.ndarray:
+                rows = column[start:stop]
+                columns.append(torch.from_numpy(_copied([rows], allocate) if allocate else rows))
+            else:
+                parts = cut_up(column, [start, stop])
+                columns.append(_joined(parts, allocate) if allocate else parts[0])
+        return self.like_batch(columns)
 
     def like_batch(self, columns: list[Any]) -> Any:
         """Other columns, in the containers of this batch."""
@@ -148,6 +149,11 @@ def _joined(parts: list[Any], allocate: Allocate) -> Any:
         return list(chain.from_iterable(parts))
     if as_array(first) is None:
         return torch.cat(parts)
-    arrays = [part.numpy() for part in parts]
+    return torch.from_numpy(_copied([part.numpy() for part in parts], allocate))
+
+
+def _copied(arrays: list[NDArray[Any]], allocate: Allocate) -> NDArray[Any]:
+    if len(arrays) == 1 and arrays[0].nbytes < _POOLED_BYTES:
+        return arrays[0].copy()
     joined = empty([sum(map(len, arrays)), *arrays[0].shape[1:]], arrays[0].dtype, allocate)
-    return torch.from_numpy(np.concatenate(arrays, out=joined))
+    return np.concatenate(arrays, out=joined)

@@ -80,13 +80,11 @@ class Block:
         """These items as a user's function gets them. See `split`."""
         if self.table is None:
             return map(self.value, rows.tolist())
-        return split(self.batch(rows), copies_bytes)
-
-    def batch(self, rows: Ints) -> Any:
-        """These rows of its columns, which may share their memory."""
-        if self.table and are_consecutive(rows):
-            return self.finished(self.table.part(int(rows[0]), int(rows[-1]) + 1))
-        return self.finished(select(self.columns, rows))
+        if are_consecutive(rows):
+            columns = self.table.part(int(rows[0]), int(rows[-1]) + 1, None)
+        else:
+            columns = select(self.columns, rows)
+        return split(self.finished(columns), copies_bytes)
 
     def value(self, row: int) -> Any:
         """For a list: one item as a user's function gets it."""
@@ -126,16 +124,17 @@ class _Moved:
 class Items:
     """A sequence of items: the block of each, and its row there."""
 
-    def __init__(self, blocks: NDArray[np.object_], rows: Ints) -> None:
+    def __init__(self, blocks: NDArray[np.object_], rows: Ints, is_span: bool = False) -> None:
         self._blocks = blocks
         self._rows = rows
+        self._is_span = is_span  # known to be consecutive rows of one block, as is most common
         self._picks: list[tuple[Block, Pick]] | None = None
 
     @staticmethod
     def of(block: Block) -> "Items":
         blocks = np.empty(block.size, object)
         blocks.fill(block)
-        return Items(blocks, np.arange(block.size))
+        return Items(blocks, np.arange(block.size), is_span=True)
 
     @staticmethod
     def join(parts: "list[Items]") -> "Items":
@@ -147,7 +146,8 @@ class Items:
         return len(self._rows)
 
     def __getitem__(self, index: slice | Ints) -> "Items":
-        return Items(self._blocks[index], self._rows[index])
+        is_span = self._is_span and isinstance(index, slice)
+        return Items(self._blocks[index], self._rows[index], is_span)
 
     def at(self, index: int) -> tuple[Block, int]:
         return self._blocks[index], int(self._rows[index])
@@ -225,8 +225,10 @@ class Items:
     def batch(self, collator: Collator, may_share: bool = False) -> Any:
         """The default batch of these items. Only with `may_share` can it keep others alive."""
         first: Block = self._blocks[0]
-        if may_share and first.table and len(self.by_block()) == 1:
-            return first.batch(self._rows)
+        if self._is_span and first.table:
+            start = int(self._rows[0])
+            allocate = None if may_share else collator.allocate
+            return first.finished(first.table.part(start, start + len(self), allocate))
         if (columns := self.gathered(collator.allocate)) is not None:
             return first.finished(columns)
         if self._are_listed():
@@ -258,6 +260,7 @@ class Items:
     def _put(self, places: Ints | slice, block: Block) -> None:
         self._blocks[places] = block
         self._rows[places] = np.arange(block.size)
+        self._is_span = block.size == len(self)
         self._picks = None
 
     def take_apart(self) -> None:

@@ -5,15 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from uringpipe import arguments
 from uringpipe.columns import nested
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
 from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
 from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, ReadyMade, Setup
-from uringpipe.streams.gathering import Pick, Table, gather
+from uringpipe.streams.gathering import Table
 from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
 from uringpipe.streams.place import Place
 
@@ -83,7 +81,7 @@ class _SeveralAtATime(Expander):
         raise NotImplementedError
 
     def _call(self, parts: list[Items], place: Callable[[int], Place]) -> Call:
-        records = Items.join(parts)
+        records = Items.join(parts) if len(parts) > 1 else parts[0]
         parts.clear()
         first, row = records.at(0)
         return Call(Run(records, place), 0, key_of(self.setup.key, int(first.keys[row])), UNKNOWN)
@@ -154,13 +152,12 @@ class _ByBatches(_SeveralAtATime):
             return 0
         self.setup.account.note_progress()
         # A copy, as a few rows may be views of a large batch, or of memory that `f` uses again.
-        rows = np.arange(skip, made)
-        columns = gather([table], [Pick(rows, rows - skip)], self.setup.collator.allocate)
+        columns = table.part(skip, made, self.setup.collator.allocate)
         block = Block(
             columns,
-            len(rows),
+            made - skip,
             named(f"an item that Batched made from {records.describe(0)} or soon after"),
-            partial(numbered_keys, call.key, skip, len(rows)),
+            partial(numbered_keys, call.key, skip, made - skip),
             sources=records.sources()[skip:] if made == len(records) else UNKNOWN,
             is_as_read=not isinstance(columns, list),
         )

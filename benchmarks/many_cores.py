@@ -96,7 +96,9 @@ def _sent(loader: Iterable[Any]) -> Iterator[Any]:
 
 def _training_row(title: str, name: str, step: Step, size: int, rounds: int) -> list[str]:
     kind = pasted.kinds()[name]()
-    pipe = up.to_device(_endless(kind, batch_size=size), "cuda")
+    batches = _endless(kind, batch_size=size)
+    pipe = up.to_device(batches, "cuda")
+    workers = up.to_device(DataLoader(batches.replace(), None, num_workers=4), "cuda")
     plain = _Plain(kind.image.transform)
     loader = DataLoader(plain, size, num_workers=usable_cores(), pin_memory=True, prefetch_factor=1)
     resident = next(iter(pipe))
@@ -104,6 +106,7 @@ def _training_row(title: str, name: str, step: Step, size: int, rounds: int) -> 
         {
             "resident": lambda: _training_rate(step, repeat(resident), size),
             "pipe": lambda: _training_rate(step, pipe, size),
+            "workers": lambda: _training_rate(step, workers, size),
             "loader": lambda: _training_rate(step, _sent(loader), size),
         },
         rounds,
@@ -135,5 +138,5 @@ def run_training(rounds: int) -> None:
     if not torch.cuda.is_available():
         print("\nTraining isn't timed, as there is no GPU.")
         return
-    heads = "Images/s", "A batch that stays on the GPU", "`to_device`", "The usual `DataLoader`"
-    print_table(heads, _training_rows(rounds))
+    ways = "A batch that stays on the GPU", "`to_device`", "with 4 workers", "The usual loader"
+    print_table(("Images/s", *ways), _training_rows(rounds))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, count, repeat
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 
-class RowCalls(NamedTuple):
-    """Calls that each make and return one row. The rows may be cut short after any of them."""
+@dataclass(frozen=True)
+class UserCalls:
+    """Calls of a user's code, which may be faster on fewer threads."""
 
-    rows: int
+    count: int
     function: Callable[[int], object]
+    make_rows: bool = False  # each returns one row, and the rows may be cut short after any
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class RowSizes:
 
 # After (count, f), the work goes on once f(i) has run for each i below count, on any threads. It is
 # sent the exceptions that those calls raised, by i.
-Request: TypeAlias = tuple[int, Callable[[int], object]] | RowSizes
+Request: TypeAlias = tuple[int, Callable[[int], object]] | UserCalls | RowSizes
 Work: TypeAlias = Generator[Request, dict[int, Exception], Any]
 
 STAGES = ("read", "inflate", "parse", "decode", "augment", "expand", "transform", "collate")

@@ -93,7 +93,7 @@ def limits_for(
     # While one thread waits for the renderer, another must be free to give it more. A user's code,
     # though, never runs on more threads than were asked for.
     working = threads if runs_users_code(options) else max(2, threads)
-    return Limits(working, max(4, 2 * threads), most_bytes, size_of)
+    return Limits(working, max(4, 2 * threads), most_bytes, size_of, users_threads=threads)
 
 
 def _transforming(form: Assembly, options: StageOptions, means: Means, defers: bool) -> Stage:

@@ -26,6 +26,7 @@ from uringpipe.engine.jpeg import Renderer
 from uringpipe.stages.budget import Budget
 from uringpipe.stages.job import Calls, Job
 from uringpipe.stages.stage import Stage
+from uringpipe.stages.throttle import Throttle
 from uringpipe.work import Clock, RowSizes, weights
 
 Batch = TypeVar("Batch", default=Any)
@@ -161,6 +162,7 @@ class Limits(Generic[Batch]):
     keeps_one: bool = True  # whether one batch is made ahead even if it is larger than `bytes`
     # For groups of single records: leaves a group with so many rows, and returns the others.
     split_off: Callable[[Batch, int], Batch] | None = None
+    users_threads: int | None = None  # that share a user's calls at once, if fewer than `threads`
 
 
 class ChannelStats(TypedDict):
@@ -202,6 +204,7 @@ class Line(Generic[Batch]):
         self._job_finished: SimpleQueue[None] = SimpleQueue()
         self._jobs: deque[Job] = deque()
         self._budget = Budget(limits.bytes)
+        self._throttle = Throttle(limits.users_threads or limits.threads)
         self._weights = weights()
         self._working = 0  # threads
         self._started = False
@@ -235,14 +238,20 @@ class Line(Generic[Batch]):
     def wants_to_pull(self) -> bool:
         return not (self._pulling or self._ended) and self._has_room()
 
+    def _may_take_thread(self, job: Job) -> bool:
+        is_throttled = job.calls is not None and job.calls.are_users and not self._throttle.room
+        return job.wants_thread and not is_throttled
+
     def claim(self) -> Task | None:
         """Work for the oldest job that has some, or else a new job to pull."""
         if self._working >= self._limits.threads:
             return None
-        job = next((job for job in self._jobs if job.wants_thread), None)
+        job = next(filter(self._may_take_thread, self._jobs), None)
         if job and self._has_room(job):
             if job.calls:
                 job.calls.threads += 1
+                if job.calls.are_users:
+                    self._throttle.enter()
                 return self._task(job, partial(self._call, job, job.calls))
             job.is_paused = False
             return self._task(job, partial(self._advance, job, {}))
@@ -316,8 +325,9 @@ class Line(Generic[Batch]):
                     return
             else:
                 with self._lock:
-                    job.calls = Calls(request)
-                    self._executor.wake(self, job.calls.count)
+                    job.calls = request
+                    threads = self._throttle.room if request.are_users else request.count
+                    self._executor.wake(self, min(threads, request.count))
                 return
         self._finish(job)
 
@@ -360,14 +370,26 @@ class Line(Generic[Batch]):
             if calls.is_stopped or self._closed or job.is_done:
                 return
 
-    def _call(self, job: Job, calls: Calls) -> None:
-        if not self._closed:
-            self._clock.call(job.stages[0].name, self._call_each, job, calls, weight=job.weight)
+    def _leave(self, job: Job, calls: Calls) -> bool:
+        """Whether this was the last thread to make these calls."""
         with self._lock:
             calls.threads -= 1
-            if calls.threads or job.is_done or self._closed:
-                return
-            job.calls = None
+            if not calls.threads:
+                job.calls = None
+            if calls.are_users:
+                self._throttle.leave(0 if calls.threads else calls.count - calls.left)
+                if not self._closed and any(map(self._may_take_thread, self._jobs)):
+                    self._executor.wake(self, self._throttle.room)
+            return not calls.threads
+
+    def _call(self, job: Job, calls: Calls) -> None:
+        try:
+            if not self._closed:
+                self._clock.call(job.stages[0].name, self._call_each, job, calls, weight=job.weight)
+        finally:
+            is_last = self._leave(job, calls)
+        if not is_last or job.is_done or self._closed:
+            return
         if calls.left:
             self._split(job, calls.count - calls.left)
         self._advance(job, calls.errors)

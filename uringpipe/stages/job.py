@@ -7,15 +7,20 @@ from typing import Any
 
 from uringpipe.stages.budget import Footprint
 from uringpipe.stages.stage import Stage
-from uringpipe.work import Request, RowCalls, RowSizes, Work
+from uringpipe.work import RowSizes, UserCalls, Work
 
 
 class Calls:
     """Threads take the numbers one by one, so the calls that were begun are always the first."""
 
-    def __init__(self, request: tuple[int, Callable[[int], object]]) -> None:
-        self.count, self.function = request
-        self.make_rows = isinstance(request, RowCalls)
+    def __init__(self, request: tuple[int, Callable[[int], object]] | UserCalls) -> None:
+        if isinstance(request, UserCalls):
+            self.count = request.count
+            self.function = request.function
+        else:
+            self.count, self.function = request
+        self.are_users = isinstance(request, UserCalls)
+        self.make_rows = isinstance(request, UserCalls) and request.make_rows
         self.numbers = iter(range(self.count))
         self.errors: dict[int, Exception] = {}
         self.threads = 0  # that are making them now
@@ -44,7 +49,7 @@ class Job:
         calls = self.calls
         return self.is_paused or (calls is not None and not calls.is_stopped and calls.left > 0)
 
-    def next_request(self, errors: dict[int, Exception]) -> Request | None:
+    def next_request(self, errors: dict[int, Exception]) -> Calls | RowSizes | None:
         """Run the first stage's own code, given its last calls' errors. None at its end."""
         try:
             if self._work:
@@ -54,7 +59,9 @@ class Job:
                 request = next(work)
             else:
                 return None
-            while not isinstance(request, RowSizes) and request[0] == 0:
+            while not isinstance(request, RowSizes):
+                if (calls := Calls(request)).count:
+                    return calls
                 request = self._work.send({})
         except StopIteration:
             if self._work is None:  # it is from the user's code, in a stage that is one call

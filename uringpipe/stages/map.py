@@ -17,7 +17,7 @@ from uringpipe.vision.deferred.batch import holds_deferred
 from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.scope import Scope
-from uringpipe.work import RowCalls, Work
+from uringpipe.work import UserCalls, Work
 
 
 class RecordMap:
@@ -59,7 +59,7 @@ class RecordMap:
                 has_images = True
             return records[row]
 
-        errors = yield RowCalls(rows.count, apply)
+        errors = yield UserCalls(rows.count, apply, make_rows=True)
         rows.reject(errors, self.means.skips)
         if has_images:
             yield from render_records(rows, self.means, self._is_batched)

@@ -20,7 +20,7 @@ from uringpipe.vision.deferred.pending import Pending
 from uringpipe.vision.recipes.values import TENSOR
 from uringpipe.vision.scope import Scope
 from uringpipe.vision.source import Source
-from uringpipe.work import Work
+from uringpipe.work import UserCalls, Work
 
 _TIMED_EVERY = 4  # reading a thread's clock is a system call
 _BLANK_SIZES = ((900, 1200), (1300, 1000))  # what code is shown, to tell if it fixes a shape
@@ -114,7 +114,7 @@ def by_code(columns: list[Column], is_joint: bool, opens: bool, tools: Tools) ->
         tools.clock.add("augment", spent)
         tools.clock.add("decode", -spent)
 
-    errors = yield count, run_one
+    errors = yield UserCalls(count, run_one)
     missing = empty | errors.keys()
     present = next((results[n] for n in range(count) if n not in missing), None)
     if present is None and empty:

@@ -12,7 +12,7 @@ from pictures import encode, picture
 from torch.utils.data import DataLoader
 
 import uringpipe as up
-from uringpipe.pipes.combined.to_device import _pinned
+from uringpipe.pipes.combined.copiers import _pinned
 
 LENGTHS = [2, 2, 1, 3, 0, 0, 4]
 FEATURES = {**ID, "ids": up.VarLenFeature(torch.int64), "words": up.VarLenFeature(bytes)}
@@ -96,7 +96,8 @@ def test_ragged_must_name_a_field_that_has_an_axis(batched, name, cause):
 def test_options_for_batches_need_a_batch_size(records, option):
     with pytest.raises(ValueError, match="needs a batch_size"):
         records.replace(**option)
-    assert len(records.replace(batch_size=2, **option).as_map()) == 7
+    batches = records.replace(batch_size=2, **option)
+    assert len(batches.replace(batch_transform=None).as_map()) == 7
 
 
 def test_a_batch_of_nones_is_refused(records):

@@ -135,7 +135,8 @@ IMAGE_PIPES = {
 
 
 @pytest.mark.parametrize(
-    ("way", "format"), [*((way, "JPEG") for way in IMAGE_PIPES), ("feature", "PNG")]
+    ("way", "format"),
+    [(way, "JPEG") for way in IMAGE_PIPES] + [("feature", f) for f in ("PNG", "WEBP", "TIFF")],
 )
 def test_small_images_before_large_ones(tmp_path, way, format):
     with up.RecordWriter(tmp_path / "a") as writer:

@@ -15,14 +15,14 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import Ints
-from uringpipe.columns import Flat, nested
+from uringpipe.columns import Flat, lengths_of, nested
 from uringpipe.engine.jpeg import MAX_PIXELS
 from uringpipe.engine.png import Headers
 from uringpipe.engine.tools import Encoded, Tools
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.plan.keys import hashed
-from uringpipe.vision import recipe
+from uringpipe.vision import pillow, recipe
 from uringpipe.vision.by_code import by_code, left_deferred
 from uringpipe.vision.by_programs import by_programs, of_other_sizes
 from uringpipe.vision.column import Column, Errors
@@ -171,8 +171,11 @@ class ViewsDecoder:
                 sizes *= segment.values.dtype.itemsize
             elif view.feature.raw is None:
                 headers = Headers(flat.values)
+                for number in np.flatnonzero(headers.sizes[:, 0] == 0).tolist():
+                    headers.sizes[number] = pillow.size_of(flat.values.view(number)) or 0
                 pixels = np.minimum(headers.sizes.prod(axis=1), MAX_PIXELS)
                 sizes = pixels * np.maximum(headers.channels * headers.sample_bytes, 3)
+                sizes = np.where(pixels, sizes, lengths_of(flat.values))  # as for a TIFF
             np.add.at(total, flat.rows, sizes)
         return total
 

@@ -166,6 +166,34 @@ def test_steps_with_boxes_read_no_pixels(pasted, tmp_path):
     assert set(up.ExamplePipe(written(tmp_path / "a", 12), features, transform=prepare)) == {(1, 1)}
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.RandomZoomOut(fill=(1, 2, 3), p=1),
+        v2.RandomIoUCrop(),
+        v2.RandomResizedCrop(40),
+        v2.RandomCrop(200, pad_if_needed=True, fill=7),
+        v2.Resize(60, max_size=70),
+        v2.ScaleJitter((90, 90)),
+        v2.RandomShortestSize([50, 60], 100),
+        v2.Compose([v2.RandomHorizontalFlip(1), v2.RandomVerticalFlip(1)]),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_tensor_moves_beside_boxes_without_its_pixels(step):
+    def moved(image):
+        boxes = tv_tensors.BoundingBoxes(BOXES, format="XYXY", canvas_size=(113, 150))
+        return step(v2.functional.to_image(image), boxes)
+
+    def checked(image):
+        assert moved(image)[0].pending is not None
+        return reseeded(moved)(image)
+
+    ours, theirs = decoding(checked)(photograph()), reseeded(moved)(opened(photograph()))
+    assert_close(ours[0], theirs[0].as_subclass(torch.Tensor), 0.3)
+    assert torch.equal(ours[1], theirs[1])
+
+
 def in_place(image):
     tensor = F.to_tensor(image)
     alias = tensor.contiguous()

@@ -279,7 +279,6 @@ def test_a_parameter_of_a_later_release_is_not_passed_over():
         self.corner = corner
 
     later = type("CenterCrop", (v2.CenterCrop,), {"__init__": init, "__module__": "torchvision"})
-    init.__module__ = "torchvision"
     native(later(9))
     assert not is_native(later(9, "top"))
 

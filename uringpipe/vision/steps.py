@@ -2,8 +2,8 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from functools import partial
 from time import perf_counter
 from types import FunctionType
 from typing import Any
@@ -25,7 +25,7 @@ _STILL = """
 STILL_NAMES = frozenset(_STILL.split())
 
 # The seconds that steps have taken in Python in this process, by `timed_as`, for `probe`.
-python_s: defaultdict[Hashable, float] = defaultdict(float)
+python_s: defaultdict[object, float] = defaultdict(float)
 
 
 def identity(step: Any) -> tuple[str, str]:
@@ -48,7 +48,7 @@ def full_name(step: Any) -> str:
     return f"{name_of(step)} ({getattr(_function_in(step), '__module__', 'builtins')})"
 
 
-def timed_as(step: Any) -> Hashable:
+def timed_as(step: Any) -> object:
     """A function's code, or else the class."""
     function = vars(step).get("lambd") if type(step).__name__ == "Lambda" else step
     return function.__code__ if isinstance(function, FunctionType) else type(step)
@@ -62,13 +62,12 @@ def timed(step: Any, call: Callable[[], Any]) -> Any:
     return result
 
 
-@lru_cache(1024)
-def _derives_from(kind: type, module: str) -> bool:
-    return any(base.__module__.startswith(module) for base in kind.__mro__)
+def _derives_from(step: Any, module: str) -> bool:
+    return any(base.__module__.startswith(module) for base in type(step).__mro__)
 
 
 def is_albumentations(transform: Any) -> bool:
-    return _derives_from(type(transform), "albumentations.") and callable(transform)
+    return _derives_from(transform, "albumentations.") and callable(transform)
 
 
 def is_torchvision(transform: Any) -> bool:
@@ -77,7 +76,7 @@ def is_torchvision(transform: Any) -> bool:
     if isinstance(transform, torch.nn.Sequential):
         return any(map(is_torchvision, transform))
     is_function = str(getattr(transform, "__module__", None)).startswith("torchvision.")
-    return callable(transform) and (is_function or _derives_from(type(transform), "torchvision."))
+    return callable(transform) and (is_function or _derives_from(transform, "torchvision."))
 
 
 def is_first_api(step: Any) -> bool:
@@ -155,7 +154,8 @@ def is_customised(step: Any) -> bool:
             return True
     # All modules share the methods of nn.Module, which tools such as profilers replace.
     bases = [base for base in kind.__mro__ if base.__module__.startswith(LIBRARIES)]
-    methods = [getattr(each, "__func__", each) for base in bases for each in vars(base).values()]
+    members = (each for base in bases for name, each in vars(base).items() if name != "__init__")
+    methods = [getattr(each, "__func__", each) for each in members]
     return not all(_home_of(each).startswith(_HOMES) for each in methods if callable(each))
 
 

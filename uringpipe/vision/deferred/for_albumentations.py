@@ -66,6 +66,8 @@ class Copy:
             for part in parts
             if steps.identity(part)[0] == "albumentations" and not steps.is_customised(part)
         }
+        still = (part for part in parts if type(part).__name__ != "CoarseDropout")
+        self._leave_targets = {id(part) for part in still if steps.is_still(part)}
         self._segments: dict[tuple[int, Values], Segment] = {}
         self.defers = False
         self._seeded_for: object = None
@@ -139,7 +141,7 @@ class Copy:
     def _listed(self, step: Any, data: Data) -> Data | None:
         """After the step's program, which knows nothing of masks and boxes."""
         image, name = data["image"], type(step).__name__
-        if len(data) > 1 and (name == "CoarseDropout" or not steps.is_still(step)):
+        if len(data) > 1 and id(step) not in self._leave_targets:
             return None
         if pending := pending_of(image):
             values = pending.values

@@ -17,6 +17,7 @@ from torch.compiler import is_compiling
 from uringpipe.columns import nested
 from uringpipe.draws import current_draws, is_reseeded, wrapping
 from uringpipe.vision import steps
+from uringpipe.vision.deferred import tensor_kernels
 from uringpipe.vision.deferred.for_pillow import listing
 from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
 from uringpipe.vision.deferred.iou_crop import drawn_crop
@@ -214,6 +215,7 @@ def install_first_api() -> None:
 def install_second_api() -> None:
     v2 = import_module("torchvision.transforms.v2")
     _wrap_step(v2.Transform)
+    tensor_kernels.register()
     # Its other functions are keys to tables of kernels, and so must stay as they are.
     wrapping.replace_functions([(v2.functional.to_image, _converting(v2.functional.to_image))])
     if "make_params" in vars(v2.RandomIoUCrop):

@@ -14,12 +14,13 @@ def drawn_crop(step: Any, flat_inputs: list[Any]) -> dict[str, Any] | None:
     """The step's parameters, with its own distribution. None for a sample of another kind."""
     kinds = sys.modules["torchvision.tv_tensors"]
     found = [each for each in flat_inputs if isinstance(each, kinds.BoundingBoxes)]
-    images = list(filter(is_pillow, flat_inputs))
-    if len(found) != 1 or found[0].format != kinds.BoundingBoxFormat.XYXY or not images:
+    known = {each.size for each in flat_inputs if is_pillow(each)}
+    known |= {tuple(each.shape[:-3:-1]) for each in flat_inputs if isinstance(each, kinds.Image)}
+    if len(found) != 1 or found[0].format != kinds.BoundingBoxFormat.XYXY:
         return None
-    sides = np.array(images[0].size)
-    if tuple(found[0].canvas_size) != images[0].size[::-1]:
+    if known != {tuple(found[0].canvas_size)[::-1]}:
         return None
+    sides = np.array(known.pop())
     boxes = found[0].numpy().astype(np.float64)
     lows, highs = boxes[:, :2], boxes[:, 2:]
     centres = (lows + highs) / 2

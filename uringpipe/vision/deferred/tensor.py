@@ -139,7 +139,7 @@ def _by_value(
 
 
 @cache
-def _class_for(kind: type[torch.Tensor]) -> type[DeferredTensor]:
+def class_for(kind: type[torch.Tensor]) -> type[DeferredTensor]:
     """torchvision tells an image from other tensors by its class."""
     if kind is torch.Tensor:
         return DeferredTensor
@@ -152,7 +152,7 @@ def deferred_tensor(pending: Pending) -> DeferredTensor:
     values = pending.values
     shape = values.channels, pending.height, pending.width
     tensor = wrapping.tensor_without_memory(
-        _class_for(values.form.tensor_class), shape, values.dtype
+        class_for(values.form.tensor_class), shape, values.dtype
     )
     tensor.pending = pending
     return tensor

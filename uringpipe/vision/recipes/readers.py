@@ -7,7 +7,7 @@ step's parameters no reader has seen, as when a later release of the library add
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from uringpipe.vision.recipes.draft import Draft, Option
@@ -49,7 +49,6 @@ def reader(
     return register
 
 
-@lru_cache(1024)
 def has_reader(kind: type) -> bool:
     return (kind.__module__.partition(".")[0], kind.__qualname__) in _READERS
 

@@ -103,7 +103,9 @@ def _order(draft: Draft, transforms: Any) -> None:
 
 
 @reads("Resize")
-def _resize(draft: Draft, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> None:
+def resize_as_asked(
+    draft: Draft, size: Any, interpolation: Any, max_size: Any, antialias: Any
+) -> None:
     if isinstance(size, Sequence) and len(size) == 2:
         cover(max_size is None, "with both sides and a max_size")
         return resize(draft, pair(size), interpolation, antialias)
@@ -144,7 +146,7 @@ def _margins(padding: Any, padding_mode: str) -> list[int]:
 
 
 @reads("Pad")
-def _pad(draft: Draft, step: Any, padding: Any, fill: Any, padding_mode: str) -> None:
+def pad(draft: Draft, step: Any, padding: Any, fill: Any, padding_mode: str) -> None:
     (height, width), (left, top, right, bottom) = draft.size, _margins(padding, padding_mode)
     size = height + top + bottom, width + left + right
     draft.crop((-top, -left), size, BORDERS[padding_mode], fill_of(draft, step, fill) or 0)
@@ -163,7 +165,7 @@ def _random_crop(
     if is_second_api(step) and padding:
         padding = [padding[index] for index in (0, 2, 1, 3)]
     elif padding and pad_if_needed:  # the first API pads twice, which a reflection shows
-        _pad(draft, step, padding, fill, padding_mode)
+        pad(draft, step, padding, fill, padding_mode)
         padding = None
     (height, width), (left, top, right, bottom) = draft.size, _margins(padding, padding_mode)
     sides = height + top + bottom, width + left + right

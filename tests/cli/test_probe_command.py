@@ -8,6 +8,7 @@ from data_sets import numbered, python, write
 from pictures import encode, picture
 from PIL import Image
 
+import uringpipe as up
 from uringpipe.cli.probe import stand_in
 from uringpipe.probing.trial import Trial
 from uringpipe.stages.stats import Stats
@@ -69,14 +70,13 @@ def test_a_bad_image_does_not_hide_the_decoding(run, tmp_path, workers):
 
 def test_no_bottleneck_is_named_if_images_cannot_be_decoded(run, tmp_path, monkeypatch, any_size):
     path = write(tmp_path / "a", [oracle.example({"image": [encode(picture(24, 24))]})])
-    make = stand_in.ExamplePipe
 
     def without_the_extra(files, features, **options):
         if features["image"] is stand_in._TRAINING_CROP:
             raise ModuleNotFoundError("install uringpipe[vision]")
-        return make(files, features, **options)
+        return up.ExamplePipe(files, features, **options)
 
-    monkeypatch.setattr(stand_in, "ExamplePipe", without_the_extra)
+    monkeypatch.setattr(stand_in, "PIPES", dict.fromkeys(stand_in.PIPES, without_the_extra))
     report = run("probe", "--json", path)
     assert report["bottleneck"] is None and "uringpipe[vision]" in report["unmeasured"]
 

@@ -195,7 +195,7 @@ def test_a_batch_is_written_as_its_rows_are(tmp_path, compression):
     assert oracle.parse(list(up.RecordPipe(tmp_path / "batch"))[2])["lists"] == [6, 7, 8, 9]
 
 
-@pytest.mark.parametrize("rows", [31, 32, 33, 100])
+@pytest.mark.parametrize("rows", [31, 32, 33, 2000])
 def test_a_batch_that_was_read_is_written_back_as_it_was(tmp_path, rows):
     records = [
         {"n": [7**i % 2**40 for i in range(n % 17 + 1)], "s": [bytes(n)]} for n in range(rows)

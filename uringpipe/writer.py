@@ -3,7 +3,7 @@
 import os
 import weakref
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, BinaryIO
@@ -18,7 +18,7 @@ from uringpipe.storage.remote import FsspecStore, checked_options
 
 __all__ = ["RecordWriter"]
 
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 19
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 
 
@@ -93,7 +93,7 @@ class RecordWriter:
         With `feature_lists`, which maps each key to its steps, the dict is the context of a
         tf.SequenceExample.
         """
-        self._append(_frame(record, feature_lists))
+        self._append([_frame(record, feature_lists)])
 
     def write_batch(self, columns: Mapping[str, Any] | BytesColumn | Sequence[Any]) -> None:
         """Add a record for each row of a batch, with the bytes that `write` gives for that row.
@@ -104,21 +104,22 @@ class RecordWriter:
         if isinstance(columns, Mapping):
             self._append(frame_columns(columns))
         elif isinstance(columns, BytesColumn | list):
-            self._append(b"".join(map(_frame, columns)))
+            self._append(list(map(_frame, columns)))
         else:
             given = type(columns).__name__
             raise TypeError(f"a batch must be a dict of columns or a list of records, not {given}")
 
-    def _append(self, frames: bytes | bytearray) -> None:
+    def _append(self, pieces: Iterable[bytearray | memoryview]) -> None:
         if not self._discard.alive:
             raise ValueError("this RecordWriter is closed")
         try:
-            data = self._compressor.compress(frames) if self._compressor else frames
-            if len(self._pending) + len(data) < _BUFFER_BYTES:
-                self._pending += data
-            else:
-                self._flush()
-                self._write_out(data)
+            for frames in pieces:
+                data = self._compressor.compress(frames) if self._compressor else frames
+                if len(self._pending) + len(data) < _BUFFER_BYTES:
+                    self._pending += data
+                else:
+                    self._flush()
+                    self._write_out(data)
         except BaseException:
             self._discard()
             raise
@@ -127,7 +128,7 @@ class RecordWriter:
         self._write_out(self._pending)
         self._pending = bytearray()
 
-    def _write_out(self, data: bytes | bytearray) -> None:
+    def _write_out(self, data: bytes | bytearray | memoryview) -> None:
         left = memoryview(data)
         while left:
             try:

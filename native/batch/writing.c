@@ -9,7 +9,7 @@
 
 enum { FRAME_HEAD_BYTES = 12, FRAME_TAIL_BYTES = 4 };
 enum { ROWS_AT_A_TIME = 32 };
-enum { KIND_MASK = (1 << UP_HEAD_KIND_BITS) - 1 };
+enum { ONE_VALUE = 1 << UP_HEAD_KIND_BITS, KIND_MASK = ONE_VALUE - 1 };
 
 static inline uint64_t varint_bytes(uint64_t value) {
     return (9 * (uint64_t)(63 - __builtin_clzll(value | 1)) + 73) / 64;
@@ -44,7 +44,7 @@ static inline uint8_t *begin_field(uint8_t *out, unsigned number, uint64_t size)
 }
 
 /* Keys and ids are short, and for those two moves that overlap are quicker than a call. */
-static inline uint8_t *put_bytes(uint8_t *out, const uint8_t *data, uint64_t size) {
+INLINE uint8_t *put_bytes(uint8_t *out, const uint8_t *data, uint64_t size) {
     out = begin_field(out, 1, size);
     if (size >= 8 && size <= 16) {
         memcpy(out, data, 8);
@@ -181,8 +181,9 @@ INLINE uint8_t *put_feature(uint8_t *out, unsigned number, feature_sizes sizes,
     return out;
 }
 
-INLINE feature_sizes next_sizes(const up_value_lists *lists) {
+INLINE feature_sizes next_sizes(uint64_t head, const up_value_lists *lists) {
     cursor ahead = start_of(lists);
+    ahead.head = &head;
     return measure_feature(&ahead);
 }
 
@@ -195,8 +196,13 @@ INLINE uint8_t *put_steps(uint8_t *out, up_span key, up_value_lists *lists) {
     uint64_t size = measure_steps(&ahead);
     out = begin_field(begin_entry(out, key, size), 2, size);
     for (uint64_t steps = *lists->heads++; steps; steps--)
-        out = put_feature(out, 1, next_sizes(lists), lists);
+        out = put_feature(out, 1, next_sizes(*lists->heads, lists), lists);
     return out;
+}
+
+INLINE uint8_t *put_entry(uint8_t *out, up_span key, uint64_t head, up_value_lists *lists) {
+    feature_sizes sizes = next_sizes(head, lists);
+    return put_feature(begin_entry(out, key, sizes.feature), 2, sizes, lists);
 }
 
 /* The entries of the next record. */
@@ -204,12 +210,18 @@ INLINE uint8_t *put_entries(uint8_t *out, up_value_lists *lists) {
     up_span key = {lists->keys, 0};
     for (uint64_t i = 0; i < lists->key_count; i++) {
         key = (up_span){key.data + key.size, lists->key_sizes[i]};
-        if (lists->has_steps) {
+        /* For the commonest heads the compiler works out most of the sizes, and drops the loops. */
+        uint64_t head = *lists->heads;
+        if (lists->has_steps)
             out = put_steps(out, key, lists);
-        } else {
-            feature_sizes sizes = next_sizes(lists);
-            out = put_feature(begin_entry(out, key, sizes.feature), 2, sizes, lists);
-        }
+        else if (head == ONE_VALUE + UP_KIND_FLOAT)
+            out = put_entry(out, key, ONE_VALUE + UP_KIND_FLOAT, lists);
+        else if (head == ONE_VALUE + UP_KIND_INT64)
+            out = put_entry(out, key, ONE_VALUE + UP_KIND_INT64, lists);
+        else if (head == ONE_VALUE + UP_KIND_BYTES)
+            out = put_entry(out, key, ONE_VALUE + UP_KIND_BYTES, lists);
+        else
+            out = put_entry(out, key, head, lists);
     }
     return out;
 }
@@ -239,9 +251,11 @@ static uint8_t *put_rows(const up_examples *examples, uint64_t first, uint64_t c
     return starts[count];
 }
 
-void up_examples_write(const up_examples *examples, uint8_t *out) {
-    for (uint64_t row = 0; row < examples->rows; row += ROWS_AT_A_TIME)
-        out = put_rows(examples, row, up_min(examples->rows - row, ROWS_AT_A_TIME), out);
+uint64_t up_examples_write(const up_examples *examples, uint64_t first, uint64_t count, uint8_t *out) {
+    uint8_t *at = out;
+    for (uint64_t done = 0; done < count; done += ROWS_AT_A_TIME)
+        at = put_rows(examples, first + done, up_min(count - done, ROWS_AT_A_TIME), at);
+    return (uint64_t)(at - out);
 }
 
 void up_frame_seal(uint8_t *frame, uint64_t frame_bytes) {

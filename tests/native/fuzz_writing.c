@@ -97,7 +97,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CHECK(total > 0 && total % ROWS == 0);
     size_t frame_bytes = (size_t)total / ROWS;
     uint8_t *frames = malloc((size_t)total);
-    up_examples_write(&examples, frames);
+    for (uint64_t row = 0; row < ROWS; row++)
+        CHECK(up_examples_write(&examples, row, 1, frames + row * frame_bytes) == frame_bytes);
 
     uint8_t *second = frames + frame_bytes;
     CHECK(write_frame(second, frame_bytes - 16) == frame_bytes);

@@ -1,7 +1,7 @@
 """Encodes dicts and batches as tf.Example and tf.SequenceExample messages, in TFRecord frames."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from uringpipe.engine.value_lists import Buffers, ValueLists, column_buffers
 
 _FRAME_HEAD_BYTES = 12
 _FRAME_TAIL_BYTES = 4
+_PIECE_BYTES = 1 << 20
 
 _BUFFER_TYPES = [
     ffi.typeof(f"{name}[]") for name in ("uint64_t", "int64_t", "double", "uint8_t", "uint64_t")
@@ -48,19 +49,37 @@ def _describe(keys: tuple[str, ...], buffers: Buffers, has_steps: bool = False) 
     return (*_describe_keys(keys), has_steps, *map(ffi.from_buffer, _BUFFER_TYPES, buffers))
 
 
-def _frames(columns: Sequence[tuple[Any, ...]], keys: Sequence[str], rows: int) -> bytearray:
-    native_columns = ffi.new("up_value_lists[]", columns)
-    map_bytes = ffi.new("uint64_t[]", 2 * rows)
-    examples = ffi.new("up_examples *", (native_columns, len(columns), rows, map_bytes))
-    size = lib.up_examples_measure(examples)
-    if size < 0:
-        raise ValueError(
-            f"feature {keys[-1 - size]!r}: a float doesn't fit float32, which is all that an "
-            "Example holds; store the array's bytes, and read them with RawFeature"
-        )
-    frames = bytearray(size)
-    lib.up_examples_write(examples, ffi.from_buffer("uint8_t[]", frames))
-    return frames
+class _Examples:
+    """Records that have been checked and measured, so that nothing more can be refused."""
+
+    __slots__ = ("_kept", "_native", "_rows", "_size")
+
+    def __init__(self, columns: Sequence[tuple[Any, ...]], keys: Sequence[str], rows: int) -> None:
+        native_columns = ffi.new("up_value_lists[]", columns)
+        map_bytes = ffi.new("uint64_t[]", 2 * rows)
+        self._kept = columns, native_columns, map_bytes
+        self._native = ffi.new("up_examples *", (native_columns, len(columns), rows, map_bytes))
+        self._rows = rows
+        self._size: int = lib.up_examples_measure(self._native)
+        if self._size < 0:
+            raise ValueError(
+                f"feature {keys[-1 - self._size]!r}: a float doesn't fit float32, which is all that "
+                "an Example holds; store the array's bytes, and read them with RawFeature"
+            )
+
+    def whole(self) -> bytearray:
+        frames = bytearray(self._size)
+        lib.up_examples_write(self._native, 0, self._rows, ffi.from_buffer("uint8_t[]", frames))
+        return frames
+
+    def pieces(self) -> Iterator[memoryview]:
+        """Each overwrites the one before, as fresh pages would cost more than the encoding."""
+        memory = np.empty(self._size, np.uint8)
+        out = ffi.from_buffer("uint8_t[]", memory)
+        step = 1 + self._rows * _PIECE_BYTES // max(self._size, 1)
+        for first in range(0, self._rows, step):
+            size = lib.up_examples_write(self._native, first, min(step, self._rows - first), out)
+            yield memory.data[:size]
 
 
 def frame_payload(payload: bytes | bytearray | memoryview) -> bytearray:
@@ -91,7 +110,7 @@ def frame_example(
                 raise _under_key("feature list", key, error) from None
         columns.append(_describe(tuple(feature_lists), steps.buffers(), has_steps=True))
         keys += tuple(feature_lists)
-    return _frames(columns, keys, rows=1)
+    return _Examples(columns, keys, rows=1).whole()
 
 
 def encode_example(
@@ -118,8 +137,8 @@ def _count_rows(columns: Mapping[str, Any]) -> int:
     return len(columns[first])
 
 
-def frame_columns(columns: Mapping[str, Any]) -> bytearray:
-    """An Example for each row."""
+def frame_columns(columns: Mapping[str, Any]) -> Iterator[memoryview]:
+    """An Example for each row, in pieces that are valid until the next is asked for."""
     rows = _count_rows(columns)
     described = []
     for key, column in columns.items():
@@ -130,4 +149,4 @@ def frame_columns(columns: Mapping[str, Any]) -> bytearray:
         if memoryview(buffers.heads).nbytes != 8 * rows:
             raise ValueError(f"column {key!r} changed its length while it was written")
         described.append(_describe((key,), buffers))
-    return _frames(described, list(columns), rows)
+    return _Examples(described, list(columns), rows).pieces()

@@ -682,8 +682,10 @@ typedef struct {
 /* The bytes of the records in their frames. If a float is too large for 32 bits, it is -1 less the
  * number of that key among those of all the columns. */
 int64_t up_examples_measure(const up_examples *examples);
-/* Writes `count` of the measured rows, from the first that isn't written yet. Returns their bytes. */
-uint64_t up_examples_write(const up_examples *examples, uint64_t first, uint64_t count, uint8_t *out);
+/* Writes `count` of the measured rows, from the first that isn't written yet. Returns their bytes.
+ */
+uint64_t up_examples_write(const up_examples *examples, uint64_t first, uint64_t count,
+                           uint8_t *out);
 
 /* Fills in the 12 bytes before a payload and the 4 after it. */
 void up_frame_seal(uint8_t *frame, uint64_t frame_bytes);

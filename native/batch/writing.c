@@ -251,7 +251,8 @@ static uint8_t *put_rows(const up_examples *examples, uint64_t first, uint64_t c
     return starts[count];
 }
 
-uint64_t up_examples_write(const up_examples *examples, uint64_t first, uint64_t count, uint8_t *out) {
+uint64_t up_examples_write(const up_examples *examples, uint64_t first, uint64_t count,
+                           uint8_t *out) {
     uint8_t *at = out;
     for (uint64_t done = 0; done < count; done += ROWS_AT_A_TIME)
         at = put_rows(examples, first + done, up_min(count - done, ROWS_AT_A_TIME), at);

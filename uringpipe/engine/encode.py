@@ -63,8 +63,8 @@ class _Examples:
         self._size: int = lib.up_examples_measure(self._native)
         if self._size < 0:
             raise ValueError(
-                f"feature {keys[-1 - self._size]!r}: a float doesn't fit float32, which is all that "
-                "an Example holds; store the array's bytes, and read them with RawFeature"
+                f"feature {keys[-1 - self._size]!r}: a float doesn't fit float32, which is all "
+                "that an Example holds; store the array's bytes, and read them with RawFeature"
             )
 
     def whole(self) -> bytearray:

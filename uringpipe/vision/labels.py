@@ -1,5 +1,6 @@
 """Carries the labels of boxes and keypoints through albumentations, as float32 columns."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.columns.nested import Name
-from uringpipe.errors import import_extra
 
 _NO_LABEL = -1
 _TEXT = bytes | bytearray | str
@@ -139,7 +139,7 @@ class Labels:
 
     def _metadata(self, name: str) -> Any:
         """Every column goes in as numbers. Transforms look a text's number up in the encoder."""
-        manager = import_extra("albumentations.core.label_manager", "vision")
+        manager = sys.modules["albumentations.core.label_manager"]
         metadata = manager.LabelMetadata(np.ndarray, True, np.dtype(np.float32))
         if name in self._columns and (codes := self._columns[name].codes) is not None:
             metadata.encoder = encoder = manager.LabelEncoder()

@@ -10,6 +10,7 @@ from typing import Any
 
 import data
 import numpy as np
+import tables  # noqa: F401 (it adds the clicks to the data sets)
 import torch
 from serve import BATCH_SIZE, cpu_rate, steady_rate
 from timing import against, print_table

@@ -81,10 +81,12 @@ class Flat:
 
     @classmethod
     def of(cls, column: Any) -> "Flat":
-        levels, rows = [], np.arange(len(column))
+        levels = []
+        rows = np.arange(len(column))
         while isinstance(column, Ragged):
             levels.append(column.offsets)
-            rows, column = np.repeat(rows, np.diff(column.offsets.numpy())), column.values
+            rows = np.repeat(rows, lengths_of(column))
+            column = column.values
         return cls(column, rows, tuple(levels))
 
     def column(self, values: Any) -> Any:

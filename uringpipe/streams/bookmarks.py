@@ -18,7 +18,7 @@ _KEPT_FOR_A_STRAND = 3
 
 
 @dataclass(frozen=True)
-class Bookmark:
+class StreamBookmark:
     """The place of one item of a stream. docs/formats.md describes its JSON."""
 
     stream: StreamName
@@ -41,7 +41,7 @@ class Bookmark:
         return saved
 
     @staticmethod
-    def load(saved: Any) -> "Bookmark":
+    def load(saved: Any) -> "StreamBookmark":
         """Raise ValueError unless `dump` could have given this."""
         try:
             steps = [list(map(states.count_in, step)) for step in saved["place"]]
@@ -49,7 +49,7 @@ class Bookmark:
             credits = tuple(step.pop() for step in steps) if len(steps[0]) == 3 else None
             skips = saved["skip"] if isinstance(saved["skip"], list) else [saved["skip"]]
             pipes = tuple(Step(*step) for step in steps)
-            return Bookmark(
+            return StreamBookmark(
                 StreamName(*map(states.count_in, saved["stream"])),
                 states.count_in(saved["item"]),
                 Place(pipes, mix, credits, tuple(map(states.count_in, skips))),
@@ -78,17 +78,17 @@ class Bookmarks:
             note.by_strand = {}
         return note.by_strand.setdefault(f"{stream.strand} of {stream.strands}", [])
 
-    def keep(self, bookmark: Bookmark) -> None:
+    def keep(self, bookmark: StreamBookmark) -> None:
         """Only the latest keeps its files, which are large."""
         with self._epochs.note(KeptBookmarks) as note:
             kept = self._of_strand(note, bookmark.stream)
-            older = [replace(Bookmark.load(each), files=()) for each in kept]
+            older = [replace(StreamBookmark.load(each), files=()) for each in kept]
             others = [each for each in older if each != replace(bookmark, files=())]
             kept[:] = [each.dump() for each in [*others, bookmark][-_KEPT_FOR_A_STRAND:]]
 
-    def nearest(self, stream: StreamName, item: int) -> Bookmark | None:
+    def nearest(self, stream: StreamName, item: int) -> StreamBookmark | None:
         """The last one of this stream that isn't after the item."""
         with self._epochs.note(KeptBookmarks) as note:
-            kept = list(map(Bookmark.load, self._of_strand(note, stream)))
+            kept = list(map(StreamBookmark.load, self._of_strand(note, stream)))
         usable = [each for each in kept if each.stream == stream and each.item <= item]
         return max(usable, key=lambda each: each.item, default=None)

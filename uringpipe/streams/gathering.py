@@ -103,6 +103,7 @@ def gather(tables: Sequence[Table], picks: Sequence[Pick], allocate: Allocate) -
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[Any], allocate: Allocate) -> NDArray[Any]:
+    """An array with any content."""
     if (size := math.prod(shape) * dtype.itemsize) < _POOLED_BYTES:
         return np.empty(shape, dtype)
     return allocate((size,), torch.uint8).numpy().view(dtype).reshape(shape)

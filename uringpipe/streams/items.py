@@ -81,10 +81,13 @@ class Block:
         if self.table is None:
             return map(self.value, rows.tolist())
         if are_consecutive(rows):
-            columns = self.table.part(int(rows[0]), int(rows[-1]) + 1, None)
-        else:
-            columns = select(self.columns, rows)
-        return split(self.finished(columns), copies_bytes)
+            return split(self.span(int(rows[0]), int(rows[-1]) + 1, None), copies_bytes)
+        return split(self.finished(select(self.columns, rows)), copies_bytes)
+
+    def span(self, start: int, stop: int, allocate: Allocate | None) -> Any:
+        """For columns: a batch of these rows. Without `allocate` it may share their memory."""
+        assert self.table is not None
+        return self.table.part(start, stop, allocate)
 
     def value(self, row: int) -> Any:
         """For a list: one item as a user's function gets it."""
@@ -98,7 +101,7 @@ class Block:
         return self.sources if isinstance(self.sources, int) else int(self.sources[row])
 
     def finished(self, columns: Any) -> Any:
-        """The batch that some rows of its columns stand for."""
+        """The batch that rows which were gathered from its columns stand for."""
         return columns
 
 
@@ -228,7 +231,7 @@ class Items:
         if self._is_span and first.table:
             start = int(self._rows[0])
             allocate = None if may_share else collator.allocate
-            return first.finished(first.table.part(start, start + len(self), allocate))
+            return first.span(start, start + len(self._rows), allocate)
         if (columns := self.gathered(collator.allocate)) is not None:
             return first.finished(columns)
         if self._are_listed():

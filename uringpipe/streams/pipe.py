@@ -23,7 +23,7 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor
 from uringpipe.stages.stats import Stats, on_top
 from uringpipe.streams import restarts
-from uringpipe.streams.bookmarks import Bookmark, Bookmarks
+from uringpipe.streams.bookmarks import StreamBookmark, Bookmarks
 from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.chain import settings_of
 from uringpipe.streams.expand.group import Batched
@@ -49,7 +49,7 @@ class _Checked(NamedTuple):
     """A state that can be loaded."""
 
     progress: Progress | None
-    bookmark: Bookmark | None
+    bookmark: StreamBookmark | None
     note: LoadedState
 
 
@@ -255,14 +255,14 @@ class Rebatch(Composite):
             bookmark = nearest and nearest.dump()
         return {"position": progress and progress.dump(), "bookmark": bookmark}
 
-    def _places_in(self, state: Mapping[str, Any]) -> tuple[Bookmark | None, Restart | None]:
+    def _places_in(self, state: Mapping[str, Any]) -> tuple[StreamBookmark | None, Restart | None]:
         source = self._source
         restart = Restart.load(state["settings"].get("restart"))
         if restart and (len(restart.pipes), not restart.mix) != (len(source.pipes), not source.mix):
             raise states.damaged()
         if state["bookmark"] is None:
             return None, restart
-        bookmark = Bookmark.load(state["bookmark"])
+        bookmark = StreamBookmark.load(state["bookmark"])
         place = bookmark.place
         if not source.has_place(place) or len(place.skips) != len(self.arguments.expand):
             raise states.damaged()

@@ -15,7 +15,7 @@ from uringpipe.pipes.saving import warn_of_inexact
 from uringpipe.plan import state as states
 from uringpipe.plan.position import Layer, Position
 from uringpipe.plan.state import Start
-from uringpipe.streams.bookmarks import Bookmark
+from uringpipe.streams.bookmarks import StreamBookmark
 from uringpipe.streams.place import Place, Step, StreamName
 
 
@@ -52,14 +52,14 @@ class Restart:
             return is_resumed or not self.at.step
         return length is not None and epoch > self.at.epoch
 
-    def first_bookmark(self, stream: StreamName, length: int | None, step_items: int) -> Bookmark:
+    def first_bookmark(self, stream: StreamName, length: int | None, step_items: int) -> StreamBookmark:
         def own_part(steps: int) -> int:
             return len(range(stream.strand, steps, stream.strands))
 
         pipes = tuple(Step(pipe.epoch, 0) for pipe in self.pipes)
         mix = Step(self.mix.epoch, own_part(self.mix.step)) if self.mix else None
         item = own_part(_batches_before(self.at, length)) * step_items
-        return Bookmark(stream, item, Place(pipes, mix))
+        return StreamBookmark(stream, item, Place(pipes, mix))
 
 
 def _batches_before(at: Step, length: int | None) -> int:
@@ -76,7 +76,7 @@ class SavedJob:
     strands: int
     at: Step  # of its rank
     length: int | None
-    bookmark: Bookmark | None
+    bookmark: StreamBookmark | None
     restart: Restart | None
 
     def _pipe_after(self, number: int, pipe: FileProducer, place: Step) -> tuple[Start, int]:

@@ -10,7 +10,7 @@ from uringpipe.features import EncodedFeature
 from uringpipe.machine.memory import Headroom
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.streams.batcher import Batcher, Mark, in_order, shuffled
-from uringpipe.streams.bookmarks import Bookmark
+from uringpipe.streams.bookmarks import StreamBookmark
 from uringpipe.streams.expand.chain import Expand, counted, expander_for
 from uringpipe.streams.expand.expander import Expander, Setup
 from uringpipe.streams.feed import Feed
@@ -80,7 +80,7 @@ class Stream:
         self,
         given: Arguments,
         name: StreamName,
-        start: Bookmark | None,
+        start: StreamBookmark | None,
         feed: Feed,
         collator: Collator,
         processes: int,
@@ -116,17 +116,17 @@ class Stream:
     def mark(self) -> Mark | None:
         return self._batcher.mark
 
-    def bookmarker(self) -> Callable[[Mark], Bookmark]:
+    def bookmarker(self) -> Callable[[Mark], StreamBookmark]:
         """Makes a bookmark of a mark. Any thread may call it, and it keeps no items alive."""
         name = self.name
         open_files = [reader.open_files for reader in self.feed.readers]
         if len(open_files) * name.strands > _MOST_WITH_FILES:
             open_files = []
 
-        def bookmark(mark: Mark) -> Bookmark:
+        def bookmark(mark: Mark) -> StreamBookmark:
             place = mark.place()
             files = (own.before(step) for own, step in zip(open_files, place.pipes, strict=False))
-            return Bookmark(name, mark.item, place, tuple(files))
+            return StreamBookmark(name, mark.item, place, tuple(files))
 
         return bookmark
 

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
+from uringpipe.columns.operations import Allocate
 from uringpipe.engine.packed_rows import lay, number
 from uringpipe.plan.keys import hashed
 from uringpipe.plan.state import damaged
@@ -29,10 +30,18 @@ Rows = dict[str, NDArray[Any]]
 _STARTS, _FILLED = ADDED
 
 
+def _batch_of(rows: Rows) -> dict[str, torch.Tensor]:
+    rows[_STARTS], rows[_FILLED] = number(rows[_STARTS], rows[_FILLED])
+    return {name: torch.from_numpy(column) for name, column in rows.items()}
+
+
 class _PackedRows(Block):
+    def span(self, start: int, stop: int, allocate: Allocate | None) -> Any:
+        assert self.table is not None
+        return _batch_of({n: column[start:stop].copy() for n, column in self.table.columns.items()})
+
     def finished(self, columns: Any) -> Any:
-        added = number(columns[_STARTS].numpy(), columns[_FILLED].numpy())
-        return columns | dict(zip(ADDED, map(torch.from_numpy, added), strict=True))
+        return _batch_of({name: column.numpy() for name, column in columns.items()})
 
 
 def _place_of_row(origins: Provenance, firsts: Ints, skips: Ints, row: int) -> Place:
@@ -97,7 +106,8 @@ class ByPacking(Expander):
             name: self._laid(some, field, order, lengths, places, tokens).reshape(-1, length)
             for field, name in enumerate(self._pack.fields)
         }
-        starts = np.zeros(tokens, bool)
+        starts = empty([tokens], np.dtype(bool), self.setup.collator.allocate)
+        starts.fill(False)
         starts[places] = True
         return {**columns, _STARTS: starts.reshape(-1, length), _FILLED: filled}
 

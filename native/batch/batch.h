@@ -1,4 +1,8 @@
-/* A batch in the making: its records go in, and its columns come out. */
+/* A batch in the making: its records go in, and its columns come out.
+ *
+ * Bytes values stay in the read buffers, unless that would pin eight times their size. Narrow
+ * columns of one type share an allocation. Wide ones have their own, so keeping a batch's labels
+ * doesn't keep its images. */
 #ifndef UP_BATCH_H
 #define UP_BATCH_H
 

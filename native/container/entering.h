@@ -1,7 +1,10 @@
 /* Finds entry points into a compressed file while it is scanned.
  *
  * An entry point needs two places: the start of a deflate block, where an inflater can begin, and
- * soon after it the end of a sound record, where a framer can. */
+ * soon after it the end of a sound record, where a framer can.
+ *
+ * zlib can stop between two deflate blocks. ISA-L, which is faster, can't, so it is told that its
+ * current block is the last, and is started again there. */
 #ifndef UP_ENTERING_H
 #define UP_ENTERING_H
 

@@ -5,6 +5,11 @@
  * those before it, and the streams and the budget that they all share. No part takes the lock or
  * wakes a thread: that is done here, and in engine.c for the consumer.
  *
+ * There is no thread for each part, and up to four threads own a queue. Cached reads are copied
+ * inside the submit call, so one submitting thread would be bound by one core, and would pass cold
+ * cache lines to the others. When reads complete at once, each thread therefore takes a little, and
+ * checks and parses it while it is in cache.
+ *
  * Invariants:
  * - The lock is held to claim work and to note its result, which includes taking and returning a
  *   chunk's buffer. Copying, checking, gathering and parsing happen without it.

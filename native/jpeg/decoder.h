@@ -4,7 +4,11 @@
  * shown a smaller image, which has only the units that the region needs, and is fed their
  * coefficients a strip at a time from an up_scan. It suspends whenever a strip runs out, so several
  * decoders can take turns on one thread. Where idct.h serves, it is fed samples in place of
- * coefficients, and only upsamples them and converts their colours. All give the same pixels. */
+ * coefficients, and only upsamples them and converts their colours. All give the same pixels.
+ *
+ * Entropy decoding is most of the time, and one image leaves a core mostly idle in it, so huffman.h
+ * decodes the strips of three images in one loop. Progressive, CMYK and multi-scan files take the
+ * plain way, and so does any file in which the scan meets something unsound. */
 #ifndef UP_DECODER_H
 #define UP_DECODER_H
 

@@ -38,6 +38,10 @@ class CorruptRecordError(UringpipeError):
     """A file's framing, checksums or compression are broken."""
 
 
+class WrongFormatError(CorruptRecordError):
+    """The file is of another kind than the pipe reads."""
+
+
 class ParseError(UringpipeError):
     """A sound record doesn't hold what was asked of it."""
 

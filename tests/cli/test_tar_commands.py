@@ -79,3 +79,10 @@ def test_probe(run, folder):
     report = run("probe", folder, "--shuffle", "--batch-size", 4, "--json")
     assert {stage["records"] for stage in report["stages"].values()} == {8}
     assert list(report["stages"]) == ["read", "parse", "decode"] and report["mixing"]
+
+
+def test_an_empty_shard_is_salvaged_too(run, tmp_path):
+    for number, samples in enumerate((SAMPLES[:1], [], SAMPLES[1:2])):
+        write_shard(tmp_path / f"{number:03}.tar", samples)
+    run("verify", tmp_path / "*.tar", "--salvage", tmp_path / "out")
+    assert list(up.TarPipe(tmp_path / "out")) == SAMPLES[:2]

@@ -110,6 +110,12 @@ def test_a_url(folder):
         system.rm("/classes", recursive=True)
 
 
+def test_a_file_url_follows_links_as_a_path_does(folder):
+    (folder / "a/b/loop").symlink_to(folder / "a")
+    assert seen(up.ImageFolderPipe(f"file://{folder}")) == EXPECTED
+    assert len(up.FilePipe(f"file://{folder}")) == len(up.FilePipe(folder))
+
+
 def test_mistakes(folder):
     with pytest.raises(FileNotFoundError, match="No folders of classes"):
         up.ImageFolderPipe(folder / "Zebra")

@@ -1,10 +1,12 @@
 """TarPipe has the guarantees and the methods of the other pipes."""
 
 import gzip
+import io
 import json
 import pickle
 import random
 import shutil
+import tarfile
 from itertools import islice, pairwise
 
 import fsspec
@@ -175,3 +177,15 @@ def test_a_stored_index_and_state_still_open(tmp_path, monkeypatch):
     saved = json.loads((folder / "state.json").read_text())
     pipe.load_state_dict(saved["state"])
     assert labels(iter(pipe)) == saved["rest"]
+
+
+def test_a_state_is_refused_for_a_shard_that_differs_only_after_its_pax_header(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        with tarfile.open(tmp_path / folder / "0.tar", "w") as shard:
+            member = tarfile.TarInfo("0.txt")
+            member.size = 1
+            member.mtime = 0.5
+            shard.addfile(member, io.BytesIO(folder.encode()))
+    with pytest.raises(ValueError, match="other files"):
+        up.TarPipe(tmp_path / "b").load_state_dict(up.TarPipe(tmp_path / "a").state_dict())

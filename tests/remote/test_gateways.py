@@ -105,6 +105,14 @@ def test_a_coded_body_gives_the_files_own_bytes(serve, tmp_path, monkeypatch, ta
         up.FilePipe(f"{root}/a.txt")
 
 
+@pytest.mark.parametrize("coding", ["x-gzip", "compress", "gzip, gzip"])
+def test_a_coding_that_is_not_decoded_is_refused(serve, coding):
+    headers = {"Content-Encoding": coding}
+    root = serve(lambda request: request.send(200, gzip.compress(b"text"), headers))
+    with pytest.raises(OSError, match="Content-Encoding"):
+        list(up.FilePipe(f"{root}/a.txt"))
+
+
 @pytest.fixture
 def proxied(serve, monkeypatch, tmp_path):
     """The requests that came through `http_proxy`. The user also has a `.netrc`."""

@@ -194,6 +194,27 @@ def test_a_plain_pass_counts_damage_as_its_resumed_pass_will(shard):
     assert seen + ids(second) == sound(range(100), range(7, 12))
 
 
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+def test_a_state_is_refused_where_damage_is_counted_otherwise(shard, shuffle, monkeypatch):
+    def make():
+        return up.ExamplePipe(shard, ID, on_error="skip", shuffle=shuffle)
+
+    assert len(make()) == 100
+    zero(shard, 7, 5)
+    first = make()
+    list(islice(first, 20))
+    state = first.state_dict()
+    monkeypatch.setenv("URINGPIPE_CACHE", str(shard.parent / ".another machine"))
+    second = make()
+    second.load_state_dict(state)
+    with pytest.raises(ValueError, match=r"another number of records.*exact=False"):
+        list(second)
+    assert second.state_dict() == state
+    with pytest.warns(UserWarning, match="may repeat"):
+        second.load_state_dict(state, exact=False)
+    assert 70 <= len(ids(second)) <= 80
+
+
 def state_size(shard):
     """As TensorFlow Datasets has since it first noted counts."""
     info = json.loads((path := shard.with_name("dataset_info.json")).read_text())

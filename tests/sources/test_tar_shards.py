@@ -325,3 +325,6 @@ def test_the_wrong_pipe_names_the_right_one(zipped, payload_bytes, tmp_path):
             list(up.ExamplePipe(tmp_path / "a", shuffle=shuffle))
         with pytest.raises(up.CorruptRecordError, match="it is a TFRecord file; ExamplePipe"):
             list(up.TarPipe(tmp_path / "b", shuffle=shuffle))
+    for kind, name in ((up.ExamplePipe, "a"), (up.TarPipe, "b")):
+        with pytest.raises(up.CorruptRecordError, match=r"epoch is empty.*Pipe"), pytest.warns():
+            list(kind(tmp_path / name, on_error="skip"))

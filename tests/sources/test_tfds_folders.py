@@ -211,7 +211,7 @@ def test_labels_as_people_save_them(tmp_path, text):
     folder = prepare(tmp_path, {"id": label(3)}, {"train": shards([1, 2])})
     (folder / "id.labels.txt").write_bytes(text.encode())
     assert up.TfdsPipe(folder, "train").info.class_names == {"id": ["a", "b", "c"]}
-    for wrong in ("a\nc\n", "a,b,c", "name\na\nb\nc"):
+    for wrong in ("", "a\nc\n", "a,b,c", "name\na\nb\nc"):
         (folder / "id.labels.txt").write_text(wrong)
         with pytest.raises(up.ParseError, match=r"id\.labels\.txt.* says that there are 3"):
             up.TfdsPipe(folder, "train")

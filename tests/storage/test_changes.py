@@ -231,7 +231,8 @@ def test_a_damaged_state_is_a_value_error_at_loading(tmp_path, build):
     pipe = build(up.ExamplePipe(folder, ID, batch_size=2))
     next(iter(pipe))
     refused = 0
-    for state in damaged_copies(pipe.state_dict()):
+    saved = pipe.state_dict()
+    for state in (*damaged_copies(saved), *damaged_copies(opened(saved))):
         try:
             pipe.load_state_dict(state)
         except ValueError:

@@ -30,6 +30,11 @@ def shards(folder, *names):
         (["a-0000.tar", "a-0001.tar", "a-0003.tar"], r"1 of 4 shards is missing.*a-0002\.tar"),
         (["a-0-of-1", "a-0-of-2", "a-1-of-2"], "a-0-of-1 and a-0-of-2 in .* are different"),
         ([f"a-0-of-1-{digit * 16}" for digit in "ab"], "different generations"),
+        (["a-0-of-1", "a-00-of-01"], "different generations"),
+        (["a_0_of_3.x", "a_2_of_3.x"], r"1 of 3 shards is missing.*a_1_of_3\.x"),
+        (["a-0-of-3-12.x", "a-2-of-3-11.x"], "1 of 3 shards is missing.*a-1-of-3"),
+        (["a-0-of-2_en", "a-1-of-2_en", "a-0-of-2_fr"], "a-1-of-2_fr"),
+        (["a-0-of-2.x", "a-1-of-2.x.part"], r"a-1-of-2\.x"),
         (["a-0-of-1.x", "a-0-of-1.x.gz"], "different generations"),
     ],
 )
@@ -54,6 +59,9 @@ def test_parquet_too(tmp_path):
     [
         ["a-0-of-2", "a-1-of-2", "b-1-of-2", "b-2-of-2.gz"],
         [f"c-0-of-2-{'a' * 16}", f"c-1-of-2-{'b' * 16}"],
+        ["a-00-of-02-1251.tfrec", "a-01-of-02-1250.tfrec"],
+        ["a-0-of-2_3f2a9c1b", "a-1-of-2_77aa0c1d"],
+        ["a-0-of-1_en", "a-0-of-2_fr", "a-1-of-2_fr"],
         ["disk1/a-0-of-2", "disk2/a-1-of-2"],
         ["part-00000", "part-00001", "part-00003"],
         ["2019.tar", "2020.tar", "2022.tar", "n01440764.tar", "n01443537.tar"],
@@ -95,12 +103,25 @@ def test_folders_with_other_classes_are_not_joined(tmp_path, capsys):
     assert main(["reshard", *folders, str(tmp_path / ".same")]) == 0
     assert json.loads((tmp_path / ".same/classes.json").read_text()) == ["cat", "dog"]
     (tmp_path / "z/classes.json").write_text(json.dumps(["dog"]))
-    for files in (folders, f"{tmp_path}/*/a"):
+    for files in (
+        folders,
+        f"{tmp_path}/*/a",
+        [folders[0], paths[2]],
+        IterableWrapper([f"{tmp_path}/*"]),
+    ):
         with pytest.raises(ValueError, match=r"x/classes\.json and .*z/classes\.json differ"):
-            up.ExamplePipe(files, ID)
+            list(up.ExamplePipe(files, ID))
     assert ids(up.ExamplePipe(paths, ID)) == [0, 1, 2]
     for names in (folders, map(str, paths)):
         assert main(["reshard", *names, str(tmp_path / "out")]) == 2
         assert "several classes" in capsys.readouterr().err and not (tmp_path / "out").exists()
     assert main(["verify", *folders, "--salvage", str(tmp_path / "out")]) == 2
     assert "several classes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_a_salvaged_set_is_whole_though_a_shard_had_nothing_sound(tmp_path, suffix):
+    paths = shards(tmp_path / "set", *(f"a-{n}-of-3{suffix}" for n in range(3)))
+    paths[1].write_bytes(paths[1].read_bytes()[:11])
+    assert main(["verify", str(tmp_path / "set"), "--salvage", str(tmp_path / "out")]) == 1
+    assert ids(up.ExamplePipe(tmp_path / "out", ID)) == [0, 2]

@@ -21,7 +21,7 @@ from uringpipe.engine.proto_schema import ProtoSchema
 from uringpipe.engine.schema import Schema
 from uringpipe.engine.table import NOT_AN_EXAMPLE, FeatureList, parse_one
 from uringpipe.engine.tensor_faults import unpacking_cause
-from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, printable
+from uringpipe.errors import CHANGED, CorruptRecordError, ParseError, WrongFormatError, printable
 from uringpipe.storage.store import Store
 
 _DAMAGE = {
@@ -114,10 +114,7 @@ def index_mismatch(idx_path: str | None) -> str:
 def _damage(fault: Fault, store: Store, path: str, limit: int, idx_path: str | None) -> str:
     if fault.code == lib.UP_FAULT_INDEX:
         return index_mismatch(idx_path)
-    framing = Framing.TAR if fault.container == Framing.TAR else Framing.TFRECORD
-    if other := _other_kind_of_file(store, path, fault, framing):
-        return f"this is not a {framing.noun}: it is {other}"
-    if framing is Framing.TAR and fault.code in tar_faults.DAMAGE:
+    if fault.container == Framing.TAR and fault.code in tar_faults.DAMAGE:
         return tar_faults.DAMAGE[fault.code].format(place=fault.offset + fault.size)
     cause = _DAMAGE[fault.code].format(
         size=fault.size, limit=limit, codec=COMPRESSIONS.get(fault.codec)
@@ -291,4 +288,7 @@ def to_error(
         return CorruptRecordError(f"{where}: {tar_faults.repeated_member(fault)}")
     if fault.code >= lib.UP_FAULT_NOT_EXAMPLE:
         return ParseError(f"{where}: {_parse_cause(fault, schema, limit)}")
+    framing = Framing.TAR if fault.container == Framing.TAR else Framing.TFRECORD
+    if other := _other_kind_of_file(store, path, fault, framing):
+        return WrongFormatError(f"{where}: this is not a {framing.noun}: it is {other}")
     return CorruptRecordError(f"{where}: {_damage(fault, store, path, limit, idx_path)}")

@@ -48,6 +48,11 @@ _SKIPS_APART = (
     'With on_error="skip" and no batch_size, ranks stand at different places, so this state holds '
     f"only for the same ranks and workers. {states.INEXACT}"
 )
+_COUNTED_OTHERWISE = (
+    "The job that saved this state counted another number of records, as happens when one index is "
+    "from before some damage. Restore the files, or resume with that job's index. "
+    f"{states.INEXACT}"
+)
 
 
 @dataclass
@@ -196,6 +201,8 @@ class FileProducer(Producer):
     ) -> ReadingPass | CountingPass:
         if not alone and self.cursor.epochs.is_lost_with_worker:
             epoch = self._epoch_for_draws(epoch)
+        if self._miscounted(position):
+            raise ValueError(_COUNTED_OTHERWISE)
         handed = skipping.handed_in(position)
         if handed is None and not (self.skips_records and self.splits_ranks()):
             return self.read(epoch, position, alone, host)
@@ -347,10 +354,25 @@ class FileProducer(Producer):
         is_own_shape = position.goes_on_in(self.sharding.rank.world_size)
         return skipping.handed_in(state["position"]) is not None and not is_own_shape
 
+    def state_fields(self, position: Any) -> dict[str, Any]:
+        if position is not None and (count := self.source.indexed_count()) is not None:
+            position = {**position, "count": position.get("count", count)}
+        return {"position": position}
+
+    def _miscounted(self, position: Any) -> int:
+        """How far this pipe's count of the records is from the one that the position goes by."""
+        if position is None or "count" not in position:
+            return 0
+        return abs(states.count_in(position["count"]) - len(self.source.whole(self.look())))
+
     def position_in(self, state: Mapping[str, Any]) -> Any:
         if self._stands_apart(state):
             raise ValueError(_SKIPS_APART)
-        return self.sharding.loadable(state["position"], states.batch_size_in(state))
+        saved = state["position"]
+        position = self.sharding.loadable(saved, states.batch_size_in(state))
+        if position is None or "count" not in saved:
+            return position
+        return {**position, "count": states.count_in(saved["count"])}
 
     def nearest_state(self, state: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
         self.accept_settings(state["settings"])
@@ -363,6 +385,9 @@ class FileProducer(Producer):
                 doubtful += (skipped + 1) * loaded.current.world_size
             elif states.load_position(position) == loaded:
                 position = saved
+        if lost := self._miscounted(saved):
+            position = position and {name: position[name] for name in position if name != "count"}
+            doubtful = self.count() if self.shuffles else doubtful + lost * self.sharding.processes
         settings = {**state["settings"], "batch_size": self.options.batch_size}
         return {**state, "settings": settings, "position": position}, doubtful
 

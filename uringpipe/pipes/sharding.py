@@ -177,7 +177,7 @@ class Sharding:
                 shape = f"batch_size={layer.batch_size}, not {self.source.options.batch_size}"
             raise ValueError(
                 f"this state is for {shape}. In the middle of an epoch, such a change needs an "
-                f"index, and with shuffle=True uncompressed TFRecord files. {states.INEXACT}"
+                f"index, and with shuffle=True uncompressed TFRecord or tar files. {states.INEXACT}"
             )
         return position.in_world(world_size)
 

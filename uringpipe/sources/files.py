@@ -116,7 +116,7 @@ class LooseFiles(Source):
     def read(self, context: Context, upstream: Iterable[Any]) -> Reading:
         request = context.request
         if self.files is None:
-            paths = StreamedPaths(upstream, self.store, self.rule, _STREAMED_FILES)
+            paths = StreamedPaths(upstream, self.find, _STREAMED_FILES)
             parts = Parts(paths, self._sidecars, os.getcwd())
             plan = Plan(_streamed_files(paths, request))
         else:

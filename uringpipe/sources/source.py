@@ -106,19 +106,26 @@ class Source:
             for fault in find_faults(names, found):
                 raise fault
 
+    def indexed_count(self) -> int | None:
+        """The files' records by the index that is open, if another index may count otherwise."""
+        return None
+
     def migrated(self, saved: dict[str, Any], files: FileSet) -> dict[str, Any]:
         """A state's settings as this release would have saved them."""
         return saved
 
     # The same for all.
 
+    def find(self, names: list[str]) -> list[str]:
+        """The files that these paths, folders and patterns stand for."""
+        found = self.store.expand_each(names, self.rule)
+        self.check_listing(names, found)
+        return [path for paths in found for path in paths]
+
     def list_files(self, files: object) -> None:
         """A `PathList` is taken as it is."""
         if not isinstance(files, PathList):
-            names = list(names_in(files))
-            found = self.store.expand_each(names, self.rule)
-            self.check_listing(names, found)
-            files = PathList(path for paths in found for path in paths)
+            files = PathList(self.find(list(names_in(files))))
         self.files = FileSet(self.store, files)
         self.look()
 

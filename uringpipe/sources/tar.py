@@ -14,6 +14,11 @@ from uringpipe.sources.tfrecord.source import Parsing, TFRecordSource
 from uringpipe.stages.context import Context
 from uringpipe.stages.rows import Rows
 from uringpipe.storage import rules
+from uringpipe.storage.file_set import FileSet
+from uringpipe.storage.identity import fingerprint, spread
+from uringpipe.storage.store import Span
+
+_SAMPLED_BYTES = 8192
 
 
 def _for_members(field: Field) -> Field:
@@ -49,6 +54,12 @@ class TarSource(TFRecordSource):
     @property
     def rule(self) -> rules.Rule:
         return rules.TAR
+
+    def identify(self, files: FileSet) -> dict[str, Any]:
+        """The ends of a shard, which tell other files apart, may be only a pax header and zeros."""
+        spans = [Span(path, 0, _SAMPLED_BYTES) for path in spread(files.snapshot.paths, 8)]
+        contents = fingerprint([], *files.store.read_all(spans))
+        return {**super().identify(files), "contents": contents}
 
     def accept_options(self) -> None:
         super().accept_options()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from uringpipe.columns import empty_like, split
 from uringpipe.engine.tools import Tools
-from uringpipe.errors import ParseError
+from uringpipe.errors import ParseError, WrongFormatError
 from uringpipe.loader.delivery import rows_of
 from uringpipe.plan import state as states
 from uringpipe.stages.chain import Assembly, limits_for, stages_for
@@ -92,7 +92,7 @@ class ReadingPass:
         lost = rows.lost_bytes.get(slot, 0)
         self._skipped += 1
         self._bytes_lost += lost
-        if isinstance(error, ParseError):
+        if isinstance(error, ParseError | WrongFormatError):
             self._first_parse_error = self._first_parse_error or error
         if self._context.any_record_parses:
             loss = f" ({lost:,} bytes, at least 1 record)" if lost else ""
@@ -102,7 +102,7 @@ class ReadingPass:
         error = self._first_parse_error
         check = self._context.any_record_parses
         if error and not self._parsed and check and not check():
-            raise ParseError(
+            raise type(error)(
                 f"no record could be parsed, so the epoch is empty. The first: {error}"
             )
 

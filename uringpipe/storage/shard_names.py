@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _COUNTED = re.compile(r"(.+)@(\d+)(\.[^/]*)?")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{},]*(?:,[^{},]*)+))\}")
 # Hugging Face puts a hash of each shard's contents after its number.
 _OF_TOTAL = re.compile(
-    r"(?P<start>.*?)(?P<number>\d{1,9})-of-(?P<total>\d{1,9})(-[0-9a-f]{16})?"
+    r"(?P<start>.*?)(?P<number>\d{1,9})[-_]of[-_](?P<total>\d{1,9})(-[0-9a-f]{16})?"
     r"(?P<end>|\D.*?)(\.gz|\.zlib)?",
     re.DOTALL,
 )
@@ -62,11 +62,11 @@ class _Shard(NamedTuple):
     start: str  # what comes before its number
     digits: str
     total: int | None
-    end: str  # its suffix, less one for compression
+    end: str  # what follows its total, less a suffix for compression
 
     @classmethod
     def parse(cls, name: str) -> "_Shard | None":
-        if "-of-" in name and (match := _OF_TOTAL.fullmatch(name)):
+        if ("-of-" in name or "_of_" in name) and (match := _OF_TOTAL.fullmatch(name)):
             start, digits, total, end = match.group("start", "number", "total", "end")
             return cls(name, start, digits, int(total), end)
         if name.endswith((".tar", ".tgz", ".gz")) and (match := _TAR.fullmatch(name)):
@@ -79,13 +79,26 @@ class _Shard(NamedTuple):
         return f"{self.start}{number:0{len(self.digits)}}{rest}"
 
 
+def _grouped(shards: Iterable[_Shard], key: Callable[[_Shard], Hashable]) -> list[list[_Shard]]:
+    groups = defaultdict(list)
+    for shard in shards:
+        groups[key(shard)].append(shard)
+    return list(groups.values())
+
+
 def _sets_in(paths: Sequence[str]) -> Iterator[tuple[str, list[_Shard]]]:
-    """Each set's folder, and its shards, which agree in what comes before and after the number."""
+    """Each set's folder, and its shards, which agree in their start and their suffix.
+
+    Text between the total and the suffix may be each shard's own, as its count of records is. It
+    names a set, as a language would, only if numbers repeat without it.
+    """
     for folder, names in names_by_folder(paths).items():
-        sets = defaultdict(list)
-        for shard in filter(None, map(_Shard.parse, names)):
-            sets[shard.start, shard.end].append(shard)
-        yield from ((folder, shards) for shards in sets.values())
+        parsed = filter(None, map(_Shard.parse, names))
+        for shards in _grouped(parsed, lambda shard: (shard.start, shard.end.partition(".")[2])):
+            if len({shard.digits for shard in shards}) == len(shards):
+                yield folder, shards
+            else:
+                yield from ((folder, own) for own in _grouped(shards, lambda shard: shard.end))
 
 
 def _expected_numbers(shards: list[_Shard]) -> range:
@@ -102,9 +115,9 @@ def _expected_numbers(shards: list[_Shard]) -> range:
 
 def _repeats(folder: str, shards: list[_Shard]) -> Iterator[ValueError]:
     """An error if these shards are of several totals, or if two have one number."""
-    first_with_number: dict[str, _Shard] = {}
+    first_with_number: dict[int, _Shard] = {}
     for shard in shards:
-        other = first_with_number.setdefault(shard.digits, shard)
+        other = first_with_number.setdefault(int(shard.digits), shard)
         if shard.total != shards[0].total:
             other = shards[0]
         if other.name != shard.name:

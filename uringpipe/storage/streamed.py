@@ -11,9 +11,6 @@ import numpy as np
 from uringpipe.arrays import Ints
 from uringpipe.plan.keys import Words, hashed
 from uringpipe.storage.paths import is_url, names_in
-from uringpipe.storage.rules import Rule
-from uringpipe.storage.shard_names import find_faults
-from uringpipe.storage.store import Store
 
 T = TypeVar("T")
 
@@ -25,27 +22,22 @@ class StreamedPaths:
     so that a cycled file isn't augmented the same way each time."""
 
     def __init__(
-        self, upstream: Iterable[object], store: Store, rule: Rule, urls_ahead: int = 1
+        self,
+        upstream: Iterable[object],
+        find: Callable[[list[str]], list[str]],
+        urls_ahead: int = 1,
     ) -> None:
         self._urls_ahead = urls_ahead  # how many URLs are taken at a time, to be looked up together
         self._upstream = upstream
-        self._store = store
-        self._rule = rule
+        self._find = find  # gives the files that some names stand for
         self._paths: list[str] = []
         self._last_numbers: dict[str, int] = {}
 
     def _expanded(self, names: list[str]) -> Iterable[str]:
         if len(names) > 1:
             with suppress(FileNotFoundError):  # which must come after the files before it
-                return self._listed(names)
-        return (path for name in names for path in self._listed([name]))
-
-    def _listed(self, names: list[str]) -> list[str]:
-        found = self._store.expand_each(names, self._rule)
-        if self._rule.has_shards:
-            for fault in find_faults(names, found):
-                raise fault
-        return [path for paths in found for path in paths]
+                return self._find(names)
+        return (path for name in names for path in self._find([name]))
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         names = (next(names_in([item])) for item in self._upstream)

@@ -104,5 +104,7 @@ def check_records(
                 bar.update(int(starts[file] + min(offset, snapshot.sizes[file])) - bar.n)
             if salvage:
                 salvage.add(batch, placed)
+        if salvage:
+            salvage.add_empty_files()
         bar.update(total_bytes - bar.n)
     return counts, damage, unusable

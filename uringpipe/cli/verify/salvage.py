@@ -15,7 +15,7 @@ from uringpipe.engine.framing import Framing
 from uringpipe.engine.library import COMPRESSIONS
 from uringpipe.engine.table import take_samples
 from uringpipe.storage.output import exists, written
-from uringpipe.storage.paths import is_url
+from uringpipe.storage.paths import is_url, name_in_folder
 from uringpipe.storage.remote import FsspecStore
 from uringpipe.writer import RecordWriter
 
@@ -50,6 +50,13 @@ class Salvage(ExitStack):
         if compression:
             return partial(_write_sample, self.enter_context(tarfile.open(None, "w|gz", file)))
         return partial(_write_sample, self.enter_context(tarfile.open(None, "w|", file)))
+
+    def add_empty_files(self) -> None:
+        """For the files without a sound record, as a pipe refuses a set that lacks a shard."""
+        for target in sorted(set(self._targets) - set(self.written)):
+            self.close()
+            self._open(target, "gzip" if name_in_folder(target).endswith("gz") else None)
+        self.written = self._targets
 
     def add(self, batch: Batch, left_out: Container[int]) -> None:
         """A batch of tar samples must have their table."""

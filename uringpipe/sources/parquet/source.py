@@ -92,7 +92,7 @@ class ParquetSource(Source):
         request = context.request
         store = self.store
         if self.files is None:
-            paths = StreamedPaths(upstream, self.store, self.rule, 1)
+            paths = StreamedPaths(upstream, self.find)
             plan = Plan(_streamed_parts(paths, store), interleaving(request))
             columns = Columns(self._selection, store, ())
             return ParquetReading(plan, store, columns, paths, Watch(store, None), context)

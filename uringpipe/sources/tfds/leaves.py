@@ -180,7 +180,7 @@ def stored_names(folder: Folder, leaf: Leaf) -> list[str] | None:
             return None
         lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
         names = list(filter(None, map(str.strip, lines)))
-        if names and leaf.classes and len(names) != leaf.classes:
+        if leaf.classes and len(names) != leaf.classes:
             raise ValueError(
                 f"it names {len(names):,} classes, and {FEATURES} says that there are "
                 f"{leaf.classes:,}. Give it a line for each, or remove it to call them by number"

@@ -142,7 +142,8 @@ class TFRecordSource(Source):
         advice = "To join them all the same, give the files as a list"
         for paths in searched:
             refuse_joined_splits(self.store, paths, advice)
-        refuse_other_classes(self.store, list(chain.from_iterable(searched)), advice)
+        if searched:
+            refuse_other_classes(self.store, list(chain.from_iterable(found)), advice)
 
     def list_files(self, files: object) -> None:
         super().list_files(files)
@@ -196,6 +197,10 @@ class TFRecordSource(Source):
         index: Index = seen.catalog
         return index
 
+    def indexed_count(self) -> int | None:
+        index: Index | None = self.files.seen.catalog if self.files else None
+        return index.total if index and not self.declared else None
+
     def lacks_subsets(self) -> str | None:
         if self.options.index is False and not self.declared:
             return "index=False leaves the records uncounted"
@@ -239,7 +244,7 @@ class TFRecordSource(Source):
     def read(self, context: Context, upstream: Iterable[object]) -> Reading:
         locator = None
         if self.files is None:
-            paths = StreamedPaths(upstream, self.store, self.rule, 1)
+            paths = StreamedPaths(upstream, self.find)
             files = Files(self.store, paths)
             make_plan = partial(self._streamed_plan, paths)
         else:

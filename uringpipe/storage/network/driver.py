@@ -1,6 +1,7 @@
 """What is asked of a file system, done through the calls that every fsspec driver has."""
 
 import hashlib
+import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing, nullcontext
@@ -168,11 +169,13 @@ class Driver:
             return await self._look("ls", path, detail=True)
 
         found: Entries = {}
+        is_on_disk = Url.of(folder).is_on_disk
         below = f"{path}/".lstrip("/")
         for info in await self._try(attempts, folder, request, silence=None):
             name = info.get("name", "").lstrip("/")
             if name.startswith(below) and (name := name[len(below) :].rstrip("/")):
-                if info["type"] == "directory":
+                is_link = is_on_disk and info.get("islink")
+                if info["type"] == "directory" or (is_link and os.path.isdir(info["name"])):
                     found[f"{name}/"] = None
                 elif not info["name"].endswith("/"):
                     # A listing describes a link, and not the file that it leads to.

@@ -27,6 +27,7 @@ _UPLOAD_STEP_BYTES = 1 << 18
 _UPLOAD_ADVICE = "Give credentials in storage_options, or write to the URL that takes the file"
 _MARKUP_STARTS = (b"<", b"\n", b"\r")
 _CODINGS = re.compile(r"gzip|deflate|br\b|zstd|compress", re.IGNORECASE)
+_DECODED = re.compile(r"gzip|deflate|br|zstd", re.IGNORECASE)  # aiohttp passes the others on
 # Servers mark such a file's own bytes as coded. The engine inflates TFRecords in any case.
 _CODED_BY_NATURE = re.compile(r"\.(gz|tgz|zlib|tfrecords?(-\d+-of-\d+)?)$")
 
@@ -125,6 +126,10 @@ class HttpDriver(Driver):
         data = bytearray()
         async with await self._ask("GET", url, {}, auto_decompress=True) as answer:
             answer.raise_for_status()
+            if _is_coded(answer, url) and not _DECODED.fullmatch(
+                answer.headers["Content-Encoding"]
+            ):
+                raise EncodedError
             async for part in answer.content.iter_any():
                 pulse()
                 data += part

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import unquote
 
-from uringpipe.errors import printable
 from uringpipe.storage.globs import Tree, files_in, fixed_start, glob, has_wildcard
 from uringpipe.storage.network import loop
 from uringpipe.storage.network.client import Client
@@ -129,9 +128,9 @@ class Listing(Tree):
 
     async def will_descend(self, folder: str) -> None:
         """One listing shows all that is below a folder."""
-        if folder in self._descended:
-            return
         url = Url.of(folder)
+        if folder in self._descended or url.is_on_disk:  # fsspec would pass over linked folders
+            return
         inside = defaultdict[str, dict[str, str]](dict, {"": {}})
         for name in await self.entries(folder, deep=True):
             while name:
@@ -143,6 +142,10 @@ class Listing(Tree):
             self._descended.add(below := url.at(url.main + above))
             self._spellings[below] |= names
             self._descended.update(self.paths(below, [n for n in names if n.endswith("/")]))
+
+    def real_name(self, folder: str) -> str:
+        url = Url.of(folder)
+        return os.path.realpath(url.main.partition("://")[2]) if url.is_on_disk else folder
 
     async def each(self, function: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
         return await loop.each(function, items)
@@ -176,10 +179,10 @@ class Listing(Tree):
         if isinstance(outcome, PermissionError):
             raise outcome
         if first is not None:
-            raise not_found(printable(name), "No data files match this pattern")
+            raise not_found(name, "No data files match this pattern")
         is_there = await self.names(join(name, ""))
         cause = "No data files directly in this folder" if is_there else os.strerror(errno.ENOENT)
-        raise not_found(printable(name), cause)
+        raise not_found(name, cause)
 
     async def _expand(self, name: str, rule: Rule) -> list[str]:
         url = Url.of(name)

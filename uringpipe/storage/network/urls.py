@@ -46,6 +46,10 @@ class Url(NamedTuple):
         return self.protocol in ("http", "https")
 
     @property
+    def is_on_disk(self) -> bool:
+        return self.protocol in ("file", "local")
+
+    @property
     def server(self) -> str:
         """URLs that agree in this are served by one driver."""
         if self.after.startswith("::"):

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field
@@ -191,15 +192,31 @@ def id_text(name: str, value: Any) -> bytes:
     return b"%d" % operator.index(value)
 
 
+_FROM_A_FILE = "For a file, give Path(...).read_bytes().splitlines()"
+
+
+def _check_no_file_marks(words: tuple[bytes, ...]) -> None:
+    """A word that kept them would match nothing, and its string would silently get a bucket."""
+    lines = words[:-1]  # the last may lack its end
+    if any(map(bytes.strip, lines)) and all(line.endswith((b"\n", b"\r")) for line in lines):
+        raise ValueError(f"the words in vocabulary still have their line ends. {_FROM_A_FILE}")
+    if words and words[0].startswith(BOM_UTF8) and words[0] != BOM_UTF8:
+        raise ValueError(
+            "the first word in vocabulary starts with its file's byte order mark. Read the file "
+            'with encoding="utf-8-sig"'
+        )
+
+
 def _checked_vocabulary(given: Any) -> tuple[bytes, ...]:
     if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):
         raise TypeError(
             f"vocabulary must list the words in the order of their ids, and not be a "
-            f"{type(given).__name__}. For a file, give Path(...).read_bytes().splitlines()"
+            f"{type(given).__name__}. {_FROM_A_FILE}"
         )
     listed = given.tolist() if hasattr(given, "tolist") else given
     words = tuple(id_text("each word in vocabulary", word) for word in listed)
     arguments.integer("the length of vocabulary", len(words), 0, MOST_WORDS)
+    _check_no_file_marks(words)
     if len(set(words)) < len(words):
         ((word, _),) = Counter(words).most_common(1)
         raise ValueError(f"vocabulary has {word!r} more than once, so it would have two ids")

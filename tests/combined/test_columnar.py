@@ -318,3 +318,37 @@ def test_windows_cost_in_proportion_to_their_named_offsets():
         return len(seen)
 
     assert calls(400) < 5 * calls(100)
+
+
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize("as_index", [lambda mask: mask, lambda mask: mask.nonzero()[:, 0]])
+def test_a_list_of_texts_is_filtered_like_the_other_columns(table, as_index, size):
+    def every_third(batch):
+        index = as_index(batch["id"] % 3 == 0)
+        return {name: column[index] for name, column in batch.items()}
+
+    (batch,) = up.rebatch(table(), 100, up.Batched(every_third, size=size))
+    assert type(batch["text"]) is list
+    assert batch["text"] == [record["text"] for record in table()][::3]
+
+
+@pytest.mark.parametrize("item", [b"a", "a", [1, 2], 0.5])
+@pytest.mark.parametrize("empty_call", [0, 1])
+def test_a_call_whose_lists_are_all_empty_joins_any_other(table, item, empty_call):
+    def lists(batch):
+        return {"x": [[] if id // 2 == empty_call else [item] for id in batch["id"].tolist()]}
+
+    (batch,) = up.rebatch(table(count=4), 4, up.Batched(lists, size=2))
+    assert isinstance(batch["x"], up.Ragged)
+    assert plain(batch) == lists({"id": torch.arange(4)})
+
+
+def test_listed_integers_are_never_rounded(table):
+    def first(values):
+        return next(iter(up.rebatch(table(), 2, up.Batched(lambda batch: {"x": values}))))["x"]
+
+    assert first([np.uint64(2**60 + 1), np.int64(-1)]).tolist() == [2**60 + 1, -1]
+    assert first(np.array([2**63 + 1, 5], np.uint64)).tolist() == [2**63 + 1, 5]
+    for values in ([2**63 + 1, 5], [2**63 + 1] * 2, [2**70, 5]):
+        with pytest.raises(ValueError, match="'x' have an integer that doesn't fit int64"):
+            first(values)

@@ -85,10 +85,12 @@ def test_a_key_that_no_record_has_warns_once(tmp_path, spec, advice, streamed):
         (up.VarLenFeature(torch.int64, key=["id", "steps"]), "read it with SequenceFeature"),
         (up.SequenceFeature(up.VarLenFeature(torch.int64), key="id"), "a plain feature"),
         (up.VarLenFeature(torch.int64, key=["box/ymin", "slot_2", "slot_b"]), None),
+        (up.FixedLenFeature((), torch.float32, 1.0, key=["weight", "score"]), None),
     ],
 )
 def test_values_that_are_stored_another_way_are_not_read_as_absent(tmp_path, spec, advice):
     record = {"id": [1], "user/label": [b"a"], "box/xmin": [1], "slot_1": [1], "slot_a": [1]}
+    record |= {"height": [1], "store": [1]}
     path = write(tmp_path / "a", [oracle.example(record, {"steps": [[1]]})] * 3)
     pipe = up.ExamplePipe(path, {"x": spec})
     if advice is None:

@@ -81,10 +81,22 @@ def test_scalars_and_lists_in_any_order(tmp_path, dtype, read):
     assert plain(batch["lists"].by_key()) == [r.get(key, []) for key in lists for r in records]
 
 
-def test_lists_can_be_taken_by_key_after_a_transform(tmp_path):
+@pytest.mark.parametrize(
+    "batched",
+    [
+        lambda pipe: pipe.replace(batch_size=2, transform=dict),
+        lambda pipe: pipe.replace(batch_size=2, transform=dict, ragged=["x"]),
+        lambda pipe: pipe.replace(batch_size=2, transform=lambda r: {"x": [x + 0 for x in r["x"]]}),
+        lambda pipe: up.rebatch(pipe.replace(transform=dict), 2),
+        lambda pipe: up.rebatch(pipe, 2, transform=dict),
+        lambda pipe: up.rebatch(pipe, 2, lambda record: [record]),
+        lambda pipe: up.rebatch(pipe, 2, [lambda record: [record], up.Batched(dict)]),
+    ],
+)
+def test_lists_can_be_taken_by_key_after_a_transform(tmp_path, batched):
     path = write(tmp_path / "a", [oracle.example({"a": [n] * n, "b": [7]}) for n in (1, 2)])
     features = {"x": up.VarLenFeature(torch.int64, key=["a", "b"])}
-    (batch,) = up.ExamplePipe(path, features, batch_size=2, transform=lambda r: r, ragged=["x"])
+    (batch,) = batched(up.ExamplePipe(path, features))
     lists = batch["x"].by_key()
     assert lists.values.tolist() == [1, 2, 2, 7, 7] and lists.lengths.tolist() == [1, 2, 1, 1]
 

@@ -184,3 +184,19 @@ def test_a_transform_gets_rng_only_if_it_takes_it(tmp_path):
     assert first(len) == 2 and first(bytearray) == b"ab"
     twos = [Drawing(), lambda r, rng=None: (r * 2, type(rng)), lambda *a: (a[0] * 2, type(a[1]))]
     assert [first(two) for two in twos] == [(b"abab", np.random.Generator)] * len(twos)
+
+
+class Timed:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *args, **keywords):
+        return self.function(*args, **keywords)
+
+
+@pytest.mark.parametrize("wrap", [passing_on, Timed, lambda f: lambda *args: f(*args)])
+def test_a_wrapped_functions_default_is_kept(tmp_path, wrap):
+    path = write(tmp_path / "a", [b"ab"])
+    assert list(up.RecordPipe(path, transform=wrap(lambda r, train=False: train))) == [False]
+    (given,) = up.RecordPipe(path, transform=wrap(lambda r, rng=None: rng))
+    assert isinstance(given, np.random.Generator)

@@ -1,7 +1,7 @@
 """Makes columns from the values of records. Each field is decided by itself."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 from uringpipe.arrays import offsets_of
 from uringpipe.columns import nested
 from uringpipe.columns.operations import Allocate
-from uringpipe.columns.types import BytesColumn, Ragged, as_array
+from uringpipe.columns.types import BytesColumn, ListColumn, Ragged, as_array
 
 _NUMBERS = int | float | np.number | np.bool_
 
@@ -48,6 +48,26 @@ def _differ(rows: list[Any]) -> bool:
     return len(set(map(len, rows))) > 1
 
 
+def _has_untyped_rows(rows: list[Any]) -> bool:
+    """Empty lists alone don't tell what they would hold, so `as_column` took them for numbers."""
+    arrays = list(filter(_is_array, rows))
+    return 0 < len(arrays) < len(rows) and all(row.shape == (0,) for row in arrays)
+
+
+def _numbers_column(name: str | None, values: list[Any], kinds: set[type]) -> Any:
+    numbers = np.array(values)
+    are_integers = all(issubclass(kind, int | np.integer) for kind in kinds)
+    if are_integers and numbers.dtype.kind not in "bi" and (int in kinds or len(kinds) > 1):
+        try:
+            numbers = np.array(list(map(int, values)), np.int64)
+        except OverflowError:
+            raise ValueError(
+                f"{_values_of(name)} have an integer that doesn't fit int64: reduce it, or return "
+                "an array of dtype uint64"
+            ) from None
+    return torch.from_numpy(numbers) if _is_array(numbers) else values
+
+
 def _offsets(rows: Sequence[Any]) -> torch.Tensor:
     return torch.from_numpy(offsets_of(list(map(len, rows))))
 
@@ -59,12 +79,13 @@ class Collator:
     Arrays that differ only in their first axis become a Ragged. `like` is the column that the
     values were taken from, if there was one. It settles uneven values: those from a list are listed
     again, and with `follows_lists`, lists from a Ragged become one. With `as_read`, it settles even
-    values too.
+    values too. `key_lists` names the fields whose records have a list for each of several keys.
     """
 
     allocate: Allocate
     as_read: bool = False
     follows_lists: bool = False
+    key_lists: Collection[str] = ()
 
     def batch(self, records: list[Any], like: Any = None) -> Any:
         try:
@@ -86,11 +107,13 @@ class Collator:
         if isinstance(like, Ragged) and isinstance(like.values, Ragged | list):
             values = self._with_steps_listed(values)
             first = values[0]
+        if self.as_read and isinstance(like, Ragged) and _has_untyped_rows(values):
+            return self.as_column(name, [row if len(row) else [] for row in values])
         if _is_array(first):
             return self._arrays(values, like, name, even)
         if isinstance(first, Mapping | tuple):
             return self._fields(values, like, name, even)
-        if isinstance(like, Ragged) and self._are_rows(values):
+        if isinstance(like, Ragged) and self._are_rows(values, like, name):
             return self.ragged(values, like.values, name)
         if isinstance(first, bytes):
             return BytesColumn(values)
@@ -126,10 +149,12 @@ class Collator:
             return [list(value) if _has_rows(value) else value for value in values]
         return values
 
-    def _are_rows(self, values: list[Any]) -> bool:
+    def _are_rows(self, values: list[Any], like: Ragged, name: str | None) -> bool:
         if all(isinstance(value, Ragged) for value in values):
             return True
         are_lists = all(isinstance(value, list) for value in values)
+        if are_lists and name in self.key_lists:
+            return _fits(list(chain.from_iterable(values)), like.values)
         return are_lists and (self.as_read or (self.follows_lists and _differ(values)))
 
     def _arrays(self, values: list[Any], like: Any, name: str | None, even: bool) -> Any:
@@ -193,13 +218,14 @@ class Collator:
                 f"{_values_of(name)} must be a tensor, an array, a Ragged, a BytesColumn or a "
                 f"list, with a value for each row, and not a single {type(value).__name__}"
             )
+        if isinstance(value, ListColumn):
+            value = list(value)
         if not value or type(value[0]) is int:
             with suppress(TypeError, OverflowError):  # tokens, at a third of what NumPy takes
                 return torch.from_numpy(np.array(array("q", value), np.int64))
         kinds = set(map(type, value))
         if all(issubclass(kind, _NUMBERS) for kind in kinds):
-            numbers = np.array(value)
-            return torch.from_numpy(numbers) if _is_array(numbers) else value
+            return _numbers_column(name, value, kinds)
         if kinds == {bytes}:
             return BytesColumn(value)
         if kinds <= {list, tuple}:

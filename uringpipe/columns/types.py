@@ -24,11 +24,11 @@ _FEW_ROWS = 24  # and so are this few rows
 _CACHED_BYTES = 1 << 18  # writing this much twice costs less than one more call for each row
 
 # What a column takes in place of one row's number: a slice, a bool mask, or the rows' numbers.
-Index = slice | torch.Tensor | NDArray[Any] | list[int]
+Index = slice | range | torch.Tensor | NDArray[Any] | list[int]
 
 
 def _is_one_row(index: object) -> bool:
-    return not isinstance(index, slice | list) and getattr(index, "ndim", 0) == 0
+    return not isinstance(index, slice | range | list) and getattr(index, "ndim", 0) == 0
 
 
 def _rows_at(index: Index, count: int) -> Ints:
@@ -50,6 +50,15 @@ def _rows_at(index: Index, count: int) -> Ints:
         if not -count <= int(row) < count:
             raise IndexError(f"index {row} is out of range for a column of {count} rows")
     return rows.astype(np.int64) % max(count, 1)
+
+
+class ListColumn(list[Any]):
+    """A list, such as one of texts, that takes a mask or indices as the columns beside it do."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if _is_one_row(index):
+            return super().__getitem__(index)
+        return ListColumn(map(super().__getitem__, _rows_at(index, len(self)).tolist()))
 
 
 class BytesColumn:
@@ -158,7 +167,7 @@ class Ragged:
         if isinstance(index, SupportsIndex) and _is_one_row(index):
             row = range(len(self))[index]
             return self._row(*self.offsets[row : row + 2].tolist())
-        if not isinstance(index, slice | torch.Tensor | np.ndarray | list):
+        if not isinstance(index, slice | range | torch.Tensor | np.ndarray | list):
             raise TypeError(f"a Ragged can't be indexed by a {type(index).__name__}")
         if isinstance(index, slice) and index.step in (None, 1):
             start, stop, _ = index.indices(len(self))

@@ -42,6 +42,21 @@ def _is_for_rng(second: inspect.Parameter) -> bool:
     return is_positional and (second.default is second.empty or second.name == "rng")
 
 
+def _passes_to_default(wrapper: Callable[..., Any]) -> bool:
+    """Whether a function of `*args` wraps one that would take a generator for an option.
+
+    Without `functools.wraps`, only the variables that a wrapper holds tell what it calls.
+    """
+    if inspect.isfunction(wrapper):
+        held = list(inspect.getclosurevars(wrapper).nonlocals.values())
+    else:
+        held = list(getattr(wrapper, "__dict__", {}).values())
+    signatures = map(_parameters, filter(callable, held))
+    seconds = [each[1] for each in signatures if len(each) > 1]
+    has_default = any(each.default is not each.empty for each in seconds)
+    return has_default and not any(map(_is_for_rng, seconds))
+
+
 def _taking_rng(function: Callable[..., Any]) -> Transform | None:
     """The function as one of a value and a NumPy generator. None if it wants no generator."""
     if steps.is_albumentations(function):
@@ -56,7 +71,9 @@ def _taking_rng(function: Callable[..., Any]) -> Transform | None:
     if any(each.name == "rng" for each in parameters[1:]):
         return lambda value, rng: function(value, rng=rng)
     takes_any_number = any(each.kind == each.VAR_POSITIONAL for each in parameters[:2])
-    return function if takes_any_number and not inspect.isbuiltin(function) else None
+    if not takes_any_number or inspect.isbuiltin(function) or _passes_to_default(function):
+        return None
+    return function
 
 
 class Seeded:

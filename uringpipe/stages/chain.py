@@ -1,6 +1,6 @@
 """Chooses the stages of a pass. A new kind of stage is named here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
@@ -38,6 +38,7 @@ class Assembly:
     makes_items: bool = False  # as `rebatch` does, whose items are never None
     is_uneven: bool = False  # whether a field may be a Ragged in one batch and not in the next
     follows_lists: bool = False  # see `Collator`
+    key_lists: Collection[str] = ()  # likewise
     on_none: str = (
         "It must return a record for each one that it is given; to drop some, use .filter() on a "
         "pipe without a batch_size."
@@ -135,7 +136,11 @@ def stages_for(
             Collating(
                 collate,
                 options.ragged,
-                Collator(means.tools.pool.empty, follows_lists=form.follows_lists),
+                Collator(
+                    means.tools.pool.empty,
+                    follows_lists=form.follows_lists,
+                    key_lists=form.key_lists,
+                ),
                 form.as_batch,
                 partial(means.batch_key, rank=rank),
             )

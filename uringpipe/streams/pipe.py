@@ -23,7 +23,7 @@ from uringpipe.stages.collate import TypeWatch
 from uringpipe.stages.executor import Executor
 from uringpipe.stages.stats import Stats, on_top
 from uringpipe.streams import restarts
-from uringpipe.streams.bookmarks import StreamBookmark, Bookmarks
+from uringpipe.streams.bookmarks import Bookmarks, StreamBookmark
 from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.chain import settings_of
 from uringpipe.streams.expand.group import Batched
@@ -160,7 +160,10 @@ class Rebatch(Composite):
             start = restart.first_bookmark(task.stream, given.num_batches, given.step_items)
         source = self._source
         follows_lists = not any(pipe.options.transform for pipe in source.pipes)
-        collator = Collator(source.pipes[0].pool.empty, follows_lists=follows_lists)
+        key_lists = {name for pipe in source.pipes for name in pipe.source.form.key_lists}
+        collator = Collator(
+            source.pipes[0].pool.empty, follows_lists=follows_lists, key_lists=key_lists
+        )
         processes = task.stream.strands * ranks_here(source.pipes[0].sharding.processes)
         feed = source.feed(task.stream, restart, given.decode or {}, len(given.expand))
         return Stream(given, task.stream, start, feed, collator, processes)

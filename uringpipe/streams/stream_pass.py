@@ -137,6 +137,7 @@ class StreamPass:
             makes_items=True,
             is_uneven=self._is_uneven,
             follows_lists=self._collator.follows_lists,
+            key_lists=self._collator.key_lists,
             on_none="To drop items, use expand.",
         )
         tools = Tools(

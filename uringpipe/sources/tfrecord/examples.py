@@ -42,4 +42,5 @@ class Examples(Parsing):
             as_records=columns.as_records,
             as_batch=columns.as_batch,
             stored_keys={each.name: each.key for each in fields},
+            key_lists={each.name for each in fields if each.key_axis and each.is_nested},
         )

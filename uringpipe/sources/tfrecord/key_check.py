@@ -38,7 +38,8 @@ def _shared_start(one: str, other: str) -> int:
 def _is_misspelling(key: str, stored: str) -> bool:
     """Whether they differ only in case and punctuation, and by one slip in a word of some length.
 
-    Keys of one family differ in a number or in a single letter, and those are no slips.
+    Keys of one family differ in a number or in a single letter, and those are no slips. Nor is
+    another consonant, which tends to make another word: "weight" and "height", "xmin" and "ymin".
     """
     if re.findall(r"\d+", key) != re.findall(r"\d+", stored):
         return False
@@ -51,9 +52,10 @@ def _is_misspelling(key: str, stored: str) -> bool:
     is_swap = len(changed) == 2 and changed == original[::-1]
     if not is_swap and max(len(changed), len(original)) > 1:
         return False
+    if len(changed) == len(original) == 1 and not {changed, original} <= set("aeiou"):
+        return False
     words, stored_words = (set(re.findall(r"[^\W\d_]+", name.casefold())) for name in (key, stored))
-    is_axis = {changed, original} <= set("xyz")  # as in xmin and ymin
-    return not is_axis and all(len(word) >= 4 for word in words ^ stored_words)
+    return all(len(word) >= 4 for word in words ^ stored_words)
 
 
 def _mistake(absent: _Place, unread: Collection[_Place]) -> str | None:

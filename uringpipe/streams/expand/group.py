@@ -7,6 +7,7 @@ from typing import Any
 
 from uringpipe import arguments
 from uringpipe.columns import nested
+from uringpipe.columns.types import ListColumn
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
 from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
@@ -121,6 +122,10 @@ class _ByGroups(_SeveralAtATime):
         return call.runs(partial(self._items, call.run.items, call.key), skip, self.setup)
 
 
+def _indexable(name: nested.Name, column: Any) -> Any:
+    return ListColumn(column) if isinstance(column, list) else column
+
+
 class _ByBatches(_SeveralAtATime):
     is_uneven = False
     group_records = TABLE_GROUP_RECORDS
@@ -142,7 +147,8 @@ class _ByBatches(_SeveralAtATime):
     def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
         records = call.run.items
         try:
-            returned = self._function(records.batch(self.setup.collator, may_share=True), call.key)
+            batch = records.batch(self.setup.collator, may_share=True)
+            returned = self._function(nested.map_leaves(_indexable, batch, (dict, tuple)), call.key)
             table, made = self._table(returned)
         except Exception as error:
             failure = call.failed(error)

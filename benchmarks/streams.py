@@ -90,8 +90,8 @@ def _rows(rounds: int) -> Iterator[list[str]]:
     yield _row(call, documents, _bucketed_rate, rounds)
 
 
-def _clicks(**options: Any) -> Any:
-    return up.ExamplePipe(data.shards("clicks") * _REPEATS, CLICKS, **options)
+def _clicks(repeats: int = _REPEATS, **options: Any) -> Any:
+    return up.ExamplePipe(data.shards("clicks") * repeats, CLICKS, **options)
 
 
 def _keep_clicked(batch: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _table_rows(rounds: int) -> Iterator[list[str]]:
     kept = float(sample["label"].float().mean())
     for size in (4096, 32):
         bare = partial(_click_rate, _clicks(batch_size=size))
-        both = up.mix([_clicks(), _clicks()], [1, 1], num_batches=None)
+        both = up.mix([_clicks(8), _clicks(8)], [1, 1], num_batches=None)
         filtered = up.rebatch(_clicks(), size, up.Batched(_keep_clicked))
         for call, own in (
             ("a filter that keeps half of the clicks", partial(_click_rate, filtered, kept)),
@@ -195,9 +195,12 @@ def _padding_rows(rounds: int) -> Iterator[list[str]]:
 
 
 def _in_columns(rounds: int) -> Iterator[list[str]]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as in a DataLoader's worker
     yield from _table_rows(rounds)
     yield _text_row(rounds)
     yield from _padding_rows(rounds)
+    torch.set_num_threads(threads)
 
 
 def run(rounds: int) -> None:

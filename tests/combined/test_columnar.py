@@ -175,6 +175,8 @@ def test_batched_may_use_its_memory_again(table):
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
+        (lambda b: b["id"] > 3, TypeError, "column[mask]"),
+        (lambda b: [True] * 10, TypeError, "column[mask]"),
         (lambda b: None, TypeError, "returned None"),
         (lambda b: {"id": b["id"], "n": 3}, TypeError, "'n' must be a tensor"),
         (lambda b: {"id": b["id"], "n": [3]}, ValueError, "'id' has 10 and 'n' has 1"),
@@ -186,6 +188,12 @@ def test_a_fault_in_batched_names_its_first_record(table, function, kind, words)
     before, error = until_error(up.rebatch(table(), 5, faulty))
     assert ids(before) == [*range(20)] and type(error) is kind and words in str(error)
     assert "record 20 at" in error.__notes__[0]
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_predicate_is_no_expand(table, shape):
+    with pytest.raises(TypeError, match=r"\[record\] if keep else"):
+        list(up.rebatch(table(), 2, lambda record: record["id"].view(shape) > 3))
 
 
 def jittered(item, rng):

@@ -52,7 +52,9 @@ class Restart:
             return is_resumed or not self.at.step
         return length is not None and epoch > self.at.epoch
 
-    def first_bookmark(self, stream: StreamName, length: int | None, step_items: int) -> StreamBookmark:
+    def first_bookmark(
+        self, stream: StreamName, length: int | None, step_items: int
+    ) -> StreamBookmark:
         def own_part(steps: int) -> int:
             return len(range(stream.strand, steps, stream.strands))
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from uringpipe.arrays import Ints
 from uringpipe.plan.keys import Words, hashed
@@ -19,11 +20,21 @@ from uringpipe.streams.place import Place
 _RUN_ITEMS = 256  # so that a generator's items needn't all exist at once
 
 
+def is_mask(value: Any) -> bool:
+    """Whether a function gave what a predicate would, in place of the items that it keeps."""
+    if isinstance(value, np.ndarray):
+        return bool(value.dtype == bool)
+    return isinstance(value, torch.Tensor) and value.dtype == torch.bool
+
+
 def checked_items(items: Any) -> Iterable[Any]:
-    if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
+    if type(items) is list:
+        return items
+    is_one_value = isinstance(items, Mapping | str | bytes) or getattr(items, "ndim", None) == 0
+    if is_one_value or is_mask(items) or not isinstance(items, Iterable):
         raise TypeError(
-            f"expand must return a list or another iterable, not {type(items).__name__}: "
-            "[record] keeps a record, and [] drops it"
+            f"expand must return a list or another iterable of items, not {type(items).__name__}. "
+            "To filter, return [record] if keep else []."
         )
     return items
 

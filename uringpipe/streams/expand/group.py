@@ -10,7 +10,7 @@ from uringpipe.columns import nested
 from uringpipe.columns.types import ListColumn
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
-from uringpipe.streams.expand.each_record import Call, checked_items, named, numbered_keys
+from uringpipe.streams.expand.each_record import Call, checked_items, is_mask, named, numbered_keys
 from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, ReadyMade, Setup
 from uringpipe.streams.gathering import Table
 from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
@@ -137,6 +137,11 @@ class _ByBatches(_SeveralAtATime):
         columns = nested.map_leaves(
             self.setup.collator.as_column, nested.as_dicts(returned), (dict, tuple)
         )
+        if is_mask(columns):
+            raise TypeError(
+                "the function of Batched returned a mask, and must return columns. To filter, "
+                "return {name: column[mask] for name, column in batch.items()}."
+            )
         table = Table(columns)
         names = {len(column): name for name, column in table.columns.items()}
         if len(names) > 1:

@@ -298,6 +298,19 @@ def test_shares_that_are_far_from_the_weights_must_be_asked_for(sets, expand):
     assert (tokens // 100_000 == 2).float().mean() > 0.6
 
 
+@pytest.mark.parametrize("options", [{}, {"transform": dict}], ids=str)
+@pytest.mark.parametrize(
+    "hiding", [up.Batched(lambda b: {"ids": b["ids"][1:]}, size=64), up.Group(4, list)]
+)
+def test_shares_are_checked_where_an_expander_hides_the_pipes(sets, tmp_path, hiding, options):
+    steps = [hiding, up.Pack(16, "ids")]
+    with pytest.raises(ValueError, match="very different amounts"):
+        list(up.rebatch(sets(None, **options), 50, steps, num_batches=10))
+    alike = [up.ExamplePipe(tmp_path / "0", TOKENS, **options) for _ in range(2)]
+    batches = up.rebatch(up.mix(alike, [3, 1], num_batches=None), 50, steps, num_batches=10)
+    assert len(list(batches)) == 10
+
+
 def test_sets_that_are_alike_give_no_warning(tmp_path):
     lengths = np.random.default_rng(1).lognormal(3, 1, (8, 100)).astype(int)
     for number, own in enumerate(lengths):

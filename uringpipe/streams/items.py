@@ -14,7 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints, offsets_of
-from uringpipe.columns import empty_like, lengths_of, nbytes, nested, select, split
+from uringpipe.columns import (
+    BytesColumn,
+    Ragged,
+    empty_like,
+    lengths_of,
+    nbytes,
+    nested,
+    select,
+    split,
+)
 from uringpipe.columns.collation import Collator
 from uringpipe.columns.operations import Allocate
 from uringpipe.plan.keys import Words
@@ -57,6 +66,18 @@ class Block:
     def fields(self) -> Any:
         """Its columns if those hold the items' own fields, and else a list of the items."""
         return self.columns if type(self) is Block else list(self.values(np.arange(self.size)))
+
+    @cached_property
+    def data_sizes(self) -> Ints:
+        if isinstance(self.fields, list):
+            return np.array(list(map(nbytes, self.fields)), np.int64)
+        sizes = np.zeros(self.size, np.int64)
+        for _, column in nested.leaves(self.fields, (dict, tuple)):
+            if isinstance(column, Ragged | BytesColumn):
+                sizes += lengths_of(column)[: self.size]
+            elif isinstance(column, list):
+                sizes += list(map(nbytes, column[: self.size]))
+        return sizes
 
     @cached_property
     def _lengths(self) -> dict[nested.Name, Ints]:
@@ -193,6 +214,10 @@ class Items:
 
     def lengths(self, name: nested.Name) -> Ints:
         return self._numbers(lambda block: block.lengths(name))
+
+    def data_sizes(self) -> Ints:
+        """Roughly how much each holds, going by its fields of varying length."""
+        return self._numbers(lambda block: block.data_sizes)
 
     def _are_listed(self) -> bool:
         return not any(block.table for block in set(self._blocks.tolist()))

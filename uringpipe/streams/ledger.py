@@ -1,6 +1,7 @@
 """Counts what each expander makes of each pipe's records."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Account:
         self.inputs = np.zeros(pipes, np.int64)
         self.outputs = np.zeros(pipes, np.int64)  # items, or the tokens that it packs
         self.squares = np.zeros(pipes)  # of each input's outputs
+        self.has_unknown = False  # whether it was given items whose pipe is hidden
+        self.estimate: Account | None = None  # its inputs' sizes, in case it hides their pipes
         self.progress = 0
         self.runs_in_vain = 0  # that it was given since its last progress
         self._later = later
@@ -32,13 +35,16 @@ class Account:
             self.progress += 1
 
     def count(self, source: int, outputs: int) -> None:
-        if source != UNKNOWN:
+        if source == UNKNOWN:
+            self.has_unknown = True
+        else:
             self.inputs[source] += 1
             self.outputs[source] += outputs
             self.squares[source] += float(outputs) ** 2
 
     def count_all(self, sources: Ints, outputs: Ints) -> None:
         is_known = sources != UNKNOWN
+        self.has_unknown |= not is_known.all()
         sources = sources[is_known]
         weights = outputs[is_known].astype(float)
         pipes = len(self.inputs)
@@ -59,9 +65,16 @@ class Ledger:
     def progress(self) -> int:
         return sum(account.progress for account in self.accounts)
 
+    def _evidence(self) -> list[Account]:
+        """Where an expander has hidden the pipes, the sizes of its inputs stand for the tokens."""
+        for number, (account, following) in enumerate(pairwise(self.accounts)):
+            if account.estimate and following.has_unknown:
+                return [*self.accounts[:number], account.estimate]
+        return self.accounts
+
     def uneven_means(self) -> dict[int, float] | None:
         """By pipe: what one of its records gives, if some surely give much more than others."""
-        accounts = [account for account in self.accounts if account.inputs.any()]
+        accounts = [account for account in self._evidence() if account.inputs.any()]
         if not accounts:
             return None
         pipes = np.flatnonzero(np.all([account.inputs for account in accounts], axis=0))

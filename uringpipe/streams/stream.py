@@ -11,10 +11,14 @@ from uringpipe.machine.memory import Headroom
 from uringpipe.plan.keys import Draw, StreamDraw, key_of
 from uringpipe.streams.batcher import Batcher, Mark, in_order, shuffled
 from uringpipe.streams.bookmarks import StreamBookmark
+from uringpipe.streams.expand.buckets import Buckets
 from uringpipe.streams.expand.chain import Expand, counted, expander_for
 from uringpipe.streams.expand.expander import Expander, Setup
+from uringpipe.streams.expand.group import Batched, Group
+from uringpipe.streams.expand.pack.pack import Pack
 from uringpipe.streams.feed import Feed
 from uringpipe.streams.items import Items
+from uringpipe.streams.ledger import Account
 from uringpipe.streams.place import StreamName
 
 # Pipes times workers. Each adds up to 2 KB to what the workers share, which may be 1 MiB.
@@ -58,6 +62,9 @@ def _expanders(given: Arguments, feed: Feed, collator: Collator) -> list[Expande
     expanders = []
     for number, (step, account) in enumerate(zip(given.expand, feed.ledger.accounts, strict=True)):
         is_last = number + 1 == len(given.expand)
+        counts_tokens = any(isinstance(each, Pack | Buckets) for each in given.expand[number + 1 :])
+        if counts_tokens and isinstance(step, Group | Batched):
+            account.estimate = Account(len(feed.readers), ())
         setup = Setup(
             key=given.key(StreamDraw.EXPAND, number) if number else given.key(StreamDraw.EXPAND),
             account=account,

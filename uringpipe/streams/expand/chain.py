@@ -47,5 +47,7 @@ def counted(runs: Runs, expander: Expander, by_pipe: bool) -> Runs:
             account.runs_in_vain += 1
             if by_pipe and (sizes := expander.sizes(run.items)) is not None:
                 account.count_all(run.items.sources(), sizes)
+            if by_pipe and account.estimate:
+                account.estimate.count_all(run.items.sources(), run.items.data_sizes())
         yield run
         del run  # or its memory would be held while the next is awaited

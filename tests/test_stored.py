@@ -123,3 +123,32 @@ def test_specs_and_a_batch_pickled_by_the_third_release():
     readable = {name: specs[name] for name in ("fixed", "text", "varying", "origin")}
     records = list(up.ExamplePipe(SAMPLES / "plain/part-00000", readable))
     assert plain(records[3]) == {"fixed": [7, 8], "text": "none", "varying": [3], "origin": 3}
+
+
+def test_specs_and_a_batch_pickled_by_the_fourth_release(tmp_path):
+    stored = pickle.loads((SAMPLES / "specs-and-batch-0.4.pickle").read_bytes())
+    specs = stored["specs"]
+    assert specs == {
+        "ids": up.IdFeature([7, 1000], vocabulary=["a", 5], default_value="", key=["c", "d"]),
+        "dense": up.FixedLenFeature((), torch.float32, [0.5, 1.5], key=["e", "f"]),
+        "lists": up.VarLenFeature(up.IdFeature(vocabulary=["y", "x"]), key=["g", "h"]),
+        "words": up.VarLenFeature(bytes, key=["g", "h"]),
+        "image": up.ImageFeature(raw=("height", 2, 3), layout="hwc"),
+    }
+    expected = {
+        "ids": [[0, 1], [1, 265]],
+        "dense": [[2.0, 1.5], [0.5, 3.0]],
+        "lists": [[[1, 0], []], [[], [1]]],
+        "words": [[[b"x", b"y"], []], [[], [b"x"]]],
+        "image": [torch.arange(12).view(2, 2, 3).tolist()] * 2,
+    }
+    assert plain(stored["batch"]) == expected
+    assert plain(stored["batch"]["lists"].by_key()) == [[1, 0], [], [], [1]]
+
+    image = {"image": [bytes(range(12))], "height": [2]}
+    records = [
+        {"c": [b"a"], "d": [5], "e": [2.0], "g": [b"x", b"y"], **image},
+        {"c": [5], "f": [3.0], "h": [b"x"], **image},
+    ]
+    (tmp_path / "a").write_bytes(oracle.frames(map(oracle.example, records)))
+    assert plain(list(up.ExamplePipe(tmp_path / "a", specs, batch_size=2))) == [expected]

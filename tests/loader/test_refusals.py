@@ -44,6 +44,44 @@ def test_a_datapipe_of_paths_must_be_divided(folder, monkeypatch):
     assert ids(paths.read_examples(ID, rank=0, world_size=1)) == ALL
 
 
+def test_a_filter_in_another_branch_divides_nothing(folder):
+    first, second = (IterableWrapper([path]) for path in FileLister(str(folder)))
+    for graph in (
+        first.read_examples(ID).concat(up.ExamplePipe(list(second), ID)),
+        first.sharding_filter().concat(second).read_examples(ID),
+    ):
+        refused(in_workers(graph), "no sharding_filter")
+    both = first.sharding_filter().concat(second.sharding_filter()).read_examples(ID)
+    assert sorted(ids(in_workers(both))) == ALL
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_datapipes_batches_keep_the_ranks_in_step(tmp_path, rank):
+    pipe = up.ExamplePipe(numbered(tmp_path, [25]), ID, rank=rank, world_size=2)
+    for steps in (pipe.batch(4), DataLoader(pipe.map(dict).batch(4).collate(), None)):
+        with pytest.raises(ValueError, match="one more step"):
+            next(iter(steps))
+    for steps in (pipe.batch(5), pipe.batch(4, True), pipe.replace(drop_last=True).batch(4)):
+        assert len(list(iter(steps))) == 3
+
+
+def test_a_loader_does_not_shuffle_one_side_of_a_zip(folder):
+    def pairs():
+        return up.ExamplePipe(folder, ID).zip(IterableWrapper(ALL)).shuffle()
+
+    with pytest.raises(ValueError, match="shuffle only some"):
+        next(iter(DataLoader(pairs(), None, shuffle=True)))
+    given = [(int(record["id"]), label) for record, label in DataLoader(pairs(), None)]
+    assert given != sorted(given) == [(n, n) for n in ALL]
+
+
+def test_zip_cycle_sees_one_order_whoever_makes_the_batches(folder):
+    first = DataLoader(up.ExamplePipe(folder, ID, shuffle=True), 4)
+    second = up.ExamplePipe(folder, ID, shuffle=True, batch_size=4)
+    with pytest.raises(ValueError, match="its own seed"):
+        next(iter(up.zip_cycle(first, second)))
+
+
 class MadeInWorker(IterableDataset):
     def __init__(self, make, epoch=None):
         self.make, self.epoch = make, epoch

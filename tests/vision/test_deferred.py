@@ -346,6 +346,7 @@ def test_a_batch_in_which_every_camera_is_missing(tmp_path, size):
         ((3, 6, 8), (2, 0, 1)),
         ((-1, 8, 3), (0, 1, 2)),
         (("height", "width", 3), (0, 1, 2)),
+        (("height", 8, 3), (0, 1, 2)),
         ("shape", (2, 0, 1)),
     ],
 )

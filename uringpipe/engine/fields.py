@@ -45,6 +45,7 @@ class Packed:
     packing: str  # "raw", "zlib", "proto" or "npy"
     dtype: DType | None  # None for whichever a TensorProto has
     axes: tuple[int | Stated, ...] | None  # -1 for any size, and None for any shape
+    is_image: bool = False  # then each is a tensor of its own, as a Ragged would mean several
 
     @property
     def shape(self) -> tuple[int | str, ...]:
@@ -65,6 +66,12 @@ class Packed:
     def states_itself(self) -> bool:
         """Whether each value has its own dtype and shape in it."""
         return self.packing in ("proto", "npy")
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether a column of these is a Ragged."""
+        may_be_joined = not (self.states_itself or self.shape_key or self.is_image)
+        return may_be_joined and self.varying_axes == [0]
 
     @property
     def is_whole(self) -> bool:
@@ -171,6 +178,8 @@ def _with_item(field: Field, item: Item, specs: Mapping[str, Any]) -> Field:
     """`field` has its keys and nesting, and one bytes value as its item."""
     if isinstance(item, ImageFeature) and item.raw and item.has_stated_shape:
         field = _raw_field(field, RawFeature(item.raw, torch.uint8), specs)
+        assert field.packed
+        field = replace(field, packed=replace(field.packed, is_image=True))
     if isinstance(item, EncodedFeature):
         return replace(field, encoded=item)
     if isinstance(item, TensorFeature):

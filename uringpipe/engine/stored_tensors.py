@@ -102,7 +102,7 @@ def take_tensors(output: Any, packed: Packed, count: int, copies: bool) -> Any:
             dtype = DTYPES[numbers.pop()]
         if isinstance(dtype, torch.dtype):
             return _stacked(data, table, dtype, shape)
-    elif not packed.states_itself and packed.varying_axes == [0] and not packed.shape_key:
+    elif packed.is_ragged:
         assert isinstance(dtype, torch.dtype)
         offsets = offsets_of(shapes[_HEAD :: _HEAD + len(shape)])
         sizes: list[Any] = [int(offsets[-1]), *shape[1:]]

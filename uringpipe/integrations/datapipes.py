@@ -7,10 +7,11 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import DataPipeGraph, traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
-from uringpipe.integrations.host import Host, hosted
+from uringpipe.integrations.host import Host, Hosted, hosted
 
 PACKAGES = ("torch.utils.data.datapipes.iter.", "torchdata.datapipes.iter.")
 _ZIPS = ("ZipperIterDataPipe", "ZipperLongestIterDataPipe")
+_JOINS = ("ConcaterIterDataPipe", "MultiplexerIterDataPipe", "MultiplexerLongestIterDataPipe")
 
 
 def in_graphs_of(datasets: Iterable[Any]) -> list[Any]:
@@ -19,17 +20,34 @@ def in_graphs_of(datasets: Iterable[Any]) -> list[Any]:
     return [datapipe for graph in graphs for datapipe in get_all_graph_pipes(graph)]
 
 
-def refuse_unsharded(graph: Iterable[Any], consumers: int, has_peers: bool) -> None:
+def _is_sharded(datapipe: Any, sources: DataPipeGraph) -> bool:
+    """Whether all of its items have come through a filter."""
+    if hasattr(datapipe, "apply_sharding"):
+        return True
+    branches = [_is_sharded(*source) for source in sources.values()]
+    return all(branches) if type(datapipe).__name__ in _JOINS else any(branches)
+
+
+def _is_divided(pipe: Hosted, paths: Any, sharders: list[Any]) -> bool:
+    """Whether a filter comes before this pipe or after it, and not only in another branch."""
+    if any(_is_sharded(*root) for root in traverse_dps(paths).values()):
+        return True
+    return any(hosted(datapipe) is pipe for datapipe in in_graphs_of(sharders))
+
+
+def refuse_unsharded(
+    pipe: Hosted, paths: Any, graph: Iterable[Any], consumers: int, has_peers: bool
+) -> None:
     """For a pipe over a datapipe of paths, which leaves the dividing to its graph."""
     sharders = [datapipe for datapipe in graph if hasattr(datapipe, "apply_sharding")]
     ways_out = (
         "Pass shard=True, and the pipe divides the records itself. If each already gets paths of "
         "its own, or is meant to read them all, pass shard=False."
     )
-    if not sharders and consumers > 1:
+    if consumers > 1 and not (sharders and _is_divided(pipe, paths, sharders)):
         raise ValueError(
-            f"This graph has no sharding_filter, so each of {consumers} ranks and workers would "
-            f"read every record. Add one after listing the files. Or: {ways_out}"
+            f"This graph has no sharding_filter for some of its paths, so each of {consumers} ranks "
+            f"and workers would read their records. Add one after listing them. Or: {ways_out}"
         )
     parts = max((getattr(each, "num_of_instances", consumers) for each in sharders), default=1)
     if parts < consumers:
@@ -61,6 +79,11 @@ def _divisions(graph: DataPipeGraph) -> frozenset[Hashable]:
     return frozenset(found)
 
 
+def _is_shuffled_by_loader(branch: Any) -> bool:
+    pipes = map(hosted, in_graphs_of([branch]))
+    return any(pipe.is_shuffled_by_loader for pipe in pipes if pipe)
+
+
 def refuse_unlike_zips(host: Host) -> None:
     for datapipe in host.datapipes:
         if type(datapipe).__name__ not in _ZIPS:
@@ -70,4 +93,10 @@ def refuse_unlike_zips(host: Host) -> None:
                 "The datapipes in this zip are divided among the ranks and workers in different "
                 "ways, so it would pair the wrong items. Give each pipe paths and shard=False, "
                 "and put one sharding_filter after the zip. If any pairs will do, use zip_cycle."
+            )
+        if len(set(map(_is_shuffled_by_loader, datapipe.datapipes))) > 1:
+            raise ValueError(
+                "DataLoader(shuffle=True) would shuffle only some of the datapipes in this zip, "
+                "so it would pair the wrong items. Leave that argument out: a .shuffle() after "
+                "the zip needs none."
             )

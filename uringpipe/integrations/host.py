@@ -108,6 +108,8 @@ class Host:
 class Hosted:
     """The defaults are those of a pipe that gives the same items everywhere, in every epoch."""
 
+    is_shuffled_by_loader = False  # and not by its own options
+
     @property
     def has_state(self) -> bool:
         return True

@@ -106,6 +106,7 @@ class FileProducer(Producer):
         """A copy at the same epoch, and at the same position if the order is the same."""
         twin = super().afresh(self.parts)
         twin.source = self.source.with_options(replace(self.options, **changes))
+        twin.is_shuffled_by_loader = self.is_shuffled_by_loader and "shuffle" not in changes
         twin.applied = copy.copy(self.applied)
         twin.settle(self.parts[0] if self.parts else None)
         start = self.upcoming()
@@ -116,6 +117,7 @@ class FileProducer(Producer):
 
     def start_shuffling(self) -> None:
         self.source = self.source.with_options(replace(self.options, shuffle=True))
+        self.is_shuffled_by_loader = True
         self._local = Local()
 
     def leaving_encoded(self, decode: Mapping[str, EncodedFeature]) -> "FileProducer":
@@ -275,7 +277,7 @@ class FileProducer(Producer):
             worker = get_worker_info()
             datasets = [*self.parts, *([worker.dataset] if worker else host.datasets)]
             graph = [*datapipes.in_graphs_of(datasets), *host.datapipes]
-            datapipes.refuse_unsharded(graph, ranks * workers, has_peers)
+            datapipes.refuse_unsharded(self, self.parts[0], graph, ranks * workers, has_peers)
 
     def _check_leftovers(self, request: Request, host: Host) -> None:
         """What a job of another shape left has a length of its own, which no loop knows."""

@@ -21,7 +21,7 @@ def _shuffled_order(child: Child, epoch: int) -> Hashable:
         return None
     units = source.count() if source.source.has_length else len(files.paths)
     options = source.options
-    steps = options.batch_size, child.length_range()
+    steps = child.length_range()
     return options.shuffle, options.seed, epoch, units, steps, source.sharding.rank
 
 

@@ -65,6 +65,16 @@ def test_a_datapipes_batches_keep_the_ranks_in_step(tmp_path, rank):
         assert len(list(iter(steps))) == 3
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_mix_may_draw_from_loaders_of_unequal_length(tmp_path, rank, workers):
+    pipe = up.ExamplePipe(numbered(tmp_path, [25]), ID, shuffle=True, rank=rank, world_size=2)
+    loader = DataLoader(pipe, 4, num_workers=workers)
+    assert len(list(up.mix([loader], [1], num_batches=5))) == 5
+    assert len(list(up.mix([pipe.batch(4)], [1], num_batches=5))) == 5
+    refused(up.zip_cycle(DataLoader(pipe, 4)), "one more step")
+
+
 def test_a_loader_does_not_shuffle_one_side_of_a_zip(folder):
     def pairs():
         return up.ExamplePipe(folder, ID).zip(IterableWrapper(ALL)).shuffle()

@@ -46,8 +46,8 @@ def refuse_unsharded(
     )
     if consumers > 1 and not (sharders and _is_divided(pipe, paths, sharders)):
         raise ValueError(
-            f"This graph has no sharding_filter for some of its paths, so each of {consumers} ranks "
-            f"and workers would read their records. Add one after listing them. Or: {ways_out}"
+            f"This graph has no sharding_filter for some of its paths, so each of {consumers} "
+            f"ranks and workers would read them. Add one after listing the files. Or: {ways_out}"
         )
     parts = max((getattr(each, "num_of_instances", consumers) for each in sharders), default=1)
     if parts < consumers:

@@ -39,6 +39,8 @@ def _callers_in(calls: Iterable[Call]) -> _Callers:
     for call in calls:
         if call.is_boundary:
             callers.in_pipe = True
+            sets_length = getattr(call.variable("self"), "sets_length", True)
+            callers.loader = replace(callers.loader, sets_length=sets_length)
             break
         if call.module in torch_internals.LOADER_MODULES:
             callers.loader = torchdata.describe(callers.loader, call)

@@ -73,6 +73,7 @@ class Host:
     collates_unseen: bool = False  # no code but torch's default collation sees those items
     drop_last: bool = False
     trusts_length: bool = False  # the epoch ends after `len(loader)` batches, whatever is left
+    sets_length: bool = True  # not so for a loader that a `mix` draws from
     restores: bool = False  # a StatefulDataLoader is loading its state
     dropped: bool = False  # this pass is started, and nothing of it is trained on
     # These are what a worker's parent adds.

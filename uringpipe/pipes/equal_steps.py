@@ -20,7 +20,7 @@ def may_fall_out_of_step(producer: Producer, host: Host) -> bool:
     has_steps = host.fit is not None or host.makes_batches
     if not (has_steps and host.takes_each_item_of(producer)) and _batcher(host) is None:
         return False
-    return producer.keeps_step and producer.splits_ranks()
+    return host.sets_length and producer.keeps_step and producer.splits_ranks()
 
 
 def refuse_unequal_steps(lengths: Lengths, host: Host, workers: int) -> None:

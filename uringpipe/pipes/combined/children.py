@@ -56,8 +56,9 @@ def first_epoch(counters: list[Any]) -> int | None:
 class Child:
     """One iterable within a pipe. It has a `producer` if it is one of this package's pipes."""
 
-    def __init__(self, iterable: Any) -> None:
+    def __init__(self, iterable: Any, sets_length: bool = True) -> None:
         self.iterable = iterable
+        self.sets_length = sets_length  # whether the outer pipe's length follows from this one's
         self.producer = producer_of(iterable)
 
     def length_range(self) -> Lengths | None:
@@ -139,6 +140,7 @@ class ChildPass:
     @stack.boundary
     def __init__(self, child: Child, alone: bool, taken: int, allowance: Allowance | None) -> None:
         self.taken = taken
+        self.sets_length = child.sets_length
         self._child = child
         self._allowance = allowance
         self._to_skip = 0 if child.has_state else taken

@@ -9,6 +9,7 @@ import numpy as np
 from uringpipe import arguments
 from uringpipe.arrays import Ints
 from uringpipe.pipes.base import Pipe, own_pipe
+from uringpipe.pipes.combined.children import Child
 from uringpipe.pipes.combined.combination import Combination, CombinedPass
 from uringpipe.pipes.combined.window_sum import warn_of_large_windows
 from uringpipe.pipes.file_producer import FileProducer
@@ -50,6 +51,10 @@ class Mix(Combination):
         self.num_batches = num_batches
         self.by = None if by is None else arguments.choice("by", by, "records", "items")
         self._seed = arguments.seed(seed)
+
+    @property
+    def children(self) -> list[Child]:
+        return [Child(part, sets_length=False) for part in self.parts]
 
     def length(self) -> int:
         if self.num_batches is None:

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 import torch
 from data_sets import ID, Wrapper, batches, first_error, ids, numbered, plain
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
 from torch.utils.data.datapipes.iter import FileLister, IterableWrapper
 
 import uringpipe as up
@@ -42,6 +42,21 @@ def test_a_datapipe_of_paths_must_be_divided(folder, monkeypatch):
     refused(filtered, "shard=True")
     assert ids(paths.read_examples(ID, shard=True)) == ALL[12:]
     assert ids(paths.read_examples(ID, rank=0, world_size=1)) == ALL
+
+
+class ReadingEach(IterDataPipe):
+    def __init__(self, paths):
+        self.paths = paths
+
+    def __iter__(self):
+        for path in self.paths:
+            yield from IterableWrapper([path]).read_examples(ID)
+
+
+def test_a_filter_counts_for_pipes_that_are_made_on_the_fly(folder):
+    paths = FileLister(str(folder))
+    for graph in (ReadingEach(paths.sharding_filter()), ReadingEach(paths).sharding_filter()):
+        assert sorted(ids(in_workers(graph))) == ALL
 
 
 def test_a_filter_in_another_branch_divides_nothing(folder):

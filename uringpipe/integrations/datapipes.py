@@ -28,15 +28,19 @@ def _is_sharded(datapipe: Any, sources: DataPipeGraph) -> bool:
     return all(branches) if type(datapipe).__name__ in _JOINS else any(branches)
 
 
-def _is_divided(pipe: Hosted, paths: Any, sharders: list[Any]) -> bool:
-    """Whether a filter comes before this pipe or after it, and not only in another branch."""
+def _is_within(pipe: Hosted, datapipes: list[Any]) -> bool:
+    return any(hosted(datapipe) is pipe for datapipe in in_graphs_of(datapipes))
+
+
+def _is_passed_by(pipe: Hosted, paths: Any, graph: list[Any], sharders: list[Any]) -> bool:
+    """Whether the filters are all in other branches. A pipe that is made on the fly has none."""
     if any(_is_sharded(*root) for root in traverse_dps(paths).values()):
-        return True
-    return any(hosted(datapipe) is pipe for datapipe in in_graphs_of(sharders))
+        return False
+    return _is_within(pipe, graph) and not _is_within(pipe, sharders)
 
 
 def refuse_unsharded(
-    pipe: Hosted, paths: Any, graph: Iterable[Any], consumers: int, has_peers: bool
+    pipe: Hosted, paths: Any, graph: list[Any], consumers: int, has_peers: bool
 ) -> None:
     """For a pipe over a datapipe of paths, which leaves the dividing to its graph."""
     sharders = [datapipe for datapipe in graph if hasattr(datapipe, "apply_sharding")]
@@ -44,7 +48,7 @@ def refuse_unsharded(
         "Pass shard=True, and the pipe divides the records itself. If each already gets paths of "
         "its own, or is meant to read them all, pass shard=False."
     )
-    if consumers > 1 and not (sharders and _is_divided(pipe, paths, sharders)):
+    if consumers > 1 and (not sharders or _is_passed_by(pipe, paths, graph, sharders)):
         raise ValueError(
             f"This graph has no sharding_filter for some of its paths, so each of {consumers} "
             f"ranks and workers would read them. Add one after listing the files. Or: {ways_out}"

@@ -107,6 +107,16 @@ def test_zip_cycle_sees_one_order_whoever_makes_the_batches(folder):
         next(iter(up.zip_cycle(first, second)))
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_zip_cycle_sees_how_a_rebatch_shuffles(folder, shuffle):
+    def stream(seed):
+        records = up.ExamplePipe(folder, ID, shuffle=shuffle)
+        return up.rebatch(records, None, shuffle=24, num_batches=24, seed=seed)
+
+    refused(up.zip_cycle(stream(0), stream(0)), "its own seed")
+    assert sum(int(a["id"] == b["id"]) for a, b in up.zip_cycle(stream(0), stream(1))) < 6
+
+
 class MadeInWorker(IterableDataset):
     def __init__(self, make, epoch=None):
         self.make, self.epoch = make, epoch

@@ -6,7 +6,7 @@ saving a state and a pipe of pipes ask.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from uringpipe.integrations.host import Host, Hosted
@@ -105,6 +105,11 @@ class Producer(Hosted):
     def length_range(self) -> Lengths:
         length = self.length()
         return Lengths(length, length)
+
+    @property
+    def reshuffling(self) -> Hashable:
+        """What decides how it shuffles the items of its sources, or None if it doesn't."""
+        return None
 
     @property
     def keeps_step(self) -> bool:

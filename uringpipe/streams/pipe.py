@@ -93,6 +93,11 @@ class Rebatch(Composite):
         return bool(self.arguments.num_batches or self.arguments.shuffle > 1) or super().shuffles
 
     @property
+    def reshuffling(self) -> tuple[int, int] | None:
+        given = self.arguments
+        return (given.shuffle, given.seed) if given.shuffle > 1 else None
+
+    @property
     def keeps_step(self) -> bool:
         return False
 

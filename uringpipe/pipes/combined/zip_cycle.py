@@ -14,15 +14,16 @@ from uringpipe.pipes.producer import Lengths
 def _shuffled_order(child: Child, epoch: int) -> Hashable:
     """Equal for children that shuffle alike. None for one that isn't a shuffled pipe of files."""
     source, *others = child.sources()
-    if others or not isinstance(source, FileProducer) or not source.shuffles:
+    reshuffling = child.producer.reshuffling if child.producer else None
+    if others or not isinstance(source, FileProducer) or not (source.shuffles or reshuffling):
         return None
     files = source.source.files
     if files is None:
         return None
     units = source.count() if source.source.has_length else len(files.paths)
     options = source.options
-    steps = child.length_range()
-    return options.shuffle, options.seed, epoch, units, steps, source.sharding.rank
+    shuffling = (options.shuffle, options.seed) if source.shuffles else None
+    return shuffling, reshuffling, epoch, units, child.length_range(), source.sharding.rank
 
 
 class _ZipCycle(Combination):

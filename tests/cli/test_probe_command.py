@@ -68,6 +68,15 @@ def test_a_bad_image_does_not_hide_the_decoding(run, tmp_path, workers):
     assert (decode["records"], decode["skipped"]) == (129, 1)
 
 
+@pytest.mark.parametrize("key", ["image/object/bbox/xmin", "keypoints", "mask", "masks"])
+def test_images_are_decoded_beside_their_targets(run, tmp_path, key):
+    mask = encode(picture(12, 12), "PNG", "P")
+    values = {"mask": [mask], "masks": [mask, mask]}.get(key, [0.25, 0.5])
+    record = oracle.example({"image": [encode(picture(24, 24))], key: values})
+    decode = run("probe", "--json", write(tmp_path / "a", [record] * 4))["stages"]["decode"]
+    assert (decode["records"], decode["skipped"]) == (4, 0)
+
+
 def test_no_bottleneck_is_named_if_images_cannot_be_decoded(run, tmp_path, monkeypatch, any_size):
     path = write(tmp_path / "a", [oracle.example({"image": [encode(picture(24, 24))]})])
 

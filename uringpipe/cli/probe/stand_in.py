@@ -4,7 +4,7 @@ import argparse
 import math
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -13,12 +13,13 @@ from uringpipe.cli.finding import PIPES, SOURCES, StoredPipe, framing_of
 from uringpipe.cli.inspect.survey import Findings
 from uringpipe.cli.output import counted, size
 from uringpipe.errors import ParseError
-from uringpipe.features import ImageFeature
+from uringpipe.features import Feature, ImageFeature, Item, SequenceFeature, VarLenFeature
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.probing.trial import Trial, try_out
 from uringpipe.sources.tfrecord.sample import sample
 from uringpipe.storage.paths import is_url, names_in
 from uringpipe.storage.remote import FsspecStore
+from uringpipe.vision.masks import MOVING_FIELDS
 
 STAGE_S = 3.0
 _TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
@@ -36,6 +37,18 @@ def evict(paths: list[str]) -> None:
         with open(path, "rb") as file:
             os.fdatasync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _untied(features: dict[str, Feature]) -> dict[str, Feature]:
+    """Renames masks, boxes and keypoints, which needn't follow a crop that is only timed."""
+    renamed: dict[str, Feature] = {}
+    for name, spec in features.items():
+        is_target = any(pattern.fullmatch(name) for pattern in MOVING_FIELDS.values())
+        if is_target and isinstance(spec, Item | VarLenFeature | SequenceFeature):
+            renamed[f"{name} as stored"] = replace(spec, key=name)
+        else:
+            renamed[name] = spec
+    return renamed
 
 
 @dataclass(frozen=True)
@@ -84,10 +97,10 @@ class StandIn:
     def _parse(self, name: str, survey: Findings, image: ImageFeature | None, laps: int) -> Stage:
         paths = self.paths * laps
         try:
-            pipe = PIPES[self.framing](paths, survey.features(image), **self.options)
+            pipe = PIPES[self.framing](paths, _untied(survey.features(image)), **self.options)
             return self._try(pipe, name, STAGE_S)
         except ParseError:  # a record isn't like those of the survey
-            features = survey.features(image, exact=False)
+            features = _untied(survey.features(image, exact=False))
             pipe = PIPES[self.framing](paths, features, on_error="skip", **self.options)
             return self._try(pipe, name, STAGE_S)
 

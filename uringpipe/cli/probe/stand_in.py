@@ -13,7 +13,13 @@ from uringpipe.cli.finding import PIPES, SOURCES, StoredPipe, framing_of
 from uringpipe.cli.inspect.survey import Findings
 from uringpipe.cli.output import counted, size
 from uringpipe.errors import ParseError
-from uringpipe.features import Feature, ImageFeature, Item, SequenceFeature, VarLenFeature
+from uringpipe.features import (
+    Feature,
+    FixedLenFeature,
+    ImageFeature,
+    SequenceFeature,
+    VarLenFeature,
+)
 from uringpipe.pipes.reading import ReadingPipe
 from uringpipe.probing.trial import Trial, try_out
 from uringpipe.sources.tfrecord.sample import sample
@@ -22,6 +28,7 @@ from uringpipe.storage.remote import FsspecStore
 from uringpipe.vision.masks import MOVING_FIELDS
 
 STAGE_S = 3.0
+_SURVEYED = (FixedLenFeature, ImageFeature, VarLenFeature, SequenceFeature)
 _TRAINING_CROP = ImageFeature((224, 224), crop="random_resized", flip=True)
 # Below these, starting threads or workers and touching new memory outweigh the work itself.
 _LEAST_RECORDS = 1000
@@ -44,7 +51,7 @@ def _untied(features: dict[str, Feature]) -> dict[str, Feature]:
     renamed: dict[str, Feature] = {}
     for name, spec in features.items():
         is_target = any(pattern.fullmatch(name) for pattern in MOVING_FIELDS.values())
-        if is_target and isinstance(spec, Item | VarLenFeature | SequenceFeature):
+        if is_target and isinstance(spec, _SURVEYED):
             renamed[f"{name} as stored"] = replace(spec, key=name)
         else:
             renamed[name] = spec

@@ -318,3 +318,54 @@ def test_a_masks_fill(tmp_path):
     assert native(pad, target="mask")(black)[:, 0, 0].tolist() == [255]
     with pytest.raises(TypeError, match="can't follow the step abs"):
         with_its_mask(tmp_path / "a", v1.Compose([v1.Lambda(abs), pad]), black, black, 1)
+
+
+CROP_AND_FLIP = [v2.RandomCrop(40), v2.RandomHorizontalFlip()]
+FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+
+
+def noise(image):
+    return image + torch.rand_like(image) / 100
+
+
+@pytest.mark.parametrize(
+    "left, right, mode",
+    [
+        (v2.Compose([*FLOATS, noise, *CROP_AND_FLIP]), None, "gray"),
+        (
+            v2.Compose(CROP_AND_FLIP),
+            v2.Compose([*CROP_AND_FLIP, *FLOATS, v2.RandomAutocontrast(1)]),
+            "rgb",
+        ),
+    ],
+)
+def test_a_stereo_pair_stays_aligned(tmp_path, left, right, mode):
+    board = np.kron(np.random.default_rng(0).integers(0, 2, (4, 5)), np.ones((16, 16), int))
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for _ in range(8):
+            writer.write(dict.fromkeys(("left", "right"), encode(np.uint8(board * 255), "PNG")))
+    features = {
+        "left": up.ImageFeature(transform=left),
+        "right": up.ImageFeature(transform=right or left, mode=mode),
+    }
+    for record in up.ExamplePipe(tmp_path / "a", features):
+        assert torch.equal(*(image[0] > image.max() / 2 for image in record.values()))
+
+
+def test_a_change_within_a_steps_tensor_is_followed():
+    step = v1.Normalize(torch.zeros(3), torch.ones(3))
+    decode = up.vision.Decode(up.ImageFeature(transform=v1.Compose([v1.ToTensor(), step])))
+    before = decode({"image": photograph()})["image"]
+    step.mean += 1
+    assert torch.equal(decode({"image": photograph()})["image"], before - 1)
+
+
+def test_augment_takes_a_compose_with_a_step_that_wraps_albumentations():
+    flip = pytest.importorskip("albumentations").HorizontalFlip(p=1)
+
+    def flipped(image):
+        return flip(image=np.array(image))["image"]
+
+    image = torch.arange(90, dtype=torch.uint8).view(3, 5, 6)
+    augment = up.vision.Augment(v1.Compose([flipped, v1.ToTensor()]))
+    assert torch.equal(augment({"image": image})["image"], image.flip(2) / 255)

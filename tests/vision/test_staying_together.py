@@ -2,6 +2,8 @@
 
 import io
 import random
+import threading
+import types
 
 import albumentations as A
 import numpy as np
@@ -227,3 +229,122 @@ def test_augment_takes_a_wrapper():
     moved = up.vision.Augment(Wrapper(), boxes="boxes")(record)
     assert torch.equal(moved["image"], 255 - up.vision.decode_image(photograph()).flip(2))
     assert moved["boxes"][0].round().tolist() == [90, 10, 140, 50]
+
+
+def assert_one_picture(records, *names):
+    """Each of the fields holds the board, and it was moved in several ways."""
+    records = list(records)
+    for record in records:
+        first, *others = (record[name][0] > record[name].max() / 2 for name in names)
+        assert all(torch.equal(first, other) for other in others)
+    assert len({record[names[0]].numpy().tobytes() for record in records}) > 3
+
+
+NOISE = A.GaussNoise((0.01, 0.02), p=1)
+NOISY = A.Compose([NOISE, A.RandomCrop(40, 40), A.HorizontalFlip()])
+
+
+def test_a_pair_stays_aligned_when_a_step_draws_for_each_channel(path):
+    right = Feature(transform=NOISY, mode="gray")
+    pipe = up.ExamplePipe(path, {"image": Feature(transform=NOISY), "right": right})
+    assert_one_picture(pipe, "image", "right")
+
+
+def test_a_pair_stays_aligned_when_only_one_side_has_a_program(path):
+    moves = [A.RandomCrop(40, 40), A.HorizontalFlip()]
+    recipes = {"image": A.Compose(moves), "right": A.Compose([*moves, NOISE])}
+    pipe = up.ExamplePipe(path, {name: Feature(transform=r) for name, r in recipes.items()})
+    assert_one_picture(pipe, "image", "right")
+
+
+class InTurn:
+    def __init__(self, *composes):
+        self.composes = composes
+
+    def __call__(self, **data):
+        for compose in self.composes:
+            data = compose(**data)
+        return data
+
+
+def test_each_compose_of_a_wrapper_moves_all_targets(path):
+    wrapper = InTurn(A.Compose([A.RandomCrop(40, 40)]), A.Compose([A.D4()]))
+    augment = up.vision.Augment(wrapper, image=["image", "right"], mask="mask")
+    pipe = up.ExamplePipe(path, dict.fromkeys(("image", "right", "mask"), BYTES), transform=augment)
+    assert_one_picture(pipe, "image", "right", "mask")
+
+
+def test_a_wrappers_later_compose_drops_labels_with_their_boxes():
+    steps = [A.NoOp()], [A.Crop(0, 0, 65, 65)]
+    wrapper = InTurn(*(A.Compose(each, A.BboxParams("pascal_voc")) for each in steps))
+    record = {"image": np.zeros((120, 150, 3), np.uint8), "boxes": BOXES, "labels": [7, 8, 9]}
+    moved = up.vision.Augment(wrapper, boxes="boxes", labels="labels")(record)
+    assert moved["labels"] == [7] and len(moved["boxes"]) == 1
+
+
+def test_a_compose_that_is_hidden_in_a_wrapper_is_refused_for_a_pair():
+    hidden = up.vision.Augment(InTurn(CROP, InTurn(NOISY)), image=["image", "right"])
+    with pytest.raises(ValueError, match="didn't find"):
+        hidden({"image": BOARD, "right": BOARD})
+
+
+def test_a_function_may_take_and_return_an_image_and_its_mask(path):
+    def both(picture, labels):
+        moved = CROP(image=picture, mask=labels)
+        return moved["image"], moved["mask"]
+
+    features = {name: Feature(transform=both, target=name) for name in ("image", "mask")}
+    assert_aligned(up.ExamplePipe(path, features))
+
+
+def test_a_raw_image_and_its_mask_go_through_python_together(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for _ in range(8):
+            pixels = np.dstack([LABELS * 200 + 20] * 3)
+            writer.write({"image": pixels.tobytes(), "mask": LABELS.tobytes()})
+    features = {
+        name: Feature(transform=NOISY, target=name, raw=(*LABELS.shape, channels))
+        for name, channels in (("image", 3), ("mask", 1))
+    }
+    assert_aligned(up.ExamplePipe(tmp_path / "a", features))
+
+
+def test_an_empty_mask_leaves_its_image_whole(tmp_path):
+    with up.RecordWriter(tmp_path / "a") as writer:
+        for mask in (b"", encode(LABELS, "PNG")):
+            writer.write({"image": BOARD, "mask": mask})
+    pipe = up.ExamplePipe(tmp_path / "a", {"image": BYTES, "mask": BYTES})
+    features = {name: Feature(transform=NOISY, target=name) for name in ("image", "mask")}
+    (batch,) = up.rebatch(pipe, 2, decode=features)
+    assert batch["image"][0].any() and not batch["mask"][0].any() and batch["mask"][1].any()
+
+
+def test_a_step_keeps_the_users_own_objects(path):
+    class Scheduled(A.ImageOnlyTransform):
+        def __init__(self):
+            super().__init__(p=1)
+            self.lock = threading.Lock()
+            self.schedule = types.SimpleNamespace(level=1)
+            self.seen = []
+
+        def apply(self, image, **_):
+            self.seen.append(self.schedule.level)
+            self.schedule.level += 1
+            return image
+
+    step = Scheduled()
+    list(up.ExamplePipe(path, {"image": Feature(transform=A.Compose([step]))}, threads=1))
+    assert step.seen == list(range(1, 9))
+
+
+def two_views(image):
+    return [image.rotate(random.uniform(0, 90)), {"turn": random.random()}]
+
+
+@pytest.mark.parametrize("transform", [CROP, A.Compose([NOISE], seed=3), two_views])
+def test_decode_gives_the_same_batch_by_column_and_by_record(path, transform):
+    decode = up.vision.Decode(Feature(transform=transform))
+    (by_column,) = up.ExamplePipe(path, {"image": BYTES}, transform=decode, batch_size=8)
+    (by_record,) = up.ExamplePipe(path, transform=decode, batch_size=8)
+    assert type(by_record["image"]) is type(by_column["image"])
+    torch.testing.assert_close(by_record["image"], by_column["image"], rtol=0, atol=0)

@@ -33,7 +33,7 @@ class own_draws:
     where it was if the context is entered again.
     """
 
-    __slots__ = ("_keys", "_numpy", "_outer", "_python", "_seed", "_torch", "is_reseeded")
+    __slots__ = ("_key", "_numpy", "_outer", "_python", "_seed", "_torch", "is_reseeded")
 
     def __init__(self, key: int) -> None:
         # torch uses only a seed's low bits, so all of the key must reach those.
@@ -41,7 +41,7 @@ class own_draws:
         self._python: random.Random | None = None
         self._numpy: np.random.RandomState | None = None
         self._torch: dict[torch.device, torch.Generator] = {}
-        self._keys = 0
+        self._key = key
         self.is_reseeded = False
 
     def __enter__(self) -> None:
@@ -60,9 +60,13 @@ class own_draws:
             _spare_states.append(self._numpy)
 
     def next_key(self) -> int:
-        """A word for a native program to hash into its draws, which is quicker than any draw."""
-        self._keys += 1
-        return (self._seed + self._keys * _GOLDEN) % _WORD**2
+        """A word for a native program to hash into its draws, which is quicker than any draw.
+
+        The first is the key itself, so code that starts with a program draws as that alone does.
+        """
+        key = self._key
+        self._key += _GOLDEN
+        return key % _WORD**2
 
     def for_python(self) -> random.Random:
         if self._python is None:

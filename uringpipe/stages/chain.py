@@ -9,9 +9,10 @@ from uringpipe.columns import nested, split
 from uringpipe.columns.collation import Collator
 from uringpipe.columns.splitting import split_ragged, split_stacking
 from uringpipe.features import EncodedFeature
+from uringpipe.stages.calling import Seeded
 from uringpipe.stages.collate import Collating, TypeWatch
 from uringpipe.stages.decode import Decoded, Decoding
-from uringpipe.stages.decode_images import for_transform
+from uringpipe.stages.decode_images import decode_record, for_transform, list_views
 from uringpipe.stages.decode_items import ItemDecoding
 from uringpipe.stages.executor import Limits
 from uringpipe.stages.map import BatchMap, ColumnMap, RecordMap
@@ -102,11 +103,11 @@ def _transforming(form: Assembly, options: StageOptions, means: Means, defers: b
     collates = bool(options.batch_size) and options.collate is None
     on_none = form.on_none if collates or form.makes_items else ""
     is_batched = bool(options.batch_size)
-    by_record = RecordMap(options.transform, form.take_apart, means, on_none, defers, is_batched)
-    is_decode = type(options.transform) is Decode and options.transform.image.layout != "pillow"
-    if is_decode and form.as_records is split and not defers:
-        assert isinstance(options.transform, Decode)
-        return ColumnMap(options.transform, by_record, form.stored_keys, collates)
+    mapper = options.transform if type(options.transform) is Decode else None
+    call = partial(decode_record, mapper, collates) if mapper else Seeded(options.transform)
+    by_record = RecordMap(call, form.take_apart, means, on_none, defers, is_batched)
+    if mapper and mapper.image.layout != "pillow" and form.as_records is split and not defers:
+        return ColumnMap(mapper, by_record, form.stored_keys, collates)
     return by_record
 
 
@@ -148,6 +149,8 @@ def stages_for(
     if size and form.makes_items and not transforms:
         stages.append(Call("collate", images_as_tensors))
     if size and collate is None:
+        if type(options.transform) is Decode:
+            stages.append(Call("collate", partial(list_views, options.transform)))
         stages += last
         if transforms or form.is_uneven:
             stages.append(Call("collate", watch.note))

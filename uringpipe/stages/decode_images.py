@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 
+from uringpipe.columns import nested
 from uringpipe.engine.fields import Field
+from uringpipe.plan.keys import key_of
 from uringpipe.stages.decode import Decoded
+from uringpipe.stages.rows import Rows
 from uringpipe.vision import steps
 from uringpipe.vision.augment import Augment
-from uringpipe.vision.decoder import ViewsDecoder
+from uringpipe.vision.decoder import ViewsDecoder, as_default_collate
 from uringpipe.vision.mappers import Decode
 from uringpipe.vision.masks import MOVING_FIELDS, View, check_none_stays, planned, without_its_image
 
@@ -39,6 +42,18 @@ def decoded_images(fields: Sequence[Field], of_items: bool) -> list[Decoded]:
     cache_keys = [] if of_items else [field.key for field, _ in own]
     decoder = ViewsDecoder(planned(views), labels, cache_keys, empty_is_zeros=of_items)
     return [Decoded(tuple(view.name for view in views), decoder, decoder.as_batch)]
+
+
+def decode_record(mapper: Decode, collates: bool, record: Any, key: int) -> Any:
+    """With the draws that the record gets when its whole column is decoded, as the first view."""
+    return mapper.with_key(record, key_of(key, 0), collates)
+
+
+def list_views(mapper: Decode, rows: Rows) -> None:
+    """Gives a batch of such records the form that the whole column would have."""
+    if rows.is_wanted and isinstance(rows.columns, dict | tuple):
+        views = as_default_collate(nested.get(rows.columns, mapper.field))
+        rows.columns = nested.updated(rows.columns, {mapper.field: views})
 
 
 def _check_targets(views: Sequence[View], transform: Any) -> None:

@@ -27,17 +27,17 @@ class RecordMap:
 
     def __init__(
         self,
-        transform: Callable[..., Any],
+        transform: Callable[[Any, int], Any],
         take_apart: Callable[[Rows], None],
         means: Means,
         on_none: str,
         defers: bool,
         is_batched: bool,
     ) -> None:
-        """`defers` says that the records are known to hold deferred images."""
+        """`transform` takes a record and its key. `defers` is for deferred images."""
         self._defers = defers
         self._is_batched = is_batched
-        self._transform = Seeded(transform)
+        self._transform = transform
         self.take_apart = take_apart
         self.means = means
         self._on_none = on_none

@@ -11,7 +11,7 @@ from uringpipe.columns import nested
 from uringpipe.columns.nested import Name
 from uringpipe.draws import own_draws
 from uringpipe.vision import records, steps
-from uringpipe.vision.deferred.for_albumentations import Copy, own_copy
+from uringpipe.vision.deferred.for_albumentations import MADE_UP, Copy, own_copy
 from uringpipe.vision.labels import Labels
 from uringpipe.vision.sample import Changes, FieldRoles, Sample
 
@@ -91,7 +91,7 @@ def _frame_targets(compose: Any, kind: str, counts: Mapping[Name, int]) -> Targe
     """A target for each frame. Custom transforms find the first, and the declared ones, by name."""
     declared = _additional(compose, kind)
     unclaimed = (target for target in declared if target not in counts)
-    free: Iterator[str] = chain([kind], unclaimed, (f"uringpipe_{kind}_{n}" for n in count()))
+    free: Iterator[str] = chain([kind], unclaimed, (f"{MADE_UP}{kind}_{n}" for n in count()))
     targets: Targets = {}
     for name, frames in counts.items():
         first = str(name) if name in declared and targets else next(free)
@@ -100,10 +100,10 @@ def _frame_targets(compose: Any, kind: str, counts: Mapping[Name, int]) -> Targe
 
 
 class Runner:
-    def __init__(self, transform: Any, compose: Any) -> None:
-        """`transform` is `compose`, or a wrapper that passes its keywords on to that."""
+    def __init__(self, transform: Any, composes: list[Any]) -> None:
+        """`transform` is the one Compose, or a wrapper that passes its keywords on to them."""
         self._transform = transform
-        self._compose = compose
+        self._compose, *self._others = composes
 
     def _targets(self, own: Copy, sample: Sample, counts: Mapping[Name, int]) -> Targets:
         """Declares them to this thread's copy, unless the last record had as many frames."""
@@ -139,9 +139,7 @@ class Runner:
         params, shape = self._compose.processors["keypoints"].params, sample.keypoints.rows.shape
         form = _format(self._compose, "keypoints")
         if shape[-1] < len(form) and shape[0]:
-            raise ValueError(
-                f"keypoints of the shape {shape} aren't in the format {form!r}"
-            )
+            raise ValueError(f"keypoints of the shape {shape} aren't in the format {form!r}")
         if sample.keypoints.are_grouped and params.remove_invisible:
             raise ValueError(
                 f"keypoints of the shape {shape} can't lose single points: use "
@@ -149,12 +147,26 @@ class Runner:
             )
 
     def _run(self, inputs: dict[str, Any]) -> Any:
-        if self._transform is self._compose or len(inputs) > 1:
+        """A wrapper may also take and return a plain image, or an image and its mask."""
+        if self._transform is self._compose:
             return self._transform(**inputs)
-        takes_keywords = "image" in (parameters := inspect.signature(self._transform).parameters)
+        parameters = inspect.signature(self._transform).parameters
+        takes_keywords = inputs.keys() <= parameters.keys() or len(inputs) > 2
         takes_keywords |= any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        result = self._transform(**inputs) if takes_keywords else self._transform(inputs["image"])
-        return result if isinstance(result, Mapping) else {"image": result}
+        result = self._transform(**inputs) if takes_keywords else self._transform(*inputs.values())
+        if isinstance(result, Mapping):
+            return result
+        return dict(zip(inputs, result, strict=True)) if len(inputs) > 1 else {"image": result}
+
+    def _declare_to_others(self, inputs: Mapping[str, Any], labels: Mapping[str, Labels]) -> None:
+        """A wrapper's other Composes must know the names that were made up for the first."""
+        for other in self._others:
+            transform = own_copy(other).transform
+            for kind in ("image", "mask"):
+                made_up = (name for name in inputs if name.startswith(f"{MADE_UP}{kind}_"))
+                transform.add_targets(dict.fromkeys(made_up, kind))
+            for target in labels.keys() & _processors(other).keys():
+                labels[target].declare_to(transform)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Changes:
         own, pictures = own_copy(self._compose), sample.images | sample.dense
@@ -185,6 +197,7 @@ class Runner:
         labels = self._labels(sample) if sample.boxes or sample.keypoints else {}
         for each in labels.values():
             inputs.update(each.declare_to(own.transform))
+        self._declare_to_others(inputs, labels)
 
         key = records.key_from(rng)
         with own_draws(key):

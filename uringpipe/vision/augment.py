@@ -68,12 +68,14 @@ class Augment:
         given = {"mask": mask, "boxes": boxes, "keypoints": keypoints}
         self._unsaid = [argument for argument, fields in given.items() if fields is None]
         self._has_looked = False
-        self._inner = next(filter(steps.is_albumentations, steps.parts_of(compose)), None)
+        # One of torchvision's is called as such, even if a step of it wraps albumentations.
+        inner = [] if steps.is_torchvision(compose) else steps.albumentations_in(compose)
+        self._inner = inner[0] if inner else None
         self._run: albumentations.Runner | torchvision_sample.Runner
         if self._inner is None:
             self._run = torchvision_sample.Runner(compose)
         else:
-            self._run = albumentations.Runner(compose, self._inner)
+            self._run = albumentations.Runner(compose, inner)
         self._check(self.names)
 
     def _check(self, names: FieldRoles) -> None:
@@ -148,7 +150,7 @@ class FindingAugment(Augment):
         ]
         found = found or [name for name, value in fields if _is_encoded(value)]
         if nested.has(record, "image"):
-            found.insert(0, "image")
+            found = ["image", *(name for name in found if not nested.is_within(name, "image"))]
         moved = ("mask", *getattr(self.compose, "additional_targets", ()))
         return [name for name in dict.fromkeys(found) if name not in moved]
 

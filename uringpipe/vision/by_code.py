@@ -1,7 +1,7 @@
 """Runs the user's code on deferred images, and has the renderer carry out what that listed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def left_deferred(column: Column, as_tensor: bool) -> Work:
 
 def _apart(columns: list[Column]) -> Callable[[list[Source], int], list[Any]]:
     """For views of one image, each with its own code and key."""
-    functions = [recipe.as_code(column.feature) for column in columns]
+    functions = [recipe.as_code(column.feature, column.is_paired) for column in columns]
     keys = [column.keys.tolist() for column in columns]
 
     def run(sources: list[Source], number: int) -> list[Any]:
@@ -92,18 +92,29 @@ def _shapes(result: Any) -> list[Any]:
     return [getattr(value, "shape", None) for _, value in leaves]
 
 
+def _blank(size: Sequence[int]) -> Source:
+    return Source.of_pixels(np.zeros((*size, 1), np.uint8))
+
+
+def _sources(columns: list[Column], number: int) -> list[Source]:
+    """A blank image stands in for an empty value, so that the others can go through the code."""
+    found = [None if number in each.empty else each.sources.source(number) for each in columns]
+    return [source or _blank(next(filter(None, found)).size) for source in found]
+
+
 def by_code(columns: list[Column], is_joint: bool, opens: bool, tools: Tools) -> Work:
     """Returns the errors, by image. `opens` makes a batch of the containers that code returns."""
     run = _together(columns) if is_joint else _apart(columns)
     stored = columns if is_joint else columns[:1]
     count = len(columns[0].sources)
     empty = set().union(*(column.empty for column in stored))
+    all_empty = empty.intersection(*(column.empty for column in stored))
     results: list[Any] = [None] * count
 
     def run_one(number: int) -> None:
-        if number in empty:
+        if number in all_empty:
             return
-        sources = [column.sources.source(number) for column in stored]
+        sources = _sources(stored, number)
         if number % _TIMED_EVERY:
             results[number] = run(sources, number)
             return
@@ -115,17 +126,19 @@ def by_code(columns: list[Column], is_joint: bool, opens: bool, tools: Tools) ->
         tools.clock.add("decode", -spent)
 
     errors = yield UserCalls(count, run_one)
-    missing = empty | errors.keys()
-    present = next((results[n] for n in range(count) if n not in missing), None)
+    incomplete = empty | errors.keys()
+    present = next((results[n] for n in range(count) if n not in incomplete), None)
     if present is None and empty:
-        blanks = (Source.of_pixels(np.zeros((*size, 1), np.uint8)) for size in _BLANK_SIZES)
-        one, other = (run([blank] * len(stored), 0) for blank in blanks)
+        one, other = (run([_blank(size)] * len(stored), 0) for size in _BLANK_SIZES)
         present = one if _shapes(one) == _shapes(other) else None
     rendering = Rendering(tools)
     for place, column in enumerate(columns):
         column.values = [None] * count
+        missing = column.empty | errors.keys()
         if present is not None:
-            own = [(present if n in missing else results[n])[place] for n in range(count)]
+            rows = (n for n in range(count) if n not in missing)
+            filler = next((results[n] for n in rows), present)
+            own = [(filler if n in missing else results[n])[place] for n in range(count)]
             planar = column.feature.layout == "chw"
             column.values = rendering.column(own, missing, planar, opens and not column.flat.levels)
         if empty and isinstance(column.values, list):

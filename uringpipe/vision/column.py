@@ -27,6 +27,7 @@ class Column:
     keys: Words  # for each image
     segment: Segment | None
     empty: set[int]  # the images that are to be zeros
+    is_paired: bool  # as in a Scope
     values: Any = None
 
     @property

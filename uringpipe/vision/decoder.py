@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -27,20 +28,20 @@ from uringpipe.vision.by_code import by_code, left_deferred
 from uringpipe.vision.by_programs import by_programs, of_other_sizes
 from uringpipe.vision.column import Column, Errors
 from uringpipe.vision.entry_points import PointFiles
-from uringpipe.vision.masks import View, check_features
+from uringpipe.vision.masks import View, check_features, may_draw_apart
 from uringpipe.vision.recipes.segments import Segment
 from uringpipe.vision.sources import Sources
 from uringpipe.work import Work
 
-__all__ = ["ImageDecoder", "ViewsDecoder", "check_features"]
+__all__ = ["ImageDecoder", "ViewsDecoder", "as_default_collate", "check_features"]
 
 
-def _as_default_collate(column: Any) -> Any:
+def as_default_collate(column: Any) -> Any:
     if isinstance(column, dict):
-        return nested.rebuilt(column, map(_as_default_collate, column.values()))
+        return nested.rebuilt(column, map(as_default_collate, column.values()))
     if not isinstance(column, tuple):
         return column
-    parts = list(map(_as_default_collate, column))
+    parts = list(map(as_default_collate, column))
     return parts if type(column) is tuple else nested.rebuilt(column, parts)
 
 
@@ -85,13 +86,19 @@ class ViewsDecoder:
         stored = (view for view in self.views if view.feature.mode == "unchanged")
         return {_code_of(view) for view in stored if counts[_code_of(view)] > 1}
 
+    @cached_property
+    def _pairs(self) -> list[tuple[View, View]]:
+        return [pair for pair in combinations(self.views, 2) if may_draw_apart(*pair)]
+
     def _segments(self) -> list[Segment | None]:
-        """An image and its masks with one transform all have a program, or none has."""
+        """Views that must move alike all have a program, or none has."""
         features = {view.name: view.feature for view in self.views}
-        segments = [recipe.native(v.feature, features.get(v.image)) for v in self.views]
-        pairs = list(zip(self.views, segments, strict=True))
-        in_python = {_code_of(view) for view, segment in pairs if not segment} & self._joint
-        return [None if _code_of(view) in in_python else segment for view, segment in pairs]
+        found = {v.name: recipe.native(v.feature, features.get(v.image)) for v in self.views}
+        for one, other in self._pairs:
+            if not (found[one.name] and found[other.name]):
+                found[one.name] = found[other.name] = None
+        in_python = {_code_of(view) for view in self.views if not found[view.name]} & self._joint
+        return [None if _code_of(view) in in_python else found[view.name] for view in self.views]
 
     def _columns(self, encoded: Encoded) -> list[Column]:
         columns: list[Column] = []
@@ -109,7 +116,8 @@ class ViewsDecoder:
                 keys = hashed(record_keys, view.number)[flat.rows]
                 keys = recipe.own_keys(features.get(view.image, view.feature), keys)
             empty = sources.empty() if self.empty_is_zeros else set()
-            columns.append(Column(view, flat, sources, keys, segment, empty))
+            is_paired = any(view is each for pair in self._pairs for each in pair)
+            columns.append(Column(view, flat, sources, keys, segment, empty, is_paired))
         return columns
 
     def _groups(self, columns: list[Column]) -> dict[tuple[Any, ...], list[Column]]:
@@ -117,19 +125,17 @@ class ViewsDecoder:
         groups: dict[tuple[Any, ...], list[Column]] = {}
         for column in columns:
             view, feature = column.view, column.feature
-            group: tuple[Any, ...] = ("programs", view.stored, column.sources.colours)
+            group: tuple[Any, ...] = ("programs", view.stored, column.sources.colours, feature.raw)
             if feature.layout == "pillow" or view.name in self.deferred:
                 group = ("opened", view.name)
             elif not column.segment:
-                is_joint = _code_of(view) in self._joint
-                group = (
-                    ("together", _code_of(view))
-                    if is_joint
-                    else ("apart", view.stored, feature.mode)
-                )
+                if _code_of(view) in self._joint:
+                    group = ("together", _code_of(view))
+                else:
+                    group = ("apart", view.stored, feature.mode, feature.raw)
             elif column.sources.is_rough:
                 group = ("programs", view.name)
-            groups.setdefault((*group, feature.raw), []).append(column)
+            groups.setdefault(group, []).append(column)
         return groups
 
     def decode(self, encoded: Encoded, tools: Tools) -> Work:
@@ -154,7 +160,7 @@ class ViewsDecoder:
         batch = []
         for view, segment, column in zip(self.views, self._segments(), columns, strict=True):
             if isinstance(column, dict | tuple):
-                column = _as_default_collate(column)
+                column = as_default_collate(column)
             elif segment and segment.size and isinstance((flat := Flat.of(column)).values, list):
                 column = flat.column(_stacked(flat.values, view.name))
             batch.append(column)

@@ -41,6 +41,14 @@ def decode_image(data: Any, *, mode: str = "rgb", layout: str = "chw") -> torch.
     return image
 
 
+def _with_tuples(result: Any) -> Any:
+    """A pipe's collation opens tuples, and leaves lists whole."""
+    if not isinstance(result, nested.CONTAINERS):
+        return result
+    parts = list(map(_with_tuples, result.values() if isinstance(result, Mapping) else result))
+    return tuple(parts) if isinstance(result, list) else nested.rebuilt(result, parts)
+
+
 class Decode:
     """A mapper that decodes `field`, a name or a tuple's index, as the spec `image` says.
 
@@ -60,16 +68,22 @@ class Decode:
         self.image = image
         self.field = field
 
-    def _frames(self, record: Any, key: int) -> Any:
+    def _frames(self, record: Any, key: int, opens: bool) -> Any:
         value = unwrapped(nested.get(record, self.field))
-        if not isinstance(value, list | tuple | BytesColumn) or not len(value):
-            return _decoded(value, self.image, key)
+        frames = value if isinstance(value, list | tuple | BytesColumn) and len(value) else [value]
         # An Example stores one image as a list of one. An episode of one step is still a clip.
         is_nested = isinstance(record, Mapping) and record.get(self.field) is not value
-        if len(value) == 1 and not is_nested:
-            return _decoded(value[0], self.image, key)
-        frames = [_decoded(each, self.image, key) for each in value]
-        return torch.stack(frames) if _are_alike(frames) else frames
+        results = [_decoded(each, self.image, key) for each in frames]
+        if len(results) == 1 and not (is_nested and frames is value):
+            return _with_tuples(results[0]) if opens else results[0]
+        return torch.stack(results) if _are_alike(results) else results
+
+    def with_key(self, record: Any, key: int, opens: bool = False) -> Any:
+        """For a pipe, which has the key of the draws. `opens` is for a record of a batch."""
+        try:
+            return nested.updated(record, {self.field: self._frames(record, key, opens)})
+        except ParseError as error:
+            raise ParseError(f"field {self.field!r}: {error}") from None
 
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
         image = self.image
@@ -78,7 +92,4 @@ class Decode:
             raise without_its_image(self.field)
         draws = image.flip or image.crop in ("random", "random_resized")
         key = records.key_from(rng) if draws or image.transform is not None else 0
-        try:
-            return nested.updated(record, {self.field: self._frames(record, key)})
-        except ParseError as error:
-            raise ParseError(f"field {self.field!r}: {error}") from None
+        return self.with_key(record, key)

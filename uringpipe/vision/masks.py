@@ -197,6 +197,25 @@ def planned(views: list[View]) -> list[View]:
     return [done.get(view.name) or _paired(view, images, turns) for view in views]
 
 
+def may_draw_apart(one: View, other: View) -> bool:
+    """Whether they are a stereo pair that one key wouldn't keep aligned, if either runs in Python.
+
+    How many numbers a step draws may depend on the channels, and in albumentations on the pixels.
+    """
+    features = one.feature, other.feature
+    if one.number != other.number or any(
+        f.transform is None or f.target == "mask" for f in features
+    ):
+        return False
+    are_albumentations = all(steps.is_albumentations(each.transform) for each in features)
+    if one.feature.transform is other.feature.transform:
+        return are_albumentations or one.feature.mode != other.feature.mode
+    if not are_albumentations:
+        return False
+    moves, others = (places(moves_of(each)) for each in features)
+    return moves is not None and moves == others and _is_drawn(moves)
+
+
 def check_features(features: Mapping[Any, ImageFeature]) -> None:
     """Raises now, for what would otherwise show only in a pass, or in each worker."""
     planned([View(name, each, each.key or name) for name, each in features.items()])

@@ -94,7 +94,7 @@ def _array(source: Source, mode: str) -> Any:
     return np.array(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def as_code(feature: ImageFeature) -> Callable[[Source, int], Any]:
+def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[Source, int], Any]:
     """A function of an image and a key, which runs the transform. Its result is still deferred."""
     install_wrappers()
     transform, mode = feature.transform, feature.mode
@@ -114,7 +114,7 @@ def as_code(feature: ImageFeature) -> Callable[[Source, int], Any]:
             return transform(image)
 
     def run(source: Source, key: int) -> Any:
-        with own_draws(key), Scope(defers=True):
+        with own_draws(key), Scope(defers=True, is_paired=is_paired):
             result = call(source)
         is_array = type(result) is np.ndarray and result.ndim in (2, 3)
         return laid_out(result, feature.layout == "chw") if is_array else result
@@ -124,7 +124,7 @@ def as_code(feature: ImageFeature) -> Callable[[Source, int], Any]:
 
 def decode_one(source: Source, feature: ImageFeature, key: int) -> Any:
     """One image, on this thread."""
+    key = int(own_keys(feature, np.array([key], np.uint64))[0])
     if segment := native(feature):
-        key = int(own_keys(feature, np.array([key], np.uint64))[0])
         return by_program(source, segment, output_of(feature, segment), key)
     return rendered_now(as_code(feature)(source, key), feature.layout == "chw")

@@ -4,6 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import takewhile
 from time import perf_counter
 from types import FunctionType
 from typing import Any
@@ -107,13 +108,27 @@ def _children(step: Any) -> list[Any]:
         return list(step)
     if isinstance(listed, torch.nn.ModuleList):
         return list(listed)
-    held = list(getattr(step, "__dict__", {}).values()) if is_wrapper(step) else []
+    if isinstance(step, partial):
+        held = [*_children(step.func), *step.args, *step.keywords.values()]
+    else:
+        owner = step.__self__ if inspect.ismethod(step) else step
+        held = list(getattr(owner, "__dict__", {}).values()) if is_wrapper(step) else []
     if isinstance(step, torch.nn.Module):
         held += step.children()
     if inspect.isfunction(step):
         names = inspect.getclosurevars(step)
         held += [*names.nonlocals.values(), *names.globals.values()]
-    return [each for each in held if _is_of_a_library(each) and not inspect.isroutine(each)]
+    return [each for value in held for each in _steps_in(value)]
+
+
+def _steps_in(value: Any) -> list[Any]:
+    """A list or a dict is read only as far as it holds steps, as it may be long."""
+    items = value.values() if isinstance(value, dict) else value
+    if not isinstance(value, list | tuple | dict):
+        items = [value]
+    return list(
+        takewhile(lambda each: _is_of_a_library(each) and not inspect.isroutine(each), items)
+    )
 
 
 def parts_of(transform: Any) -> Iterator[Any]:
@@ -121,6 +136,14 @@ def parts_of(transform: Any) -> Iterator[Any]:
     yield transform
     for child in _children(transform):
         yield from parts_of(child)
+
+
+def albumentations_in(transform: Any) -> list[Any]:
+    """The outermost parts that are albumentations', with those for boxes or keypoints first."""
+    if is_albumentations(transform):
+        return [transform]
+    found = {id(each): each for child in _children(transform) for each in albumentations_in(child)}
+    return sorted(found.values(), key=lambda each: not getattr(each, "processors", None))
 
 
 def leaves_of(transform: Any) -> list[Any]:

@@ -6,16 +6,19 @@ each step gets the pixels first unless it has a native form.
 """
 
 import copy
+import inspect
 import random
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial, wraps
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from uringpipe.draws import current_draws, wrapping
+from uringpipe.draws import current_draws, own_draws, wrapping
 from uringpipe.vision import steps
 from uringpipe.vision.deferred.array import DeferredArray
 from uringpipe.vision.deferred.holders import adopted, holding
@@ -26,12 +29,15 @@ from uringpipe.vision.recipes.albumentations_moves import MOVES
 from uringpipe.vision.recipes.segments import Segment, remembered, segment_alike
 from uringpipe.vision.recipes.values import ARRAY, Uncovered, Values, levels
 from uringpipe.vision.recipes.watching import Watch
-from uringpipe.vision.scope import is_deferring
+from uringpipe.vision.scope import is_deferring, is_paired
 
 Function = Callable[..., Any]
 Data = dict[str, Any]
 
+MADE_UP = "uringpipe_"  # starts the names of the targets that `Augment` adds to a Compose
+
 _CONTAINERS = ("Compose", "Sequential", "OneOf", "SomeOf", "RandomOrder", "OneOrOther")
+_NOTES = ("params", "processors")  # which the library writes to, as to its private dicts
 _OTHER_IMAGES = ("images", "volume", "volumes")
 
 
@@ -46,16 +52,52 @@ def _hides_pixels(part: Any) -> bool:
     return type(part).__call__ is base.__call__ and not part.deterministic
 
 
+def _belongs_to_a_step(value: Any) -> bool:
+    """Whether it is an object of the library's, a method of one, or a container of those."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return any(map(_belongs_to_a_step, islice(items, 1)))
+    kind = type(value.__self__ if inspect.ismethod(value) else value)
+    return any(base.__module__.startswith("albumentations.") for base in kind.__mro__)
+
+
+def _users_objects(part: Any) -> list[Any]:
+    """What a step holds for the user, such as a schedule, a lock or a list of backgrounds."""
+    held = list(getattr(part, "custom_apply_fns", {}).values())  # of a Lambda
+    if steps.identity(part)[0] != "albumentations":
+        for name, value in vars(part).items():
+            is_notes = isinstance(value, dict | set) and (name[0] == "_" or name in _NOTES)
+            if not is_notes:
+                held.append(value)
+    return [each for each in held if not _belongs_to_a_step(each)]
+
+
+def _draws_for(step: Any) -> AbstractContextManager[None]:
+    """The moves of a paired image get the same keys, whatever changes of colour lie between."""
+    draws = current_draws()
+    if draws is None or not is_paired():
+        return nullcontext()
+    key = random.getrandbits(64) if steps.is_still(step) else draws.next_key()
+    if hasattr(step, "set_random_state"):
+        step.set_random_state(np.random.default_rng(key), random.Random(key))
+    return own_draws(key)
+
+
 class Copy:
-    """One thread's copy of a transform. It is made again when the original has been changed."""
+    """One thread's copy of a transform. It is made again when the original has been changed.
+
+    The user's own objects in it aren't copied.
+    """
 
     def __init__(self, original: Any) -> None:
         use_one_thread()
         self.original = original
         # Its generators are slow to copy, and are replaced before they are used.
         generators = (getattr(part, "py_random", None) for part in steps.parts_of(original))
-        self.transform = copy.deepcopy(original, {id(each): each for each in generators})
-        self.watch = Watch(original, steps.is_albumentations)
+        own = filter(steps.is_albumentations, steps.parts_of(original))
+        shared = {id(each): each for part in own for each in _users_objects(part)}
+        self.transform = copy.deepcopy(original, shared | {id(each): each for each in generators})
+        self.watch = Watch(original, steps.is_albumentations, shared)
         self.is_prepared = False  # by a caller, who counts on this copy for the next call
         self.notes: dict[str, Any] = {}  # for whoever declares targets to it
         parts = list(steps.parts_of(self.transform))
@@ -98,15 +140,28 @@ class Copy:
             self.draw_next_from(np.random.default_rng(key), key)
         return name in record.seeds
 
+    def _check_knows(self, data: Data) -> None:
+        known = getattr(self.transform, "available_keys", data)
+        unknown = [key for key in data if key.startswith(MADE_UP) and key not in known]
+        if unknown and not steps.is_still(self.transform):
+            raise ValueError(
+                "the wrapper calls a Compose that vision.Augment didn't find, and which would "
+                "leave some targets behind: keep each Compose in an attribute of the wrapper itself"
+            )
+
     def call(self, function: Function, args: tuple[Any, ...], data: Data) -> Any:
         """`function` is the transform's `__call__`, without our wrapper."""
+        if not self.is_prepared:
+            self._check_knows(data)
         self.is_prepared = False
         is_given = isinstance(data.get("image"), DeferredArray)
         targets = getattr(self.transform, "additional_targets", {})
         is_alone = not any(key in _OTHER_IMAGES or targets.get(key) == "image" for key in data)
         # Two with one seed may be meant for an image and its mask, so both must draw as ever.
         is_free = not self._seed() and (is_given or getattr(self.original, "seed", None) is None)
-        self.defers = self._may_defer and is_alone and is_free and is_deferring()
+        self.defers = (
+            self._may_defer and is_alone and is_free and is_deferring() and not is_paired()
+        )
         if is_given and not self.defers:
             data["image"] = rendered(data["image"])
         self.are_targets_checked = False
@@ -125,7 +180,8 @@ class Copy:
     def take_step(self, function: Function, step: Any, args: tuple[Any, ...], data: Data) -> Any:
         if not self.defers or args or "image" not in data:
             self.are_targets_checked = False
-            return steps.timed(step, partial(function, step, *args, **data))
+            with _draws_for(step):
+                return steps.timed(step, partial(function, step, *args, **data))
         if not step.should_apply(force_apply=data.pop("force_apply", False)):
             return data
         is_as_made = id(step) in self._as_made

@@ -15,7 +15,7 @@ import torch
 from torch.compiler import is_compiling
 
 from uringpipe.columns import nested
-from uringpipe.draws import current_draws, is_reseeded, wrapping
+from uringpipe.draws import current_draws, is_reseeded, own_draws, wrapping
 from uringpipe.vision import steps
 from uringpipe.vision.deferred import tensor_kernels
 from uringpipe.vision.deferred.for_pillow import listing
@@ -27,7 +27,7 @@ from uringpipe.vision.recipes import colours
 from uringpipe.vision.recipes.readers import has_reader
 from uringpipe.vision.recipes.segments import is_as_made, segment_of
 from uringpipe.vision.recipes.values import PILLOW, cover, levels
-from uringpipe.vision.scope import is_deferring
+from uringpipe.vision.scope import is_deferring, is_paired
 
 Function = Callable[..., Any]
 
@@ -66,6 +66,13 @@ def _in_order(chosen: list[Any], image: Any) -> Any:
         if not count:
             image = steps.timed(chosen[0], partial(chosen[0], image))
         chosen = chosen[count or 1 :]
+    return image
+
+
+def _each_with_own_draws(chosen: list[Any], image: Any) -> Any:
+    for step in chosen:
+        with own_draws(random.getrandbits(64)):
+            image = steps.timed(step, partial(step, image))
     return image
 
 
@@ -137,6 +144,9 @@ def _natively(step: Any, inputs: tuple[Any, ...]) -> Any:
     if not inputs or not has_reader(type(step)) or is_reseeded():
         return None
     image = inputs[0]
+    if is_paired():
+        chosen = _chosen_by(step) if len(inputs) == 1 else None
+        return None if chosen is None else _each_with_own_draws(chosen, image)
     if len(inputs) > 1:
         return _on_sample(step, inputs)
     if not isinstance(image, Deferred) and not is_pillow(image):

@@ -1,8 +1,9 @@
 """Notices that steps have been changed, and that two steps are alike."""
 
 import enum
+import math
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from uringpipe.vision.recipes.readers import has_reader
 from uringpipe.vision.steps import is_customised
 
 _SIMPLE = (numbers.Number, str, type(None), enum.Enum, torch.dtype, type)
+_MOST_VALUES = 64  # no reader takes a larger array
 # What albumentations' steps keep of their last call.
 _PASSING = ("params", "random_generator", "py_random")
 
@@ -24,25 +26,36 @@ def is_read(value: Any) -> bool:
 class Watch:
     """Remembers the attributes of some steps. It is asked for each image, so it must be quick."""
 
-    def __init__(self, value: Any, enters: Callable[[Any], bool] = is_read) -> None:
-        """It looks into containers, and into the objects that `enters` is true of."""
+    def __init__(
+        self, value: Any, enters: Callable[[Any], bool] = is_read, passed: Iterable[int] = ()
+    ) -> None:
+        """It looks into containers, and objects that `enters` is true of, bar the `passed` ids."""
         self._filled: list[Any] = []
         self._empty: list[Any] = []  # such as a module's hooks
-        found, seen = [value], set()
+        self._arrays: list[Any] = []  # such as the means of a Normalize
+        found, seen = [value], set(passed)
         for each in found:  # which grows meanwhile
             if id(each) in seen:
                 continue
             seen.add(id(each))
             if isinstance(each, list | dict):
                 (self._filled if each else self._empty).append(each)
+            if (
+                isinstance(each, np.ndarray | torch.Tensor)
+                and math.prod(each.shape) <= _MOST_VALUES
+            ):
+                self._arrays.append(each)
             if isinstance(each, list | tuple | dict):
                 found += each.values() if isinstance(each, dict) else each
             elif enters(each):
                 found += vars(each), wrapping.policy_operations(each)
                 self._filled.append(vars(type(each)))
         self._copies = [each.copy() for each in self._filled]
+        self._values = [each.tolist() for each in self._arrays]
 
     def is_unchanged(self) -> bool:
+        if self._arrays and [each.tolist() for each in self._arrays] != self._values:
+            return False
         try:
             return self._filled == self._copies and not any(self._empty)
         except (ValueError, RuntimeError):  # an array was replaced

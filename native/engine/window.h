@@ -4,6 +4,7 @@
 #ifndef UP_WINDOW_H
 #define UP_WINDOW_H
 
+#include "base/hash.h"
 #include "container/records.h"
 
 /* An up_record is larger than a short record is. So of neighbours in one buffer only the first, the
@@ -73,12 +74,6 @@ static inline bool up_window_is_full(const up_window *window, const up_config *c
     return (config->window_records && count >= config->window_records) ||
            (config->window_bytes && window->filling.bytes >= config->window_bytes) ||
            count == UINT32_MAX;
-}
-
-static inline uint64_t up_scramble(uint64_t x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
-    return x ^ x >> 31;
 }
 
 static inline uint64_t up_window_first_random(uint64_t seed, uint64_t number) {

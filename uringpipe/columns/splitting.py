@@ -67,17 +67,21 @@ def split(batch: Any, copies_bytes: bool = True) -> Iterator[Any]:
     return items
 
 
-def _stacked_if_alike(steps: Any) -> Any:
+def stacked_if_alike(steps: Any) -> Any:
+    """A list of tensors of one shape and dtype as one tensor, and anything else as it is."""
     if not (isinstance(steps, list) and all(isinstance(step, torch.Tensor) for step in steps)):
         return steps
-    is_alike = len({(step.shape, step.dtype) for step in steps}) == 1
-    return torch.stack(steps) if is_alike else steps
+    if len({(step.shape, step.dtype) for step in steps}) != 1:
+        return steps
+    if steps[0].dtype == torch.bfloat16:
+        return torch.stack(steps)
+    return torch.from_numpy(np.stack([step.numpy() for step in steps]))  # torch would start threads
 
 
 def split_stacking(names: Sequence[str], batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """As `split`, but a record's list in one of these fields is stacked if its items are alike."""
     for record in split(batch):
-        yield record | {name: _stacked_if_alike(record[name]) for name in names}
+        yield record | {name: stacked_if_alike(record[name]) for name in names}
 
 
 def _owned(part: Any) -> Any:
@@ -86,9 +90,14 @@ def _owned(part: Any) -> Any:
     return copied(part) if isinstance(part, torch.Tensor) else list(part)
 
 
+def owned_rows(column: Ragged) -> Iterator[Any]:
+    """Each row as a copy, which keeps none of the others alive."""
+    return map(_owned, cut_up(column.values, column.offsets.tolist()))
+
+
 def _ragged_rows(column: Any) -> Iterator[Any]:
     if isinstance(column, Ragged) and isinstance(column.values, Ragged):
-        return map(_owned, cut_up(column.values, column.offsets.tolist()))
+        return owned_rows(column)
     return split(column)
 
 

@@ -3,25 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uringpipe.arrays import Ints
 from uringpipe.columns import BytesColumn
 from uringpipe.engine.library import ffi, lib
 from uringpipe.engine.pool import BufferPool
 
-_FIRST_BYTE = 0x89
-
 
 def _integers(array: Ints) -> Any:
     return ffi.from_buffer("int64_t[]", np.ascontiguousarray(array, np.int64))
-
-
-def may_be_png(column: BytesColumn) -> NDArray[np.bool_]:
-    """By each value's first byte, without giving up the GIL."""
-    found = column._ends > column._starts
-    found[found] = np.frombuffer(column._data, np.uint8)[column._starts[found]] == _FIRST_BYTE
-    return found
 
 
 class Headers:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from uringpipe.engine.library import ffi, lib
 
@@ -58,7 +57,3 @@ class BufferPool:
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """An uninitialised tensor whose memory returns here when it is no longer referenced."""
         return tensor_over(self._buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
-
-    def empty_bytes(self, shape: Sequence[int]) -> NDArray[np.uint8]:
-        """The same as an array of uint8, which is made without giving up the GIL."""
-        return np.frombuffer(self._buffer(math.prod(shape)), np.uint8).reshape(shape)

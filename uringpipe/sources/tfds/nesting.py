@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from uringpipe.arrays import offsets_of
-from uringpipe.columns import Ragged, copied, cut_up, nest
+from uringpipe.columns import Ragged, nest
 from uringpipe.columns.nested import from_paths
+from uringpipe.columns.splitting import owned_rows, stacked_if_alike
 from uringpipe.errors import ParseError
 from uringpipe.sources.tfds.outputs import Output
 from uringpipe.stages.rows import Rows
@@ -47,29 +48,13 @@ def check_lengths(output: Output, rows: Rows, skip: bool) -> None:
     rows.reject({row: ParseError(cause) for row, cause in faults.items()}, skip)
 
 
-def _own(rows: Any) -> Any:
-    """Some rows of a column, which keep none of the others alive."""
-    if isinstance(rows, Ragged):
-        return Ragged(_own(rows.values), rows.offsets)
-    return copied(rows) if isinstance(rows, torch.Tensor) else list(rows)
-
-
-def _each_row(column: Ragged) -> list[Any]:
-    return [_own(part) for part in cut_up(column.values, column.offsets.tolist())]
-
-
-def _stacked_if_alike(items: Any, output: Output) -> Any:
+def _stacked_steps(items: Any, output: Output) -> Any:
     """For the steps of one record, where nothing declares that they have one shape."""
-    steps = _each_row(items) if isinstance(items, Ragged) else items
+    steps = list(owned_rows(items)) if isinstance(items, Ragged) else items
     if not steps and (leaf := output.leaf) and isinstance(leaf.dtype, torch.dtype):
         shape = (leaf.shape[2], *leaf.shape[:2]) if output.is_picture else leaf.shape
         return torch.empty([0, *(max(size, 0) for size in shape)], dtype=leaf.dtype, device="cpu")
-    kinds = {(s.shape, s.dtype) if isinstance(s, torch.Tensor) else None for s in steps}
-    if len(kinds) != 1 or None in kinds:
-        return steps
-    if steps[0].dtype == torch.bfloat16:
-        return torch.stack(steps)
-    return torch.from_numpy(np.stack([step.numpy() for step in steps]))
+    return stacked_if_alike(steps)
 
 
 def _sequence(column: Ragged, output: Output, single: bool) -> Any:
@@ -79,12 +64,12 @@ def _sequence(column: Ragged, output: Output, single: bool) -> Any:
         if not (holds_images or field.packed):
             return column
         bounds = pairwise(column.offsets.tolist())
-        return [_stacked_if_alike(items[start:stop], output) for start, stop in bounds]
+        return [_stacked_steps(items[start:stop], output) for start, stop in bounds]
     if output.lengths[0] >= 0:
         return items.view(len(column), output.lengths[0], *items.shape[1:])
     if single and holds_images:
         # Large episodes come one at a time, and then need no copy to have memory of their own.
-        return [items] if len(column) == 1 else _each_row(column)
+        return [items] if len(column) == 1 else list(owned_rows(column))
     return column
 
 
@@ -98,14 +83,14 @@ def _reshaped(values: Any, shape: tuple[int, ...]) -> Any:
 def _column(output: Output, columns: dict[str, Any], single: bool) -> Any:
     column = columns[output.field.name]
     if output.open_shape:
-        return [_reshaped(row, output.open_shape) for row in _each_row(column)]
+        return [_reshaped(row, output.open_shape) for row in list(owned_rows(column))]
     if not output.row_lengths:
         return _sequence(column, output, single) if output.lengths else column
     for field in reversed(output.row_lengths):
         lengths = columns[field.name]
         inner = Ragged(column.values, torch.from_numpy(offsets_of(lengths.values.numpy())))
         column = Ragged(inner, lengths.offsets)
-    return _each_row(column)
+    return list(owned_rows(column))
 
 
 def nested(outputs: list[Output], columns: dict[str, Any], single: bool) -> dict[str, Any]:

@@ -136,7 +136,7 @@ def test_a_column_that_a_transform_pads_is_stacked(tmp_path):
 
 @pytest.mark.parametrize("id", [0, 2])
 def test_a_transform_that_returns_none_is_told_so(pipe, id):
-    with pytest.raises(TypeError, match=f"record {id} .*returned None"):
+    with pytest.raises(TypeError, match=f"record {id} .*returned None.*rebatch"):
         list(pipe.replace(transform=lambda record, rng: None if record["id"] == id else record))
 
 

@@ -41,8 +41,8 @@ class Assembly:
     follows_lists: bool = False  # see `Collator`
     key_lists: Collection[str] = ()  # likewise
     on_none: str = (
-        "It must return a record for each one that it is given; to drop some, use .filter() on a "
-        "pipe without a batch_size."
+        "It must return a record for each one that it is given; to drop some, use "
+        "uringpipe.rebatch, which keeps ranks in step and resumes exactly."
     )
 
     @property

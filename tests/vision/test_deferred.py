@@ -256,6 +256,7 @@ def test_results_of_several_sizes_are_a_list(path):
 
 
 @pytest.mark.parametrize(("reads", "decodes"), [(False, 1), (True, 2)])
+@pytest.mark.skipif(not jpeg.AVAILABLE, reason="this build has no libjpeg")
 def test_many_views_share_their_decoding(tmp_path, reads, decodes):
     def ten(image):
         views = [image.crop((n, n, n + 9, n + 9)) for n in range(10)]

@@ -311,6 +311,15 @@ def test_a_mask_moves_with_its_image(tmp_path, last):
             assert ((a > 120) == (b > 0)).mean() > 0.9
 
 
+def test_a_policy_moves_a_mask_exactly_as_its_image(tmp_path):
+    labels = np.kron(np.random.default_rng(0).integers(0, 2, (4, 5)), np.ones((10, 10), np.uint8))
+    image, mask = encode(np.uint8(labels * 255), "PNG"), encode(np.uint8(labels), "PNG")
+    records = with_its_mask(tmp_path / "a", v2.TrivialAugmentWide(), image, mask, 100)
+    moved = [each for each in records if not np.array_equal(each["mask"][0], labels)]
+    assert 20 < len(moved) < 50  # five of its fourteen operations move pixels
+    assert all(torch.equal(each["image"][0] // 255, each["mask"][0]) for each in moved)
+
+
 def test_a_masks_fill(tmp_path):
     pad = v2.Pad(1, fill={tv_tensors.Mask: 255, "others": 3})
     black = encode(np.zeros((2, 2), np.uint8), "PNG")

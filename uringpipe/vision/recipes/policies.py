@@ -36,7 +36,9 @@ _RANDOM = (*_WARPS, *_ENHANCERS, "Posterize", "Solarize", "Identity", "AutoContr
 def _check_table(step: Any) -> None:
     """The second API keeps its operations in a table, which a user may have changed."""
     table = wrapping.policy_operations(step)
-    usual = {*_RANDOM, "Invert"} if type(step).__name__ == "AutoAugment" else {*_RANDOM}
+    usual = set(_RANDOM)
+    if type(step).__name__ == "AutoAugment":
+        usual = (usual - {"Identity"}) | {"Invert"}
     are_its_own = all(each.__module__.startswith("torchvision.") for each, _ in table.values())
     cover(table.keys() == usual and are_its_own, "with other operations than its own")
 

@@ -195,10 +195,10 @@ def _padding_rows(rounds: int) -> Iterator[list[str]]:
 
 
 def _in_columns(rounds: int) -> Iterator[list[str]]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # as in a DataLoader's worker
     yield from _table_rows(rounds)
     yield _text_row(rounds)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as in a DataLoader's worker
     yield from _padding_rows(rounds)
     torch.set_num_threads(threads)
 

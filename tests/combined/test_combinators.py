@@ -2,7 +2,6 @@
 
 import collections
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -321,19 +320,25 @@ def test_to_devices_thread_alone_has_one_torch_thread():
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before
 
 
-def test_two_to_devices_that_start_together_keep_torchs_thread_count(monkeypatch):
+@pytest.mark.parametrize("where", ["transform", "batch_transform", "Batched"])
+def test_a_users_code_has_one_torch_thread_and_other_threads_keep_theirs(where, tmp_path):
+    with up.RecordWriter(tmp_path / "a.tfrecord") as writer:
+        for number in range(8):
+            writer.write({"x": number})
+    source = up.ExamplePipe(tmp_path / "a.tfrecord", {"x": up.FixedLenFeature((), torch.int64)})
+    inside, outside = set(), set()
+
+    def note(value):
+        inside.add(torch.get_num_threads())
+        with ThreadPoolExecutor(1) as new:
+            outside.add(new.submit(torch.get_num_threads).result())
+        return value
+
+    options = {"expand": up.Batched(note)} if where == "Batched" else {where: note}
     before, set_threads = torch.get_num_threads(), torch.set_num_threads
     set_threads(3)
-    monkeypatch.setattr(torch, "set_num_threads", lambda n: [set_threads(n), time.sleep(0.05)])
-
-    def start(delay):
-        time.sleep(delay)
-        return list(up.to_device([0], "cpu")), torch.get_num_threads()
-
     try:
-        with ThreadPoolExecutor(2) as consumers:
-            assert [count for _, count in consumers.map(start, (0, 0.025))] == [3, 3]
-        with ThreadPoolExecutor(1) as later:
-            assert later.submit(torch.get_num_threads).result() == 3
+        outside.update(torch.get_num_threads() for _ in up.rebatch(source, 2, **options))
+        assert (inside, outside) == ({1}, {3})
     finally:
         set_threads(before)

@@ -107,7 +107,6 @@ def test_it_says_when_the_loop_was_the_slower_side(data):
         # Decoding costs more, but has cores to spare.
         ("transform", "num_workers=8", {"decode": 2, "transform": 1}, {"transform": 5}, {}),
         ("transform", "ImageFeature(transform=", {"decode": 1, "transform": 6}, {}, {}),
-        ("transform", "set_num_threads", {"transform": 3, "other": 4}, {}, {}),
         ("read", "memory", {"read": 0.1}, {"read": 0.9}, {"busy": True}),
         ("python", "batch_size", {"parse": 0.1, "other": 7}, {}, {}),
         ("python", "batch_size", {"parse": 0.1}, {}, {}),

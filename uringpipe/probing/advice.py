@@ -127,11 +127,6 @@ def _of_stage(name: str, trial: Trial, setting: Setting) -> Diagnosis:
             f"Most of it is in the step {setting.obstacle}, which runs in Python. Replace it with "
             "one that docs/images.md lists as native, or put it after the crop and the resize."
         ]
-    if not trial.workers and trial.other_cpu_s > trial.cpu_s / 5:
-        tries.append(
-            "If it calls torch, the time under 'other' may be torch's own threads, which "
-            "torch.set_num_threads(1) saves."
-        )
     if trial.had_idle_cores and not fills_cores(trial, setting) and trial.readers < setting.cores:
         tries.append(
             "Cores are idle, as one process runs Python on one core at a time: use a DataLoader "

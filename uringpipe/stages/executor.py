@@ -23,6 +23,7 @@ from typing_extensions import TypeVar
 from uringpipe.arrays import Ints
 from uringpipe.columns import nbytes
 from uringpipe.engine.jpeg import Renderer
+from uringpipe.machine.torch_threads import one_torch_thread
 from uringpipe.stages.budget import Budget
 from uringpipe.stages.job import Calls, Job
 from uringpipe.stages.stage import Stage
@@ -144,9 +145,10 @@ class Executor:
 
     def _serve(self) -> None:
         woken = threading.Condition(self.lock)
-        while task := self._next_task(woken):
-            task()
-            del task  # or a batch would be held while this thread sleeps
+        with one_torch_thread():
+            while task := self._next_task(woken):
+                task()
+                del task  # or a batch would be held while this thread sleeps
         if self._on_exit:
             self._on_exit()
 

@@ -71,10 +71,11 @@ def shuffled(
         while run is not None and used < len(run.items):
             if not parts:
                 mark = _mark(run.place, first - used, used)
-            parts.append(run.items[used : used + room])
-            used += len(parts[-1])
-            first += len(parts[-1])
-            room -= len(parts[-1])
+            count = min(room, len(run.items) - used)
+            parts.append(run.items if count == len(run.items) else run.items[used : used + count])
+            used += count
+            first += count
+            room -= count
             if not room:
                 room = size
                 yield window(mark)

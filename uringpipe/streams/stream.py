@@ -71,9 +71,8 @@ def _expanders(given: Arguments, feed: Feed, collator: Collator) -> list[Expande
             collator=collator,
             is_endless=given.num_batches is not None,
             is_last=is_last,
-            names_records=given.needs_threads or not is_last,
             takes_apart=given.takes_apart and is_last,
-            shuffles=given.shuffle > 1,
+            shuffle=given.shuffle,
             batch_size=given.step_items,
         )
         expanders.append(expander_for(step, setup))

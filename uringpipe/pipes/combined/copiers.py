@@ -1,32 +1,10 @@
 """Copies a batch to a device on one thread, for use on another."""
 
-import os
-import threading
 from typing import Any
 
 import torch
 
 from uringpipe.columns import is_dense, map_tensors
-
-# A thread takes torch's default number of threads when it first asks. That default is 1 while
-# another thread is setting its own number, so neither is done without this lock.
-_thread_counts = threading.Lock()
-os.register_at_fork(
-    before=_thread_counts.acquire,
-    after_in_parent=_thread_counts.release,
-    after_in_child=_thread_counts.release,
-)
-
-
-def _use_one_torch_thread() -> None:
-    """Or each copy on this thread would start a team of threads as large as the machine."""
-    with _thread_counts:
-        usual = torch.get_num_threads()
-        torch.set_num_threads(1)
-        # That also became the default for threads that haven't used torch yet, so it is put back.
-        restorer = threading.Thread(target=torch.set_num_threads, args=(usual,))
-        restorer.start()
-        restorer.join()
 
 
 class Copier:
@@ -35,7 +13,6 @@ class Copier:
 
     def prepare_thread(self) -> None:
         """Called first on the prefetching thread, which also runs the iterable's own code."""
-        _use_one_torch_thread()
 
     def send(self, batch: Any) -> Any:
         """Start the copy, on the prefetching thread."""
@@ -66,7 +43,6 @@ class _CudaCopier(Copier):
         self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
 
     def prepare_thread(self) -> None:
-        super().prepare_thread()
         # A new thread starts on GPU 0, where every rank would otherwise make a context.
         torch.cuda.set_device(self._device)
 
@@ -101,6 +77,4 @@ class _CudaCopier(Copier):
 
 def copier_for(device: torch.device) -> Copier:
     """Call it on the consumer's thread."""
-    with _thread_counts:
-        torch.get_num_threads()
     return _CudaCopier(device) if device.type == "cuda" else Copier(device)

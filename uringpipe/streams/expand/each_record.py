@@ -1,10 +1,12 @@
 """The expanders that make items from one record at a time."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +16,11 @@ from uringpipe.plan.keys import Words, hashed
 from uringpipe.stages.calling import Seeded
 from uringpipe.stages.rows import located
 from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, Setup
-from uringpipe.streams.items import Block, Items, Run, Runs, places_after
+from uringpipe.streams.items import Block, Items, Run, Runs
 from uringpipe.streams.place import Place
 
 _RUN_ITEMS = 256  # so that a generator's items needn't all exist at once
+_RUNS_IN_WINDOW = 16  # at least, so that little is made before a window has room for it
 
 
 def is_mask(value: Any) -> bool:
@@ -44,6 +47,14 @@ def numbered_keys(key: int, first: int, count: int) -> Words:
     return hashed(key, np.arange(first, first + count))
 
 
+class Part(NamedTuple):
+    """Consecutive items of one call."""
+
+    call: "Call"
+    first: int
+    values: list[Any]
+
+
 @dataclass
 class Call:
     """One call of a function that gives items, for item `index` of a run and any that follow."""
@@ -52,6 +63,7 @@ class Call:
     index: int
     key: int  # seeds its draws
     source: int
+    made: int = 0  # the items that `parts` has taken from it
 
     def failed(self, error: Exception) -> Exception:
         return located(error, "expanding", self.run.items.describe(self.index))
@@ -63,38 +75,83 @@ class Call:
                 "than when the state was saved. It must depend only on the record and on rng."
             )
 
-    def _lists(self, make: Callable[[], Iterable[Any]]) -> Iterator[list[Any]]:
+    def parts(self, make: Callable[[], Iterable[Any]], skip: int) -> Iterator[Part]:
+        """What `make` gives, but for the first `skip`."""
         try:
             items = iter(make())
-            while some := list(islice(items, _RUN_ITEMS)):
-                yield some
+            while values := list(islice(items, _RUN_ITEMS)):
+                first = self.made
+                self.made += len(values)
+                if first >= skip:
+                    yield Part(self, first, values)
+                elif self.made > skip:
+                    yield Part(self, skip, values[skip - first :])
         except Exception as error:
             failure = self.failed(error)
             raise failure from failure.__cause__
+        self.check_count(self.made, skip)
 
-    def runs(
-        self, make: Callable[[], Iterable[Any]], skip: int, setup: Setup, kind: type[Block] = Block
-    ) -> Generator[Run, None, int]:
-        """Yields what `make` gives but for the first `skip`, and returns how many it gave."""
-        record, row = self.run.items.at(self.index)
-        made = 0
-        for values in self._lists(make):
-            setup.account.note_progress()
-            kept = values[max(skip - made, 0) :]
-            made += len(values)
-            if kept:
-                first = made - len(kept)
-                name = record.describe(row) if setup.names_records else ""
-                keys = partial(numbered_keys, self.key, first, len(kept))
-                block = kind(kept, len(kept), named(name), keys, self.source, record.like)
-                yield Run(Items.of(block), places_after(self.run.place, self.index, first))
-        self.check_count(made, skip)
-        return made
+
+class _Origin(NamedTuple):
+    """Where a part came from."""
+
+    record: int  # in its run
+    row: int  # in its block
+    key: int
+    first: int
+
+
+@dataclass
+class _Origins:
+    """Those of the parts in one block. It keeps no data alive."""
+
+    of_parts: list[_Origin]
+    offsets: list[int]  # of each part's items, and after the last
+    place_of_record: Callable[[int], Place]
+    describe_record: Callable[[int], str]
+
+    def place(self, item: int) -> Place:
+        part = bisect_right(self.offsets, item) - 1
+        origin = self.of_parts[part]
+        skip = origin.first + item - self.offsets[part]
+        return self.place_of_record(origin.record).skipping(skip)
+
+    def describe(self, item: int) -> str:
+        return self.describe_record(self.of_parts[bisect_right(self.offsets, item) - 1].row)
+
+    def make_keys(self) -> Words:
+        counts = np.diff(self.offsets)
+        keys = np.array([origin.key for origin in self.of_parts], np.uint64)
+        shifts = np.array([origin.first for origin in self.of_parts]) - self.offsets[:-1]
+        return hashed(keys.repeat(counts), np.arange(self.offsets[-1]) + shifts.repeat(counts))
+
+
+def run_of(parts: list[Part], kind: type[Block]) -> Run:
+    """Their records must be in one run and one block, and from one pipe."""
+    run = parts[0].call.run
+    origins = []
+    offsets = [0]
+    values = []
+    for call, first, own in parts:
+        records, row = run.items.at(call.index)
+        origins.append(_Origin(call.index, row, call.key, first))
+        values += own
+        offsets.append(len(values))
+    names = _Origins(origins, offsets, run.place, records.describe)
+    block = kind(values, len(values), names.describe, names.make_keys, call.source, records.like)
+    return Run(Items.of(block), names.place)
 
 
 def named(name: str) -> Callable[[int], str]:
     """Describes every row of a block alike."""
     return lambda row: name
+
+
+class _End(Enum):
+    """Parts that have one of these between them can't be in one run."""
+
+    OF_RUN = auto()
+    OF_EPOCH = auto()
 
 
 class EachRecord(Expander):
@@ -109,25 +166,56 @@ class EachRecord(Expander):
     def items(self, record: Any, key: int) -> Iterable[Any]:
         raise NotImplementedError
 
-    def runs(self, given: Runs, skip: int) -> Runs:
+    def _parts(self, given: Runs, skip: int) -> Iterator[Part | _End]:
         # Of each block that is partly used: its next records, and the keys of all its rows. A mix
         # may give one record in a run, and taking columns apart is far cheaper for many.
         begun: dict[Block, tuple[Iterator[Any], list[int]]] = {}
+        account = self.setup.account
         for run in given:
             if run is None:
                 begun.clear()
-                yield None
+                yield _End.OF_EPOCH
                 continue
+            former = None
             for index, (block, row) in enumerate(run.items):
                 if block not in begun:
                     records = block.values(np.arange(row, block.size), self.copies_bytes)
                     begun[block] = records, hashed(self.setup.key, block.keys).tolist()
                 records, keys = begun[block] if row + 1 < block.size else begun.pop(block)
                 call = Call(run, index, keys[row], block.source(row))
-                make = partial(self.items, next(records), call.key)
-                made = yield from call.runs(make, skip, self.setup, self.block)
-                self.setup.account.count(call.source, made)
+                if former != (block, call.source):
+                    former = block, call.source
+                    yield _End.OF_RUN
+                for part in call.parts(partial(self.items, next(records), call.key), skip):
+                    account.note_progress()
+                    yield part
+                account.count(call.source, call.made)
                 skip = 0
+            yield _End.OF_RUN
+
+    def runs(self, given: Runs, skip: int) -> Runs:
+        """Items that will wait in a window anyway are made for several records at a time."""
+        wanted = self.setup.shuffle // _RUNS_IN_WINDOW if self.setup.is_last else 0
+        wanted = min(wanted, _RUN_ITEMS)
+        parts: list[Part] = []
+        count = 0
+        try:
+            for part in self._parts(given, skip):
+                if isinstance(part, Part):
+                    parts.append(part)
+                    count += len(part.values)
+                    if count < wanted:
+                        continue
+                if parts:
+                    yield run_of(parts, self.block)
+                    parts.clear()
+                    count = 0
+                if part is _End.OF_EPOCH:
+                    yield None
+        except Exception:
+            if parts:  # an error waits for its turn
+                yield run_of(parts, self.block)
+            raise
 
 
 class ByFunction(EachRecord):
@@ -160,7 +248,7 @@ class AsTheyAre(Expander):
             self.setup.account.note_progress()
             if self.setup.takes_apart:
                 run.items.take_apart()
-            elif self.setup.shuffles:
+            elif self.setup.shuffle > 1:
                 run.items.copy_out(self.setup.collator.allocate)
             elif len(run.items) > 4 * self.setup.batch_size:
                 run.items.merge_blocks(self.setup.collator.allocate)

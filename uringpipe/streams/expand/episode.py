@@ -32,16 +32,18 @@ def _has_steps(value: Any) -> bool:
 
 
 def _count_steps(cut: dict[str, Any]) -> int:
-    (first, steps), *_ = cut.items()
+    first = next(iter(cut))
+    counts = {}
     for name, value in cut.items():
         if not _has_steps(value):
             raise ValueError(f"{name!r} is a single value, which can't be cut into windows")
-        if len(value) != len(steps):
+        counts[name] = len(value)
+        if counts[name] != counts[first]:
             raise ValueError(
-                f"{first!r} has {len(steps)} steps and {name!r} has {len(value)}: give Windows "
-                "a field under which all have the same number"
+                f"{first!r} has {counts[first]} steps and {name!r} has {counts[name]}: give "
+                "Windows a field under which all have the same number"
             )
-    return len(steps)
+    return counts[first]
 
 
 def _offsets_by_leaf(
@@ -69,7 +71,7 @@ class Episode:
     def __init__(
         self, record: Any, field: str | None, offsets: Mapping[str | None, Offsets], pad: bool
     ) -> None:
-        if not isinstance(record, Mapping):
+        if not isinstance(record, nested.MAPPINGS):
             raise TypeError(f"Windows cuts records that are dicts, not {type(record).__name__}")
         leaves = dict(nested.leaves(record))
         cut = {
@@ -89,6 +91,7 @@ class Episode:
         # NumPy cuts many times faster than torch does.
         self._arrays = {n: a for n, value in leaves.items() if (a := as_array(value)) is not None}
         self._record = record
+        self._is_flat = leaves.keys() == record.keys()
 
     @property
     def anchors(self) -> range:
@@ -142,7 +145,10 @@ class Episode:
                 value = take(value, at) if isinstance(at, np.ndarray) else value[at]
             return finish_other(value)
 
-        window = dict(nested.map_leaves(cut, self._record))
+        if self._is_flat:
+            window = {name: cut(name, value) for name, value in self._record.items()}
+        else:
+            window = dict(nested.map_leaves(cut, self._record))
         if self._pad:
             window["valid"] = self._valid(anchor, finish_array)
         return window

@@ -23,9 +23,8 @@ class Setup:
     collator: Collator
     is_endless: bool  # whether the next epoch's records follow this one's
     is_last: bool  # whether no expander follows
-    names_records: bool  # whether a later step may have to say which record an item came from
     takes_apart: bool  # whether its items go to the user one by one, and not in columns
-    shuffles: bool  # whether they wait in a window
+    shuffle: int  # how many of them wait in a window
     batch_size: int
 
 

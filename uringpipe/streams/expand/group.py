@@ -8,9 +8,17 @@ from typing import Any
 from uringpipe import arguments
 from uringpipe.columns import nested
 from uringpipe.columns.types import ListColumn
+from uringpipe.machine.torch_threads import one_torch_thread
 from uringpipe.plan.keys import key_of
 from uringpipe.stages.calling import Seeded
-from uringpipe.streams.expand.each_record import Call, checked_items, is_mask, named, numbered_keys
+from uringpipe.streams.expand.each_record import (
+    Call,
+    checked_items,
+    is_mask,
+    named,
+    numbered_keys,
+    run_of,
+)
 from uringpipe.streams.expand.expander import TABLE_GROUP_RECORDS, Expander, ReadyMade, Setup
 from uringpipe.streams.gathering import Table
 from uringpipe.streams.items import UNKNOWN, Block, Items, Run, Runs, places_after
@@ -119,7 +127,10 @@ class _ByGroups(_SeveralAtATime):
         return checked_items(self._function.items(list(records.values()), key))
 
     def _runs_of(self, call: Call, skip: int) -> Generator[Run, None, int]:
-        return call.runs(partial(self._items, call.run.items, call.key), skip, self.setup)
+        for part in call.parts(partial(self._items, call.run.items, call.key), skip):
+            self.setup.account.note_progress()
+            yield run_of([part], Block)
+        return call.made
 
 
 def _indexable(name: nested.Name, column: Any) -> Any:
@@ -153,7 +164,9 @@ class _ByBatches(_SeveralAtATime):
         records = call.run.items
         try:
             batch = records.batch(self.setup.collator, may_share=True)
-            returned = self._function(nested.map_leaves(_indexable, batch, (dict, tuple)), call.key)
+            batch = nested.map_leaves(_indexable, batch, (dict, tuple))
+            with one_torch_thread():  # this may be the training loop's thread
+                returned = self._function(batch, call.key)
             table, made = self._table(returned)
         except Exception as error:
             failure = call.failed(error)

@@ -68,7 +68,9 @@ def rendered_now(result: Any, planar: bool) -> Any:
 
 def holds_deferred(value: Any) -> bool:
     """By the first item of each list."""
-    if isinstance(value, Mapping):
+    if type(value) is torch.Tensor:  # as most are, and far quicker to test for
+        return False
+    if isinstance(value, nested.MAPPINGS):
         return any(map(holds_deferred, value.values()))
     if isinstance(value, list | tuple):
         return any(map(holds_deferred, value[:1] if isinstance(value, list) else value))

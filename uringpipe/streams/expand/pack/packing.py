@@ -38,7 +38,10 @@ def _batch_of(rows: Rows) -> dict[str, torch.Tensor]:
 class _PackedRows(Block):
     def span(self, start: int, stop: int, allocate: Allocate | None) -> Any:
         assert self.table is not None
-        return _batch_of({n: column[start:stop].copy() for n, column in self.table.columns.items()})
+        rows = self.table.columns.items()
+        return _batch_of(
+            {n: each[start:stop] if n in ADDED else each[start:stop].copy() for n, each in rows}
+        )
 
     def finished(self, columns: Any) -> Any:
         return _batch_of({name: column.numpy() for name, column in columns.items()})
@@ -52,6 +55,7 @@ class ByPacking(Expander):
     """Its `skip` counts a document's tokens, or without `split` a pile's rows."""
 
     is_uneven = False
+    group_records = 2048  # fewer cost more Python for each token, and more leave the CPU's cache
     _BLOCK: ClassVar[type[Block]] = _PackedRows
 
     def __init__(self, pack: PackSettings, setup: Setup) -> None:

@@ -25,9 +25,9 @@ def write(path, records):
 
 
 Image.radial_gradient("L").convert("RGB").save(image := io.BytesIO(), "JPEG")
-write(
-    "data/train-0", ({"image/encoded": image.getvalue(), "image/class/label": n} for n in range(9))
-)
+write("data/train-0", ({"image": image.getvalue(), "label": n} for n in range(9)))
+Path("photos/cat").mkdir(parents=True)
+Path("photos/cat/1.jpg").write_bytes(image.getvalue())
 readme = (Path(__file__).parents[1] / "README.md").read_text()
 example = "\n".join(re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE))
 check = "assert images.shape[1:] == (3, 224, 224) and len(list(records)) == 9"
@@ -67,9 +67,9 @@ class Ranges(BaseHTTPRequestHandler):
 
 with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    features = {"image/class/label": up.FixedLenFeature((), torch.int64)}
+    features = {"label": up.FixedLenFeature((), torch.int64)}
     url = f"http://127.0.0.1:{server.server_port}/train-0"
     (batch,) = up.ExamplePipe(url, features, batch_size=9, shuffle=True)
     server.shutdown()
-assert sorted(batch["image/class/label"].tolist()) == list(range(9))
+assert sorted(batch["label"].tolist()) == list(range(9))
 print("wheel with extras: ok")

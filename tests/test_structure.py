@@ -10,8 +10,8 @@ PACKAGE, NATIVE = ROOT / "uringpipe", ROOT / "native"
 
 # A part may import itself, and the parts on the lines above its own.
 PYTHON_LAYERS = [
-    {"arguments", "arrays", "draws", "errors", "machine", "version", "work"},
-    {"cache", "columns", "features", "plan"},
+    {"arguments", "arrays", "errors", "machine", "version", "work"},
+    {"cache", "columns", "draws", "features", "plan"},
     {"storage"},
     {"engine"},
     {"loader", "options", "writer"},

@@ -5,7 +5,6 @@ a record would disturb the training loop and the other threads, so their functio
 look for a generator of the calling thread's first.
 """
 
-import os
 import random
 import threading
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 
 from uringpipe.draws import wrapping
+from uringpipe.machine.forking import fork_safe_lock
 
 _CPU = torch.device("cpu")
 _WORD = 2**32
@@ -98,12 +98,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _is_installed = False
-_installing = threading.Lock()
-os.register_at_fork(
-    before=_installing.acquire,
-    after_in_parent=_installing.release,
-    after_in_child=_installing.release,
-)
+_installing = fork_safe_lock()
 
 
 def current_draws() -> own_draws | None:

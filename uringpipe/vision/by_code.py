@@ -12,21 +12,21 @@ from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.vision import recipe
 from uringpipe.vision.augment import Augment
-from uringpipe.vision.column import NO_SHAPE, Column, check_size
+from uringpipe.vision.column import NO_SHAPE, ImageColumn, check_size
 from uringpipe.vision.deferred.batch import Rendering, rendered_now
 from uringpipe.vision.deferred.holders import holding, opened
 from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.deferred.pending import Pending
 from uringpipe.vision.recipes.values import TENSOR
 from uringpipe.vision.scope import Scope
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 from uringpipe.work import UserCalls, Work
 
 _TIMED_EVERY = 4  # reading a thread's clock is a system call
 _BLANK_SIZES = ((900, 1200), (1300, 1000))  # what code is shown, to tell if it fixes a shape
 
 
-def left_deferred(column: Column, as_tensor: bool) -> Work:
+def left_deferred(column: ImageColumn, as_tensor: bool) -> Work:
     """Leaves each image deferred, for the pipe's transform. Returns the errors, by image."""
     install_wrappers()
     mode = column.feature.mode
@@ -40,18 +40,18 @@ def left_deferred(column: Column, as_tensor: bool) -> Work:
     return (yield len(column.values), open_one)
 
 
-def _apart(columns: list[Column]) -> Callable[[list[Source], int], list[Any]]:
+def _apart(columns: list[ImageColumn]) -> Callable[[list[StoredImage], int], list[Any]]:
     """For views of one image, each with its own code and key."""
     functions = [recipe.as_code(column.feature, column.is_paired) for column in columns]
     keys = [column.keys.tolist() for column in columns]
 
-    def run(sources: list[Source], number: int) -> list[Any]:
+    def run(sources: list[StoredImage], number: int) -> list[Any]:
         return [f(sources[0], own[number]) for f, own in zip(functions, keys, strict=True)]
 
     return run
 
 
-def _together(columns: list[Column]) -> Callable[[list[Source], int], list[Any]]:
+def _together(columns: list[ImageColumn]) -> Callable[[list[StoredImage], int], list[Any]]:
     """For images and their masks, which go through their transform in one call."""
     features = dict(enumerate(column.feature for column in columns))
     images = [n for n, each in features.items() if each.target == "image"]
@@ -59,7 +59,7 @@ def _together(columns: list[Column]) -> Callable[[list[Source], int], list[Any]]
     augment = Augment(features[0].transform, image=images, mask=masks, layout="chw")
     keys = columns[images[0]].keys.tolist()
 
-    def run(sources: list[Source], number: int) -> list[Any]:
+    def run(sources: list[StoredImage], number: int) -> list[Any]:
         record = []
         for source, feature in zip(sources, features.values(), strict=True):
             if feature.target == "image":
@@ -92,17 +92,17 @@ def _shapes(result: Any) -> list[Any]:
     return [getattr(value, "shape", None) for _, value in leaves]
 
 
-def _blank(size: Sequence[int]) -> Source:
-    return Source.of_pixels(np.zeros((*size, 1), np.uint8))
+def _blank(size: Sequence[int]) -> StoredImage:
+    return StoredImage.of_pixels(np.zeros((*size, 1), np.uint8))
 
 
-def _sources(columns: list[Column], number: int) -> list[Source]:
+def _sources(columns: list[ImageColumn], number: int) -> list[StoredImage]:
     """A blank image stands in for an empty value, so that the others can go through the code."""
     found = [None if number in each.empty else each.sources.source(number) for each in columns]
     return [source or _blank(next(filter(None, found)).size) for source in found]
 
 
-def by_code(columns: list[Column], is_joint: bool, opens: bool, tools: Tools) -> Work:
+def by_code(columns: list[ImageColumn], is_joint: bool, opens: bool, tools: Tools) -> Work:
     """Returns the errors, by image. `opens` makes a batch of the containers that code returns."""
     run = _together(columns) if is_joint else _apart(columns)
     stored = columns if is_joint else columns[:1]

@@ -7,12 +7,12 @@ from uringpipe.engine.rendering import VIEW, Job
 from uringpipe.engine.tools import Tools
 from uringpipe.errors import ParseError
 from uringpipe.vision import recipe
-from uringpipe.vision.column import NO_SHAPE, Column, Errors, check_size
+from uringpipe.vision.column import NO_SHAPE, Errors, ImageColumn, check_size
 from uringpipe.vision.masks import needs_equal_sizes, places
 from uringpipe.work import Work
 
 
-def by_programs(columns: list[Column], tools: Tools) -> Work:
+def by_programs(columns: list[ImageColumn], tools: Tools) -> Work:
     """The columns are views of the same images. Returns the errors, by image."""
     sources, empty = columns[0].sources, columns[0].empty
     segments = [column.segment for column in columns if column.segment]
@@ -58,7 +58,7 @@ def by_programs(columns: list[Column], tools: Tools) -> Work:
     return errors
 
 
-def of_other_sizes(mask: Column, image: Column) -> Errors:
+def of_other_sizes(mask: ImageColumn, image: ImageColumn) -> Errors:
     """The masks that a program has moved in another way than their images."""
     assert mask.segment
     if image.segment and places(mask.segment.moves) != places(image.segment.moves):

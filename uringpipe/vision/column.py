@@ -10,7 +10,7 @@ from uringpipe.features import ImageFeature
 from uringpipe.plan.keys import Words
 from uringpipe.vision.masks import View
 from uringpipe.vision.recipes.segments import Segment
-from uringpipe.vision.sources import Sources
+from uringpipe.vision.stored_images import StoredImages
 
 Errors = dict[int, Exception]
 
@@ -18,12 +18,12 @@ NO_SHAPE = "an empty value gives zeros only if the ImageFeature fixes a size and
 
 
 @dataclass
-class Column:
+class ImageColumn:
     """One view's work on a batch."""
 
     view: View
     flat: Flat
-    sources: Sources
+    sources: StoredImages
     keys: Words  # for each image
     segment: Segment | None
     empty: set[int]  # the images that are to be zeros

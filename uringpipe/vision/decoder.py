@@ -26,11 +26,11 @@ from uringpipe.plan.keys import hashed
 from uringpipe.vision import pillow, recipe
 from uringpipe.vision.by_code import by_code, left_deferred
 from uringpipe.vision.by_programs import by_programs, of_other_sizes
-from uringpipe.vision.column import Column, Errors
+from uringpipe.vision.column import Errors, ImageColumn
 from uringpipe.vision.entry_points import PointFiles
 from uringpipe.vision.masks import View, check_features, may_draw_apart
 from uringpipe.vision.recipes.segments import Segment
-from uringpipe.vision.sources import Sources
+from uringpipe.vision.stored_images import StoredImages
 from uringpipe.work import Work
 
 __all__ = ["ImageDecoder", "ViewsDecoder", "as_default_collate", "check_features"]
@@ -100,8 +100,8 @@ class ViewsDecoder:
         in_python = {_code_of(view) for view in self.views if not found[view.name]} & self._joint
         return [None if _code_of(view) in in_python else found[view.name] for view in self.views]
 
-    def _columns(self, encoded: Encoded) -> list[Column]:
-        columns: list[Column] = []
+    def _columns(self, encoded: Encoded) -> list[ImageColumn]:
+        columns: list[ImageColumn] = []
         features = {view.name: view.feature for view in self.views}
         record_keys = None
         for place, (view, segment) in enumerate(zip(self.views, self._segments(), strict=True)):
@@ -109,7 +109,7 @@ class ViewsDecoder:
             points = None
             if (point_files := self._point_files[place]) and (found := encoded.files()):
                 points = point_files.of(found[0][flat.rows], found[1])
-            sources = Sources(flat.values, view.feature, self.labels[place], points)
+            sources = StoredImages(flat.values, view.feature, self.labels[place], points)
             keys = np.zeros(len(sources), np.uint64)
             if view.feature.transform is not None or view.feature.crop or view.feature.flip:
                 record_keys = encoded.keys() if record_keys is None else record_keys
@@ -117,12 +117,12 @@ class ViewsDecoder:
                 keys = recipe.own_keys(features.get(view.image, view.feature), keys)
             empty = sources.empty() if self.empty_is_zeros else set()
             is_paired = any(view is each for pair in self._pairs for each in pair)
-            columns.append(Column(view, flat, sources, keys, segment, empty, is_paired))
+            columns.append(ImageColumn(view, flat, sources, keys, segment, empty, is_paired))
         return columns
 
-    def _groups(self, columns: list[Column]) -> dict[tuple[Any, ...], list[Column]]:
+    def _groups(self, columns: list[ImageColumn]) -> dict[tuple[Any, ...], list[ImageColumn]]:
         """The columns that are decoded together, after the way in which they are."""
-        groups: dict[tuple[Any, ...], list[Column]] = {}
+        groups: dict[tuple[Any, ...], list[ImageColumn]] = {}
         for column in columns:
             view, feature = column.view, column.feature
             group: tuple[Any, ...] = ("programs", view.stored, column.sources.colours, feature.raw)

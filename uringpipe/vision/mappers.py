@@ -16,7 +16,7 @@ from uringpipe.vision.deferred.installing import install_wrappers
 from uringpipe.vision.deferred.pending import rendered
 from uringpipe.vision.masks import needs_its_image, without_its_image
 from uringpipe.vision.scope import leave_to_owner
-from uringpipe.vision.sources import source_of, unwrapped
+from uringpipe.vision.stored_images import source_of, unwrapped
 
 _AS_STORED = ImageFeature()
 

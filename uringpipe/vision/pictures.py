@@ -16,7 +16,7 @@ from uringpipe.vision.deferred.batch import is_turned, laid_out
 from uringpipe.vision.deferred.holders import adopted, holding, is_pillow
 from uringpipe.vision.deferred.pending import Pending, pending_of, rendered
 from uringpipe.vision.recipes.values import ARRAY, PILLOW, TENSOR
-from uringpipe.vision.sources import source_of, unwrapped
+from uringpipe.vision.stored_images import source_of, unwrapped
 
 ARRAYS = (torch.Tensor, np.ndarray)
 

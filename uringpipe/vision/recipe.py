@@ -21,7 +21,7 @@ from uringpipe.vision.recipes.segments import Segment, segment_of
 from uringpipe.vision.recipes.shorthand import shorthand_segment
 from uringpipe.vision.recipes.values import ARRAY, PILLOW, Values, levels
 from uringpipe.vision.scope import Scope
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 from uringpipe.vision.torch_uint16 import whole_uint16_for
 
 _FOR_LABELS = ("BoundingBox", "KeyPoints", "IoUCrop")
@@ -78,7 +78,7 @@ def own_keys(feature: ImageFeature, keys: Words) -> Words:
     return hashed(keys, int(seed or 0)) if has_seed else keys
 
 
-def by_program(source: Source, segment: Segment, output: Output, key: int) -> torch.Tensor:
+def by_program(source: StoredImage, segment: Segment, output: Output, key: int) -> torch.Tensor:
     """One image, on this thread."""
     try:
         actions, _, _ = segment.program.run(key, source.height, source.width)
@@ -87,14 +87,14 @@ def by_program(source: Source, segment: Segment, output: Output, key: int) -> to
     return source.render(actions, b"", output)
 
 
-def _array(source: Source, mode: str) -> Any:
+def _array(source: StoredImage, mode: str) -> Any:
     if mode != "unchanged" or source.channels:
         return holding(Pending.of(source, ARRAY, mode))
     pixels = source.whole()
     return np.array(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[Source, int], Any]:
+def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[StoredImage, int], Any]:
     """A function of an image and a key, which runs the transform. Its result is still deferred."""
     install_wrappers()
     transform, mode = feature.transform, feature.mode
@@ -102,7 +102,7 @@ def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[Source,
     # A step of the user's own class is called before any wrapper of ours.
     takes_deferred = steps.identity(transform)[0] == "albumentations"
 
-    def call(source: Source) -> Any:
+    def call(source: StoredImage) -> Any:
         if takes_arrays:
             image = _array(source, mode)
             is_hidden = isinstance(image, Deferred) and not takes_deferred
@@ -113,7 +113,7 @@ def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[Source,
         with whole_uint16_for(image):
             return transform(image)
 
-    def run(source: Source, key: int) -> Any:
+    def run(source: StoredImage, key: int) -> Any:
         with own_draws(key), Scope(defers=True, is_paired=is_paired):
             result = call(source)
         is_array = type(result) is np.ndarray and result.ndim in (2, 3)
@@ -122,7 +122,7 @@ def as_code(feature: ImageFeature, is_paired: bool = False) -> Callable[[Source,
     return run
 
 
-def decode_one(source: Source, feature: ImageFeature, key: int) -> Any:
+def decode_one(source: StoredImage, feature: ImageFeature, key: int) -> Any:
     """One image, on this thread."""
     key = int(own_keys(feature, np.array([key], np.uint64))[0])
     if segment := native(feature):

@@ -14,7 +14,7 @@ from uringpipe.engine.rendering import IMAGE, VIEW, Job, Output, listed_view
 from uringpipe.engine.tools import Tools
 from uringpipe.vision.deferred.holders import holding, is_pillow
 from uringpipe.vision.deferred.pending import Deferred, Pending, pending_of, rendered
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 from uringpipe.work import Work
 
 _MOST_CHANNELS = 4
@@ -94,7 +94,7 @@ class Rendering:
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
-        self._wanted: dict[Source, list[_Wanted]] = {}
+        self._wanted: dict[StoredImage, list[_Wanted]] = {}
 
     def tensor(self, pending: Pending, row: int, planar: bool) -> torch.Tensor:
         output = _output(pending, planar)
@@ -137,7 +137,7 @@ class Rendering:
             if form.kind == "pillow" and keeps_images:
                 pixels = self.tensor(pending, row, False).numpy()
                 value.info = value.info  # so that it lets go of the whole batch of files
-                return holding(Pending.of(Source.of_pixels(pixels), form), value)
+                return holding(Pending.of(StoredImage.of_pixels(pixels), form), value)
             tensor = self.tensor(pending, row, True)
             return tensor if form.tensor_class is torch.Tensor else form.holding(tensor)
         self._enter(value, row, depth)

@@ -13,7 +13,7 @@ from uringpipe.vision.deferred.array import deferred_array
 from uringpipe.vision.deferred.pending import Pending
 from uringpipe.vision.deferred.tensor import deferred_tensor
 from uringpipe.vision.recipes.values import PILLOW, Form
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 
 
 @cache
@@ -43,10 +43,10 @@ def holding(pending: Pending, before: Any = None) -> Any:
 def adopted(pixels: Any, form: Form) -> Pending:
     """For a copy of uint8 pixels that are [H, W] or [H, W, C], with one channel or three."""
     pixels = np.asarray(pixels) if is_pillow(pixels) else np.array(pixels, order="K")
-    return Pending.of(Source.of_pixels(np.atleast_3d(pixels)), form)
+    return Pending.of(StoredImage.of_pixels(np.atleast_3d(pixels)), form)
 
 
-def opened(source: Source, mode: str) -> Any:
+def opened(source: StoredImage, mode: str) -> Any:
     """A Pillow image, deferred if it can be. What Pillow has no mode for is a [C, H, W] tensor."""
     if mode != "unchanged" or source.channels:
         return holding(Pending.of(source, PILLOW, mode))

@@ -12,7 +12,7 @@ from uringpipe.vision.recipes import colours, geometry
 from uringpipe.vision.recipes.draft import Draft, TooLarge
 from uringpipe.vision.recipes.torchvision import interpolation_of
 from uringpipe.vision.recipes.values import LEVELS, PILLOW, Uncovered, cover
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 
 _NEW = vars(Image.Image())
 _TURNS: dict[int, Callable[[Draft], None]] = {
@@ -54,7 +54,7 @@ class DeferredImage(Deferred, Image.Image):
     pending: Pending
     _pixels: Any = None  # that NumPy was given
 
-    def __init__(self, pending: Pending, info: dict[Any, Any] | Source | None = None) -> None:
+    def __init__(self, pending: Pending, info: dict[Any, Any] | StoredImage | None = None) -> None:
         """The `info` of a file, by default its own, is read only when it is asked for."""
         vars(self).update(_NEW, pending=pending, info=pending.source if info is None else info)
 
@@ -76,7 +76,7 @@ class DeferredImage(Deferred, Image.Image):
 
     @property
     def info(self) -> dict[Any, Any]:
-        if isinstance(source := vars(self)["info"], Source):
+        if isinstance(source := vars(self)["info"], StoredImage):
             self.info = source.info.copy()
         return vars(self)["info"]  # type: ignore[no-any-return]
 
@@ -118,7 +118,7 @@ class DeferredImage(Deferred, Image.Image):
         """NumPy may only read these pixels, so the image keeps them and stays deferred."""
         if self._pixels is None:
             pixels = self.pending.render(False).numpy()
-            self.pending = Pending.of(Source.of_pixels(pixels), PILLOW)
+            self.pending = Pending.of(StoredImage.of_pixels(pixels), PILLOW)
             self._pixels = pixels
         pixels = self._pixels
         shape = pixels.shape if pixels.shape[2] > 1 else pixels.shape[:2]

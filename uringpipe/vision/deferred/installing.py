@@ -1,9 +1,8 @@
 """Puts the wrappers in those libraries that the user has imported."""
 
-import os
 import sys
-import threading
 
+from uringpipe.machine.forking import fork_safe_lock
 from uringpipe.vision.deferred import for_albumentations, for_pillow, for_torchvision
 
 _WAITING = {
@@ -13,10 +12,7 @@ _WAITING = {
     "timm.data": for_torchvision.install_timm,
     "albumentations": for_albumentations.install,
 }
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = fork_safe_lock()
 
 
 def _install(name: str) -> None:

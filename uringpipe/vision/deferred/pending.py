@@ -12,7 +12,7 @@ from uringpipe.errors import ParseError
 from uringpipe.vision.recipes.draft import Draft
 from uringpipe.vision.recipes.segments import Segment, remembered
 from uringpipe.vision.recipes.values import Form, Values, cover, levels
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 
 _conversions: dict[Hashable, Values] = {}
 
@@ -21,7 +21,7 @@ _conversions: dict[Hashable, Values] = {}
 class Pending:
     """It is never changed, so several images may hold one."""
 
-    source: Source
+    source: StoredImage
     values: Values
     height: int
     width: int
@@ -29,7 +29,7 @@ class Pending:
     tables: bytes = b""
 
     @classmethod
-    def of(cls, source: Source, form: Form, mode: str = "unchanged") -> "Pending":
+    def of(cls, source: StoredImage, form: Form, mode: str = "unchanged") -> "Pending":
         channels = {"rgb": 3, "gray": 1}.get(mode, source.channels)
         return cls(source, levels(form, channels), source.height, source.width)
 

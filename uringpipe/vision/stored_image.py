@@ -14,7 +14,7 @@ from uringpipe.errors import ParseError
 from uringpipe.vision import formats, pillow, unusual
 
 
-class Source:
+class StoredImage:
     """One image. `row` describes it to the renderer, and points into `data` or `pixels`."""
 
     def __init__(self, row: ImageRow, data: memoryview | None, mode: str, kept: object) -> None:
@@ -30,7 +30,7 @@ class Source:
         self._was_read = False
 
     @classmethod
-    def of_pixels(cls, pixels: Pixels, colours: int = 0) -> "Source":
+    def of_pixels(cls, pixels: Pixels, colours: int = 0) -> "StoredImage":
         """They are [H, W, C], and must not be changed afterwards."""
         source = cls(ImageRow(0, colours=colours), None, "unchanged", None)
         source._hold(pixels)

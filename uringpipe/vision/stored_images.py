@@ -17,7 +17,7 @@ from uringpipe.engine.rendering import IMAGE, ImageRow, Table, address_of
 from uringpipe.errors import ParseError
 from uringpipe.features import ImageFeature
 from uringpipe.vision import pillow
-from uringpipe.vision.source import Source
+from uringpipe.vision.stored_image import StoredImage
 
 # The files of entry points, of which any may be None, and each image's index into them.
 PointFiles = tuple[list[bytes | None], Ints] | None
@@ -97,7 +97,7 @@ def _raw_pixels(value: memoryview | torch.Tensor, feature: ImageFeature) -> Pixe
     return pixels[..., : 3 if pixels.shape[2] > 2 else 1]
 
 
-class Sources:
+class StoredImages:
     """A feature's values in a batch: bytes, or the tensors of raw pixels that a record sizes."""
 
     def __init__(
@@ -114,7 +114,7 @@ class Sources:
         self.is_rough = feature.transform is None and not feature.antialias
         self._paths = point_files[0] if point_files else []
         self._path_numbers = point_files[1] if point_files else None
-        self._raw: dict[int, Source] = {}
+        self._raw: dict[int, StoredImage] = {}
 
     def __len__(self) -> int:
         return len(self._values)
@@ -196,7 +196,7 @@ class Sources:
             measures[number] = [0, 0, 0]
         return measures
 
-    def source(self, number: int) -> Source:
+    def source(self, number: int) -> StoredImage:
         """An image that the renderer doesn't decode is decoded now."""
         try:
             source = self._source(number)
@@ -207,17 +207,19 @@ class Sources:
         source.label = self.label
         return source
 
-    def _source(self, number: int) -> Source:
+    def _source(self, number: int) -> StoredImage:
         feature, values = self._feature, self._values
         value = values.view(number) if isinstance(values, BytesColumn) else values[number]
         if feature.raw is not None:
-            return Source.of_pixels(_raw_pixels(value, feature), self.colours)
+            return StoredImage.of_pixels(_raw_pixels(value, feature), self.colours)
         assert isinstance(value, memoryview)
-        source = Source(ImageRow._make(self._rows[number][:-2]), value, feature.mode, self._paths)
+        source = StoredImage(
+            ImageRow._make(self._rows[number][:-2]), value, feature.mode, self._paths
+        )
         source.measure(*self._measures[number])
         return source
 
 
-def source_of(value: Any, feature: ImageFeature) -> Source:
+def source_of(value: Any, feature: ImageFeature) -> StoredImage:
     """For a record's field."""
-    return Sources(BytesColumn([_encoded(value)]), feature).source(0)
+    return StoredImages(BytesColumn([_encoded(value)]), feature).source(0)

@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import threading
+import traceback
 from itertools import islice
 
 import pytest
@@ -401,3 +402,20 @@ def test_a_source_that_decodes_images(tmp_path):
     pipe = up.ExamplePipe(tmp_path / "a", features, shuffle=True)
     assert passes(up.rebatch(pipe, 4), 2) == passes(pipe.replace(batch_size=4), 2)
     check_every_resume(lambda: up.rebatch(pipe, 4, shuffle=3, num_batches=4))
+
+
+def test_records_that_are_expanded_together_keep_their_places_draws_and_names(source):
+    """A window of 64 takes the items of a few records at a time."""
+    check_every_resume(
+        lambda: up.rebatch(mixed(source), 16, explode, shuffle=64, transform=jitter, num_batches=9)
+    )
+    check_every_resume(lambda: up.rebatch(source(), 16, explode, shuffle=64, num_batches=9))
+
+    def error_with(shuffle):
+        def refuse(item):
+            return 1 / 0 if item["id"] == 61 else item
+
+        pipe = up.rebatch(source(shuffle=False), 4, explode, shuffle=shuffle, transform=refuse)
+        return "".join(traceback.format_exception_only(until_error(pipe)[1]))
+
+    assert "record 6" in error_with(0) == error_with(64)

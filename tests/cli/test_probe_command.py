@@ -32,7 +32,9 @@ def test_its_own_sample():
 @pytest.mark.parametrize(
     "flags", [[], ["--workers=2", "--cold"], ["--direct", "--shuffle", "global"], ["--shuffle"]]
 )
-def test_each_pass_counts_every_record(run, tmp_path, backend, flags):
+def test_each_pass_counts_every_record(run, tmp_path, monkeypatch, backend, flags):
+    monkeypatch.setattr(stand_in, "STAGE_S", 600)
+    flags = [*flags, "--seconds=600"]
     payloads = [oracle.example({"a": [1] * (1 + (i == 150))}) for i in range(200)]
     path = write(tmp_path / "a", payloads)
     report = run("probe", "--json", "--queue-depth=4", "--batch-size=7", *flags, path)

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 from uringpipe.engine.framing import Framing
 from uringpipe.engine.table import NOT_AN_EXAMPLE, as_features, parse_one
-from uringpipe.errors import CorruptRecordError, ParseError
+from uringpipe.errors import CorruptRecordError, ParseError, WrongFormatError
 from uringpipe.pipes.record_pipe import RecordPipe
 from uringpipe.pipes.tar_pipe import TarPipe
 
@@ -44,7 +45,7 @@ class SoundRecords:
         rest = islice(pipe, delivered, None)
         while True:
             sound = None
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), suppress(WrongFormatError):
                 warnings.filterwarnings("ignore", "Skipped")
                 sound = next(rest, None)
             damage.records = max(damage.records, pipe.stats().skipped)

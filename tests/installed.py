@@ -34,7 +34,11 @@ pipe = up.ExamplePipe(
 )
 assert sorted(torch.cat([batch["n"] for batch in pipe]).tolist()) == list(range(100))
 
-for extra, use in (("vision", up.vision.Decode), ("parquet", lambda: up.ParquetPipe("."))):
+uses = {
+    "vision": lambda: up.vision.Decode()({"image": b"GIF89a"}),
+    "parquet": lambda: up.ParquetPipe("."),
+}
+for extra, use in uses.items():
     try:
         use()
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Decoding and augmenting images. Needs the `vision` extra, except for `normalize`."""
+"""Decoding and augmenting images. Transforms, and most formats, need the `vision` extra."""
 
 from uringpipe.vision.augment import Augment
 from uringpipe.vision.mappers import Decode, decode_image

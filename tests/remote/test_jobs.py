@@ -163,9 +163,13 @@ def test_the_manuals_training_examples_under_torchrun(s3, tmp_path, monkeypatch)
     for shard in range(2):
         with up.RecordWriter(tmp_path / f"data/train-{shard}") as writer:
             for label in range(4 * shard, 4 * shard + 4):
-                writer.write({"image/encoded": encode(picture()), "image/class/label": label})
+                writer.write({"image": encode(picture()), "label": label})
+    for label in range(2):
+        (tmp_path / f"photos/{label}").mkdir(parents=True)
+        (tmp_path / f"photos/{label}/a.jpg").write_bytes(encode(picture()))
     url = s3.put(tmp_path / "data", "data")
-    readme = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    readme = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S))
+    readme = readme.replace('"photos"', f'"{tmp_path}/photos"')
     page = re.search(r'bucket"\n(.*?)```', (ROOT / "docs/remote.md").read_text(), re.DOTALL)[1]
     assert '"data/train-*"' in readme and url in page
     note = f"open(f'{tmp_path}/seen', 'a').write(f'{{labels.tolist()}}\\n')"

@@ -20,8 +20,8 @@ _CHEAPER = {
     "collate": "Leave collate out if the default would do, or make it cheaper.",
 }
 _AS_RECIPE = (
-    "If the transform is a Compose of torchvision, timm or albumentations, pass it as "
-    "ImageFeature(transform=...), which runs it natively. If not, make it cheaper."
+    "If the transform works on images, pass it as ImageFeature(transform=...), or give the feature "
+    "layout='pillow', so that its pixels are made natively. If not, make it cheaper."
 )
 _AS_COLUMNS = (
     "The transform takes the table's columns apart into records, which are then collated again. "

@@ -177,7 +177,7 @@ def test_the_manuals_training_examples_under_torchrun(s3, tmp_path, monkeypatch)
     parts = (
         start,
         readme.replace('"data/', f'"{url}/'),
-        note,
+        f"    {note}",  # within the README's last loop
         page,
         note,
         "d.destroy_process_group()",
@@ -191,5 +191,5 @@ def test_the_manuals_training_examples_under_torchrun(s3, tmp_path, monkeypatch)
         monkeypatch.setenv(name, value)
     on_two_ranks(tmp_path / "job.py")
     seen = list(map(json.loads, (tmp_path / "seen").read_text().splitlines()))
-    assert list(map(len, seen)) == [4] * 4
+    assert sorted(map(len, seen)) == [2] * 4 + [4] * 2
     assert sorted(label for labels in seen for label in labels) == sorted([*range(8)] * 2)

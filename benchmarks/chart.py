@@ -1,49 +1,52 @@
 """Draws the README's chart."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compare import NAMES, PEERS
+import compare
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from timing import short
 
-# By workload, and then by reader: records a second. "pipe" and "loader" are uringpipe's.
-Rates = Mapping[str, Mapping[str, float]]
-
-_OWN = {
-    "pipe": ("uringpipe, batching in the pipe", "#1f6feb"),
-    "loader": ("uringpipe in DataLoader(pipe, 256, num_workers=2)", "#7fb1f5"),
-}
-_PEER = "the fastest other reader", "#b6bcc4"
-_NAMES = {**NAMES, "usual": "the usual DataLoader"}
-_BAR = 0.28
+_DARK, _LIGHT = "#1f6feb", "#7fb1f5"
+_BAR = 0.36
 
 
-def draw(results: Rates, path: Path) -> None:
-    figure = Figure(figsize=(8, 1.4 + 0.6 * len(results)), layout="constrained")
-    axes, legend = figure.subplots(), {}
-    for row, rates in enumerate(results.values()):
-        peer = max(rates.keys() & {*PEERS, "usual"}, key=rates.__getitem__, default="pipe")
-        names = [*(name for name in _OWN if name in rates), peer]
-        for place, name in enumerate(names):
-            (label, color), ratio = _OWN.get(name, _PEER), rates[name] / rates[peer]
-            y = row + _BAR * (place - (len(names) - 1) / 2)
-            legend[label] = axes.barh(y, ratio, _BAR - 0.02, color=color)[0]
-            title = _NAMES.get(peer, peer) if name == peer else f"{ratio:.1f}x"
-            text = f"{title}, {short(rates[name])}/s"
-            axes.annotate(
-                text, (ratio, y), (4, 0), textcoords="offset points", va="center", size=8.5
-            )
-    axes.set_yticks(range(len(results)), list(results))
-    axes.set(xlim=(0, 1.2 * axes.get_xlim()[1]), ylim=(len(results) - 0.4, -0.6))
-    axes.set_xlabel("records a second, relative to the fastest other reader")
+def _finish(axes: Axes, rows: Sequence[str], title: str, label: str) -> None:
+    for bars in axes.containers:
+        axes.bar_label(bars, fmt="%.1fx", padding=3, size=8.5)  # type: ignore[arg-type]
+    axes.axvline(1, color="#57606a", linewidth=1, linestyle=":", zorder=0)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_title(title, size=11)
+    axes.set_xlabel(label, size=9)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        legend.values(),
-        list(legend),
-        loc="outside upper center",
-        ncols=3,
-        frameon=False,
-        fontsize=8,
+
+
+def _draw_recipes(axes: Axes, ratios: Mapping[str, float]) -> None:
+    axes.barh(range(len(ratios)), list(ratios.values()), 2 * _BAR, color=_DARK)
+    label = "images for a CPU second, against the same code in plain Python"
+    _finish(axes, list(ratios), "Pasted transforms", label)
+
+
+def _draw_records(axes: Axes, results: Sequence[compare.Result]) -> None:
+    ways = (
+        ("pipe", "batching in the pipe", _DARK, -_BAR / 2),
+        ("loader", "DataLoader(pipe, 256, num_workers=2)", _LIGHT, _BAR / 2),
     )
-    figure.savefig(path, dpi=110)
+    rates = [result.shuffled for result in results]
+    for way, label, color, shift in ways:
+        ratios = [each[way] / each[compare.fastest_peer(each)] for each in rates]
+        places = [row + shift for row in range(len(rates))]
+        axes.barh(places, ratios, _BAR, color=color, label=label)
+    axes.legend(loc="upper right", frameon=False, fontsize=8)
+    label = "records a second, against the fastest other reader"
+    _finish(axes, [result.workload for result in results], "Shuffled TFRecords", label)
+
+
+def draw(recipes: Mapping[str, float], results: Sequence[compare.Result], path: Path) -> None:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    left, right = figure.subplots(ncols=2)
+    _draw_recipes(left, recipes)
+    _draw_records(right, [result for result in results if result.shuffled])
+    figure.savefig(path, dpi=100)

@@ -166,7 +166,7 @@ def _judged(value: float, target: float, unit: str = "x") -> str:
     return f"**{shown}{unit}** ({target:g}{unit}{', missed' if is_missed else ''})"
 
 
-def _row(name: str, kind: Kind, rounds: int) -> list[str]:
+def _measure(name: str, kind: Kind, rounds: int) -> dict[str, float]:
     size = kind.batch_size
     stored = list(islice(_pipe(kind, up.FixedLenFeature((), bytes)), 2048))
     pipe = pipe_for(kind)
@@ -185,7 +185,10 @@ def _row(name: str, kind: Kind, rounds: int) -> list[str]:
         runs["alone"] = partial(_rate, pipe, size)
         runs["busy"] = partial(beside_a_busy_thread, runs["alone"])
         runs["python"] = partial(python_us, pipe, size)
-    found = medians(runs, rounds)
+    return medians(runs, rounds)
+
+
+def _row(name: str, kind: Kind, found: dict[str, float]) -> list[str]:
     row = [f"`{name}`", *(f"{found[each] / 1e3:.2f}" for each in ("plain", "pipe"))]
     row.append(_judged(found["plain"] / found["pipe"], kind.target))
     if not kind.views:
@@ -194,16 +197,20 @@ def _row(name: str, kind: Kind, rounds: int) -> list[str]:
     return [*row, busy, _judged(found["python"] / kind.views, _GIL_TARGET_US, " µs")]
 
 
-def run(rounds: int, names: Iterable[str] = ()) -> None:
+def run(rounds: int, names: Iterable[str] = ()) -> dict[str, float]:
+    """Returns each recipe's ratio, for the chart."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in a DataLoader's worker
     makers = kinds()
+    chosen = {name: makers[name]() for name in names or makers}
+    results = {name: _measure(name, kind, rounds) for name, kind in chosen.items()}
+    torch.set_num_threads(threads)
     heads = "Recipe", "Plain Python, ms", "uringpipe, ms", "Ratio (target)"
     print_table(
         (*heads, "Beside a busy thread (target)", "Python for a view (target)"),
-        (_row(name, makers[name](), rounds) for name in names or makers),
+        (_row(name, chosen[name], found) for name, found in results.items()),
     )
-    torch.set_num_threads(threads)
+    return {name: found["plain"] / found["pipe"] for name, found in results.items()}
 
 
 if __name__ == "__main__":

@@ -176,8 +176,7 @@ def _row(name: str, rates: dict[str, float]) -> list[str]:
     ]
 
 
-def run(rounds: int) -> dict[str, dict[str, float]]:
-    """Returns each recipe's rates, for the chart."""
+def run(rounds: int) -> None:
     has_dali = "dali" in peers.present()
     with closing(peers.Reader("dali", "dali_recipes")) if has_dali else nullcontext() as dali:
         results = {
@@ -188,4 +187,3 @@ def run(rounds: int) -> dict[str, dict[str, float]]:
         (*heads, "Beside a busy thread (target)", "GIL µs an image, at most"),
         (_row(name, rates) for name, rates in results.items()),
     )
-    return {f"{name} recipe": rates for name, rates in results.items()}

@@ -34,7 +34,7 @@ from uringpipe.machine.cores import usable_cores
 
 # Each takes the number of rounds, and prints its tables.
 _TABLES: dict[str, Callable[[int], None]] = {
-    "pasted": pasted.run,
+    "recipes": recipes.run,
     "decoding": images.run,
     "masks": masks.run,
     "loaders": loaders.run,
@@ -53,7 +53,7 @@ _TABLES: dict[str, Callable[[int], None]] = {
     "training": many_cores.run_training,
     "scale": lambda rounds: scale.run(),
 }
-PARTS = ("recipes", *compare.WORKLOADS, *_TABLES)
+PARTS = ("pasted", *compare.WORKLOADS, *_TABLES)
 
 
 def main() -> None:
@@ -82,12 +82,11 @@ def main() -> None:
         f"{platform.machine()}, {usable_cores()} cores, Linux {platform.release()},",
         implementations(),
     )
-    charted = recipes.run(arguments.rounds) if "recipes" in parts else {}
-    if workloads := [part for part in parts if part in compare.WORKLOADS]:
-        results = compare.run(workloads, arguments.rounds)
-        charted |= {f"shuffled {each.workload}": each.shuffled for each in results if each.shuffled}
+    ratios = pasted.run(arguments.rounds) if "pasted" in parts else {}
+    workloads = [part for part in parts if part in compare.WORKLOADS]
+    results = compare.run(workloads, arguments.rounds) if workloads else []
     if arguments.chart:
-        chart.draw(charted, arguments.chart)
+        chart.draw(ratios, results, arguments.chart)
     for name, run in _TABLES.items():
         if name in parts:
             run(arguments.rounds)

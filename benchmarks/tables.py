@@ -100,6 +100,21 @@ def _key_orders(rounds: int) -> Iterator[list[str]]:
         yield against(call, _reading_keys(data_set), "all there, in order", in_order, 0.7, rounds)
 
 
+def _few_keys(rounds: int) -> list[str]:
+    files = data.shards("wide") * _REPEATS
+    features = dict.fromkeys(WIDE_FLOATS[:2], up.FixedLenFeature((), torch.float32, 0))
+    two = up.ExamplePipe(files, features, batch_size=256)
+    unparsed = up.RecordPipe(files, batch_size=256)
+
+    def own() -> float:
+        return cpu_rate(((len(batch[WIDE_FLOATS[0]]), batch) for batch in two), _SECONDS)
+
+    def other() -> float:
+        return cpu_rate(((len(batch), batch) for batch in unparsed), _SECONDS)
+
+    return against("2 keys of the wide records", own, "`RecordPipe`", other, 0.33, rounds)
+
+
 def _example_class() -> Any:
     """tf.train.Example, without TensorFlow."""
     file: Any = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
@@ -201,6 +216,7 @@ def run(rounds: int) -> None:
         rows = itertools.chain(
             _against_tfdata(rounds) if "tfdata" in peers.present() else (),
             _key_orders(rounds),
+            [_few_keys(rounds)],
             _writing(rounds, Path(folder, "written")),
         )
         print_table(

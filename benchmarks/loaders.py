@@ -11,7 +11,7 @@ import peers
 from decoding_graph import decoded
 from serve import BATCH_SIZE, steady_rate
 from timing import beside_a_busy_thread, medians, print_table, short
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler
 from torch.utils.data.datapipes.iter import IterableWrapper
 from with_uringpipe import counted, make_pipe
 
@@ -59,6 +59,15 @@ def _sent(workload: str, mapped: bool = False) -> Run:
     return _batches(workload, wrap, BATCH_SIZE)
 
 
+def _looked_up(workload: str, batch_size: int | None) -> Run:
+    """Without a `batch_size`, the loader asks for `dataset[i]`."""
+    dataset = make_pipe(workload, data.shards(workload)).as_map()
+    sampler = RandomSampler(dataset, replacement=True, num_samples=1 << 40)
+    return _steady(
+        lambda: zip(repeat(batch_size or 1), DataLoader(dataset, batch_size, sampler=sampler))
+    )
+
+
 class _Nothing(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         return repeat(None)
@@ -101,6 +110,10 @@ def _pairs(readers: dict[str, peers.Reader]) -> Iterator[tuple[str, str, Run, Ru
         _direct("images"),
         0.65,
     )
+    call = "`DataLoader(pipe.as_map(), 256)`, `tokens`"
+    in_batches = _looked_up("tokens", BATCH_SIZE)
+    yield call, "the batching pipe", in_batches, _direct("tokens"), None
+    yield "`dataset[i]` of `as_map()`", "that loader", _looked_up("tokens", None), in_batches, None
     busy = partial(beside_a_busy_thread, _direct("tokens"))
     yield (
         "beside a thread that spins in Python, `tokens`",

@@ -1,6 +1,6 @@
 """All that an engine is told before it starts."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from uringpipe.engine.library import ffi
@@ -51,7 +51,7 @@ class Settings:
         """An `up_config`. It points into the schema, which must outlive it."""
         values = dict(vars(self))
         del values["backend"], values["arrangement"]
-        values.update(asdict(self.arrangement))
+        values.update(vars(self.arrangement))
         values["chunk_bytes"] = self._chunk_bytes
         values["schema"] = self.schema.native if self.schema else ffi.NULL
         return ffi.new("up_config *", values)

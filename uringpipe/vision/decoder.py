@@ -35,6 +35,8 @@ from uringpipe.work import Work
 
 __all__ = ["ImageDecoder", "ViewsDecoder", "as_default_collate", "check_features"]
 
+_AS_STORED = (ImageFeature(mode="rgb"), ImageFeature(mode="gray"))
+
 
 def as_default_collate(column: Any) -> Any:
     if isinstance(column, dict):
@@ -61,9 +63,9 @@ class ViewsDecoder:
 
     def for_one_pass(self, deferred: Collection[Any] = ()) -> "ViewsDecoder":
         """One that looks for entry points anew, and defers those of the views that it can."""
-        as_stored = {ImageFeature(mode=mode) for mode in ("rgb", "gray")}
-        plain = [v.name for v in self.views if replace(v.feature, key=None, raw=None) in as_stored]
-        return replace(self, deferred=[name for name in plain if name in deferred])
+        wanted = [view for view in self.views if view.name in deferred]
+        plain = [v.name for v in wanted if replace(v.feature, key=None, raw=None) in _AS_STORED]
+        return replace(self, deferred=plain)
 
     @cached_property
     def _point_files(self) -> list[PointFiles | None]:

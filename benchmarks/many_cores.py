@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 import uringpipe as up
 from uringpipe.machine.cores import usable_cores
 
-_SECONDS = 3.0
+_SECONDS = 2.0
 _REPEATS = 256  # of the list of files, so that no pass ends
 _KINDS = ("preset", "choice", "subclass", "two views", "ten views", "own boxes", "album boxes")
 _WARM_STEPS, _STEPS = 15, 40
@@ -98,7 +98,7 @@ def _training_row(title: str, name: str, step: Step, size: int, rounds: int) -> 
     kind = pasted.kinds()[name]()
     batches = _endless(kind, batch_size=size)
     pipe = up.to_device(batches, "cuda")
-    workers = up.to_device(DataLoader(batches.replace(), None, num_workers=8), "cuda")
+    workers = up.to_device(DataLoader(batches.replace(), None, num_workers=4), "cuda")
     plain = _Plain(kind.image.transform)
     loader = DataLoader(plain, size, num_workers=usable_cores(), pin_memory=True, prefetch_factor=1)
     resident = next(iter(pipe))
@@ -138,5 +138,5 @@ def run_training(rounds: int) -> None:
     if not torch.cuda.is_available():
         print("\nTraining isn't timed, as there is no GPU.")
         return
-    ways = "A batch that stays on the GPU", "`to_device`", "with 8 workers", "The usual loader"
+    ways = "A batch that stays on the GPU", "`to_device`", "with 4 workers", "The usual loader"
     print_table(("Images/s", *ways), _training_rows(rounds))

@@ -30,6 +30,10 @@ from uringpipe.loader.torch_internals import (
     collate_strings,
     collate_tensors,
 )
+from uringpipe.machine.torch_threads import one_torch_thread
+
+# Up to this size, torch's team of threads would spin for longer after a copy than the copy takes.
+_SMALL_COPY_BYTES = 16 << 20
 
 _RowRange = tuple[Any, int, int]  # a column, and the start and stop of some of its rows
 
@@ -56,7 +60,12 @@ def _sends_to_parent(fetcher: Any) -> bool:
 
 
 def _joined(tensors: list[torch.Tensor], uncopied: bool) -> torch.Tensor:
-    return tensors[0] if len(tensors) == 1 and uncopied else torch.cat(tensors)
+    if len(tensors) == 1:
+        return tensors[0] if uncopied else torch.cat(tensors)
+    if sum(tensor.nbytes for tensor in tensors) > _SMALL_COPY_BYTES:
+        return torch.cat(tensors)
+    with one_torch_thread():
+        return torch.cat(tensors)
 
 
 def _stack(tensors: list[torch.Tensor], *, collate_fn_map: Any) -> Any:

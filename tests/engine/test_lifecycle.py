@@ -129,6 +129,26 @@ def test_exit_with_live_iterators(tmp_path, backend):
     assert script(code, numbered(tmp_path, [200], padding=3000)).stderr == ""
 
 
+def test_exit_waits_for_code_that_outlasts_its_pass(tmp_path):
+    code = """
+        import sys, threading, time, torch, uringpipe as up
+        began = threading.Event()
+
+        def slow(record):
+            if record["id"] == 1:
+                began.set()
+                time.sleep(2)
+                print("returned", flush=True)
+            return record
+
+        features = {"id": up.FixedLenFeature((), torch.int64)}
+        for _ in up.ExamplePipe(sys.argv[1], features, transform=slow, batch_size=1, threads=2):
+            began.wait()
+            break
+    """
+    assert script(code, numbered(tmp_path, [2])).stdout == "returned\n"
+
+
 def test_a_pipe_in_a_garbage_cycle(tmp_path, backend):
     code = """
         import gc, sys, torch, uringpipe as up

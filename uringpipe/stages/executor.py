@@ -41,6 +41,13 @@ _JOIN_AT_EXIT_S = 10.0
 _SPARE_THREADS = 2
 
 _live: "weakref.WeakSet[Line]" = weakref.WeakSet()
+_started: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
+
+
+def _join(threads: list[threading.Thread], patience_s: float) -> None:
+    deadline = time.monotonic() + patience_s
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join(max(0, deadline - time.monotonic()))
 
 
 class Client(Protocol):
@@ -97,9 +104,7 @@ class Executor:
             renderer.stop()
         # The garbage collector may get here on one of these threads, while it holds the lock.
         if threading.current_thread() not in threads:
-            deadline = time.monotonic() + patience_s
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(0, deadline - time.monotonic()))
+            _join(threads, patience_s)
 
     # Under the lock.
 
@@ -108,6 +113,7 @@ class Executor:
         while len(self._threads) < min(wanted, self._most_threads):
             thread = threading.Thread(target=self._serve, name="uringpipe", daemon=True)
             self._threads.append(thread)
+            _started.add(thread)
             thread.start()
 
     def wake(self, line: Client, threads: int = 1, is_urgent: bool = False) -> None:
@@ -490,4 +496,5 @@ class Line(Generic[Batch]):
 def _close_all() -> None:
     """A thread that the interpreter ends inside OpenCV or torch would abort the process."""
     for line in list(_live):
-        line.close(_JOIN_AT_EXIT_S)
+        line.close(patience_s=0)
+    _join(list(_started), _JOIN_AT_EXIT_S)  # also those that outlasted an earlier `close`

@@ -85,4 +85,5 @@ def run(
         generate(data)
     dist.barrier()
     train(make_model(), make_batches(data), arguments.folder, arguments.die_after)
+    dist.barrier()  # gloo aborts if Python exits while it frees the last gathered tensors
     dist.destroy_process_group()

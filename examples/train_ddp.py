@@ -88,4 +88,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     main(arguments.folder, arguments.epochs, arguments.die_after)
+    dist.barrier()  # gloo aborts if Python exits while it frees the last gathered tensors
     dist.destroy_process_group()

@@ -163,16 +163,16 @@ def test_exif_tags_are_there(orientation):
 
 
 def test_an_image_that_is_kept_outlives_its_pipe(path):
-    kept = []
+    kept = {}  # by width, as the calls come in any order
 
     def keeping(image):
-        kept.append(image.crop((0, 0, 20, 20)))
+        kept[image.width] = image.crop((0, 0, 20, 20))
         return image.resize((4, 4))
 
     list(pipe_of(path, keeping, batch_size=2, threads=1))
     stored = [record["image"] for record in up.ExamplePipe(path, {"image": BYTES})]
-    for image, data in zip(kept, stored, strict=True):
-        assert np.array_equal(image, Image.open(io.BytesIO(data)).crop((0, 0, 20, 20)))
+    for width, data in zip(sorted(kept), stored, strict=True):
+        assert np.array_equal(kept[width], Image.open(io.BytesIO(data)).crop((0, 0, 20, 20)))
 
 
 @pytest.mark.parametrize(
